@@ -57,7 +57,7 @@ fn orphans(probe: &Probe, log: &LogRef) -> Verdict<Vec<String>> {
         Some(_) if manifest.deleted => false,
         Some(ObjectKey::Segment(segment)) => segment.lsns.end > manifest.trim_lsn,
         Some(ObjectKey::Blob(_, id)) => manifest.links.iter().any(|link| link.id == id),
-        Some(ObjectKey::Tail(..)) => false,
+        Some(ObjectKey::Tail(..) | ObjectKey::Attachment) => false,
     };
     let listed = probe.list(&folder, None, KEYS_MAX)?.into_iter();
     Ok(listed.filter(|(key, size)| !is_needed(key, *size)).map(|(key, _)| key).collect())

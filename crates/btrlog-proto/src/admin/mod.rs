@@ -1,6 +1,7 @@
 //! One-off operations on logs and on the registry.
 
 mod access;
+mod ask;
 mod check;
 mod configure;
 mod drain;
@@ -14,6 +15,7 @@ mod trim;
 mod verify;
 
 pub use access::{Amend, Amended, Amendment};
+pub use ask::Ask;
 pub use check::CheckStore;
 pub use configure::Configure;
 pub use drain::Drain;

@@ -188,6 +188,7 @@ impl Tidy {
                 Some((_, ObjectKey::Slot(..))) if size == SEAL_SIZE && Rule::SealIsKept.holds() => false,
                 Some((id, _)) if id != manifest.log_id => manifest.predecessors.contains(&id),
                 Some(_) if manifest.deleted => true,
+                Some((_, ObjectKey::Attachment)) => false,
                 // While its epoch is open, a swap that names it may still land.
                 Some((_, ObjectKey::Tail(epoch, nonce))) => {
                     let is_named = manifest.tails().any(|tail| (tail.0, tail.1) == (epoch, nonce));
@@ -223,7 +224,7 @@ impl Tidy {
                 }
                 Some(ObjectKey::Segment(_) | ObjectKey::Tail(..)) => garbage.push(Garbage::unless_newer(key)),
                 // A blob has the version of the manifest.
-                Some(ObjectKey::Blob(..)) | None => garbage.push(Garbage::certain(key)),
+                Some(ObjectKey::Blob(..) | ObjectKey::Attachment) | None => garbage.push(Garbage::certain(key)),
             }
         }
         slots.into_values().for_each(|slots| self.condemn_slots(slots, &mut garbage));

@@ -54,9 +54,16 @@ pub enum ObjectKey {
     Slot(Epoch, u64),
     /// With the manifest's revision when it was written, and its link's id.
     Blob(u64, Nonce),
+    /// See [`LogRef::attachments`].
+    Attachment,
 }
 
 impl LogRef {
+    /// For what an application keeps beside its log, such as snapshots. It stays until the log is deleted.
+    pub fn attachments(&self) -> String {
+        format!("{}{}/app/", folder(&self.name), self.id)
+    }
+
     pub fn segments(&self) -> String {
         format!("{}{}/seg/", folder(&self.name), self.id)
     }
@@ -121,6 +128,7 @@ pub fn parse(folder: &str, key: &str) -> Option<(LogId, ObjectKey)> {
             let (revision, id) = name.split_once('-')?;
             ObjectKey::Blob(revision.parse().ok()?, id.parse().ok()?)
         }
+        ("app", _) => ObjectKey::Attachment,
         _ => return None,
     };
     Some((id.parse().ok()?, object))

@@ -284,7 +284,7 @@ fn name_or_key(text: &str, store: &mut Store) {
         Some((id, ObjectKey::Tail(epoch, _))) => samples::object(id, &SegmentKey { lsns: samples::TAIL, epoch }),
         Some((_, ObjectKey::Slot(_, number))) => samples::slot(number),
         Some((_, ObjectKey::Blob(_, id))) => samples::blob(id),
-        None => return,
+        Some((_, ObjectKey::Attachment)) | None => return,
     };
     store.0.insert(text.into(), object);
 }

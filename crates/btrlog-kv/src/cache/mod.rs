@@ -1,0 +1,322 @@
+//! A fixed number of frames for nodes.
+//!
+//! A hit takes the frame's latch and no other lock. All else goes through the pool's mutex, which may be taken with a
+//! latch held; so its holder only ever *tries* a latch. Nobody does I/O under it, or waits for a frame while holding a
+//! latch. Only the one thread that changes the tree waits for a frame while it has others pinned.
+
+mod table;
+mod write_back;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use table::{NONE, Table};
+pub use write_back::Cut;
+
+use crate::error::Health;
+use crate::storage::{Cycle, Maps, PageId, Storage};
+use crate::tree::Page;
+use crate::{Options, Policy, Result, Stats};
+
+/// How many turns of the clock an inner node survives unused. A leaf survives one.
+const INNER_USAGE: u8 = 8;
+/// The most changed pages that a checkpoint copies while commits wait.
+const CUT_PAGES_MAX: usize = 32;
+
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub struct Frame {
+    latch: RwLock<Body>,
+    pins: AtomicU32,
+    usage: AtomicU8,
+    /// Changed again while it waited to be written, so it gets a second chance.
+    is_hot: AtomicBool,
+}
+
+#[derive(Debug, Default)]
+pub struct Body {
+    /// `None` until the page is whole.
+    pub id: Option<PageId>,
+    pub page: Page,
+    /// No later commit has changed it, so a snapshot from here on can ignore the history.
+    pub version: u64,
+    cycle: Cycle,
+    is_dirty: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Activity {
+    is_loading: bool,
+    is_queued: bool,
+    is_writing: bool,
+}
+
+#[derive(Debug)]
+struct Pool {
+    maps: Maps,
+    /// Of the next checkpoint.
+    epoch: u64,
+    activities: Vec<Activity>,
+    /// Frames from here on have no memory yet.
+    frames_used: usize,
+    hand: usize,
+    /// Changed frames, oldest first.
+    dirty: VecDeque<usize>,
+    writes_in_flight: usize,
+    /// While a checkpoint commits, both of a page's sides are spoken for.
+    is_paused: bool,
+    /// This page's old slots are being released, so it must not be written.
+    releasing: Option<PageId>,
+    counts: Stats,
+}
+
+#[derive(Debug)]
+pub struct Cache {
+    frames: Box<[Frame]>,
+    table: Table,
+    pool: Mutex<Pool>,
+    changed: Condvar,
+    /// Mirrors the pool's.
+    dirty_count: AtomicUsize,
+    /// Above it, writers write pages back themselves.
+    dirty_max: AtomicUsize,
+    /// Counts freed nodes, so that a reader can tell whether a page id from a moment ago is still good.
+    discards: AtomicU64,
+    /// Of the commit that is changing the tree, or last did.
+    version: AtomicU64,
+    policy: Policy,
+    storage: Arc<Storage>,
+    health: Arc<Health>,
+}
+
+pub enum Lookup<'a> {
+    Found(&'a Frame, RwLockReadGuard<'a, Body>),
+    Latched(&'a Frame),
+    Absent,
+}
+
+/// Keeps a page in its frame.
+#[derive(Debug)]
+pub struct Pin<'a> {
+    pub frame: &'a Frame,
+    pub id: PageId,
+}
+
+impl Drop for Pin<'_> {
+    fn drop(&mut self) {
+        self.frame.pins.fetch_sub(1, Release);
+    }
+}
+
+impl Frame {
+    pub fn read(&self) -> RwLockReadGuard<'_, Body> {
+        self.latch.read()
+    }
+
+    pub fn write(&self) -> RwLockWriteGuard<'_, Body> {
+        self.latch.write()
+    }
+
+    /// The caller holds its latch, or the pool's mutex.
+    pub fn pin(&self, id: PageId) -> Pin<'_> {
+        self.pins.fetch_add(1, Acquire);
+        Pin { frame: self, id }
+    }
+}
+
+impl Cache {
+    pub fn new(options: &Options, storage: Arc<Storage>, maps: Maps, epoch: u64, health: Arc<Health>) -> Cache {
+        let pages = options.cache_size / Cache::frame_footprint(storage.page_size);
+        let count = options.tuning.cache_pages.unwrap_or(pages - cut_pages(pages));
+        let pool = Pool {
+            maps,
+            epoch,
+            activities: vec![Activity::default(); count],
+            frames_used: 0,
+            hand: 0,
+            dirty: VecDeque::with_capacity(count),
+            writes_in_flight: 0,
+            is_paused: false,
+            releasing: None,
+            counts: Stats::default(),
+        };
+        Cache {
+            frames: (0..count).map(|_| Frame::default()).collect(),
+            table: Table::new(count),
+            pool: Mutex::new(pool),
+            changed: Condvar::new(),
+            dirty_count: AtomicUsize::new(0),
+            dirty_max: AtomicUsize::new(count / 2),
+            discards: AtomicU64::new(0),
+            version: AtomicU64::new(0),
+            policy: options.policy,
+            storage,
+            health,
+        }
+    }
+
+    fn frame_footprint(page_size: usize) -> usize {
+        Page::footprint(page_size) + size_of::<(Frame, Activity, usize)>() + Table::FRAME_FOOTPRINT
+    }
+
+    pub fn frame_count(&self) -> usize {
+        self.frames.len()
+    }
+
+    pub fn stats(&self) -> Stats {
+        let pool = self.pool.lock();
+        Stats { cache_bytes: pool.frames_used * Cache::frame_footprint(self.storage.page_size), ..pool.counts }
+    }
+
+    pub fn with_maps<T>(&self, body: impl FnOnce(&mut Maps) -> T) -> T {
+        body(&mut self.pool.lock().maps)
+    }
+
+    /// Never waits, so the caller may hold the parent's latch.
+    #[inline]
+    pub fn look_up(&self, id: PageId) -> Lookup<'_> {
+        let Some(frame) = self.table.find(id).map(|index| &self.frames[index]) else { return Lookup::Absent };
+        let Some(body) = frame.latch.try_read() else { return Lookup::Latched(frame) };
+        if body.id != Some(id) {
+            return Lookup::Absent;
+        }
+        let usage = if body.page.node().level() == 0 { 1 } else { INNER_USAGE };
+        if frame.usage.load(Relaxed) != usage {
+            frame.usage.store(usage, Relaxed);
+        }
+        Lookup::Found(frame, body)
+    }
+
+    pub fn discards(&self) -> u64 {
+        self.discards.load(Acquire)
+    }
+
+    /// `discards` is the count from when the page was known to be in the tree. `None` if it may have left since.
+    pub fn load(&self, id: PageId, discards: u64) -> Result<Option<Pin<'_>>> {
+        let mut pool = self.pool.lock();
+        let index = loop {
+            if self.discards() != discards {
+                return Ok(None);
+            }
+            match self.table.find(id) {
+                Some(index) if pool.activities[index].is_loading => self.wait(&mut pool)?,
+                Some(index) => return Ok(Some(self.frames[index].pin(id))),
+                None => match self.vacate(&mut pool)? {
+                    Some(index) => break index,
+                    None => continue,
+                },
+            }
+        };
+        let (pin, place, epoch) = (self.frames[index].pin(id), pool.maps.working(id), pool.epoch);
+        self.table.insert(id, index);
+        pool.activities[index].is_loading = true;
+        pool.counts.pages_read += 1;
+        let loaded = MutexGuard::unlocked(&mut pool, || {
+            let mut page = self.take_page(pin.frame);
+            let cycle = self.storage.load(id, place, epoch, &mut page);
+            let (id, version) = (cycle.is_ok().then_some(id), self.version.load(Acquire));
+            *pin.frame.write() = Body { id, page, version, cycle: cycle.clone().unwrap_or_default(), is_dirty: false };
+            cycle
+        });
+        pool.activities[index].is_loading = false;
+        if loaded.is_err() {
+            self.table.remove(index);
+        }
+        self.changed.notify_all();
+        loaded.map(|_| Some(pin))
+    }
+
+    /// A frame for a page that is new to the tree. The caller fills it.
+    pub fn create(&self, id: PageId) -> Result<Pin<'_>> {
+        let mut pool = self.pool.lock();
+        let index = loop {
+            if let Some(index) = self.vacate(&mut pool)? {
+                break index;
+            }
+        };
+        let pin = self.frames[index].pin(id);
+        self.table.insert(id, index);
+        drop(pool);
+        let page = self.take_page(pin.frame);
+        *pin.frame.write() = Body { id: Some(id), page, ..Body::default() };
+        pin.frame.usage.store(1, Relaxed);
+        Ok(pin)
+    }
+
+    /// Announces the commit that the next changes belong to.
+    pub fn begin(&self, version: u64) {
+        self.version.store(version, Release);
+    }
+
+    /// Follows each change to a page, under its latch.
+    pub fn touch(&self, frame: &Frame, body: &mut Body) {
+        body.version = self.version.load(Relaxed);
+        if body.is_dirty {
+            return frame.is_hot.store(true, Relaxed);
+        }
+        body.is_dirty = true;
+        let (mut pool, index) = (self.pool.lock(), self.index_of(frame));
+        pool.activities[index].is_queued = true;
+        pool.dirty.push_back(index);
+        self.dirty_count.store(pool.dirty.len(), Relaxed);
+    }
+
+    /// The page has left the tree. The caller holds its parent's latch too.
+    pub fn discard(&self, frame: &Frame, body: &mut Body) {
+        let _pool = self.pool.lock();
+        body.id = None;
+        frame.usage.store(0, Relaxed);
+        self.table.remove(self.index_of(frame));
+        self.discards.fetch_add(1, Release);
+    }
+
+    fn index_of(&self, frame: &Frame) -> usize {
+        (std::ptr::from_ref(frame).addr() - self.frames.as_ptr().addr()) / size_of::<Frame>()
+    }
+
+    fn take_page(&self, frame: &Frame) -> Page {
+        let page = std::mem::take(&mut frame.write().page);
+        if page.bytes().is_empty() { Page::zeroed(self.storage.page_size) } else { page }
+    }
+
+    /// Empties a frame. `None` if it had to let go of the pool, so that the caller must look again.
+    fn vacate(&self, pool: &mut MutexGuard<'_, Pool>) -> Result<Option<usize>> {
+        if pool.frames_used < self.frames.len() {
+            pool.frames_used += 1;
+            return Ok(Some(pool.frames_used - 1));
+        }
+        for _ in 0..self.frames.len() * (usize::from(INNER_USAGE) + 1) {
+            let index = pool.hand;
+            pool.hand = if index + 1 == self.frames.len() { 0 } else { index + 1 };
+            let frame = &self.frames[index];
+            if pool.activities[index] != Activity::default() {
+                continue;
+            }
+            if let Some(usage) = frame.usage.load(Relaxed).checked_sub(1) {
+                frame.usage.store(usage, Relaxed);
+            } else if let Some(mut body) = frame.latch.try_write()
+                && frame.pins.load(Acquire) == 0
+            {
+                body.id = None;
+                self.table.remove(index);
+                return Ok(Some(index));
+            }
+        }
+        self.write_one_or_wait(pool).map(|()| None)
+    }
+
+    /// Pins and failures give no signal, hence the timeout.
+    fn wait(&self, pool: &mut MutexGuard<'_, Pool>) -> Result<()> {
+        self.health.check()?;
+        self.changed.wait_for(pool, Duration::from_millis(2));
+        Ok(())
+    }
+}
+
+fn cut_pages(frames: usize) -> usize {
+    CUT_PAGES_MAX.min(frames / 16).max(2)
+}

@@ -1,0 +1,74 @@
+//! From page ids to frames, in memory that does not grow with the database.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::storage::PageId;
+
+pub const NONE: u32 = u32::MAX;
+
+#[derive(Debug)]
+struct Link {
+    id: AtomicU32,
+    next: AtomicU32,
+}
+
+/// A chained hash table that changes only under the pool's mutex. Without that mutex a search may miss a page, or
+/// find a frame that no longer has it.
+#[derive(Debug)]
+pub struct Table {
+    heads: Box<[AtomicU32]>,
+    /// One for each frame.
+    links: Box<[Link]>,
+}
+
+impl Table {
+    pub const FRAME_FOOTPRINT: usize = size_of::<Link>() + 2 * size_of::<AtomicU32>();
+
+    pub fn new(frames: usize) -> Table {
+        Table {
+            heads: (0..frames.next_power_of_two()).map(|_| NONE.into()).collect(),
+            links: (0..frames).map(|_| Link { id: NONE.into(), next: NONE.into() }).collect(),
+        }
+    }
+
+    /// Ids are dense, so their low bits spread them well.
+    #[inline]
+    fn head(&self, id: PageId) -> &AtomicU32 {
+        &self.heads[id as usize & (self.heads.len() - 1)]
+    }
+
+    #[inline]
+    pub fn find(&self, id: PageId) -> Option<usize> {
+        let mut index = self.head(id).load(Acquire) as usize;
+        loop {
+            let link = self.links.get(index)?;
+            if link.id.load(Acquire) == id {
+                return Some(index);
+            }
+            index = link.next.load(Acquire) as usize;
+        }
+    }
+
+    /// [`NONE`] for an empty frame.
+    pub fn id_in(&self, index: usize) -> PageId {
+        self.links[index].id.load(Acquire)
+    }
+
+    pub fn insert(&self, id: PageId, index: usize) {
+        self.links[index].id.store(id, Release);
+        self.links[index].next.store(self.head(id).load(Acquire), Release);
+        self.head(id).store(index as u32, Release);
+    }
+
+    pub fn remove(&self, index: usize) {
+        let id = self.links[index].id.swap(NONE, Release);
+        if id != NONE {
+            let mut pointer = self.head(id);
+            while pointer.load(Acquire) as usize != index {
+                pointer = &self.links[pointer.load(Acquire) as usize].next;
+            }
+            pointer.store(self.links[index].next.load(Acquire), Release);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The handle.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::disk::Disk;
+use crate::engine::{Engine, Start, Workers};
+use crate::range::{KeyRange, Span};
+use crate::redo::Batch;
+use crate::{Checked, ErrorKind, Exported, Options, Range, ReadTransaction, Result, Stats, WriteTransaction};
+
+const ATTEMPTS_MAX: usize = 1000;
+
+/// An open database: an ordered map from bytes to bytes. Threads share it by reference, or in an `Arc`.
+///
+/// Each call on it is a transaction of its own. Dropping it is [`close`](Db::close) without the result.
+pub struct Db {
+    engine: Arc<Engine>,
+    /// `None` once it is closed.
+    workers: Option<Workers>,
+}
+
+impl Db {
+    /// [`Options::open`] with the default settings, and so a local redo log.
+    pub fn open(directory: impl AsRef<Path>) -> Result<Db> {
+        Options::default().open(directory)
+    }
+
+    pub(crate) fn start(disk: Arc<dyn Disk>, options: &Options, start: Start) -> Result<Db> {
+        let engine = Arc::new(Engine::start(disk, options, start)?);
+        Ok(Db { workers: Some(Workers::spawn(&engine)?), engine })
+    }
+
+    /// The key's latest value.
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+        self.engine.get_latest(key.as_ref())
+    }
+
+    /// Sets a key's value, and commits. It never conflicts.
+    #[doc(alias = "insert")]
+    pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
+        self.engine.commit(Batch::of(key.as_ref(), Some(value.as_ref()))?, None)
+    }
+
+    /// Removes a key if it is there, and commits. It never conflicts.
+    #[doc(alias = "remove")]
+    pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<()> {
+        self.engine.commit(Batch::of(key.as_ref(), None)?, None)
+    }
+
+    /// The entries in a range, such as `"a".."c"` or `..`, as they are now. It runs from either end.
+    pub fn range(&self, range: impl KeyRange) -> Range<'_> {
+        Range::new(self.engine.snapshot().map(Arc::new), range.into_span(), None)
+    }
+
+    /// The entries whose keys start with `prefix`.
+    pub fn prefix(&self, prefix: impl AsRef<[u8]>) -> Range<'_> {
+        self.range(Span::prefix(prefix.as_ref()))
+    }
+
+    /// A snapshot, which blocks nobody.
+    pub fn begin_read(&self) -> Result<ReadTransaction<'_>> {
+        self.engine.snapshot().map(ReadTransaction::new)
+    }
+
+    /// Any number may be open at once. [`transact`](Db::transact) also deals with conflicts.
+    pub fn begin_write(&self) -> Result<WriteTransaction<'_>> {
+        self.engine.snapshot().map(WriteTransaction::new)
+    }
+
+    /// Runs `body` in a transaction, and commits unless it fails. After a [`Conflict`](ErrorKind::Conflict) it begins
+    /// again, up to 1,000 times.
+    pub fn transact<T>(&self, mut body: impl FnMut(&mut WriteTransaction<'_>) -> Result<T>) -> Result<T> {
+        let mut attempts = 0;
+        loop {
+            let mut transaction = self.begin_write()?;
+            attempts += 1;
+            match body(&mut transaction).and_then(|output| transaction.commit().map(|()| output)) {
+                Err(error) if error.kind() == ErrorKind::Conflict && attempts < ATTEMPTS_MAX => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// Makes every commit so far durable. With a log, it also proves that this was still the primary, and so that what
+    /// was read before the call was not stale.
+    pub fn sync(&self) -> Result<()> {
+        self.engine.sync()
+    }
+
+    /// Writes every changed page, so that recovery has nothing to replay. It also happens by itself.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.engine.checkpoint().map(drop)
+    }
+
+    /// Takes a checkpoint, reads all of it back from the disk, and verifies every checksum and the tree's structure.
+    /// Commits go on until the next checkpoint is overdue.
+    pub fn check(&self) -> Result<Checked> {
+        self.engine.check()
+    }
+
+    /// Gives free pages and old copies back to the file system, as holes. Writing there again is slower.
+    pub fn shrink(&self) -> Result<()> {
+        self.engine.shrink()
+    }
+
+    /// Uploads a snapshot to the log's store while commits go on, trims the log behind it, and removes older ones.
+    #[doc(alias = "snapshot")]
+    pub fn export(&self) -> Result<Exported> {
+        self.engine.export()
+    }
+
+    /// Sizes and counts.
+    pub fn stats(&self) -> Stats {
+        self.engine.stats()
+    }
+
+    /// Takes a checkpoint, closes the log and unlocks the directory.
+    pub fn close(mut self) -> Result<()> {
+        self.finish()
+    }
+
+    /// Rises as each checkpoint begins and ends, so it is odd during one. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn internal_checkpoint_phase(&self) -> u64 {
+        self.engine.checkpoint_phase()
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let Some(workers) = self.workers.take() else { return Ok(()) };
+        drop(workers);
+        self.engine.close()
+    }
+}
+
+impl Drop for Db {
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}
+
+impl fmt::Debug for Db {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Db").field("stats", &self.stats()).finish_non_exhaustive()
+    }
+}

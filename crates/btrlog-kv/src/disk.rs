@@ -1,0 +1,139 @@
+//! The one way to the disk, so that tests can put a faulty one in its place.
+
+use std::fmt::Debug;
+use std::fs::{self, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{FallocateFlags, OFlags};
+use rustix::io::Errno;
+
+use crate::{Error, ErrorKind, Result};
+
+/// The files of a database.
+#[allow(missing_docs)]
+pub mod names {
+    pub const SUPER: &str = "super";
+    pub const PAGES: &str = "pages";
+    pub const MAPS: [&str; 2] = ["map0", "map1"];
+    pub const REDO: &str = "redo";
+    pub(super) const LOCK: &str = "kv.lock";
+}
+
+/// A database's directory.
+pub trait Disk: Debug + Send + Sync {
+    /// Creates an empty file if there is none.
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    /// Makes the files' names durable.
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// Offsets, lengths and buffer addresses are multiples of 4096. Until `sync` returns, a crash may keep any part of any
+/// change, and never harms bytes that no change covers.
+pub trait File: Debug + Send + Sync {
+    /// In bytes.
+    fn size(&self) -> io::Result<u64>;
+    /// Past the end it fails with `UnexpectedEof`.
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    /// Past the end it grows the file.
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Gives a range's space back. What it then holds is undefined.
+    fn trim(&self, offset: u64, length: u64) -> io::Result<()>;
+    /// Covers every change that has returned.
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// A real directory, which no other process or handle has.
+#[derive(Debug)]
+pub struct Directory {
+    path: PathBuf,
+    lock: fs::File,
+}
+
+impl Directory {
+    /// Creates it if it is missing.
+    pub fn lock(path: &Path) -> Result<Directory> {
+        let failed = |error| Error::io(format_args!("open the directory {path:?}"), error);
+        if path.as_os_str().is_empty() || path.exists() && !path.is_dir() {
+            return Err(ErrorKind::Invalid.because(format!("{path:?} is not a directory: name one for the database")));
+        }
+        create_durably(&std::path::absolute(path).map_err(failed)?).map_err(failed)?;
+        let names: Vec<_> = fs::read_dir(path).map_err(failed)?.flatten().map(|entry| entry.file_name()).collect();
+        if !names.iter().any(|name| name == names::LOCK || name == names::SUPER)
+            && let Some(stranger) = names.iter().find(|name| *name != "lost+found")
+        {
+            let message = format!("{path:?} holds {stranger:?} and no database: choose an empty directory");
+            return Err(ErrorKind::Invalid.because(message));
+        }
+        let lock = open_or_create(&path.join(names::LOCK)).map_err(failed)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Directory { path: fs::canonicalize(path).map_err(failed)?, lock }),
+            Err(TryLockError::WouldBlock) => Err(ErrorKind::InUse
+                .because(format!("{path:?} is in use by another process or handle: close that one first"))),
+            Err(TryLockError::Error(error)) => Err(failed(error)),
+        }
+    }
+}
+
+fn create_durably(path: &Path) -> io::Result<()> {
+    let Some(parent) = path.parent().filter(|_| !path.exists()) else { return Ok(()) };
+    create_durably(parent)?;
+    fs::create_dir_all(path)?;
+    fs::File::open(parent)?.sync_all()
+}
+
+fn open_or_create(path: &Path) -> io::Result<fs::File> {
+    OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+impl Disk for Directory {
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        let file = open_or_create(&self.path.join(name))?;
+        match rustix::fs::fcntl_setfl(&file, OFlags::DIRECT) {
+            // A file system without direct I/O is as safe, but caches pages a second time.
+            Ok(()) | Err(Errno::INVAL) => Ok(Arc::new(RealFile(file))),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        fs::File::open(&self.path)?.sync_all()
+    }
+}
+
+impl Drop for Directory {
+    fn drop(&mut self) {
+        // Closing alone would leave the lock with a child that is between fork and exec.
+        let _ = self.lock.unlock();
+    }
+}
+
+#[derive(Debug)]
+struct RealFile(fs::File);
+
+impl File for RealFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.0.read_exact_at(buffer, offset)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all_at(bytes, offset)
+    }
+
+    fn trim(&self, offset: u64, length: u64) -> io::Result<()> {
+        match rustix::fs::fallocate(&self.0, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length) {
+            Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+}

@@ -1,0 +1,145 @@
+//! Checkpoints. All pages change sides at once, when the superblock is written, so recovery always starts from a whole
+//! tree. That is why there is no undo, no LSN in a page, and no record of a split.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::Engine;
+use crate::cache::Cut;
+use crate::disk::names;
+use crate::redo::Position;
+use crate::storage::{Changes, Named, Redo, Superblock};
+use crate::tree::Tree;
+use crate::{Checked, Error, Release, Result};
+
+#[derive(Debug)]
+pub struct Checkpointer {
+    file: Named,
+    /// The last durable checkpoint.
+    superblock: Superblock,
+    /// Its version, or `None` if it lacks what recovery has done.
+    version: Option<u64>,
+    cut: Cut,
+}
+
+impl Checkpointer {
+    pub fn new(file: Named, superblock: Superblock, tree: &Tree, has_replayed: bool) -> Checkpointer {
+        let version = (superblock.epoch > 0 && !has_replayed).then_some(0);
+        Checkpointer { file, superblock, version, cut: tree.cache.new_cut() }
+    }
+}
+
+impl Engine {
+    /// Returns where in the log it is.
+    pub fn checkpoint(&self) -> Result<Position> {
+        let mut checkpointer = self.checkpointer.lock();
+        self.run_checkpoint(&mut checkpointer)?;
+        Ok(Position { lsn: checkpointer.superblock.lsn, bytes: checkpointer.superblock.log_bytes })
+    }
+
+    pub fn checkpoint_phase(&self) -> u64 {
+        self.checkpoint_phase.load(Relaxed)
+    }
+
+    /// What a checkpoint would free: the log since the last, and the pages of deleted data.
+    pub(super) fn backlog(&self) -> u64 {
+        let freed = self.tree.space.lock().changes.freed_count * self.tree.storage.stride() as u64;
+        freed + self.queue.log_bytes().saturating_sub(self.checkpointed_bytes.load(Relaxed))
+    }
+
+    /// Asks for a checkpoint when one is due, and waits for it when it is overdue.
+    pub(super) fn pace(&self) -> Result<()> {
+        let (backlog, size) = (self.backlog(), self.options.checkpoint_size);
+        match self.checkpoint_thread.get() {
+            _ if backlog < size => {}
+            Some(thread) if backlog / 2 < size => thread.unpark(),
+            _ => {
+                let mut checkpointer = self.checkpointer.lock();
+                if self.backlog() >= backlog {
+                    self.run_checkpoint(&mut checkpointer)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check(&self) -> Result<Checked> {
+        let mut checkpointer = self.checkpointer.lock();
+        self.run_checkpoint(&mut checkpointer)?;
+        let Checkpointer { file, superblock, .. } = &*checkpointer;
+        if Superblock::read_copies(file)?.iter().any(|copy| copy.as_ref() != Some(superblock)) {
+            return Err(Error::damaged(format!("a copy in the file {} is not the last checkpoint's", names::SUPER)));
+        }
+        self.tree.storage.check(superblock)
+    }
+
+    pub fn shrink(&self) -> Result<()> {
+        let mut checkpointer = self.checkpointer.lock();
+        self.run_checkpoint(&mut checkpointer)?;
+        self.tree.cache.release_superseded(checkpointer.superblock.page_count, Release::Trim, true)?;
+        self.tree.trim_free()
+    }
+
+    fn run_checkpoint(&self, checkpointer: &mut Checkpointer) -> Result<()> {
+        self.health.check()?;
+        self.checkpoint_phase.fetch_add(1, Relaxed);
+        let result = self.health.guard(|| {
+            let release = self.options.release;
+            if checkpointer.version != Some(self.applied.load(Acquire)) {
+                self.write_checkpoint(checkpointer)?;
+                if release != Release::Keep {
+                    self.tree.cache.release_superseded(checkpointer.superblock.page_count, release, false)?;
+                }
+            }
+            self.tree.history.prune(self.visible());
+            self.tree.reclaim(release)
+        });
+        self.checkpoint_phase.fetch_add(1, Relaxed);
+        result
+    }
+
+    fn write_checkpoint(&self, checkpointer: &mut Checkpointer) -> Result<()> {
+        let Tree { cache, storage, space, .. } = &self.tree;
+        // The bulk of the work is done while commits go on, so that the pause below has little left to sync.
+        cache.drain()?;
+        storage.pages.sync()?;
+
+        let turn = self.turn.lock();
+        cache.cut(&mut checkpointer.cut)?;
+        let (version, position) = (self.applied.load(Relaxed), self.queue.cut());
+        let (changes, page_count) = {
+            let mut space = space.lock();
+            (std::mem::take(&mut space.changes), space.page_count)
+        };
+        drop(turn);
+
+        cache.write_cut(&checkpointer.cut)?;
+        self.enter_in_map(&changes);
+        let epoch = checkpointer.superblock.epoch + 1;
+        let map_crc = self.tree.write_map(epoch, page_count)?;
+        storage.pages.sync()?;
+        storage.map_of(epoch).sync()?;
+        // The pages hold commits that the log may yet lose.
+        self.queue.wait(version)?;
+        let (lsn, log_bytes) = (position.lsn, position.bytes);
+        let mut superblock =
+            Superblock { epoch, lsn, log_bytes, page_count, map_crc, ..checkpointer.superblock.clone() };
+        if let (Redo::Local { file_size, .. }, Some(size)) = (&mut superblock.redo, self.queue.log.file_size()) {
+            *file_size = size;
+        }
+        superblock.write(&checkpointer.file, 1)?;
+
+        cache.resume(page_count);
+        (checkpointer.superblock, checkpointer.version) = (superblock, Some(version));
+        self.queue.log.release(lsn);
+        self.checkpointed_bytes.store(log_bytes, Relaxed);
+        space.lock().retire(changes);
+        Ok(())
+    }
+
+    /// A value that came and went since the last checkpoint is in both lists.
+    fn enter_in_map(&self, Changes { values, freed, .. }: &Changes) {
+        let cache = &self.tree.cache;
+        values.iter().for_each(|run| cache.with_maps(|maps| run.ids().for_each(|id| maps.set_value(id))));
+        freed.iter().for_each(|(_, run)| cache.with_maps(|maps| run.ids().for_each(|id| maps.set_free(id))));
+    }
+}

@@ -1,0 +1,86 @@
+//! A commit: prepare with no lock held, take a short turn to validate and apply, then wait for the log with others.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::Engine;
+use crate::redo::Batch;
+use crate::transaction::Reads;
+use crate::tree::Staged;
+use crate::{Durability, ErrorKind, Result};
+
+/// Above it, even a commit that need not be durable waits for the log.
+const PENDING_SIZE_MAX: usize = 1 << 20;
+/// In versions.
+const PRUNE_INTERVAL: u64 = 32;
+
+impl Engine {
+    /// `reads` is what the transaction has read, and at which version.
+    pub fn commit(&self, batch: Batch, reads: Option<(u64, &Reads)>) -> Result<()> {
+        let version = self.enqueue(batch, reads)?;
+        self.commits.fetch_add(1, Relaxed);
+        if self.options.durability == Durability::EachCommit || self.queue.pending() > PENDING_SIZE_MAX {
+            self.queue.wait(version)?;
+        }
+        Ok(())
+    }
+
+    /// An empty commit, since only a write proves that a log is still ours.
+    pub fn sync(&self) -> Result<()> {
+        self.queue.wait(self.enqueue(Batch::default(), None)?)
+    }
+
+    /// Returns its version.
+    fn enqueue(&self, batch: Batch, reads: Option<(u64, &Reads)>) -> Result<u64> {
+        self.health.check()?;
+        self.pace()?;
+        let staged = self.with_room(|| self.tree.stage(batch.ops()))?;
+        self.tree.cache.relieve()?;
+        self.tree.prefetch(batch.ops())?;
+        let turn = loop {
+            self.with_room(|| self.reserve(&batch, &staged))?;
+            let turn = self.turn.lock();
+            // Others may have taken the pages meanwhile.
+            if self.tree.has_free(staged.nodes) {
+                break turn;
+            }
+        };
+        self.health.check()?;
+        if let Some(Err(conflict)) = reads.map(|(version, reads)| self.validate(version, reads)) {
+            drop(turn);
+            // An attempt that began sooner would see the same past, and fail again.
+            self.await_visible()?;
+            return Err(conflict);
+        }
+        let version = self.applied.load(Relaxed) + 1;
+        // The log gets it last, so a commit that cannot be applied never stands in recovery's way.
+        self.health.guard(|| self.tree.apply(version, batch.ops(), staged))?;
+        self.queue.push(version, batch);
+        self.applied.store(version, Release);
+        if version.is_multiple_of(PRUNE_INTERVAL) {
+            self.tree.history.prune(self.visible());
+        }
+        Ok(version)
+    }
+
+    fn validate(&self, version: u64, reads: &Reads) -> Result<()> {
+        if self.tree.history.since(version)?.touch(reads, version) {
+            return Err(
+                ErrorKind::Conflict.because("another commit has changed what the transaction read: run it again")
+            );
+        }
+        Ok(())
+    }
+
+    fn reserve(&self, batch: &Batch, staged: &Staged<'_>) -> Result<()> {
+        self.queue.log.reserve(self.queue.pending() + batch.0.len())?;
+        self.tree.reserve(staged.nodes)
+    }
+
+    /// A checkpoint frees the log and the pages of deleted data, so a full disk gets a second try.
+    fn with_room<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::DiskFull => self.checkpoint().and_then(|_| attempt()),
+            result => result,
+        }
+    }
+}

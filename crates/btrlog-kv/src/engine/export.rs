@@ -1,0 +1,77 @@
+//! Taking a snapshot for the store. It reads the live tree piece by piece, so it holds up neither commits nor
+//! checkpoints.
+
+use std::ops::Bound;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use btrlog_proto::Nonce;
+
+use super::Engine;
+use crate::codec::random;
+use crate::redo::{Batch, Position};
+use crate::remote::{Remote, Snapshot, Upload};
+use crate::{ErrorKind, Exported, KeyRange, Range, Result};
+
+impl Engine {
+    pub fn export(&self) -> Result<Exported> {
+        let local =
+            || ErrorKind::Invalid.because("only a database with a log has snapshots; this one's redo log is local");
+        let remote = self.remote.as_ref().ok_or_else(local)?;
+        let _exporting = self.exporting.lock();
+        // Starting at a checkpoint means that trimming takes nothing that this directory's own recovery needs.
+        let start = self.checkpoint()?;
+        let newest = match remote.check_owner()? {
+            Some(newest) if newest.lsn >= start.lsn => newest,
+            _ => remote.publish(self.upload(remote, start)?)?,
+        };
+        remote.clean_behind(&newest)?;
+        let Snapshot { lsn, entries, objects, .. } = newest;
+        Ok(Exported { lsn, entries, objects: objects.len() as u64, bytes: objects.iter().map(|(size, _)| size).sum() })
+    }
+
+    /// Once the log is as large as the data, a snapshot at most doubles what is written, and halves a restore.
+    pub(super) fn is_export_due(&self) -> bool {
+        let Some(remote) = &self.remote else { return false };
+        let stats = self.stats();
+        let size = self.options.tuning.export_after.max(stats.pages_used * stats.page_size as u64);
+        self.queue.log_bytes().saturating_sub(remote.exported_bytes()) >= size
+    }
+
+    fn upload(&self, remote: &Remote, start: Position) -> Result<Snapshot> {
+        let upload = Upload { lsn: start.lsn, id: Nonce(random()?) };
+        let (mut from, mut entries) = (Some(Bound::Unbounded), 0);
+        let objects =
+            remote.upload(upload, std::iter::from_fn(|| self.next_object(&mut from, &mut entries).transpose()))?;
+        let (version, until) = {
+            let _turn = self.turn.lock();
+            (self.applied.load(Relaxed), self.queue.cut().lsn)
+        };
+        // It may hold commits that the log could still lose.
+        self.queue.wait(version)?;
+        Ok(Snapshot { lsn: start.lsn, until, log_bytes: start.bytes, id: upload.id, entries, objects })
+    }
+
+    /// Moves `from` past the entries that it takes, and to `None` after the last.
+    fn next_object(&self, from: &mut Option<Bound<Vec<u8>>>, entries: &mut u64) -> Result<Option<Batch>> {
+        let mut batch = Batch::default();
+        'snapshot: while let Some(start) = from.clone() {
+            if self.is_stopping.load(Relaxed) {
+                return Err(ErrorKind::Other.because("the database was closed during a snapshot"));
+            }
+            for entry in Range::new(self.snapshot().map(Arc::new), (start, Bound::Unbounded).into_span(), None) {
+                let entry = match entry {
+                    Err(error) if error.kind() == ErrorKind::Conflict => continue 'snapshot,
+                    entry => entry?,
+                };
+                batch.push(entry.key(), Some(entry.value()));
+                (*from, *entries) = (Some(Bound::Excluded(entry.key().to_vec())), *entries + 1);
+                if batch.0.len() >= self.options.tuning.export_object_size {
+                    return Ok(Some(batch));
+                }
+            }
+            *from = None;
+        }
+        Ok(Some(batch).filter(|batch| !batch.0.is_empty()))
+    }
+}

@@ -1,0 +1,87 @@
+//! Ties the tree to its log.
+
+mod checkpoint;
+mod commit;
+mod export;
+mod open;
+mod read;
+mod workers;
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+
+use checkpoint::Checkpointer;
+pub use open::Start;
+use parking_lot::Mutex;
+pub use read::Snapshot;
+pub use workers::Workers;
+
+use crate::error::Health;
+use crate::redo::Queue;
+use crate::remote::Remote;
+use crate::tree::Tree;
+use crate::{Durability, Options, Result, Stats};
+
+/// Locks are taken in this order: `exporting`, `checkpointer`, `turn`, latches, and then any other.
+#[derive(Debug)]
+pub struct Engine {
+    options: Options,
+    queue: Queue,
+    remote: Option<Remote>,
+    tree: Tree,
+    health: Arc<Health>,
+    /// Its holder may change the tree and add to the queue.
+    turn: Mutex<()>,
+    /// The last version that is wholly in the tree.
+    applied: AtomicU64,
+    commits: AtomicU64,
+    checkpointer: Mutex<Checkpointer>,
+    /// The size of the log at the last durable checkpoint.
+    checkpointed_bytes: AtomicU64,
+    checkpoint_phase: AtomicU64,
+    checkpoint_thread: OnceLock<Thread>,
+    exporting: Mutex<()>,
+    is_stopping: AtomicBool,
+}
+
+impl Engine {
+    /// The version that new snapshots get. If commits are durable, nobody sees one that could still be lost.
+    #[inline]
+    fn visible(&self) -> u64 {
+        match self.options.durability {
+            Durability::EachCommit => self.queue.durable(),
+            Durability::Interval(_) => self.applied.load(Acquire),
+        }
+    }
+
+    /// Returns once everything that has been applied is visible.
+    fn await_visible(&self) -> Result<()> {
+        match self.options.durability {
+            Durability::EachCommit => self.queue.wait(self.applied.load(Acquire)),
+            Durability::Interval(_) => Ok(()),
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let (page_count, free_count) = {
+            let space = self.tree.space.lock();
+            (space.page_count, space.free_count)
+        };
+        Stats {
+            page_size: self.tree.storage.page_size,
+            pages_used: (page_count - free_count).into(),
+            pages_free: free_count.into(),
+            history_bytes: self.tree.history.size(),
+            commits: self.commits.load(Relaxed),
+            log_syncs: self.queue.groups_written(),
+            ..self.tree.cache.stats()
+        }
+    }
+
+    pub fn close(&self) -> Result<()> {
+        self.checkpoint()?;
+        self.queue.log.close()
+    }
+}

@@ -1,0 +1,119 @@
+//! Creating, recovering and restoring. They differ only in what there is to replay.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Checkpointer, Engine};
+use crate::codec::{crc32, random};
+use crate::disk::{Disk, names};
+use crate::error::Health;
+use crate::redo::{LocalLog, Position, Queue, RedoLog, Replay};
+use crate::remote::{self, Remote};
+use crate::storage::{Named, Redo, Storage, Superblock};
+use crate::tree::Tree;
+use crate::{Error, ErrorKind, Options, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Open,
+    Restore,
+    TakeOver,
+}
+
+impl Engine {
+    pub fn start(disk: Arc<dyn Disk>, options: &Options, start: Start) -> Result<Engine> {
+        let (file, pages) = (Named::open(&*disk, names::SUPER)?, Named::open(&*disk, names::PAGES)?);
+        let found = Superblock::read(&file)?;
+        let last_copy = found.as_ref().map_or(1, |(copy, _)| *copy);
+        let superblock = choose(found.map(|(_, found)| found), pages.size()? > 0, options, start)?;
+        let redo = options.log.is_none().then(|| Named::open(&*disk, names::REDO)).transpose()?;
+        let storage = Storage::new(disk.clone(), pages, &superblock)?;
+        disk.sync().map_err(|error| Error::io("sync the database's directory", error))?;
+        // Both copies, even if they look alike: after a failed sync, one may be readable and yet not on the disk.
+        superblock.write(&file, last_copy)?;
+
+        let health = Arc::new(Health::default());
+        let remote = options.log.clone().map(|log| Remote::new(log, superblock.id));
+        let claim = remote.as_ref().map(|remote| remote.claim(&superblock, start)).transpose()?;
+        let tree = Tree::open(storage, &superblock, options, health.clone())?;
+        let checkpointed = Position { lsn: superblock.lsn, bytes: superblock.log_bytes };
+        let apply = |ops: crate::redo::Ops<'_>| tree.replay(ops);
+        let mut replay = Replay::new(checkpointed, &apply);
+        let log: Box<dyn RedoLog> = match (redo, remote.as_ref().zip(claim)) {
+            (Some(redo), _) => {
+                let log = LocalLog::open(redo, &superblock, health.clone())?;
+                log.recover(&mut replay)?;
+                Box::new(log)
+            }
+            (None, Some((remote, claim))) => Box::new(remote.recover(claim, &mut replay)?),
+            (None, None) => unreachable!("the log is local or remote"),
+        };
+        let engine = Engine {
+            options: options.clone(),
+            queue: Queue::new(log, replay.position, health.clone()),
+            remote,
+            checkpointer: Mutex::new(Checkpointer::new(file, superblock, &tree, replay.position != checkpointed)),
+            tree,
+            health,
+            turn: Mutex::new(()),
+            applied: 0.into(),
+            commits: 0.into(),
+            checkpointed_bytes: checkpointed.bytes.into(),
+            checkpoint_phase: 0.into(),
+            checkpoint_thread: Default::default(),
+            exporting: Mutex::new(()),
+            is_stopping: false.into(),
+        };
+        engine.checkpoint()?;
+        Ok(engine)
+    }
+}
+
+/// The superblock to start from, if the directory and the options go together.
+fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: Start) -> Result<Superblock> {
+    let (segment_size, is_packed) = (options.tuning.redo_segment_size, options.tuning.packed_redo);
+    let redo =
+        options.log.as_ref().map_or(Ok(Redo::Local { segment_size, is_packed, file_size: 0 }), remote::describe)?;
+    match found {
+        // The superblock is written before the first page, so this is no unfinished creation.
+        None if has_pages => Err(Error::damaged(format!("neither copy in the file {} is valid", names::SUPER))),
+        Some(found) if found.epoch > 0 && start == Start::Restore => {
+            Err(ErrorKind::InUse.because("the directory already holds a database: restore into an empty one"))
+        }
+        Some(found) if found.epoch > 0 || has_pages => {
+            check_redo(&found.redo, &redo)?;
+            match options.page_size {
+                Some(size) if size != found.page_size => Err(ErrorKind::Invalid.because(format!(
+                    "the database has pages of {} bytes, not {size}: leave the page size out",
+                    found.page_size
+                ))),
+                _ => Ok(found),
+            }
+        }
+        // An attempt that got no further may still have claimed a log under its id.
+        _ => Ok(Superblock {
+            id: found.map_or_else(random, |found| Ok(found.id))?,
+            epoch: 0,
+            lsn: 0,
+            log_bytes: 0,
+            page_size: options.page_size.unwrap_or(8192),
+            page_count: 0,
+            map_crc: crc32(&[]),
+            redo,
+        }),
+    }
+}
+
+fn check_redo(stored: &Redo, given: &Redo) -> Result<()> {
+    let problem = match (stored, given) {
+        (Redo::Local { .. }, Redo::Local { .. }) => return Ok(()),
+        (Redo::Remote { id, .. }, Redo::Remote { id: other, .. }) if id == other => return Ok(()),
+        (Redo::Local { .. }, _) => "has a local redo log: open it without naming a log".into(),
+        (Redo::Remote { name, .. }, Redo::Remote { name: other, .. }) if name == other => {
+            format!("belongs to another log named {name:?}, which was deleted or is in another store: check the store")
+        }
+        (Redo::Remote { name, .. }, _) => format!("commits to log {name:?}: open it with that log"),
+    };
+    Err(ErrorKind::Invalid.because(format!("the database {problem}")))
+}

@@ -1,0 +1,165 @@
+//! The one error type, and the failure that ends a handle.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::sync::OnceLock;
+
+/// The result of any operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What the caller should do next. See also [`Error::needs_reopen`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Report it.
+    Other,
+    /// Correct the argument or setting; nothing has happened.
+    Invalid,
+    /// Another commit got in the transaction's way, or its snapshot is too old. Nothing has happened: begin again.
+    Conflict,
+    /// The directory or the log belongs to another process or database.
+    InUse,
+    /// Make room on the disk.
+    DiskFull,
+    /// Data is damaged or missing: restore it.
+    Corrupt,
+    /// There is no such log, or it holds no database.
+    NotFound,
+    /// Another machine has taken the log over: stop serving.
+    Fenced,
+    /// The log or its store does not answer, or its tenant is at a limit: try later.
+    Unavailable,
+    /// The log no longer has the records that this directory lacks: restore into an empty one.
+    Trimmed,
+    /// Fix the log's key, or the store's credentials.
+    Unauthorized,
+}
+
+impl ErrorKind {
+    pub(crate) fn because(self, message: impl Display) -> Error {
+        Error { kind: self, message: message.to_string().into(), needs_reopen: false }
+    }
+}
+
+/// The nearest kind, which decides the `btrlog` command's exit code.
+impl From<ErrorKind> for btrlog::ErrorKind {
+    fn from(kind: ErrorKind) -> btrlog::ErrorKind {
+        match kind {
+            ErrorKind::Other | ErrorKind::DiskFull => btrlog::ErrorKind::Other,
+            ErrorKind::Invalid => btrlog::ErrorKind::Invalid,
+            ErrorKind::Conflict | ErrorKind::InUse => btrlog::ErrorKind::Conflict,
+            ErrorKind::Corrupt => btrlog::ErrorKind::Corrupt,
+            ErrorKind::NotFound => btrlog::ErrorKind::NotFound,
+            ErrorKind::Fenced => btrlog::ErrorKind::Fenced,
+            ErrorKind::Unavailable => btrlog::ErrorKind::Unavailable,
+            ErrorKind::Trimmed => btrlog::ErrorKind::Trimmed,
+            ErrorKind::Unauthorized => btrlog::ErrorKind::Unauthorized,
+        }
+    }
+}
+
+/// Its text names the cause and the next step.
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Box<str>,
+    needs_reopen: bool,
+}
+
+impl Error {
+    /// What the caller should do next.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether the [`Db`](crate::Db) now fails every call, until it is dropped and opened again. A commit that fails
+    /// so may or may not have happened; any other commit that fails has not. No acknowledged commit is lost.
+    pub fn needs_reopen(&self) -> bool {
+        self.needs_reopen
+    }
+
+    /// `action` completes "cannot ...".
+    pub(crate) fn io(action: impl Display, error: io::Error) -> Error {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull, UnexpectedEof};
+        match error.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => {
+                ErrorKind::DiskFull.because(format!("the disk is full (cannot {action}: {error}): make room on it"))
+            }
+            UnexpectedEof => Error::damaged(format!("cannot {action}: the file has been cut short")),
+            _ => ErrorKind::Other.because(format!("cannot {action}: {error}")),
+        }
+    }
+
+    pub(crate) fn damaged(what: impl Display) -> Error {
+        ErrorKind::Corrupt.because(format!("the database is damaged ({what}): restore it from its log or a backup"))
+    }
+
+    pub(crate) fn newer(what: impl Display, version: impl Display) -> Error {
+        ErrorKind::Other.because(format!("{what} has format {version}, which is newer than this btrlog: upgrade"))
+    }
+}
+
+impl From<btrlog::Error> for Error {
+    fn from(error: btrlog::Error) -> Error {
+        let kind = match error.kind() {
+            btrlog::ErrorKind::Invalid => ErrorKind::Invalid,
+            btrlog::ErrorKind::NotFound => ErrorKind::NotFound,
+            btrlog::ErrorKind::Conflict => ErrorKind::InUse,
+            btrlog::ErrorKind::Fenced => ErrorKind::Fenced,
+            btrlog::ErrorKind::Unavailable | btrlog::ErrorKind::OverLimit => ErrorKind::Unavailable,
+            btrlog::ErrorKind::Trimmed => ErrorKind::Trimmed,
+            btrlog::ErrorKind::Corrupt => ErrorKind::Corrupt,
+            btrlog::ErrorKind::Unauthorized => ErrorKind::Unauthorized,
+            _ => ErrorKind::Other,
+        };
+        kind.because(error)
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// The first failure after which memory and disk may disagree. A failed sync is never tried again, since the second
+/// attempt can succeed with the data lost.
+#[derive(Debug, Default)]
+pub(crate) struct Health(OnceLock<Error>);
+
+impl Health {
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.0.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    pub fn fail(&self, error: Error) -> Error {
+        let fatal = || {
+            let message = format!("{error}; the database has stopped, and commits in progress have an unknown outcome");
+            Error { needs_reopen: true, ..error.kind.because(message) }
+        };
+        self.0.get_or_init(fatal).clone()
+    }
+
+    /// Runs a step that must not be left half done, by an error or by a panic.
+    pub fn guard<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
+        struct Unwinding<'a>(&'a Health);
+        impl Drop for Unwinding<'_> {
+            fn drop(&mut self) {
+                self.0.fail(ErrorKind::Other.because("a thread panicked within the engine"));
+            }
+        }
+        let unwinding = Unwinding(self);
+        let result = step();
+        std::mem::forget(unwinding);
+        result.map_err(|error| self.fail(error))
+    }
+}

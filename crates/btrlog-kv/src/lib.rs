@@ -1,0 +1,61 @@
+//! An embedded, ordered, transactional key-value engine: a B⁻-tree with very low write amplification on compressing
+//! drives. It commits to a local file, or to a [`btrlog`] log, from which a machine with an empty disk can take over.
+//!
+//! ```
+//! # let directory = tempfile::tempdir().unwrap();
+//! let db = btrlog_kv::Db::open(directory.path())?;
+//! db.put("stock/apples", "7")?;
+//!
+//! // Atomic and serializable. After a conflict, the closure runs again.
+//! db.transact(|txn| {
+//!     let apples = txn.get("stock/apples")?.unwrap_or_default();
+//!     txn.put("sold/apples", apples)?;
+//!     txn.delete("stock/apples")
+//! })?;
+//!
+//! let last = db.range("sold/"..).next_back().expect("one entry")?;
+//! assert_eq!((last.key(), last.value()), (&b"sold/apples"[..], &b"7"[..]));
+//! db.close()?;
+//! # Ok::<(), btrlog_kv::Error>(())
+//! ```
+//!
+//! Every call blocks, so do not make them from async code.
+
+#![warn(missing_docs)]
+
+mod cache;
+mod codec;
+mod db;
+mod disk;
+mod engine;
+mod error;
+mod history;
+mod options;
+mod range;
+mod redo;
+mod remote;
+mod reports;
+mod storage;
+mod transaction;
+mod tree;
+
+pub use db::Db;
+pub use error::{Error, ErrorKind, Result};
+pub use options::{Durability, Options, Policy, Release};
+pub use range::{Entry, KeyRange, Range};
+pub use reports::{Checked, Exported, Stats};
+pub use transaction::{ReadTransaction, WriteTransaction};
+
+/// For tests and benchmarks. Not part of the stable API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::disk::{Directory, Disk, File, names};
+    pub use crate::options::Tuning;
+}
+
+/// The longest key, in bytes.
+pub const KEY_SIZE_MAX: usize = 1024;
+/// The longest value, in bytes.
+pub const VALUE_SIZE_MAX: usize = 64 << 20;
+/// The most that a transaction may hold: its keys and values, the keys that it has read, and 64 bytes for each.
+pub const TRANSACTION_SIZE_MAX: usize = 256 << 20;

@@ -1,0 +1,236 @@
+//! Settings.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use btrlog::blocking::Log;
+
+use crate::disk::{Directory, Disk};
+use crate::engine::Start;
+use crate::{Db, ErrorKind, Result};
+
+/// How a changed page is written. Any policy reads what any other wrote.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Policy {
+    /// Its changes in 16-byte segments, until that costs more than the average write since the last whole page.
+    #[default]
+    Adaptive,
+    /// Its changed segments while they are within a threshold, as in the B⁻-tree paper.
+    Paper {
+        /// The paper's *T*, in bytes: at most 4096.
+        threshold: usize,
+        /// In bytes: a power of two from 16 to 1024.
+        segment_size: usize,
+    },
+    /// Always the whole page.
+    FullPage,
+}
+
+impl Policy {
+    /// The paper's own settings.
+    pub const PAPER: Policy = Policy::Paper { threshold: 2048, segment_size: 128 };
+}
+
+/// What happens to a page's old copies after a checkpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Release {
+    /// Nothing, which is fastest.
+    #[default]
+    Keep,
+    /// They are overwritten with zeros, which frees their space on a compressing drive.
+    Zero,
+    /// They become holes in the file, which frees their space on any drive, and slows the next write there.
+    Trim,
+}
+
+/// When a commit becomes durable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// Before it returns, and before anybody can read it.
+    #[default]
+    EachCommit,
+    /// Within about this time, or at [`Db::sync`]. A crash may lose the latest commits, but never part of one.
+    Interval(Duration),
+}
+
+/// What only tests and benchmarks change.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// Of a new local log: a multiple of 16 KiB.
+    pub redo_segment_size: usize,
+    /// A new local log packs its records, and so writes its last block again and again: the paper's baseline.
+    pub packed_redo: bool,
+    /// Without threads, commits take the checkpoints, and one caller always causes the same I/O.
+    pub threads: bool,
+    /// Replaces the number of pages that the cache's size allows: 24 or more.
+    pub cache_pages: Option<usize>,
+    /// The bytes of entries in each object of a snapshot.
+    pub export_object_size: usize,
+    /// The least growth of a remote log that leads to a snapshot.
+    pub export_after: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Tuning {
+        Tuning {
+            redo_segment_size: 2 << 20,
+            packed_redo: false,
+            threads: true,
+            cache_pages: None,
+            export_object_size: 8 << 20,
+            export_after: 256 << 20,
+        }
+    }
+}
+
+/// How to open a database. Only the page size and the log are fixed when it is created.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) cache_size: usize,
+    pub(crate) history_size: usize,
+    pub(crate) page_size: Option<usize>,
+    pub(crate) policy: Policy,
+    pub(crate) release: Release,
+    pub(crate) durability: Durability,
+    pub(crate) checkpoint_size: u64,
+    pub(crate) checkpoint_interval: Duration,
+    pub(crate) log: Option<Log>,
+    pub(crate) auto_export: bool,
+    pub(crate) tuning: Tuning,
+    disk: Option<Arc<dyn Disk>>,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options {
+            cache_size: 256 << 20,
+            history_size: 64 << 20,
+            page_size: None,
+            policy: Policy::default(),
+            release: Release::default(),
+            durability: Durability::default(),
+            checkpoint_size: 64 << 20,
+            checkpoint_interval: Duration::from_secs(60),
+            log: None,
+            auto_export: true,
+            tuning: Tuning::default(),
+            disk: None,
+        }
+    }
+}
+
+impl Options {
+    /// The most memory that pages take, changed ones included: 1 MiB to 1 TiB. Default 256 MiB.
+    pub fn cache_size(self, bytes: usize) -> Options {
+        Options { cache_size: bytes, ..self }
+    }
+
+    /// The most memory for the old values that open transactions see. Beyond it, the oldest of them fail with
+    /// [`Conflict`](ErrorKind::Conflict). Default 64 MiB.
+    pub fn history_size(self, bytes: usize) -> Options {
+        Options { history_size: bytes, ..self }
+    }
+
+    /// 8192, the default, or 16384. An existing database must match.
+    pub fn page_size(self, bytes: usize) -> Options {
+        Options { page_size: Some(bytes), ..self }
+    }
+
+    /// How a changed page is written.
+    pub fn policy(self, policy: Policy) -> Options {
+        Options { policy, ..self }
+    }
+
+    /// What happens to a page's old copies.
+    pub fn release(self, release: Release) -> Options {
+        Options { release, ..self }
+    }
+
+    /// When a commit becomes durable.
+    pub fn durability(self, durability: Durability) -> Options {
+        Options { durability, ..self }
+    }
+
+    /// A checkpoint begins after this many bytes of redo log, and commits wait for it at twice as many. It bounds the
+    /// time that recovery takes. At least 16 KiB; default 64 MiB.
+    pub fn checkpoint_size(self, bytes: u64) -> Options {
+        Options { checkpoint_size: bytes, ..self }
+    }
+
+    /// A checkpoint also begins after this time, if anything has changed. Default 60 s.
+    pub fn checkpoint_interval(self, interval: Duration) -> Options {
+        Options { checkpoint_interval: interval, ..self }
+    }
+
+    /// Commits to this log, in mode `quorum` or `bucket`, and not to a local file. The log holds one database and
+    /// nothing else.
+    pub fn log(self, log: Log) -> Options {
+        Options { log: Some(log), ..self }
+    }
+
+    /// Whether [`Db::export`] runs by itself, whenever the log has grown by the size of the data and by 256 MiB.
+    /// Default true.
+    pub fn auto_export(self, auto_export: bool) -> Options {
+        Options { auto_export, ..self }
+    }
+
+    /// Opens the database in `directory` and recovers it, or creates it if the directory is missing or empty.
+    ///
+    /// With a log, it fails with [`Fenced`](ErrorKind::Fenced) if another directory has taken the log over, and with
+    /// [`InUse`](ErrorKind::InUse) if this one is new and the log is not.
+    pub fn open(&self, directory: impl AsRef<Path>) -> Result<Db> {
+        self.start(directory.as_ref(), Start::Open)
+    }
+
+    /// Builds the log's database in an empty `directory`, from the newest snapshot and the records after it, and fences
+    /// the old primary. If it is interrupted, call it again.
+    pub fn restore(&self, directory: impl AsRef<Path>) -> Result<Db> {
+        self.start(directory.as_ref(), Start::Restore)
+    }
+
+    /// Makes `directory` the primary, whoever was. A former primary catches up from the log, and fails with
+    /// [`Trimmed`](ErrorKind::Trimmed) if it is too far behind. An empty directory is restored.
+    pub fn take_over(&self, directory: impl AsRef<Path>) -> Result<Db> {
+        self.start(directory.as_ref(), Start::TakeOver)
+    }
+
+    /// All I/O goes to `disk`, and the directory's name is only for messages. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn internal_disk(self, disk: Arc<dyn Disk>) -> Options {
+        Options { disk: Some(disk), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn internal_tuning(self, tuning: Tuning) -> Options {
+        Options { tuning, ..self }
+    }
+
+    fn start(&self, directory: &Path, start: Start) -> Result<Db> {
+        self.validate(start)?;
+        let disk = match &self.disk {
+            Some(disk) => disk.clone(),
+            None => Arc::new(Directory::lock(directory)?),
+        };
+        Db::start(disk, self, start)
+    }
+
+    fn validate(&self, start: Start) -> Result<()> {
+        let require = |holds: bool, rule: &str| if holds { Ok(()) } else { Err(ErrorKind::Invalid.because(rule)) };
+        require((1 << 20..=1 << 40).contains(&(self.cache_size as u64)), "the cache's size must be 1 MiB to 1 TiB")?;
+        require(matches!(self.page_size, None | Some(8192 | 16384)), "the page size must be 8 KiB or 16 KiB")?;
+        if let Policy::Paper { threshold, segment_size } = self.policy {
+            require(threshold <= 4096, "the threshold must be at most 4 KiB")?;
+            let is_valid = segment_size.is_power_of_two() && (16..=1024).contains(&segment_size);
+            require(is_valid, "the segment size must be a power of two from 16 to 1024")?;
+        }
+        require(self.checkpoint_size >= 16 << 10, "the checkpoint size must be at least 16 KiB")?;
+        require(!self.checkpoint_interval.is_zero(), "the checkpoint interval must be more than zero")?;
+        require(self.durability != Durability::Interval(Duration::ZERO), "the sync interval must be more than zero")?;
+        require(start == Start::Open || self.log.is_some(), "only a database with a log can be restored: name its log")
+    }
+}

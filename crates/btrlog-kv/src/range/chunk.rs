@@ -1,0 +1,158 @@
+//! One leaf's worth of a range, copied out so that no latch is held between two entries.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::Span;
+use crate::Result;
+use crate::engine::Snapshot;
+use crate::transaction::Work;
+use crate::tree::{CELL_HEADER, Node, Stored, Tree};
+
+/// Beyond either, changes that are not in the leaf are left for the next chunk.
+const OVERLAY_COUNT_MAX: usize = 256;
+const OVERLAY_SIZE_MAX: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Front,
+    Back,
+}
+
+/// Where a key and then its value are in a buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    pub at: u32,
+    pub value_size: u32,
+    pub key_size: u16,
+    pub is_large: bool,
+}
+
+impl Row {
+    pub fn new(at: usize, key: &[u8], Stored { bytes, is_large }: Stored<'_>) -> Row {
+        Row { at: at as u32, key_size: key.len() as u16, value_size: bytes.len() as u32, is_large }
+    }
+
+    #[inline]
+    pub fn key(self, bytes: &[u8]) -> &[u8] {
+        &bytes[self.at as usize..][..self.key_size.into()]
+    }
+
+    #[inline]
+    pub fn value(self, bytes: &[u8]) -> &[u8] {
+        &bytes[self.at as usize + usize::from(self.key_size)..][..self.value_size as usize]
+    }
+}
+
+#[derive(Debug)]
+pub struct Chunk {
+    pub bytes: Arc<Vec<u8>>,
+    pub rows: VecDeque<Row>,
+}
+
+struct Draft {
+    bytes: Vec<u8>,
+    rows: VecDeque<Row>,
+    /// The keys that it answers for.
+    span: Span,
+    end: End,
+}
+
+impl Chunk {
+    /// Takes the entries at one end of `rest`, which is not empty and shrinks by as much.
+    pub fn fetch(snapshot: &Snapshot<'_>, work: Option<&Work>, rest: &mut Span, end: End) -> Result<Chunk> {
+        let (tree, version) = (snapshot.tree()?, snapshot.version);
+        let (mut draft, leaf_version) = Draft::copy_leaf(tree, rest, end)?;
+        if leaf_version > version {
+            let changes = tree.history.since(version)?;
+            draft.overlay(changes.values_at(&draft.span, version));
+        }
+        if let Some(work) = work {
+            let writes = work.writes.range::<[u8], _>(draft.span.bounds());
+            draft.overlay(writes.map(|(key, value)| (&key[..], value.as_deref().map(Stored::plain))));
+        }
+        match (end, draft.span.end) {
+            (End::Front, Some(end)) => rest.start = end,
+            (End::Front, None) => *rest = Span::EMPTY,
+            (End::Back, _) => rest.end = Some(draft.span.start),
+        }
+        Ok(Chunk { bytes: Arc::new(draft.bytes), rows: draft.rows })
+    }
+}
+
+impl Draft {
+    fn copy_leaf(tree: &Tree, rest: &Span, end: End) -> Result<(Draft, u64)> {
+        // The leaf's own bound on the far side is the closest separator on the way down.
+        let (mut fence, mut is_fenced) = (Vec::new(), false);
+        let leaf = tree.descend(|node, is_root| {
+            is_fenced &= !is_root;
+            let child = match end {
+                End::Front => node.route(&rest.start),
+                End::Back => count_below(node, rest.end.as_deref()).saturating_sub(1),
+            };
+            let separator = child + usize::from(end == End::Front);
+            if (1..node.count()).contains(&separator) {
+                node.cell(separator).key.clone_into(&mut fence);
+                is_fenced = true;
+            }
+            child
+        })?;
+        // If the root has just become a leaf, the fence is from an earlier attempt.
+        let fence = (is_fenced && !leaf.is_root()).then_some(fence);
+        let span = match (end, fence) {
+            (End::Front, Some(fence)) if rest.end.as_ref().is_none_or(|end| fence < *end) => {
+                Span { start: rest.start.clone(), end: Some(fence) }
+            }
+            (End::Back, Some(fence)) if fence > rest.start => Span { start: fence, end: rest.end.clone() },
+            _ => rest.clone(),
+        };
+        let node = leaf.body.page.node();
+        // The copy comes first: it streams the page into the processor's cache.
+        let bytes = leaf.body.page.bytes()[node.heap()..].to_vec();
+        let indexes = count_below(node, Some(&rest.start))..count_below(node, rest.end.as_deref());
+        let row = |index| {
+            let cell = node.cell(index);
+            Row::new(node.offset(index) + CELL_HEADER - node.heap(), cell.key, cell.value)
+        };
+        Ok((Draft { bytes, rows: indexes.map(row).collect(), span, end }, leaf.body.version))
+    }
+
+    /// Puts changes within its span on top of the rows.
+    fn overlay<'a>(&mut self, mut changes: impl DoubleEndedIterator<Item = (&'a [u8], Option<Stored<'a>>)>) {
+        let (size_max, mut count) = (self.bytes.len() + OVERLAY_SIZE_MAX, 0);
+        while let Some((key, value)) = if self.end == End::Front { changes.next() } else { changes.next_back() } {
+            let place = self.rows.binary_search_by(|row| row.key(&self.bytes).cmp(key));
+            if count == OVERLAY_COUNT_MAX || self.bytes.len() > size_max {
+                return self.stop_before(key, place);
+            }
+            count += 1;
+            let row = value.map(|value| Row::new(self.bytes.len(), key, value));
+            value.into_iter().flat_map(|value| [key, value.bytes]).for_each(|it| self.bytes.extend_from_slice(it));
+            match (place, row) {
+                (Ok(index), Some(row)) => self.rows[index] = row,
+                (Ok(index), None) => drop(self.rows.remove(index)),
+                (Err(index), Some(row)) => self.rows.insert(index, row),
+                (Err(_), None) => {}
+            }
+        }
+    }
+
+    fn stop_before(&mut self, key: &[u8], place: Result<usize, usize>) {
+        let (Ok(index) | Err(index)) = place;
+        match self.end {
+            End::Front => {
+                self.rows.truncate(index);
+                self.span.end = Some(key.to_vec());
+            }
+            End::Back => {
+                self.rows.drain(..index + usize::from(place.is_ok()));
+                self.span.start = super::span::after(key);
+            }
+        }
+    }
+}
+
+/// How many of the node's keys are less than `key`; `None` is beyond all.
+fn count_below(node: Node<'_>, key: Option<&[u8]>) -> usize {
+    key.map_or(node.count(), |key| node.search(key).unwrap_or_else(|index| index))
+}

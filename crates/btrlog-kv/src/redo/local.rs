@@ -1,0 +1,168 @@
+//! The log in a local file, made of segments that are written in full once, and used again after checkpoints.
+//!
+//! Each record starts a block of its own, and the rest is zeros. That is the paper's **sparse** logging: a compressing
+//! drive stores each commit once. It also means that no write touches an acknowledged record.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use btrlog::Lsn;
+use btrlog_io::AlignedBuffer;
+use parking_lot::Mutex;
+
+use super::record::{HEADER_SIZE, Header};
+use super::{Fragment, RedoLog};
+use crate::codec::{BLOCK, put_at};
+use crate::error::Health;
+use crate::storage::{Named, Redo, Superblock};
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Debug)]
+pub struct LocalLog {
+    pub(super) file: Named,
+    pub(super) segment_size: usize,
+    /// Records start at multiples of it.
+    pub(super) alignment: usize,
+    pub(super) salt: u64,
+    segments: Mutex<Segments>,
+    /// Starts with the used part of the last block.
+    buffer: Mutex<AlignedBuffer>,
+    /// Held while the file grows.
+    growth: Mutex<()>,
+    health: Arc<Health>,
+}
+
+#[derive(Debug, Default)]
+struct Segments {
+    count: u64,
+    free: BTreeSet<u64>,
+    /// With their last LSNs, oldest first. The last is being filled.
+    used: VecDeque<(u64, Lsn)>,
+    /// The room in that one.
+    left: usize,
+}
+
+impl LocalLog {
+    /// Every segment counts as free, so what recovery finds has to be in a checkpoint before the first append.
+    pub fn open(file: Named, superblock: &Superblock, health: Arc<Health>) -> Result<LocalLog> {
+        let Redo::Local { segment_size, is_packed, file_size } = superblock.redo else {
+            unreachable!("the database's kind of log has been checked")
+        };
+        let size = file.size()?;
+        if size < file_size {
+            return Err(Error::damaged(format!("the file {} has been cut short", file.name())));
+        }
+        let count = size / segment_size as u64;
+        let segments = Mutex::new(Segments { count, free: (0..count).collect(), ..Segments::default() });
+        let buffer = Mutex::new(AlignedBuffer::zeroed(segment_size / 4 + BLOCK));
+        let alignment = if is_packed { 8 } else { BLOCK };
+        let (salt, growth) = (superblock.id, Mutex::new(()));
+        let log = LocalLog { file, segment_size, alignment, salt, segments, buffer, growth, health };
+        // With two, a checkpoint frees one even on a full disk.
+        (count..2).try_for_each(|_| log.grow())?;
+        Ok(log)
+    }
+
+    pub(super) fn segment_count(&self) -> u64 {
+        self.segments.lock().count
+    }
+
+    fn room(&self) -> usize {
+        let segments = self.segments.lock();
+        segments.left + segments.free.len() * self.segment_size
+    }
+
+    fn grow(&self) -> Result<()> {
+        let (count, size) = (self.segment_count(), self.segment_size as u64);
+        self.file.fill(count * size..(count + 1) * size, btrlog_io::FILLER)?;
+        {
+            // A failed sync is reported once, and may have lost a record's write: so no record is in between.
+            let _buffer = self.buffer.lock();
+            self.health.guard(|| self.file.sync())?;
+        }
+        let mut segments = self.segments.lock();
+        segments.free.insert(count);
+        segments.count += 1;
+        Ok(())
+    }
+
+    /// The offset for a record of `size` bytes.
+    fn place(&self, lsn: Lsn, size: usize) -> Option<u64> {
+        let segments = &mut *self.segments.lock();
+        if segments.left < size {
+            segments.used.push_back((segments.free.pop_first()?, lsn));
+            segments.left = self.segment_size;
+        }
+        let (segment, last) = segments.used.back_mut()?;
+        let offset = (*segment + 1) * self.segment_size as u64 - segments.left as u64;
+        (*last, segments.left) = (lsn, segments.left - size);
+        Some(offset)
+    }
+}
+
+impl RedoLog for LocalLog {
+    fn fragment_size_max(&self) -> usize {
+        self.segment_size / 4 - HEADER_SIZE
+    }
+
+    fn footprint(&self, size: usize) -> u64 {
+        (HEADER_SIZE + size).next_multiple_of(self.alignment) as u64
+    }
+
+    /// One caller grows the file early, so that the others need not wait.
+    fn reserve(&self, size: usize) -> Result<()> {
+        // Up to a quarter of each segment may go unused.
+        let needed = size + size / 3 + self.segment_size / 4 + BLOCK;
+        let wanted = needed + self.segment_size / 4;
+        let _growth = match self.room() {
+            room if room >= wanted => return Ok(()),
+            room if room < needed => self.growth.lock(),
+            _ => match self.growth.try_lock() {
+                Some(growth) => growth,
+                None => return Ok(()),
+            },
+        };
+        while self.room() < wanted {
+            match self.grow() {
+                Err(error) if error.kind() == ErrorKind::DiskFull && self.room() >= needed => break,
+                grown => grown?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Each record is synced before the next is written. Recovery relies on that to tell damage from a torn write.
+    fn append(&self, fragment: Fragment<'_>) -> Result<()> {
+        let size = self.footprint(fragment.bytes.len()) as usize;
+        let offset = loop {
+            match self.place(fragment.lsn, size) {
+                Some(offset) => break offset,
+                None => self.reserve(self.segment_size)?,
+            }
+        };
+        let (mut buffer, start) = (self.buffer.lock(), offset as usize % BLOCK);
+        let (end, padded) = (start + HEADER_SIZE + fragment.bytes.len(), (start + size).next_multiple_of(BLOCK));
+        put_at(&mut buffer, start, &Header::encode(fragment, self.salt, offset));
+        put_at(&mut buffer, start + HEADER_SIZE, fragment.bytes);
+        buffer[end..padded].fill(0);
+        self.file.write(offset - start as u64, &buffer[..padded])?;
+        buffer.copy_within((start + size) / BLOCK * BLOCK..start + size, 0);
+        self.file.sync()
+    }
+
+    fn wait_durable(&self, _lsn: Lsn) -> Result<()> {
+        Ok(())
+    }
+
+    fn release(&self, lsn: Lsn) {
+        let mut segments = self.segments.lock();
+        while segments.used.len() > 1 && segments.used[0].1 <= lsn {
+            let (segment, _) = segments.used.pop_front().expect("it has two");
+            segments.free.insert(segment);
+        }
+    }
+
+    fn file_size(&self) -> Option<u64> {
+        Some(self.segment_count() * self.segment_size as u64)
+    }
+}

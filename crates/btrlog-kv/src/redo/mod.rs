@@ -1,0 +1,100 @@
+//! The redo log. It holds only keys and their new values, so replaying a record twice does no harm, and a snapshot
+//! taken while commits go on is as good a start as an exact one.
+//!
+//! Commits that wait together form a **group**, which is replayed whole or not at all. A large group is cut into
+//! **fragments**, each of which is one record.
+
+mod batch;
+mod local;
+mod queue;
+mod record;
+mod recover;
+
+use std::fmt::Debug;
+
+pub use batch::{Batch, Ops, check_key, check_value};
+use btrlog::Lsn;
+pub use local::LocalLog;
+pub use queue::{Position, Queue};
+
+use crate::{Error, Result, TRANSACTION_SIZE_MAX};
+
+const FIRST: u8 = 1;
+const LAST: u8 = 2;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fragment<'a> {
+    pub lsn: Lsn,
+    /// Whether it is the first of its group, and the last.
+    pub flags: u8,
+    pub bytes: &'a [u8],
+}
+
+pub trait RedoLog: Debug + Send + Sync {
+    fn fragment_size_max(&self) -> usize;
+
+    /// How many groups may have been appended and not yet be durable.
+    fn groups_in_flight_max(&self) -> usize {
+        1
+    }
+
+    /// What a fragment of this size takes in the log.
+    fn footprint(&self, size: usize) -> u64 {
+        size as u64
+    }
+
+    /// Makes sure that there is room for so many more bytes. A failure has changed nothing.
+    fn reserve(&self, _size: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// One caller at a time, in the order of LSNs.
+    fn append(&self, fragment: Fragment<'_>) -> Result<()>;
+
+    fn wait_durable(&self, lsn: Lsn) -> Result<()>;
+
+    /// A durable checkpoint has the records up to `lsn`.
+    fn release(&self, _lsn: Lsn) {}
+
+    /// The size of the local file, if it has one.
+    fn file_size(&self) -> Option<u64> {
+        None
+    }
+
+    fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Puts groups together again, and drops one that a crash has left unfinished.
+pub struct Replay<'a> {
+    pub position: Position,
+    group: Option<Vec<u8>>,
+    apply: &'a dyn Fn(Ops<'_>) -> Result<()>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(position: Position, apply: &'a dyn Fn(Ops<'_>) -> Result<()>) -> Replay<'a> {
+        Replay { position, group: None, apply }
+    }
+
+    pub fn apply(&self, ops: Ops<'_>) -> Result<()> {
+        (self.apply)(ops)
+    }
+
+    pub fn take(&mut self, Fragment { lsn, flags, bytes }: Fragment<'_>) -> Result<()> {
+        let malformed = || Error::damaged(format!("redo record {lsn} is malformed"));
+        (self.position.lsn, self.position.bytes) = (lsn, self.position.bytes + bytes.len() as u64);
+        let mut group = if flags & FIRST != 0 { Vec::new() } else { self.group.take().ok_or_else(malformed)? };
+        group.extend_from_slice(bytes);
+        if group.len() > 2 * TRANSACTION_SIZE_MAX {
+            return Err(malformed());
+        }
+        self.group = None;
+        if flags & LAST == 0 {
+            self.group = Some(group);
+            return Ok(());
+        }
+        self.apply(Ops::parse(&group).ok_or_else(malformed)?)
+    }
+}

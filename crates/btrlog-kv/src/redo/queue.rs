@@ -1,0 +1,197 @@
+//! Group commit. The first thread to wait for a group **leads** it: once the log has room for another, it closes the
+//! group to newcomers, writes it, and wakes the rest. There is no timer, and no thread of its own.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use btrlog::Lsn;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::{Batch, FIRST, Fragment, LAST, RedoLog};
+use crate::Result;
+use crate::error::Health;
+
+/// A point between two groups.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    /// Of the last record before it.
+    pub lsn: Lsn,
+    /// The size of the log up to it.
+    pub bytes: u64,
+}
+
+#[derive(Debug, Default)]
+struct Group {
+    bytes: Vec<u8>,
+    /// Of its last commit.
+    version: u64,
+    /// Of its first fragment, once it takes no more commits.
+    lsn: Option<Lsn>,
+    has_leader: bool,
+    is_appended: bool,
+    /// Set once it is durable or has failed. That wakes all who wait with one system call.
+    ended: Arc<OnceLock<()>>,
+}
+
+#[derive(Debug)]
+struct State {
+    /// Those that are not durable, oldest first. Only the last can be open.
+    groups: VecDeque<Group>,
+    /// After the last closed group.
+    position: Position,
+    has_failed: bool,
+    groups_written: u64,
+}
+
+#[derive(Debug)]
+pub struct Queue {
+    pub log: Box<dyn RedoLog>,
+    state: Mutex<State>,
+    /// Leaders wait here for their turn.
+    turn: Condvar,
+    durable: AtomicU64,
+    /// The bytes of commits that are not durable.
+    pending: AtomicUsize,
+    /// Mirrors the position's.
+    log_bytes: AtomicU64,
+    health: Arc<Health>,
+}
+
+impl Queue {
+    pub fn new(log: Box<dyn RedoLog>, position: Position, health: Arc<Health>) -> Queue {
+        let state = Mutex::new(State { groups: VecDeque::new(), position, has_failed: false, groups_written: 0 });
+        let (turn, durable, pending) = Default::default();
+        Queue { log, state, turn, durable, pending, log_bytes: position.bytes.into(), health }
+    }
+
+    /// The last version that is durable, with all before it.
+    #[inline]
+    pub fn durable(&self) -> u64 {
+        self.durable.load(Acquire)
+    }
+
+    pub fn pending(&self) -> usize {
+        self.pending.load(Relaxed)
+    }
+
+    pub fn log_bytes(&self) -> u64 {
+        self.log_bytes.load(Relaxed)
+    }
+
+    pub fn groups_written(&self) -> u64 {
+        self.state.lock().groups_written
+    }
+
+    /// Versions must rise.
+    pub fn push(&self, version: u64, Batch(bytes): Batch) {
+        self.pending.fetch_add(bytes.len(), Relaxed);
+        let mut state = self.state.lock();
+        match state.groups.back_mut() {
+            Some(open) if open.lsn.is_none() && open.bytes.len() + bytes.len() <= self.log.fragment_size_max() => {
+                open.bytes.extend_from_slice(&bytes);
+                open.version = version;
+            }
+            _ => {
+                self.close_group(&mut state);
+                state.groups.push_back(Group { bytes, version, ..Group::default() });
+            }
+        }
+    }
+
+    /// The point after every commit so far, and before any later one.
+    pub fn cut(&self) -> Position {
+        let mut state = self.state.lock();
+        self.close_group(&mut state);
+        state.position
+    }
+
+    /// Returns once a version that has been pushed is durable.
+    pub fn wait(&self, version: u64) -> Result<()> {
+        while self.durable() < version {
+            let mut state = self.state.lock();
+            let Some(own) = state.groups.iter().find(|group| group.version >= version) else { continue };
+            if self.durable() >= version {
+                break;
+            }
+            if state.has_failed {
+                return self.health.check();
+            }
+            if own.has_leader {
+                let ended = own.ended.clone();
+                drop(state);
+                ended.wait();
+            } else if self.health.guard(|| self.lead(&mut state)).is_err() {
+                state.has_failed = true;
+                state.groups.iter().for_each(|group| _ = group.ended.set(()));
+                self.turn.notify_all();
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the oldest group that has no leader.
+    fn lead(&self, state: &mut MutexGuard<'_, State>) -> Result<()> {
+        let group = state.groups.iter_mut().find(|group| !group.has_leader).expect("the caller's has none");
+        group.has_leader = true;
+        let ended = group.ended.clone();
+        let find = |state: &State| state.groups.iter().position(|group| Arc::ptr_eq(&group.ended, &ended));
+        let index = loop {
+            self.health.check()?;
+            let index = find(state).expect("it is not durable before it is written");
+            if index < self.log.groups_in_flight_max() && state.groups.range(..index).all(|group| group.is_appended) {
+                break index;
+            }
+            self.turn.wait(state);
+        };
+        if index + 1 == state.groups.len() {
+            self.close_group(state);
+        }
+        let group = &mut state.groups[index];
+        let (bytes, version, lsn) = (std::mem::take(&mut group.bytes), group.version, group.lsn.expect("it is closed"));
+        let last = MutexGuard::unlocked(state, || self.append(lsn, &bytes))?;
+        if self.log.groups_in_flight_max() > 1 {
+            let index = find(state).expect("no later group has been written");
+            state.groups[index].is_appended = true;
+            self.turn.notify_all();
+        }
+        MutexGuard::unlocked(state, || self.log.wait_durable(last))?;
+        self.durable.fetch_max(version, Release);
+        self.pending.fetch_sub(bytes.len(), Relaxed);
+        state.groups_written += 1;
+        // A later group's leader may have been quicker, and have removed this one.
+        let done = find(state).map_or(0, |index| index + 1);
+        let groups: Vec<_> = state.groups.drain(..done).collect();
+        MutexGuard::unlocked(state, || {
+            self.turn.notify_all();
+            groups.into_iter().for_each(|group| _ = group.ended.set(()));
+        });
+        Ok(())
+    }
+
+    /// Returns the last LSN.
+    fn append(&self, first: Lsn, bytes: &[u8]) -> Result<Lsn> {
+        let last = first + self.fragments(bytes).count() as u64 - 1;
+        for (lsn, bytes) in (first..).zip(self.fragments(bytes)) {
+            let flags = if lsn == first { FIRST } else { 0 } | if lsn == last { LAST } else { 0 };
+            self.log.append(Fragment { lsn, flags, bytes })?;
+        }
+        Ok(last)
+    }
+
+    /// An empty group has one.
+    fn fragments<'a>(&self, bytes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        bytes.chunks(self.log.fragment_size_max()).chain(bytes.is_empty().then_some(bytes))
+    }
+
+    fn close_group(&self, state: &mut State) {
+        let Some(open) = state.groups.back_mut().filter(|group| group.lsn.is_none()) else { return };
+        open.lsn = Some(state.position.lsn + 1);
+        for fragment in self.fragments(&open.bytes) {
+            state.position.lsn += 1;
+            state.position.bytes += self.log.footprint(fragment.len());
+        }
+        self.log_bytes.store(state.position.bytes, Relaxed);
+    }
+}

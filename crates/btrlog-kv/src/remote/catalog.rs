@@ -1,0 +1,197 @@
+//! The document that names a log's primary and its newest snapshot.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use btrlog::Lsn;
+use btrlog::blocking::Log;
+use btrlog_proto::Nonce;
+use btrlog_proto::format::document::Document;
+use btrlog_proto::store::{Request, Response, Version};
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Start;
+use crate::storage::Superblock;
+use crate::{Error, ErrorKind, Result};
+
+/// Keeps anybody from trimming what a restore needs.
+const HOLD: &str = "kv";
+const SWAPS_MAX: usize = 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Catalog {
+    /// So that no two versions have the same bytes.
+    revision: u64,
+    /// The id of the primary's directory.
+    owner: Nonce,
+    snapshot: Option<Snapshot>,
+}
+
+/// Each key as it was at some point from `lsn` to `until`. Replaying the records after `lsn` makes that exact.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub lsn: Lsn,
+    pub until: Lsn,
+    /// The size of the log up to `lsn`.
+    pub log_bytes: u64,
+    pub id: Nonce,
+    pub entries: u64,
+    /// The size and checksum of each.
+    pub objects: Vec<(u64, u32)>,
+}
+
+impl Document for Catalog {
+    const KIND: &'static str = "kv-catalog";
+    const VERSION: u32 = 1;
+
+    fn is_consistent(&self) -> bool {
+        let is_sound = |it: &Snapshot| it.lsn <= it.until && it.until.max(it.log_bytes) < 1 << 62;
+        self.revision < 1 << 62 && self.snapshot.as_ref().is_none_or(is_sound)
+    }
+}
+
+#[derive(Debug)]
+pub struct Claim {
+    /// The one to start from.
+    pub(super) snapshot: Option<Snapshot>,
+    /// The directory holds nothing yet.
+    pub(super) is_new: bool,
+    /// Another directory had the log.
+    pub(super) is_handover: bool,
+}
+
+#[derive(Debug)]
+pub struct Remote {
+    pub(super) log: Log,
+    owner: Nonce,
+    /// Goes when the log is deleted.
+    pub(super) folder: String,
+    /// The newest snapshot's `log_bytes`.
+    exported_bytes: AtomicU64,
+}
+
+impl Remote {
+    pub fn new(log: Log, owner: u64) -> Remote {
+        let folder = log.internal_ref().attachments() + "kv/";
+        Remote { log, owner: Nonce(owner), folder, exported_bytes: AtomicU64::new(0) }
+    }
+
+    pub fn exported_bytes(&self) -> u64 {
+        self.exported_bytes.load(Relaxed)
+    }
+
+    /// Makes this directory the owner.
+    ///
+    /// From here on the old primary can publish no snapshot, so neither that one nor the log after it will go away.
+    pub fn claim(&self, superblock: &Superblock, start: Start) -> Result<Claim> {
+        let is_new = superblock.epoch == 0;
+        let mut is_handover = false;
+        let catalog = self.update(|catalog| {
+            let Some(catalog) = catalog else { return self.found(is_new, start) };
+            let is_own = catalog.owner == self.owner;
+            is_handover |= !is_own;
+            match start {
+                Start::Open if !is_own && is_new => Err(self.refuse(
+                    ErrorKind::InUse,
+                    "already holds a database: open its directory, or restore it into this one",
+                )),
+                Start::Open if !is_own => Err(self.fenced()),
+                _ if !is_new && catalog.snapshot.as_ref().is_some_and(|it| it.lsn > superblock.lsn) => Err(self
+                    .refuse(
+                        ErrorKind::Trimmed,
+                        "has been trimmed beyond what this directory has: restore into an empty one",
+                    )),
+                _ => Ok(Catalog { owner: self.owner, ..catalog }),
+            }
+        })?;
+        Ok(Claim { snapshot: catalog.snapshot.filter(|_| is_new), is_new, is_handover })
+    }
+
+    /// The first catalog of a log.
+    fn found(&self, is_new: bool, start: Start) -> Result<Catalog> {
+        if !is_new {
+            return Err(self.missing());
+        }
+        let info = self.log.info()?;
+        match start {
+            _ if info.committed_lsn == 0 && !info.open => {
+                Ok(Catalog { revision: 0, owner: self.owner, snapshot: None })
+            }
+            Start::Open => Err(self.refuse(ErrorKind::InUse, "has other records or a writer: use a new log")),
+            _ => Err(self.refuse(ErrorKind::NotFound, "holds no database: check its name")),
+        }
+    }
+
+    /// Returns the newest snapshot.
+    pub fn check_owner(&self) -> Result<Option<Snapshot>> {
+        Ok(self.update(|catalog| self.owned(catalog))?.snapshot)
+    }
+
+    /// Returns the newest snapshot, which is this one unless another reaches as far.
+    pub fn publish(&self, snapshot: Snapshot) -> Result<Snapshot> {
+        let catalog = self.update(|catalog| {
+            let catalog = self.owned(catalog)?;
+            let newer = catalog.snapshot.filter(|known| known.lsn >= snapshot.lsn);
+            Ok(Catalog { snapshot: Some(newer.unwrap_or_else(|| snapshot.clone())), ..catalog })
+        })?;
+        Ok(catalog.snapshot.unwrap_or(snapshot))
+    }
+
+    pub(super) fn hold_after(&self, lsn: Lsn) -> Result<()> {
+        Ok(self.log.hold(HOLD, lsn + 1)?)
+    }
+
+    fn owned(&self, catalog: Option<Catalog>) -> Result<Catalog> {
+        Some(catalog.ok_or_else(|| self.missing())?).filter(|it| it.owner == self.owner).ok_or_else(|| self.fenced())
+    }
+
+    /// Stores what `change` makes of the catalog, if that is something else. A swap that seems lost may have landed,
+    /// so `change` must leave its own result as it is.
+    fn update(&self, mut change: impl FnMut(Option<Catalog>) -> Result<Catalog>) -> Result<Catalog> {
+        let key = self.key();
+        for _ in 0..SWAPS_MAX {
+            let (old, expected): (_, Option<Version>) = match self.ask(Request::Load { key: key.clone() })? {
+                Response::Document { body, version } => {
+                    (Some(Catalog::decode(&key, &body).map_err(btrlog::Error::internal)?), Some(version))
+                }
+                _ => (None, None),
+            };
+            let mut new = change(old.clone())?;
+            if old.as_ref() != Some(&new) {
+                new.revision += 1;
+                let swap = Request::Swap { key: key.clone(), expected, body: new.encode() };
+                if !matches!(self.ask(swap)?, Response::Swapped(_)) {
+                    continue;
+                }
+            }
+            self.exported_bytes.fetch_max(new.snapshot.as_ref().map_or(0, |it| it.log_bytes), Relaxed);
+            return Ok(new);
+        }
+        Err(self.refuse(ErrorKind::Unavailable, "is being claimed by several machines at once: try again"))
+    }
+
+    pub(super) fn ask(&self, request: Request) -> Result<Response> {
+        Ok(self.log.internal_ask(request)?)
+    }
+
+    fn key(&self) -> String {
+        format!("{}catalog", self.folder)
+    }
+
+    fn missing(&self) -> Error {
+        let problem =
+            format!("has lost {}: if the log was not deleted, put that object back from a backup", self.key());
+        self.refuse(ErrorKind::Corrupt, &problem)
+    }
+
+    fn fenced(&self) -> Error {
+        self.refuse(
+            ErrorKind::Fenced,
+            "has been taken over by another directory: use that one, or take the log back over",
+        )
+    }
+
+    fn refuse(&self, kind: ErrorKind, problem: &str) -> Error {
+        kind.because(format!("log {:?} {problem}", self.log.name()))
+    }
+}

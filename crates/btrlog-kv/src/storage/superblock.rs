@@ -1,0 +1,126 @@
+//! The record of the last checkpoint. There are two copies, which differ only while one is being written, so that
+//! damage to one never brings back a checkpoint whose slots and log are gone.
+
+use btrlog::Lsn;
+
+use super::Named;
+use crate::codec::{BLOCK, crc32, put_at, u16_at, u32_at, u64_at, with_buffer};
+use crate::{Error, Result};
+
+const MAGIC: &[u8; 8] = b"btrlogkv";
+const VERSION: u32 = 1;
+const NAME_AT: usize = 80;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Superblock {
+    /// Drawn for each directory.
+    pub id: u64,
+    /// Counts checkpoints. At 0 the database is still being created or restored, and holds nothing.
+    pub epoch: u64,
+    /// The checkpoint is exactly the result of the log's records up to this one.
+    pub lsn: Lsn,
+    /// Their size.
+    pub log_bytes: u64,
+    pub page_size: usize,
+    pub page_count: u32,
+    pub map_crc: u32,
+    pub redo: Redo,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Redo {
+    Local { segment_size: usize, is_packed: bool, file_size: u64 },
+    Remote { id: u64, name: String },
+}
+
+impl Superblock {
+    fn encode(&self, block: &mut [u8]) {
+        block.fill(0);
+        put_at(block, 4, MAGIC);
+        put_at(block, 12, &VERSION.to_le_bytes());
+        for (at, field) in [(16, self.id), (24, self.epoch), (32, self.lsn), (40, self.log_bytes)] {
+            put_at(block, at, &field.to_le_bytes());
+        }
+        for (at, field) in [(48, self.page_size as u32), (52, self.page_count), (56, self.map_crc)] {
+            put_at(block, at, &field.to_le_bytes());
+        }
+        match &self.redo {
+            Redo::Local { segment_size, is_packed, file_size } => {
+                block[60] = u8::from(*is_packed);
+                put_at(block, 64, &file_size.to_le_bytes());
+                put_at(block, 72, &(*segment_size as u32).to_le_bytes());
+            }
+            Redo::Remote { id, name } => {
+                block[60] = 2;
+                put_at(block, 64, &id.to_le_bytes());
+                put_at(block, 72, &(name.len() as u16).to_le_bytes());
+                put_at(block, NAME_AT, name.as_bytes());
+            }
+        }
+        let checksum = crc32(&block[4..]);
+        put_at(block, 0, &checksum.to_le_bytes());
+    }
+
+    fn decode(block: &[u8]) -> Result<Option<Superblock>> {
+        if &block[4..12] != MAGIC || u32_at(block, 0) != crc32(&block[4..]) {
+            return Ok(None);
+        }
+        match u32_at(block, 12) {
+            VERSION => Ok(Superblock::decode_fields(block)),
+            version => Err(Error::newer("the database", version)),
+        }
+    }
+
+    fn decode_fields(block: &[u8]) -> Option<Superblock> {
+        let redo = match block[60] {
+            kind @ (0 | 1) => {
+                let is_valid = |size: &usize| size.is_multiple_of(4 * BLOCK) && (1..=32 << 20).contains(size);
+                let segment_size = Some(u32_at(block, 72) as usize).filter(is_valid)?;
+                Redo::Local { segment_size, is_packed: kind == 1, file_size: u64_at(block, 64) }
+            }
+            2 => {
+                let name = std::str::from_utf8(block[NAME_AT..].get(..u16_at(block, 72))?).ok()?;
+                Redo::Remote { id: u64_at(block, 64), name: name.into() }
+            }
+            _ => return None,
+        };
+        let counter = |at| Some(u64_at(block, at)).filter(|&count| count < 1 << 62);
+        Some(Superblock {
+            id: u64_at(block, 16),
+            epoch: counter(24)?,
+            lsn: counter(32)?,
+            log_bytes: counter(40)?,
+            page_size: Some(u32_at(block, 48) as usize).filter(|size| matches!(size, 8192 | 16384))?,
+            page_count: u32_at(block, 52),
+            map_crc: u32_at(block, 56),
+            redo,
+        })
+    }
+
+    /// Both copies, or `None` for one that is torn, damaged or missing.
+    pub fn read_copies(file: &Named) -> Result<[Option<Superblock>; 2]> {
+        let size = file.size()?;
+        let read = |offset: u64| match offset + BLOCK as u64 <= size {
+            true => with_buffer(BLOCK, |block| file.read(offset, block).and_then(|()| Superblock::decode(block))),
+            false => Ok(None),
+        };
+        Ok([read(0)?, read(BLOCK as u64)?])
+    }
+
+    /// The newest copy, and its place.
+    pub fn read(file: &Named) -> Result<Option<(usize, Superblock)>> {
+        let copies = Superblock::read_copies(file)?.into_iter().enumerate().rev();
+        Ok(copies.filter_map(|(copy, found)| Some((copy, found?))).max_by_key(|(_, found)| found.epoch))
+    }
+
+    /// One copy at a time, so that a crash tears one at most. `last` must be a valid one, if there is any.
+    pub fn write(&self, file: &Named, last: usize) -> Result<()> {
+        with_buffer(BLOCK, |block| {
+            self.encode(block);
+            [1 - last, last].into_iter().try_for_each(|copy| {
+                file.write((copy * BLOCK) as u64, block)?;
+                file.sync()
+            })
+        })
+    }
+}

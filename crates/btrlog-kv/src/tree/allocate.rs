@@ -1,0 +1,155 @@
+//! Finding pages: growing the file ahead of need, and placing large values.
+
+use super::Tree;
+use super::node::fits_leaf;
+use crate::cache::Pin;
+use crate::redo::Ops;
+use crate::storage::{LargeValue, PageId, Run};
+use crate::{ErrorKind, Release, Result};
+
+/// Enough for one split of every level.
+const SPLIT_RESERVE: usize = 16;
+
+/// A commit's large values, which are written before it takes its turn. Those that it does not use are free again.
+#[derive(Debug)]
+pub struct Staged<'a> {
+    tree: &'a Tree,
+    /// The last is needed first.
+    values: Vec<LargeValue>,
+    /// A generous guess at the pages that its splits will take.
+    pub nodes: u32,
+}
+
+impl Staged<'_> {
+    pub(super) fn next(&mut self) -> LargeValue {
+        let value = self.values.pop().expect("every large value has been staged");
+        self.tree.space.lock().changes.values.extend(&value.runs);
+        value
+    }
+}
+
+impl Drop for Staged<'_> {
+    fn drop(&mut self) {
+        self.values.iter().flat_map(|value| &value.runs).for_each(|&run| self.tree.space.lock().give(run));
+    }
+}
+
+impl Tree {
+    /// A failure here has changed nothing.
+    pub fn stage(&self, ops: Ops<'_>) -> Result<Staged<'_>> {
+        let mut staged = Staged { tree: self, values: Vec::new(), nodes: 0 };
+        let (mut puts, mut bytes) = (0, 0);
+        for (key, value) in ops.filter_map(|(key, value)| Some((key, value?))) {
+            (puts, bytes) = (puts + 1, bytes + key.len() + 32);
+            if fits_leaf(self.storage.page_size, key, value) {
+                bytes += value.len();
+                continue;
+            }
+            staged.values.push(LargeValue::new(value));
+            let large = staged.values.last_mut().expect("just pushed");
+            self.place(large)?;
+            self.storage.write_value(large, value)?;
+        }
+        staged.values.reverse();
+        if puts > 0 {
+            staged.nodes = (SPLIT_RESERVE + usize::min(puts, 256) + 2 * bytes / self.storage.page_size) as u32;
+        }
+        Ok(staged)
+    }
+
+    fn place(&self, large: &mut LargeValue) -> Result<()> {
+        let mut left = large.size.div_ceil(self.storage.stride()) as u32;
+        let piece = left.div_ceil(LargeValue::RUNS_MAX);
+        while left > 0 {
+            let run = self.allocate(piece.min(left), left)?;
+            large.runs.push(run);
+            left -= run.count;
+        }
+        Ok(())
+    }
+
+    pub(super) fn new_node(&self) -> Result<Pin<'_>> {
+        self.cache.create(self.allocate(1, 1)?.start)
+    }
+
+    fn allocate(&self, count_min: u32, count_max: u32) -> Result<Run> {
+        let take = || self.space.lock().take(count_min, count_max);
+        if let Some(run) = take() {
+            return Ok(run);
+        }
+        let _growth = self.growth.lock();
+        let mut grown = Ok(());
+        loop {
+            if let Some(run) = take() {
+                return Ok(run);
+            }
+            grown?;
+            grown = self.grow(count_max);
+        }
+    }
+
+    pub fn has_free(&self, count: u32) -> bool {
+        count == 0 || self.space.lock().free_count >= count
+    }
+
+    /// Makes sure that `count` pages are free. One caller grows the file early, so that the others need not wait.
+    pub fn reserve(&self, count: u32) -> Result<()> {
+        let (free, step) = {
+            let space = self.space.lock();
+            (space.free_count, growth_step(space.page_count))
+        };
+        if count == 0 || free >= count + step / 4 {
+            return Ok(());
+        }
+        let Some(_growth) = (if free < count { Some(self.growth.lock()) } else { self.growth.try_lock() }) else {
+            return Ok(());
+        };
+        let free = self.space.lock().free_count;
+        let grown = if free < count + step / 4 { self.grow(count.saturating_sub(free)) } else { Ok(()) };
+        grown.or_else(
+            |error| if error.kind() == ErrorKind::DiskFull && self.has_free(count) { Ok(()) } else { Err(error) },
+        )
+    }
+
+    fn grow(&self, count: u32) -> Result<()> {
+        let page_count = self.space.lock().page_count;
+        let wanted = page_count.checked_add(count.max(growth_step(page_count))).filter(|&count| count < PageId::MAX);
+        let full = || ErrorKind::DiskFull.because("the database has the most pages that it can: delete some data");
+        let grown = self.storage.grow(wanted.ok_or_else(full)?);
+        self.adopt_growth()?;
+        grown
+    }
+
+    /// Takes whatever the file has room for.
+    pub(super) fn adopt_growth(&self) -> Result<()> {
+        let page_count = self.storage.page_capacity()?;
+        self.cache.with_maps(|maps| maps.grow(page_count));
+        self.space.lock().grow(page_count);
+        Ok(())
+    }
+
+    /// Frees the pages that no checkpoint names and no snapshot can read any more.
+    pub fn reclaim(&self, release: Release) -> Result<()> {
+        let next = || self.space.lock().take_retired(self.history.floor());
+        std::iter::from_fn(next).try_for_each(|run| {
+            self.storage.release_run(run, release)?;
+            self.space.lock().give(run);
+            Ok(())
+        })
+    }
+
+    /// Turns every free page into a hole.
+    pub fn trim_free(&self) -> Result<()> {
+        // Whoever finds no page meanwhile waits here, and does not grow the file.
+        let _growth = self.growth.lock();
+        let runs: Vec<_> = std::iter::from_fn(|| self.space.lock().take(1, u32::MAX)).collect();
+        let trimmed = runs.iter().try_for_each(|&run| self.storage.release_run(run, Release::Trim));
+        runs.into_iter().for_each(|run| self.space.lock().give(run));
+        trimmed
+    }
+}
+
+/// An eighth of the file, but never more than the disk writes in a few milliseconds.
+fn growth_step(page_count: u32) -> u32 {
+    (page_count / 8).clamp(32, 128)
+}

@@ -1,0 +1,75 @@
+//! Putting a commit into the leaves. Recovery and restore come the same way.
+
+use super::node::{Cell, fits_leaf};
+use super::reshape::is_underfull;
+use super::{Leaf, Staged, Stored, Tree};
+use crate::Result;
+use crate::redo::Ops;
+use crate::storage::LargeValue;
+
+impl Tree {
+    /// Only one thread at a time may call it, with rising versions. A failure may leave it half done.
+    pub fn apply(&self, version: u64, ops: Ops<'_>, mut staged: Staged<'_>) -> Result<()> {
+        self.cache.begin(version);
+        for (index, (key, value)) in ops.enumerate() {
+            if index > 0 {
+                self.cache.relieve()?;
+            }
+            match value {
+                Some(value) if !fits_leaf(self.storage.page_size, key, value) => {
+                    self.change(version, key, Some(Stored { bytes: &staged.next().encode(), is_large: true }))?
+                }
+                _ => self.change(version, key, value.map(Stored::plain))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// For changes from before anybody could read.
+    pub fn replay(&self, ops: Ops<'_>) -> Result<()> {
+        self.cache.relieve()?;
+        self.apply(0, ops.clone(), self.stage(ops)?)
+    }
+
+    /// Brings a commit's leaves into the cache, so that it is unlikely to wait for the disk while others wait for it.
+    pub fn prefetch(&self, ops: Ops<'_>) -> Result<()> {
+        self.health.check()?;
+        ops.take(self.cache.frame_count() / 8).try_for_each(|(key, _)| self.find(key).map(drop))
+    }
+
+    fn change(&self, version: u64, key: &[u8], value: Option<Stored<'_>>) -> Result<()> {
+        let (frame, mut body) = loop {
+            let Leaf { frame, body } = self.find(key)?;
+            let id = body.id;
+            drop(body);
+            // Nobody else changes the tree, but the leaf may have been evicted.
+            let body = frame.write();
+            if body.id == id {
+                break (frame, body);
+            }
+        };
+        let node = body.page.node();
+        let place = node.search(key);
+        let old = place.ok().map(|index| node.cell(index).value);
+        if old.is_none() && value.is_none() {
+            return Ok(());
+        }
+        self.history.record(version, key, old);
+        if let Some(old) = old.filter(|old| old.is_large) {
+            LargeValue::decode(old.bytes)?.runs.into_iter().for_each(|run| self.space.lock().free(version, run));
+        }
+        let used = node.used();
+        match (value, place) {
+            (Some(value), _) if !body.page.put(place, Cell { key, value }) => {
+                drop(body);
+                return self.split(Cell { key, value });
+            }
+            (None, Ok(index)) => body.page.remove(index),
+            _ => {}
+        }
+        self.cache.touch(frame, &mut body);
+        let should_merge = body.page.node().used() < used && is_underfull(&body.page);
+        drop(body);
+        if should_merge { self.merge(key) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,130 @@
+//! The B-tree. Any number of threads read it, and one at a time changes it.
+
+mod allocate;
+mod apply;
+mod check;
+mod node;
+mod page;
+mod reshape;
+
+use std::sync::Arc;
+
+pub use allocate::Staged;
+pub use node::{CELL_HEADER, Node, Stored};
+pub use page::{GRAIN, Page};
+use parking_lot::{Mutex, RwLockReadGuard};
+
+use crate::cache::{Body, Cache, Frame, Lookup};
+use crate::codec::BLOCK;
+use crate::error::Health;
+use crate::history::History;
+use crate::storage::{Maps, PageId, Space, Storage, Superblock};
+use crate::{Error, Options, Result};
+
+/// The root never moves: when it splits, both halves do.
+const ROOT: PageId = 0;
+
+#[derive(Debug)]
+pub struct Tree {
+    pub storage: Arc<Storage>,
+    pub cache: Cache,
+    pub space: Mutex<Space>,
+    pub history: History,
+    /// Held while the file grows.
+    growth: Mutex<()>,
+    health: Arc<Health>,
+}
+
+/// A leaf under its read latch.
+pub struct Leaf<'a> {
+    frame: &'a Frame,
+    pub body: RwLockReadGuard<'a, Body>,
+}
+
+impl Leaf<'_> {
+    pub fn is_root(&self) -> bool {
+        self.body.id == Some(ROOT)
+    }
+}
+
+impl Tree {
+    pub fn open(storage: Storage, superblock: &Superblock, options: &Options, health: Arc<Health>) -> Result<Tree> {
+        let (map, storage) = (storage.read_map(superblock)?, Arc::new(storage));
+        let space = Mutex::new(Space::new(&map, superblock.page_count));
+        let cache = Cache::new(options, storage.clone(), Maps::new(map), superblock.epoch + 1, health.clone());
+        let history = History::new(options.history_size);
+        let tree = Tree { storage, cache, space, history, growth: Mutex::new(()), health };
+        tree.adopt_growth()?;
+        if superblock.epoch == 0 {
+            let root = tree.new_node()?;
+            tree.install(vec![(root, Some(Page::build(superblock.page_size, 0, &[])))]);
+        }
+        Ok(tree)
+    }
+
+    /// The leaf that covers `key`.
+    #[inline]
+    pub fn find(&self, key: &[u8]) -> Result<Leaf<'_>> {
+        self.descend(|node, _| node.route(key))
+    }
+
+    /// Follows `choose` from the root to a leaf. Its second argument is true at the root, where the way may begin anew.
+    ///
+    /// A parent stays latched until its child is, so no split or merge comes between. Rather than wait with a latch
+    /// held, for a writer or for the disk, it lets go and starts again.
+    #[inline]
+    pub fn descend(&self, mut choose: impl FnMut(Node<'_>, bool) -> usize) -> Result<Leaf<'_>> {
+        let (mut id, mut parent, mut loaded) = (ROOT, None::<RwLockReadGuard<'_, Body>>, None);
+        loop {
+            match self.cache.look_up(id) {
+                Lookup::Found(frame, body) => {
+                    let node = body.page.node();
+                    if parent.is_some_and(|parent| node.level().checked_add(1) != Some(parent.page.node().level())) {
+                        return Err(misplaced(id));
+                    }
+                    if node.level() == 0 {
+                        return Ok(Leaf { frame, body });
+                    }
+                    id = node.child(choose(node, id == ROOT));
+                    parent = Some(body);
+                    continue;
+                }
+                Lookup::Latched(frame) => {
+                    drop(parent);
+                    drop(frame.read());
+                }
+                Lookup::Absent => {
+                    let discards = self.cache.discards();
+                    drop((parent, loaded));
+                    loaded = self.cache.load(id, discards)?;
+                }
+            }
+            (id, parent) = (ROOT, None);
+        }
+    }
+
+    /// Writes the map of checkpoint `epoch` where it differs from its file, and returns its checksum.
+    pub fn write_map(&self, epoch: u64, page_count: u32) -> Result<u32> {
+        const BLOCKS_AT_ONCE: usize = 64;
+        let (blocks, mut part) = ((page_count as usize).div_ceil(BLOCK), Vec::new());
+        let mut checksum = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
+        for first in (0..blocks).step_by(BLOCKS_AT_ONCE) {
+            part.clear();
+            let stale: Vec<_> = self.cache.with_maps(|maps| {
+                (first..blocks.min(first + BLOCKS_AT_ONCE))
+                    .filter(|&at| maps.take_block(at, epoch, &mut part))
+                    .collect()
+            });
+            checksum.update(&part);
+            for run in stale.chunk_by(|a, b| a + 1 == *b) {
+                let bytes = &part[(run[0] - first) * BLOCK..][..run.len() * BLOCK];
+                self.storage.map_of(epoch).write_from((run[0] * BLOCK) as u64, bytes)?;
+            }
+        }
+        Ok(checksum.finalize() as u32)
+    }
+}
+
+fn misplaced(id: PageId) -> Error {
+    Error::damaged(format!("page {id} is at the wrong level of the tree"))
+}

@@ -1,0 +1,32 @@
+//! One store request on an application's behalf.
+
+use std::task::Poll;
+
+use crate::Result;
+use crate::client::{Call, Context, Machine};
+use crate::store::{Request, Response};
+
+/// Sends a request until it has a definite answer, or the client's time is up.
+#[derive(Debug)]
+pub struct Ask {
+    request: Request,
+    call: Option<Call>,
+}
+
+impl Ask {
+    pub fn new(request: Request) -> Ask {
+        Ask { request, call: None }
+    }
+}
+
+impl Machine for Ask {
+    type Output = Response;
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response>> {
+        let call = self.call.get_or_insert_with(|| match self.request {
+            Request::Get { size_max, .. } if size_max < u64::MAX => cx.issue(self.request.clone()).awaiting(size_max),
+            _ => cx.issue(self.request.clone()),
+        });
+        cx.poll_call(call)
+    }
+}
