@@ -64,6 +64,12 @@ impl From<btrlog_proto::Error> for Failure {
     }
 }
 
+impl From<btrlog_kv::Error> for Failure {
+    fn from(error: btrlog_kv::Error) -> Failure {
+        Failure::new(error.kind().into(), error.to_string())
+    }
+}
+
 impl From<btrlog_bench::Error> for Failure {
     fn from(error: btrlog_bench::Error) -> Failure {
         Failure::new(error.kind, error.message)

@@ -12,7 +12,8 @@ use serde::Deserialize;
 use crate::failure::{Failure, Result};
 use crate::output;
 
-const BOM: &[u8] = b"\xef\xbb\xbf";
+pub const BOM: &[u8] = b"\xef\xbb\xbf";
+const TOO_LARGE: &str = "is over the limit of 8 MiB for a record: split it up";
 /// The largest record in base64, even from a JSON writer that escapes every `/`.
 const JSON_LINE_SIZE_MAX: usize = 3 * RECORD_SIZE_MAX;
 const PADDING_OPTIONAL: GeneralPurpose =
@@ -85,92 +86,142 @@ struct JsonRecord<'a> {
     data: Cow<'a, str>,
 }
 
+/// Splits input into numbered lines of a bounded size.
+#[derive(Debug)]
+pub struct Lines<R> {
+    input: R,
+    number: u64,
+    text: Vec<u8>,
+    has_newline: bool,
+    /// Completes "line 7 ...".
+    too_large: &'static str,
+}
+
+impl<R: BufRead> Lines<R> {
+    pub fn new(input: R, too_large: &'static str) -> Lines<R> {
+        Lines { input, number: 0, text: Vec::new(), has_newline: false, too_large }
+    }
+
+    /// Returns false at the end of the input.
+    pub fn advance(&mut self, size_max: usize) -> Result<bool> {
+        self.text.clear();
+        self.number += 1;
+        let limit = (BOM.len() + size_max + b"\r\n".len()) as u64;
+        self.input.by_ref().take(limit).read_until(b'\n', &mut self.text).map_err(unreadable)?;
+        if self.number == 1 && self.text.starts_with(BOM) {
+            self.text.drain(..BOM.len());
+        }
+        if self.text.is_empty() {
+            return Ok(false);
+        }
+        self.has_newline = self.text.pop_if(|last| *last == b'\n').is_some();
+        if self.has_newline {
+            self.text.pop_if(|last| *last == b'\r');
+        }
+        if self.text.len() > size_max { Err(self.invalid(self.too_large)) } else { Ok(true) }
+    }
+
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// Without its ending, and the first without its BOM.
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    pub fn has_newline(&self) -> bool {
+        self.has_newline
+    }
+
+    pub fn is_utf16(&self) -> bool {
+        self.number == 1 && starts_like_utf16(&self.text)
+    }
+
+    pub fn invalid(&self, problem: impl std::fmt::Display) -> Failure {
+        Failure::new(ErrorKind::Invalid, format!("line {} of the input {problem}", self.number))
+    }
+
+    /// Parses the line as an object.
+    pub fn json<'a, T: Deserialize<'a>>(&'a self, what: &str, advice: &str) -> Result<T> {
+        // The parser would take an array for the fields in order.
+        if !self.text.trim_ascii_start().starts_with(b"{") {
+            return Err(self.invalid(format!("is not a JSON object; {advice}")));
+        }
+        serde_json::from_slice(&self.text).map_err(|error| {
+            // The parser sees one line at a time, so its own line number would mislead.
+            let cause = error.to_string().replace(" at line 1 column ", " at column ");
+            self.invalid(format!("is not {what}: {cause:.200}; {advice}"))
+        })
+    }
+
+    /// Decodes one of the line's fields into `out`.
+    pub fn base64(&self, field: &str, what: &str, advice: &str, out: &mut Vec<u8>) -> Result<()> {
+        out.clear();
+        let decoded = PADDING_OPTIONAL.decode_vec(field, out);
+        decoded.map_err(|error| self.invalid(format!("has {what} that is not base64 ({error}); {advice}")))
+    }
+}
+
+pub fn starts_like_utf16(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff")
+}
+
 /// Splits input into records, and never holds much more than one.
 #[derive(Debug)]
 pub struct Decoder<R> {
-    input: R,
+    lines: Lines<R>,
     format: Format,
-    line_number: u64,
-    line: Vec<u8>,
     decoded: Vec<u8>,
 }
 
 impl<R: BufRead> Decoder<R> {
     pub fn new(input: R, format: Format) -> Decoder<R> {
-        Decoder { input, format, line_number: 0, line: Vec::new(), decoded: Vec::new() }
+        Decoder { lines: Lines::new(input, TOO_LARGE), format, decoded: Vec::new() }
     }
 
     pub fn next_record(&mut self) -> Result<Option<&[u8]>> {
         match self.format {
-            Format::Lines => Ok(self.read_line(RECORD_SIZE_MAX)?.then_some(&self.line)),
+            Format::Lines => Ok(self.read_line(RECORD_SIZE_MAX)?.then_some(self.lines.text())),
             Format::Jsonl => self.next_json(),
             Format::Raw => self.read_all(),
         }
     }
 
-    fn invalid(&self, problem: impl std::fmt::Display) -> Failure {
-        Failure::new(ErrorKind::Invalid, format!("line {} of the input {problem}", self.line_number))
-    }
-
-    fn too_large(&self) -> Failure {
-        self.invalid("is over the limit of 8 MiB for a record: split it up")
-    }
-
     /// Returns false at the end of the input.
     fn read_line(&mut self, size_max: usize) -> Result<bool> {
-        self.line.clear();
-        self.line_number += 1;
-        let limit = (BOM.len() + size_max + b"\r\n".len()) as u64;
-        self.input.by_ref().take(limit).read_until(b'\n', &mut self.line).map_err(unreadable)?;
-        if self.line_number == 1 {
-            if self.line.starts_with(BOM) {
-                self.line.drain(..BOM.len());
-            } else if self.line.starts_with(b"\xff\xfe") || self.line.starts_with(b"\xfe\xff") {
-                output::warn("the input starts like UTF-16 but is taken as bytes; convert it with `iconv -f UTF-16`");
-            }
+        let outcome = self.lines.advance(size_max);
+        if self.lines.is_utf16() {
+            output::warn("the input starts like UTF-16 but is taken as bytes; convert it with `iconv -f UTF-16`");
         }
-        if self.line.is_empty() {
-            return Ok(false);
-        }
-        if self.line.pop_if(|last| *last == b'\n').is_some() {
-            self.line.pop_if(|last| *last == b'\r');
-        }
-        if self.line.len() > size_max { Err(self.too_large()) } else { Ok(true) }
+        outcome
     }
 
     fn next_json(&mut self) -> Result<Option<&[u8]>> {
         const EXPECTED: &str = r#"write {"data":"<base64>"} on each line"#;
         while self.read_line(JSON_LINE_SIZE_MAX)? {
-            match self.line.trim_ascii_start().first() {
-                None => continue,
-                Some(b'{') => {}
-                // The parser would take an array for the fields in order.
-                Some(_) => return Err(self.invalid(format!("is not a JSON object; {EXPECTED}"))),
+            if self.lines.text().trim_ascii_start().is_empty() {
+                continue;
             }
-            let record: JsonRecord<'_> = serde_json::from_slice(&self.line).map_err(|error| {
-                // The parser sees one line at a time, so its own line number would mislead.
-                let cause = error.to_string().replace(" at line 1 column ", " at column ");
-                self.invalid(format!("is not a record: {cause:.200}; {EXPECTED}"))
-            })?;
-            self.decoded.clear();
-            if let Err(error) = PADDING_OPTIONAL.decode_vec(record.data.as_bytes(), &mut self.decoded) {
-                return Err(self.invalid(format!("has data that is not base64 ({error}); {EXPECTED}")));
+            let record: JsonRecord<'_> = self.lines.json("a record", EXPECTED)?;
+            self.lines.base64(&record.data, "data", EXPECTED, &mut self.decoded)?;
+            if self.decoded.len() > RECORD_SIZE_MAX {
+                return Err(self.lines.invalid(TOO_LARGE));
             }
-            return if self.decoded.len() > RECORD_SIZE_MAX { Err(self.too_large()) } else { Ok(Some(&self.decoded)) };
+            return Ok(Some(&self.decoded));
         }
         Ok(None)
     }
 
     fn read_all(&mut self) -> Result<Option<&[u8]>> {
-        if std::mem::replace(&mut self.line_number, 1) > 0 {
+        if std::mem::replace(&mut self.lines.number, 1) > 0 {
             return Ok(None);
         }
-        self.input.by_ref().take(RECORD_SIZE_MAX as u64 + 1).read_to_end(&mut self.line).map_err(unreadable)?;
-        if self.line.len() > RECORD_SIZE_MAX {
-            let message = "the input is over the limit of 8 MiB for a record: split it up";
-            return Err(Failure::new(ErrorKind::Invalid, message));
+        let mut input = self.lines.input.by_ref().take(RECORD_SIZE_MAX as u64 + 1);
+        if input.read_to_end(&mut self.decoded).map_err(unreadable)? > RECORD_SIZE_MAX {
+            return Err(Failure::new(ErrorKind::Invalid, format!("the input {TOO_LARGE}")));
         }
-        Ok(Some(&self.line))
+        Ok(Some(&self.decoded))
     }
 }
 

@@ -7,6 +7,7 @@
 mod amend;
 mod commands;
 mod dev_directory;
+mod engine_options;
 mod failure;
 mod formats;
 mod local_nodes;

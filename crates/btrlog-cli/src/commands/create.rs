@@ -5,6 +5,7 @@ use btrlog::blocking::Client;
 use btrlog_proto::admin::LoadCluster;
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::settings::LogSettings;
+use serde_json::Value;
 
 use super::describe::{describe_mode, settings_json};
 use crate::dev_directory::DevDirectory;
@@ -24,12 +25,22 @@ pub struct Create {
 }
 
 impl Create {
+    pub fn with_defaults(name: &str) -> Create {
+        Create { name: name.to_owned(), settings: Settings::default(), shards: 1 }
+    }
+
     pub fn run(self, global: &Global) -> Result<()> {
-        let (client, name) = (global.connect()?, &self.name);
+        let (json, text) = self.create(global, &global.connect()?)?;
+        global.report(json, text)
+    }
+
+    /// Returns what there is to report, in both forms.
+    pub fn create(&self, global: &Global, client: &Client) -> Result<(Value, String)> {
+        let name = &self.name;
         // A bad name is for `create` to report, with no wait for the store.
         let may_use_nodes =
             LogName::new(name).is_ok() && self.settings.durability.mode.is_none_or(|mode| mode == Mode::Quorum);
-        let nodes = if may_use_nodes { self.await_nodes(global, &client)? } else { 0 };
+        let nodes = if may_use_nodes { self.await_nodes(global, client)? } else { 0 };
         let info = client.create(name, self.settings.log_options().shards(self.shards))?.info()?;
         if info.mode == Mode::Quorum && nodes < info.replicas {
             output::warn(format!(
@@ -42,7 +53,7 @@ impl Create {
         let is_chosen = self.settings.durability.mode.is_none() && info.mode == Mode::Bucket;
         let reason = if is_chosen { ", because the store has no nodes" } else { "" };
         let text = format!("created {name}{shards} in mode {}{reason}: {}", info.mode, describe_mode(&info));
-        global.report(settings_json(name, &info), text)
+        Ok((settings_json(name, &info), text))
     }
 
     fn await_nodes(&self, global: &Global, client: &Client) -> Result<usize> {

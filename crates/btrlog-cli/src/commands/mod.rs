@@ -12,6 +12,7 @@ mod doctor;
 mod fence;
 mod inspect;
 mod key;
+mod kv;
 mod limit;
 mod node;
 mod read;
@@ -80,6 +81,8 @@ pub enum Command {
     /// Limit what a tenant may take of the nodes
     #[command(subcommand)]
     Limit(limit::Limit),
+    /// Use a key-value database that commits to a local file or to a log
+    Kv(kv::Kv),
     /// Measure logs, in any mode
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -118,6 +121,7 @@ impl Command {
             Command::ForceClose(close) => close.run(global),
             Command::Key(key) => key.run(global),
             Command::Limit(limit) => limit.run(global),
+            Command::Kv(kv) => kv.run(global),
             Command::Bench(bench) => bench.run(global),
             Command::Store(store) => store.run(global),
             Command::Cost(cost) => cost.run(global),

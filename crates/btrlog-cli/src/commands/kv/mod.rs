@@ -1,0 +1,182 @@
+//! `kv`: the key-value engine. Each command opens the database, does its work and closes it.
+
+mod entries;
+mod import;
+mod open;
+mod scan;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use btrlog::ErrorKind;
+use btrlog_kv::VALUE_SIZE_MAX;
+use serde_json::json;
+
+use self::entries::{base64, check_key, quoted};
+use self::open::{Database, Purpose};
+use crate::failure::{Failure, Result};
+use crate::options::Global;
+use crate::output;
+use crate::units::show_size;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Kv {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    database: Database,
+}
+
+const AFTER_HELP: &str = "\
+Examples:
+  btrlog kv --db data put apples 7                # commits to a file in data/
+  btrlog kv --db first --log shop put apples 7    # commits to the log shop
+  btrlog kv --db second --log shop restore        # takes over with an empty disk";
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Set a key's value
+    Put {
+        #[command(flatten)]
+        key: Key,
+        /// Up to 64 MiB
+        #[arg(allow_hyphen_values = true, required_unless_present = "file")]
+        value: Option<OsString>,
+        /// Take the value from this file, or from stdin if it is `-`
+        #[arg(long, conflicts_with = "value")]
+        file: Option<PathBuf>,
+    },
+    /// Print a key's value, or exit 3
+    Get {
+        #[command(flatten)]
+        key: Key,
+        /// Print no newline after it
+        #[arg(long)]
+        raw: bool,
+    },
+    /// Remove a key, if it is there
+    Delete(Key),
+    /// Print entries in key order
+    Scan(scan::Scan),
+    /// Put the entries on stdin
+    Import(import::Import),
+    /// Verify every checksum and the tree's structure, or exit 8
+    Check,
+    /// Give unused space back to the file system
+    Shrink,
+    /// Upload the data to the log's store, and trim the log behind it
+    Snapshot,
+    /// Build the database in an empty directory from its log, and fence the old primary
+    Restore,
+}
+
+#[derive(Debug, clap::Args)]
+struct Key {
+    /// Up to 1,024 bytes. Put `--` before a key or value that looks like one of the options
+    // The id `key` is taken by the global option.
+    #[arg(value_name = "KEY", allow_hyphen_values = true)]
+    bytes: OsString,
+}
+
+impl Key {
+    fn checked(self) -> Result<Vec<u8>> {
+        let key = self.bytes.into_vec();
+        check_key(&key).map_err(|problem| invalid(format!("the command {problem}")))?;
+        Ok(key)
+    }
+}
+
+impl Kv {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let database = &self.database;
+        let name = database.name()?;
+        match self.command {
+            Command::Put { key, value, file } => {
+                let key = key.checked()?;
+                let value = file.map_or_else(|| Ok(value.unwrap_or_default().into_vec()), |path| read_value(&path))?;
+                database.with(global, Purpose::Use, |db| Ok(db.put(&key, &value)?))?;
+                only_as_json(global, json!({ "key": base64(&key), "size": value.len() }))
+            }
+            Command::Get { key, raw } => get(global, database, &key.checked()?, raw),
+            Command::Delete(key) => {
+                let key = key.checked()?;
+                database.with(global, Purpose::Use, |db| Ok(db.delete(&key)?))?;
+                only_as_json(global, json!({ "key": base64(&key), "deleted": true }))
+            }
+            Command::Scan(scan) => scan.run(global, database),
+            Command::Import(import) => import.run(global, database),
+            Command::Check => {
+                let found = database.with(global, Purpose::Use, |db| Ok(db.check()?))?;
+                let (keys, pages) = (output::counted(found.entries, "key"), output::counted(found.pages, "page"));
+                let json = json!({
+                    "ok": true, "entries": found.entries, "bytes": found.bytes, "pages": found.pages,
+                    "depth": found.depth,
+                });
+                global.report(json, format!("ok: {keys} and {} in {pages}", show_size(found.bytes)))
+            }
+            Command::Shrink => {
+                database.with(global, Purpose::Use, |db| Ok(db.shrink()?))?;
+                let size = database.size_on_disk()?;
+                global.report(json!({ "disk_bytes": size }), format!("{name} now takes {} of disk", show_size(size)))
+            }
+            Command::Snapshot => {
+                let log = database.log_for("snapshot")?;
+                let made = database.with(global, Purpose::Use, |db| Ok(db.export()?))?;
+                let (keys, size) = (output::counted(made.entries, "key"), show_size(made.bytes));
+                let json = json!({
+                    "name": log, "lsn": made.lsn, "entries": made.entries, "objects": made.objects, "bytes": made.bytes,
+                });
+                global.report(json, format!("the snapshot of {log} at LSN {} has {keys} in {size}", made.lsn))
+            }
+            Command::Restore => {
+                let log = database.log_for("restore")?;
+                database.with(global, Purpose::Restore, |_| Ok(()))?;
+                let text = format!("restored {log} into {name}, which is now its primary");
+                global.report(json!({ "name": log, "restored": true }), text)
+            }
+        }
+    }
+}
+
+fn get(global: &Global, database: &Database, key: &[u8], is_raw: bool) -> Result<()> {
+    if is_raw && global.json {
+        return Err(invalid("--json prints the value in base64: drop --json or --raw"));
+    }
+    let Some(value) = database.with(global, Purpose::Use, |db| Ok(db.get(key)?))? else {
+        return Err(database.about(Failure::new(ErrorKind::NotFound, format!("there is no key {}", quoted(key)))));
+    };
+    let mut out = Vec::new();
+    match global.json {
+        true => entries::Format::Jsonl.encode(key, &value, &mut out),
+        false => {
+            out = value;
+            out.extend((!is_raw).then_some(b'\n'));
+        }
+    }
+    output::write(&out).map(drop)
+}
+
+fn read_value(path: &Path) -> Result<Vec<u8>> {
+    let (limit, mut value) = (VALUE_SIZE_MAX as u64 + 1, Vec::new());
+    let (name, read) = match path.as_os_str() == "-" {
+        true => ("stdin".into(), io::stdin().take(limit).read_to_end(&mut value)),
+        false => (format!("{path:?}"), File::open(path).and_then(|file| file.take(limit).read_to_end(&mut value))),
+    };
+    match read {
+        Ok(..=VALUE_SIZE_MAX) => Ok(value),
+        Ok(_) => Err(invalid(format!("{name} is over the limit of 64 MiB for a value: split it up"))),
+        Err(error) => Err(invalid(format!("{name} cannot be read: {error}; correct --file"))),
+    }
+}
+
+fn only_as_json(global: &Global, json: serde_json::Value) -> Result<()> {
+    if global.json { output::line(json) } else { Ok(()) }
+}
+
+fn invalid(message: impl Into<String>) -> Failure {
+    Failure::new(ErrorKind::Invalid, message)
+}

@@ -1,0 +1,121 @@
+//! Finding, opening and closing the database and its log.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use btrlog::ErrorKind;
+use btrlog::blocking::Log;
+use btrlog_kv::{Db, Options};
+
+use super::invalid;
+use crate::commands::create::Create;
+use crate::engine_options::EngineOptions;
+use crate::failure::{Failure, Result, failed};
+use crate::options::Global;
+use crate::{output, signals};
+
+#[derive(Debug, clap::Args)]
+pub struct Database {
+    /// The database's directory, which the first use creates [required]
+    // Clap cannot require an option that may also follow the subcommand.
+    #[arg(long, global = true, value_name = "DIR")]
+    db: Option<PathBuf>,
+    /// The log that it commits to, which the first use creates [default: a file in DIR]
+    #[arg(long, global = true, value_name = "NAME")]
+    log: Option<String>,
+    /// Make DIR the log's primary: fence the current one, and catch up from the log
+    #[arg(long, global = true)]
+    take_over: bool,
+    #[command(flatten)]
+    engine: EngineOptions,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Use,
+    /// May run for long, and so takes snapshots by itself.
+    Import,
+    Restore,
+}
+
+impl Database {
+    fn directory(&self) -> Result<&Path> {
+        self.db.as_deref().ok_or_else(|| invalid("name the database's directory with --db DIR"))
+    }
+
+    pub fn name(&self) -> Result<String> {
+        Ok(self.directory()?.display().to_string())
+    }
+
+    /// The log's name, for something that needs one.
+    pub fn log_for(&self, what: &str) -> Result<&str> {
+        self.log.as_deref().ok_or_else(|| invalid(format!("{what} is for a database with a log: add --log NAME")))
+    }
+
+    pub fn syncs_each_commit(&self) -> bool {
+        self.engine.sync_interval.is_none()
+    }
+
+    pub fn size_on_disk(&self) -> Result<u64> {
+        let size = |entry: std::io::Result<fs::DirEntry>| Ok(entry?.metadata()?.blocks() * 512);
+        let sum = fs::read_dir(self.directory()?).and_then(|entries| entries.map(size).sum());
+        sum.map_err(failed("the database's directory cannot be listed"))
+    }
+
+    pub fn about(&self, failure: Failure) -> Failure {
+        failure.about(format_args!("database {:?}", self.db.as_deref().unwrap_or(Path::new(""))))
+    }
+
+    pub fn with<T>(&self, global: &Global, purpose: Purpose, work: impl FnOnce(&Db) -> Result<T>) -> Result<T> {
+        let db = self.open(global, purpose)?;
+        self.outcome(work(&db), db.close())
+    }
+
+    /// Of some work and the close after it. Being fenced matters most.
+    pub fn outcome<T>(&self, worked: Result<T>, closed: btrlog_kv::Result<()>) -> Result<T> {
+        let failure = match (worked, closed.map_err(Failure::from)) {
+            (Ok(output), Ok(())) => return Ok(output),
+            (Ok(_), Err(closing)) => closing.about("it cannot be closed"),
+            (Err(earlier), Err(closing)) if closing.is(ErrorKind::Fenced) && !earlier.is(ErrorKind::Fenced) => {
+                output::note(format!("error: {}", earlier.message));
+                closing
+            }
+            (Err(earlier), _) => earlier,
+        };
+        Err(self.about(failure))
+    }
+
+    pub fn open(&self, global: &Global, purpose: Purpose) -> Result<Db> {
+        let directory = self.directory()?;
+        let mut options = self.engine.apply(Options::default().auto_export(purpose == Purpose::Import))?;
+        if self.take_over {
+            self.log_for("--take-over")?;
+        }
+        if let Some(name) = &self.log {
+            options = options.log(self.find_log(global, name, purpose)?);
+        }
+        signals::survive_file_size_limit()?;
+        let opened = match purpose {
+            Purpose::Restore => options.restore(directory),
+            _ if self.take_over => options.take_over(directory),
+            _ => options.open(directory),
+        };
+        opened.map_err(|error| self.about(error.into()))
+    }
+
+    /// Creates it only for a new database, so that a mistake leaves no log behind.
+    fn find_log(&self, global: &Global, name: &str, purpose: Purpose) -> Result<Log> {
+        let client = global.connect()?;
+        match client.log(name) {
+            Err(error) if error.kind() == ErrorKind::NotFound && purpose != Purpose::Restore => {}
+            found => return Ok(found?),
+        }
+        match Create::with_defaults(name).create(global, &client) {
+            Ok((_, text)) => output::note(text),
+            Err(failure) if failure.is(ErrorKind::Conflict) => {}
+            Err(failure) => return Err(failure),
+        }
+        Ok(client.log(name)?)
+    }
+}
