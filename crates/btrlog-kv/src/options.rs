@@ -210,6 +210,14 @@ impl Options {
         Options { tuning, ..self }
     }
 
+    /// Fails unless `open` could create a database in `directory`, for a log `name` that does not exist yet. Not part
+    /// of the stable API.
+    #[doc(hidden)]
+    pub fn internal_check_new(&self, directory: &Path, name: &str) -> Result<()> {
+        self.validate(Start::Open)?;
+        crate::engine::check_new(&Directory::lock(directory)?, name)
+    }
+
     fn start(&self, directory: &Path, start: Start) -> Result<Db> {
         self.validate(start)?;
         let disk = match &self.disk {

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use checkpoint::Checkpointer;
-pub use open::Start;
+pub use open::{Start, check_new};
 use parking_lot::Mutex;
 pub use read::Snapshot;
 pub use workers::Workers;

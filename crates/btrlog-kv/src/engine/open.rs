@@ -70,6 +70,15 @@ impl Engine {
     }
 }
 
+/// Fails as opening with a new log of this name would.
+pub fn check_new(disk: &dyn Disk, name: &str) -> Result<()> {
+    let has_pages = Named::open(disk, names::PAGES)?.size()? > 0;
+    match Superblock::read(&Named::open(disk, names::SUPER)?)? {
+        Some((_, found)) if found.epoch > 0 || has_pages => Err(mismatch(&found.redo, Some(name))),
+        _ => Ok(()),
+    }
+}
+
 /// The superblock to start from, if the directory and the options go together.
 fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: Start) -> Result<Superblock> {
     let (segment_size, is_packed) = (options.tuning.redo_segment_size, options.tuning.packed_redo);
@@ -106,14 +115,22 @@ fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: 
 }
 
 fn check_redo(stored: &Redo, given: &Redo) -> Result<()> {
-    let problem = match (stored, given) {
-        (Redo::Local { .. }, Redo::Local { .. }) => return Ok(()),
-        (Redo::Remote { id, .. }, Redo::Remote { id: other, .. }) if id == other => return Ok(()),
-        (Redo::Local { .. }, _) => "has a local redo log: open it without naming a log".into(),
-        (Redo::Remote { name, .. }, Redo::Remote { name: other, .. }) if name == other => {
-            format!("belongs to another log named {name:?}, which was deleted or is in another store: check the store")
+    match (stored, given) {
+        (Redo::Local { .. }, Redo::Local { .. }) => Ok(()),
+        (Redo::Remote { id, .. }, Redo::Remote { id: other, .. }) if id == other => Ok(()),
+        (_, Redo::Local { .. }) => Err(mismatch(stored, None)),
+        (_, Redo::Remote { name, .. }) => Err(mismatch(stored, Some(name))),
+    }
+}
+
+/// `given` is the name of a log that is not the database's.
+fn mismatch(stored: &Redo, given: Option<&str>) -> Error {
+    let problem = match stored {
+        Redo::Local { .. } => "has a local redo log: open it without naming a log".into(),
+        Redo::Remote { name, .. } if given == Some(name) => {
+            format!("belongs to a log named {name:?} that was deleted or is in another store: check the store")
         }
-        (Redo::Remote { name, .. }, _) => format!("commits to log {name:?}: open it with that log"),
+        Redo::Remote { name, .. } => format!("commits to log {name:?}: open it with that log"),
     };
-    Err(ErrorKind::Invalid.because(format!("the database {problem}")))
+    ErrorKind::Invalid.because(format!("the database {problem}"))
 }

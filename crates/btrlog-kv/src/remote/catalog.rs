@@ -56,15 +56,15 @@ pub struct Claim {
     pub(super) snapshot: Option<Snapshot>,
     /// The directory holds nothing yet.
     pub(super) is_new: bool,
-    /// Another directory had the log.
-    pub(super) is_handover: bool,
+    /// The other directory that had the log, if one did.
+    pub(super) previous: Option<Nonce>,
 }
 
 #[derive(Debug)]
 pub struct Remote {
     pub(super) log: Log,
     owner: Nonce,
-    /// Goes when the log is deleted.
+    /// Its objects go when the log is deleted. A directory store keeps the catalog, as it does every document.
     pub(super) folder: String,
     /// The newest snapshot's `log_bytes`.
     exported_bytes: AtomicU64,
@@ -85,11 +85,11 @@ impl Remote {
     /// From here on the old primary can publish no snapshot, so neither that one nor the log after it will go away.
     pub fn claim(&self, superblock: &Superblock, start: Start) -> Result<Claim> {
         let is_new = superblock.epoch == 0;
-        let mut is_handover = false;
+        let mut previous = None;
         let catalog = self.update(|catalog| {
             let Some(catalog) = catalog else { return self.found(is_new, start) };
             let is_own = catalog.owner == self.owner;
-            is_handover |= !is_own;
+            previous = if is_own { previous } else { Some(catalog.owner) };
             match start {
                 Start::Open if !is_own && is_new => Err(self.refuse(
                     ErrorKind::InUse,
@@ -101,10 +101,23 @@ impl Remote {
                         ErrorKind::Trimmed,
                         "has been trimmed beyond what this directory has: restore into an empty one",
                     )),
+                // The log has since given those LSNs to other commits.
+                _ if !is_own && !is_new && self.log.info()?.forced_ends.iter().any(|end| *end < superblock.lsn) => {
+                    Err(self.refuse(
+                        ErrorKind::Corrupt,
+                        "was closed by force, and may have lost commits that this directory has: restore into an \
+                         empty one",
+                    ))
+                }
                 _ => Ok(Catalog { owner: self.owner, ..catalog }),
             }
         })?;
-        Ok(Claim { snapshot: catalog.snapshot.filter(|_| is_new), is_new, is_handover })
+        Ok(Claim { snapshot: catalog.snapshot.filter(|_| is_new), is_new, previous })
+    }
+
+    /// Undoes a claim that came to nothing, so that the old primary can still publish snapshots and restart.
+    pub(super) fn give_back(&self, previous: Nonce) -> Result<()> {
+        self.update(|catalog| Ok(Catalog { owner: previous, ..self.owned(catalog)? })).map(drop)
     }
 
     /// The first catalog of a log.

@@ -41,7 +41,16 @@ pub struct RemoteLog {
 impl Remote {
     /// Brings the tree up to the log's end, and becomes its writer.
     pub fn recover(&self, claim: Claim, replay: &mut Replay<'_>) -> Result<RemoteLog> {
-        let Claim { snapshot, is_new, is_handover } = claim;
+        let previous = claim.previous;
+        self.catch_up(claim, replay).inspect_err(|error| {
+            if let Some(previous) = previous.filter(|_| error.kind() != ErrorKind::Unavailable) {
+                let _ = self.give_back(previous);
+            }
+        })
+    }
+
+    fn catch_up(&self, claim: Claim, replay: &mut Replay<'_>) -> Result<RemoteLog> {
+        let Claim { snapshot, is_new, previous } = claim;
         let caught_up = (|| {
             if let Some(snapshot) = &snapshot {
                 self.download(snapshot, replay)?;
@@ -51,7 +60,7 @@ impl Remote {
                 self.hold_after(replay.position.lsn)?;
             }
             // The old primary serves until the fence, so as little as possible is left for after it.
-            if is_handover { self.replay(replay, None) } else { Ok(()) }
+            if previous.is_some() { self.replay(replay, None) } else { Ok(()) }
         })();
         // A third directory's claim explains a failure, and must not be fenced by this one.
         self.check_owner().and(caught_up)?;

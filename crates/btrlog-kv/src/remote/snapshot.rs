@@ -54,7 +54,8 @@ impl Remote {
     pub(super) fn download(&self, snapshot: &Snapshot, replay: &Replay<'_>) -> Result<()> {
         let folder = self.snapshot_folder(Upload { lsn: snapshot.lsn, id: snapshot.id });
         let damaged = |key: &str, why: &str| {
-            ErrorKind::Corrupt.because(format!("the snapshot's object {key} {why}: put it back from a backup"))
+            let advice = "take a new snapshot on the primary, or put it back from a backup";
+            ErrorKind::Corrupt.because(format!("the snapshot's object {key} {why}: {advice}"))
         };
         let get = |(index, &(size, checksum)): (usize, &(u64, u32))| {
             let key = format!("{folder}{index:08}");

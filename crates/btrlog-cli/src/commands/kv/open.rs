@@ -93,7 +93,8 @@ impl Database {
             self.log_for("--take-over")?;
         }
         if let Some(name) = &self.log {
-            options = options.log(self.find_log(global, name, purpose)?);
+            let log = self.find_log(global, name, &options, purpose)?;
+            options = options.log(log);
         }
         signals::survive_file_size_limit()?;
         let opened = match purpose {
@@ -101,16 +102,23 @@ impl Database {
             _ if self.take_over => options.take_over(directory),
             _ => options.open(directory),
         };
-        opened.map_err(|error| self.about(error.into()))
+        opened.map_err(|error| {
+            let mut failure = self.about(error.into());
+            if failure.is(ErrorKind::Fenced) {
+                failure.message += " (--take-over)";
+            }
+            failure
+        })
     }
 
     /// Creates it only for a new database, so that a mistake leaves no log behind.
-    fn find_log(&self, global: &Global, name: &str, purpose: Purpose) -> Result<Log> {
+    fn find_log(&self, global: &Global, name: &str, options: &Options, purpose: Purpose) -> Result<Log> {
         let client = global.connect()?;
         match client.log(name) {
             Err(error) if error.kind() == ErrorKind::NotFound && purpose != Purpose::Restore => {}
             found => return Ok(found?),
         }
+        options.internal_check_new(self.directory()?, name).map_err(|error| self.about(error.into()))?;
         match Create::with_defaults(name).create(global, &client) {
             Ok((_, text)) => output::note(text),
             Err(failure) if failure.is(ErrorKind::Conflict) => {}
