@@ -61,7 +61,9 @@ impl Directory {
         }
         create_durably(&std::path::absolute(path).map_err(failed)?).map_err(failed)?;
         let names: Vec<_> = fs::read_dir(path).map_err(failed)?.flatten().map(|entry| entry.file_name()).collect();
-        if !names.iter().any(|name| name == names::LOCK || name == names::SUPER)
+        let has = |wanted: &str| names.iter().any(|name| name == wanted);
+        // A backup may lack the lock. One familiar name is not enough, since creating a database would overwrite it.
+        if !(has(names::LOCK) || has(names::SUPER) && has(names::PAGES))
             && let Some(stranger) = names.iter().find(|name| *name != "lost+found")
         {
             let message = format!("{path:?} holds {stranger:?} and no database: choose an empty directory");
