@@ -1,0 +1,248 @@
+//! Seeded crashes and I/O errors under one thread, so that a seed repeats exactly.
+
+use std::io;
+
+use btrlog_kv::{Db, Error, ErrorKind, Options, Result};
+
+use crate::dice::{Dice, for_seeds};
+use crate::disk::{Call, DIRECTORY, FILES, Fault, SimDisk, Trap};
+use crate::model::{self, History};
+use crate::tally::Tally;
+use crate::workload::{Layout, NEVER, Workload, durability};
+
+const SEEDS: u64 = 300;
+/// Openings of one disk.
+const LIVES: usize = 12;
+
+/// A broken promise is an `Err`, and not a panic, so that a test can demand one.
+type Verdict<T = ()> = Result<T, String>;
+
+struct Trial {
+    dice: Dice,
+    disk: SimDisk,
+    layout: Layout,
+    workload: Workload,
+    history: History,
+    tally: Tally,
+    /// The disk's counts when this life began.
+    crashes: u64,
+    faults: u64,
+}
+
+impl Trial {
+    fn new(mut dice: Dice) -> Trial {
+        Trial {
+            disk: SimDisk::new(&mut dice),
+            layout: Layout::random(&mut dice),
+            workload: Workload::random(&mut dice, b""),
+            history: History::default(),
+            tally: Tally::default(),
+            crashes: 0,
+            faults: 0,
+            dice,
+        }
+    }
+
+    fn run(mut self) -> Verdict<Tally> {
+        for life in 0..LIVES {
+            let is_each_commit = self.dice.percent(65);
+            let options = self.layout.options(&mut self.dice).durability(durability(is_each_commit, NEVER));
+            let verdict = self.live(&options, is_each_commit).and_then(|()| self.inspect(&options));
+            verdict.map_err(|flaw| format!("life {life}: {flaw}\n{options:?}"))?;
+        }
+        self.tally.merge(&self.disk.tally());
+        Ok(self.tally)
+    }
+
+    /// Aiming at one file reaches the narrow steps of a checkpoint far more often.
+    fn set_trap(&mut self, horizon: usize) {
+        let dice = &mut self.dice;
+        let error = Fault::Error(dice.pick(&[io::ErrorKind::Other, io::ErrorKind::StorageFull]));
+        let fault = if dice.percent(15) { error } else { self.any_crash() };
+        let dice = &mut self.dice;
+        let (anywhere, few) = (Trap::at_change(fault, dice.below(horizon)), dice.below(horizon / 50 + 2));
+        self.disk.set_trap(Some(match dice.below(10) {
+            0..3 if fault == error => Trap { calls: &[Call::Read], ..anywhere },
+            3..6 => Trap { file: Some(dice.pick(&FILES)), after: few, ..anywhere },
+            6 => Trap { file: Some(dice.pick(&FILES)), calls: &[Call::Sync], after: few, fault },
+            _ => anywhere,
+        }));
+    }
+
+    fn any_crash(&mut self) -> Fault {
+        if self.dice.percent(75) { Fault::PowerCut } else { Fault::Kill }
+    }
+
+    fn has_crashed(&self) -> bool {
+        self.disk.crashes() > self.crashes
+    }
+
+    /// `None` is a failure that the disk has caused.
+    fn excuse<T>(&self, result: Result<T>) -> Verdict<Option<T>> {
+        let is_excused = |error: &Error| matches!(error.kind(), ErrorKind::Other | ErrorKind::DiskFull);
+        match result {
+            Err(error) if self.disk.faults() == self.faults || !is_excused(&error) => Err(format!("{error:?}")),
+            result => Ok(result.ok()),
+        }
+    }
+
+    /// From an opening to a crash, a fatal error or a close.
+    fn live(&mut self, options: &Options, is_each_commit: bool) -> Verdict {
+        let is_new = self.disk.space() == 0;
+        (self.crashes, self.faults) = (self.disk.crashes(), self.disk.faults());
+        if self.dice.percent(if is_new { 60 } else { 20 }) {
+            let horizon = self.dice.pick(&[8, 20, 40]);
+            self.set_trap(horizon);
+        }
+        let opened = self.excuse(self.disk.open(options))?;
+        self.disk.set_trap(None);
+        self.tally.note(if is_new { "crashes in creation" } else { "crashes in recovery" }, self.has_crashed());
+        if let Some(db) = opened {
+            if !self.history.is_certain() {
+                self.history.settle(model::collect(db.range(..)).map_err(|error| format!("{error:?}"))?)?;
+            }
+            self.work(&db, is_each_commit)?;
+            self.end(db)?;
+        }
+        self.disk.set_trap(None);
+        self.disk.set_capacity(None);
+        if !self.has_crashed() && self.dice.percent(50) {
+            self.disk.crash(Fault::PowerCut);
+        }
+        Ok(())
+    }
+
+    fn work(&mut self, db: &Db, is_each_commit: bool) -> Verdict {
+        let horizon = self.dice.pick(&[10, 150, 400]);
+        self.set_trap(horizon);
+        if self.dice.percent(10) {
+            self.disk.set_capacity(Some(self.disk.space() + self.dice.skewed(1 << 20)));
+        }
+        for _ in 0..self.dice.below(80) {
+            let result = self.step(db, is_each_commit)?;
+            let has_stopped = result.as_ref().is_err_and(Error::needs_reopen);
+            let has_failed = self.excuse(result)?.is_none();
+            if self.has_crashed() {
+                self.tally.note("crashes in a checkpoint", self.disk.has_struck_a_checkpoint());
+                break;
+            }
+            self.tally.note(if has_stopped { "fatal errors" } else { "passing errors" }, has_failed);
+            if has_stopped {
+                if db.get("a").is_ok() || db.put("a", "b").is_ok() || db.sync().is_ok() || db.checkpoint().is_ok() {
+                    return Err("a handle that has stopped goes on".into());
+                }
+                break;
+            }
+        }
+        let stats = db.stats();
+        self.tally.add("bases", stats.bases_written);
+        self.tally.add("deltas", stats.deltas_written);
+        self.tally.add("checkpoints", stats.checkpoints);
+        self.tally.add("cache misses", stats.pages_read);
+        Ok(())
+    }
+
+    fn step(&mut self, db: &Db, is_each_commit: bool) -> Verdict<Result<()>> {
+        let (result, is_durable) = match self.dice.below(100) {
+            0..3 => (db.checkpoint(), true),
+            3..7 => (db.sync(), true),
+            7 => (db.shrink(), false),
+            8..15 => {
+                let key = self.workload.any_key();
+                match db.get(&key) {
+                    Ok(value) if value.as_ref() != self.history.latest.get(&key) => return Err("a wrong read".into()),
+                    result => (result.map(drop), false),
+                }
+            }
+            _ => {
+                let writes = self.workload.next(&self.history.latest);
+                let size: usize =
+                    writes.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len)).sum();
+                let result = model::commit(db, &writes);
+                let is_long = size > self.layout.tuning.redo_segment_size;
+                self.tally.note("crashes in a commit of several segments", is_long && self.has_crashed());
+                self.history.record(writes, &result);
+                (result, is_each_commit)
+            }
+        };
+        if is_durable && result.is_ok() {
+            self.history.all_is_durable();
+        }
+        Ok(result)
+    }
+
+    fn end(&mut self, db: Db) -> Verdict {
+        if self.has_crashed() {
+            return Ok(());
+        }
+        if self.dice.percent(50) {
+            let crash = self.any_crash();
+            self.disk.crash(crash);
+            return Ok(());
+        }
+        self.set_trap(12);
+        if self.excuse(db.close())?.is_some() {
+            self.history.all_is_durable();
+        }
+        self.tally.note("crashes in closing", self.has_crashed());
+        Ok(())
+    }
+
+    /// Recovers a copy, since `check` takes a checkpoint, which would hide what a second crash does to the same log.
+    fn inspect(&mut self, options: &Options) -> Verdict {
+        let copy = self.disk.fork();
+        let read = |db: Db| Ok((model::collect(db.range(..))?, db.check()?));
+        let (found, checked) = copy.open(options).and_then(read).map_err(|error| format!("{error:?}"))?;
+        if (checked.entries, checked.bytes) != (found.len() as u64, model::size(&found)) {
+            return Err(format!("a scan finds {} entries, against {checked:?}", found.len()));
+        }
+        let losses = self.history.losses(&found)?;
+        self.tally.note("recoveries without an unsure commit", losses > 0);
+        self.tally.note("recoveries with an unsure commit", losses == 0 && !self.history.is_certain());
+        self.tally.note("trees of three levels or more", checked.depth >= 3);
+        self.tally.note("trees with large values", found.values().any(|value| value.len() > self.layout.page_size));
+        Ok(())
+    }
+}
+
+#[test]
+fn no_acknowledged_commit_is_lost_in_thousands_of_crashes() {
+    let mut tally = Tally::default();
+    let is_whole =
+        for_seeds(SEEDS, |dice| tally.merge(&Trial::new(dice).run().unwrap_or_else(|flaw| panic!("{flaw}"))));
+    println!("{tally:#?}");
+    if is_whole {
+        tally.require(3000, &["crashes", "bases", "deltas", "checkpoints", "cache misses"]);
+        tally.require(300, &["power cuts", "kills", "torn writes", "dropped writes", "reorderings"]);
+        tally.require(100, &["recoveries with an unsure commit", "recoveries without an unsure commit"]);
+        tally.require(100, &["trees of three levels or more", "trees with large values"]);
+        tally.require(
+            50,
+            &["crashes in creation", "crashes in recovery", "crashes in a checkpoint", "crashes in closing"],
+        );
+        tally.require(20, &["crashes in a commit of several segments", "dropped trims", "lost growths", "lost names"]);
+        tally.require(20, &["fatal errors", "passing errors", "failed syncs", "writes without room"]);
+    }
+}
+
+#[test]
+fn a_disk_that_ignores_the_syncs_of_any_one_file_is_caught() {
+    for name in FILES.into_iter().chain([DIRECTORY]) {
+        let flaw = |seed| {
+            let trial = Trial::new(Dice::new(seed));
+            trial.disk.ignore_syncs_of(name);
+            Some((seed, trial.run().err()?))
+        };
+        let (seed, flaw) = (0..SEEDS).find_map(flaw).unwrap_or_else(|| panic!("nothing went wrong with {name:?}"));
+        println!("without syncs of {name:?}, seed {seed} fails in {}", flaw.lines().next().unwrap());
+        assert!(Trial::new(Dice::new(seed)).run().is_ok(), "seed {seed} fails on a sound disk too");
+    }
+}
+
+#[test]
+fn a_seed_repeats_exactly() {
+    for seed in 0..5 {
+        let run = || format!("{:?}", Trial::new(Dice::new(seed)).run());
+        assert_eq!(run(), run(), "seed {seed}");
+    }
+}

@@ -1,0 +1,175 @@
+//! Flipped bits and lost writes give an error or the right data, and never old or wrong data.
+
+use btrlog_kv::internal::Tuning;
+use btrlog_kv::internal::names::{MAPS, PAGES, REDO, SUPER};
+use btrlog_kv::{ErrorKind, Options};
+
+use crate::dice::{Dice, for_seeds};
+use crate::disk::{Call, FILES, Fault, SimDisk, Trap};
+use crate::medium::{BLOCK, SECTOR};
+use crate::model::{self, Map, refusal};
+use crate::tally::Tally;
+use crate::workload::{Layout, Workload, fill, new_disk, numbered, plain_options, tiny};
+
+/// Opens a database and reads it all. Returns whether it reports damage.
+fn is_reported(disk: &SimDisk, options: &Options, map: &Map) -> bool {
+    let result = disk.open(options).and_then(|db| {
+        // Entry by entry, since what comes before an error must be right too.
+        let mut expected = map.iter();
+        for entry in db.range(..) {
+            let (key, value) = model::pair(entry?);
+            assert!(expected.next() == Some((&key, &value)), "old or wrong data");
+        }
+        assert!(expected.next().is_none(), "entries are missing");
+        db.check()
+    });
+    result.is_err() && refusal(result, ErrorKind::Corrupt, "damaged").kind() == ErrorKind::Corrupt
+}
+
+fn is_flip_reported(disk: &SimDisk, options: &Options, map: &Map, name: &str, offset: usize, bit: usize) -> bool {
+    struct Running<'a>(&'a str, usize, usize);
+    impl Drop for Running<'_> {
+        fn drop(&mut self) {
+            if std::thread::panicking() {
+                println!("bit {} of byte {} in {} was flipped", self.2, self.1, self.0);
+            }
+        }
+    }
+    let (copy, _running) = (disk.fork(), Running(name, offset, bit));
+    copy.flip(name, offset, bit);
+    is_reported(&copy, options, map)
+}
+
+fn places(bytes: &[u8], marker: &[u8]) -> Vec<usize> {
+    (0..bytes.len()).filter(|&at| bytes[at] == marker[0] && bytes[at..].starts_with(marker)).collect()
+}
+
+#[test]
+fn a_flipped_bit_anywhere_gives_an_error_or_the_right_data() {
+    let mut tally = Tally::default();
+    let is_whole = for_seeds(24, |mut dice| {
+        let (dice, mut map) = (&mut dice, Map::new());
+        let (disk, options) = (SimDisk::new(dice), Layout::random(dice).options(dice));
+        let db = disk.open(&options).unwrap();
+        Workload::random(dice, b"").run(&db, &mut map, 100);
+        if dice.percent(50) {
+            disk.crash(Fault::PowerCut);
+        }
+        drop(db);
+        for name in FILES {
+            let bytes = disk.contents(name);
+            let is_used = |start: &usize| bytes[*start..][..SECTOR] != [0; SECTOR];
+            let used: Vec<_> = (0..bytes.len()).step_by(SECTOR).filter(is_used).collect();
+            for _ in 0..if name == PAGES || name == REDO { 40 } else { 6 } {
+                // Most of each file is zeros, and headers are at the start of a block.
+                let offset = match dice.below(5) {
+                    0 if !bytes.is_empty() => dice.below(bytes.len()),
+                    1 | 2 if !used.is_empty() => dice.pick(&used) / BLOCK * BLOCK + dice.below(64),
+                    _ if !used.is_empty() => dice.pick(&used) + dice.below(SECTOR),
+                    _ => continue,
+                };
+                let is_reported = is_flip_reported(&disk, &options, &map, name, offset, dice.below(8));
+                tally.note(if is_reported { name } else { "harmless flips" }, true);
+            }
+        }
+    });
+    println!("{tally:#?}");
+    if is_whole {
+        tally.require(10, &[PAGES, REDO, MAPS[0], MAPS[1], "harmless flips"]);
+    }
+}
+
+#[test]
+fn a_flipped_bit_in_a_live_value_is_reported_by_check() {
+    let (disk, dice, mut map, options) = (new_disk(), &mut Dice::new(0), Map::new(), plain_options());
+    let db = disk.open(&options).unwrap();
+    fill(&db, &mut map, 0..300, 100, dice);
+    fill(&db, &mut map, 300..302, 20_000, dice);
+    db.checkpoint().unwrap();
+    fill(&db, &mut map, 150..151, 100, dice);
+    db.checkpoint().unwrap();
+    assert_eq!(db.stats().deltas_written, 1);
+
+    // In a base, in a delta, and in both ends of a large value.
+    let pages = disk.contents(PAGES);
+    for (number, within) in [(0, 40), (150, 40), (299, 40), (300, 0), (301, 19_990)] {
+        let copies = places(&pages, &map[&numbered(number)][within..][..8]);
+        assert!(!copies.is_empty(), "value {number} is not in the file");
+        let flip = || copies.iter().for_each(|&offset| disk.flip(PAGES, offset, 0));
+        flip();
+        refusal(disk.fork().open(&options).unwrap().get(numbered(number)), ErrorKind::Corrupt, "damaged");
+        refusal(disk.fork().open(&options).and_then(|db| db.check()), ErrorKind::Corrupt, "damaged");
+        flip();
+    }
+    // It must read the disk, even if the page is in the cache.
+    db.get(numbered(0)).unwrap();
+    places(&pages, &map[&numbered(0)]).into_iter().for_each(|offset| disk.flip(PAGES, offset, 0));
+    refusal(db.check(), ErrorKind::Corrupt, "damaged");
+}
+
+#[test]
+fn a_flipped_bit_in_the_last_redo_record_is_not_mistaken_for_a_torn_write() {
+    for (packed_redo, size) in [(false, 30), (false, 9000), (true, 30), (true, 9000)] {
+        let (disk, dice, mut map) = (new_disk(), &mut Dice::new(0), Map::new());
+        let options = Options::default().internal_tuning(Tuning { packed_redo, ..tiny() });
+        let db = disk.open(&options).unwrap();
+        fill(&db, &mut map, 0..2, 30, dice);
+        let before = disk.contents(REDO);
+        fill(&db, &mut map, 1..2, size, dice);
+        disk.crash(Fault::PowerCut);
+        drop(db);
+
+        let after = disk.contents(REDO);
+        let changed: Vec<_> = (0..after.len()).filter(|&at| before.get(at).unwrap_or(&0) != &after[at]).collect();
+        let (start, end) = (changed[0], changed[changed.len() - 1] + 1);
+        // Every byte of its header and its end, and a sample of the rest.
+        let offsets = (start..end).filter(|offset| offset - start < 80 || end - offset < 40 || offset % 97 == 0);
+        let reports =
+            offsets.filter(|&offset| is_flip_reported(&disk, &options, &map, REDO, offset, offset % 8)).count();
+        println!("{reports} flips were reported in a record of {} bytes", end - start);
+        assert!(end - start > size);
+    }
+}
+
+#[test]
+fn one_damaged_superblock_is_survived_and_two_are_reported() {
+    let (disk, mut map, options) = (new_disk(), Map::new(), plain_options());
+    fill(&disk.open(&options).unwrap(), &mut map, 0..100, 100, &mut Dice::new(0));
+    for offset in (0..128).chain(BLOCK..BLOCK + 128) {
+        assert!(!is_flip_reported(&disk, &options, &map, SUPER, offset, offset % 8));
+    }
+    // Opening repairs the one, so that the other can fail later.
+    for offset in [20, BLOCK + 20] {
+        disk.flip(SUPER, offset, 0);
+        let db = disk.open(&options).unwrap();
+        disk.crash(Fault::PowerCut);
+        drop(db);
+    }
+    disk.flip(SUPER, 20, 0);
+    assert!(is_flip_reported(&disk, &options, &map, SUPER, BLOCK + 20, 0));
+}
+
+/// Not of the redo log: without its last write, it is simply an earlier log.
+#[test]
+fn a_lost_write_of_a_checkpoint_gives_an_error_or_the_right_data() {
+    let mut tally = Tally::default();
+    let is_whole = for_seeds(150, |mut dice| {
+        let (dice, mut map) = (&mut dice, Map::new());
+        let (disk, options) = (SimDisk::new(dice), Layout::random(dice).options(dice).checkpoint_size(1 << 30));
+        let (db, mut workload) = (disk.open(&options).unwrap(), Workload::random(dice, b""));
+        for _ in 0..dice.within(3..5) {
+            db.checkpoint().unwrap();
+            workload.run(&db, &mut map, 10);
+        }
+        let name = dice.pick(&[PAGES, PAGES, PAGES, MAPS[0], MAPS[1], SUPER]);
+        let after = if name == PAGES { dice.skewed(8) } else { dice.below(if name == SUPER { 2 } else { 1 }) };
+        disk.set_trap(Some(Trap { fault: Fault::Lost, calls: &[Call::Write], file: Some(name), after }));
+        db.close().unwrap();
+        disk.set_trap(None);
+        tally.note(if is_reported(&disk, &options, &map) { name } else { "harmless losses" }, disk.faults() > 0);
+    });
+    println!("{tally:#?}");
+    if is_whole {
+        tally.require(5, &[PAGES, MAPS[0], MAPS[1], "harmless losses"]);
+    }
+}

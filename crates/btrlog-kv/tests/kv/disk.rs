@@ -1,0 +1,343 @@
+//! A simulated disk, as unkind as the `Disk` and `File` traits allow.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{fmt, io, thread};
+
+use btrlog_kv::internal::{Disk, File, names};
+use btrlog_kv::{Db, Options, Result};
+
+use crate::dice::Dice;
+use crate::medium::{BLOCK, Medium};
+use crate::tally::Tally;
+
+pub const FILES: [&str; 5] = [names::SUPER, names::PAGES, names::MAPS[0], names::MAPS[1], names::REDO];
+/// Stands for the directory where a file's name is expected.
+pub const DIRECTORY: &str = ".";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    Read,
+    Write,
+    Trim,
+    Sync,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// Unsynced changes are dropped, reordered and torn. Every later call of the old handles fails.
+    PowerCut,
+    /// The old handles fail too, but unsynced changes stay as they are, for a later power cut.
+    Kill,
+    /// One call fails. A write may be partly done, and a sync may lose its data.
+    Error(io::ErrorKind),
+    /// One call succeeds, and does nothing.
+    Lost,
+}
+
+/// A fault that waits for a certain call.
+#[derive(Clone, Copy, Debug)]
+pub struct Trap {
+    pub fault: Fault,
+    pub calls: &'static [Call],
+    /// `None` is any.
+    pub file: Option<&'static str>,
+    /// How many such calls go through first.
+    pub after: usize,
+}
+
+impl Trap {
+    /// Reads are left out, since a crash at one is the same as a crash at the next change.
+    pub fn at_change(fault: Fault, after: usize) -> Trap {
+        Trap { fault, calls: &[Call::Write, Call::Trim, Call::Sync], file: None, after }
+    }
+}
+
+#[derive(Clone)]
+struct State {
+    dice: Dice,
+    files: BTreeMap<String, Medium>,
+    unsynced_names: BTreeSet<String>,
+    /// Handles from before the last crash have a lower one.
+    life: u64,
+    trap: Option<Trap>,
+    faults: u64,
+    /// The file at which a trap has last sprung.
+    struck: Option<String>,
+    capacity: Option<usize>,
+    deaf_to_syncs_of: Option<&'static str>,
+    sync_time: Duration,
+    tally: Tally,
+}
+
+impl State {
+    fn file(&mut self, name: &str) -> &mut Medium {
+        self.files.get_mut(name).expect("the file exists")
+    }
+
+    fn space(&self) -> usize {
+        self.files.values().map(Medium::space).sum()
+    }
+
+    fn spring(&mut self, name: &str, call: Call) -> Option<Fault> {
+        let trap = self.trap.as_mut()?;
+        if !trap.calls.contains(&call) || trap.file.is_some_and(|file| file != name) {
+            return None;
+        }
+        if trap.after > 0 {
+            trap.after -= 1;
+            return None;
+        }
+        (self.faults, self.struck) = (self.faults + 1, Some(name.into()));
+        self.trap.take().map(|trap| trap.fault)
+    }
+
+    /// The result of a call that has done what its fault allows.
+    fn conclude(&mut self, fault: Option<Fault>) -> io::Result<()> {
+        match fault {
+            None | Some(Fault::Lost) => Ok(()),
+            Some(Fault::Error(kind)) => Err(io::Error::new(kind, "a simulated failure")),
+            Some(crash) => {
+                self.crash(crash);
+                Err(io::Error::other("a simulated crash"))
+            }
+        }
+    }
+
+    fn crash(&mut self, fault: Fault) {
+        (self.life, self.trap) = (self.life + 1, None);
+        self.tally.note("crashes", true);
+        self.tally.note(if fault == Fault::Kill { "kills" } else { "power cuts" }, true);
+        if fault == Fault::Kill {
+            return;
+        }
+        for name in std::mem::take(&mut self.unsynced_names) {
+            if self.dice.percent(50) {
+                self.files.remove(&name);
+                self.tally.note("lost names", true);
+            }
+        }
+        for file in self.files.values_mut() {
+            file.scatter(&mut self.dice, &mut self.tally);
+            file.drop_cache();
+        }
+    }
+
+    fn sync(&mut self, name: &str) {
+        match name {
+            _ if self.deaf_to_syncs_of == Some(name) => {}
+            DIRECTORY => self.unsynced_names.clear(),
+            _ => self.file(name).sync(),
+        }
+    }
+}
+
+pub struct SimDisk(Arc<Mutex<State>>);
+
+impl SimDisk {
+    pub fn new(dice: &mut Dice) -> SimDisk {
+        SimDisk(Arc::new(Mutex::new(State {
+            dice: dice.split(),
+            files: BTreeMap::new(),
+            unsynced_names: BTreeSet::new(),
+            life: 0,
+            trap: None,
+            faults: 0,
+            struck: None,
+            capacity: None,
+            deaf_to_syncs_of: None,
+            sync_time: Duration::ZERO,
+            tally: Tally::default(),
+        })))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// An independent disk with the same contents, and no trap or limit.
+    pub fn fork(&self) -> SimDisk {
+        SimDisk(Arc::new(Mutex::new(State { trap: None, capacity: None, ..self.state().clone() })))
+    }
+
+    pub fn mount(&self) -> Arc<dyn Disk> {
+        Arc::new(Handle { disk: SimDisk(self.0.clone()), life: self.state().life, name: DIRECTORY.into() })
+    }
+
+    pub fn open(&self, options: &Options) -> Result<Db> {
+        options.clone().internal_disk(self.mount()).open("simulated")
+    }
+
+    pub fn set_trap(&self, trap: Option<Trap>) {
+        self.state().trap = trap;
+    }
+
+    pub fn crash(&self, fault: Fault) {
+        self.state().crash(fault);
+    }
+
+    pub fn crashes(&self) -> u64 {
+        self.state().life
+    }
+
+    /// Traps that have sprung, and writes that have found no room.
+    pub fn faults(&self) -> u64 {
+        self.state().faults
+    }
+
+    /// Whether the last trap has sprung at the maps or the superblocks, and so within a checkpoint.
+    pub fn has_struck_a_checkpoint(&self) -> bool {
+        self.state().struck.as_deref().is_some_and(|name| name == names::SUPER || names::MAPS.contains(&name))
+    }
+
+    /// The bytes that all files take.
+    pub fn space(&self) -> usize {
+        self.state().space()
+    }
+
+    pub fn set_capacity(&self, bytes: Option<usize>) {
+        self.state().capacity = bytes;
+    }
+
+    /// Lets other threads run during a sync, which does not cover what they write meanwhile.
+    pub fn slow_syncs(&self) {
+        self.state().sync_time = Duration::from_micros(50);
+    }
+
+    pub fn ignore_syncs_of(&self, name: &'static str) {
+        self.state().deaf_to_syncs_of = Some(name);
+    }
+
+    pub fn contents(&self, name: &str) -> Vec<u8> {
+        let mut state = self.state();
+        let mut bytes = vec![0; state.file(name).size()];
+        state.file(name).read(0, &mut bytes);
+        bytes
+    }
+
+    pub fn flip(&self, name: &str, offset: usize, bit: usize) {
+        self.state().file(name).flip(offset, bit);
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.state().tally.clone()
+    }
+}
+
+/// Of a file, or of the directory.
+struct Handle {
+    disk: SimDisk,
+    life: u64,
+    name: String,
+}
+
+impl Handle {
+    fn state(&self) -> io::Result<MutexGuard<'_, State>> {
+        Some(self.disk.state())
+            .filter(|state| state.life == self.life)
+            .ok_or_else(|| io::Error::other("it has crashed"))
+    }
+
+    fn assert_aligned(&self, numbers: &[usize]) {
+        assert!(numbers.iter().all(|number| number % BLOCK == 0), "unaligned I/O on {}: {numbers:?}", self.name);
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the simulated {:?}", self.name)
+    }
+}
+
+impl Disk for Handle {
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        let mut state = self.state()?;
+        if !state.files.contains_key(name) {
+            state.files.insert(name.into(), Medium::default());
+            state.unsynced_names.insert(name.into());
+        }
+        Ok(Arc::new(Handle { disk: SimDisk(self.disk.0.clone()), life: self.life, name: name.into() }))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        File::sync(self)
+    }
+}
+
+impl File for Handle {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.state()?.file(&self.name).size() as u64)
+    }
+
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let offset = offset as usize;
+        self.assert_aligned(&[offset, buffer.len(), buffer.as_ptr().addr()]);
+        let mut state = self.state()?;
+        if let fault @ Some(_) = state.spring(&self.name, Call::Read) {
+            buffer.fill(0xee);
+            return state.conclude(fault);
+        }
+        let file = state.file(&self.name);
+        if offset + buffer.len() > file.size() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        file.read(offset, buffer);
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let offset = offset as usize;
+        self.assert_aligned(&[offset, bytes.len(), bytes.as_ptr().addr()]);
+        let mut state = self.state()?;
+        let mut fault = state.spring(&self.name, Call::Write);
+        let mut length = match fault {
+            None | Some(Fault::PowerCut) => bytes.len(),
+            Some(Fault::Lost) => 0,
+            Some(Fault::Kill | Fault::Error(_)) => state.dice.below(bytes.len() / BLOCK + 1) * BLOCK,
+        };
+        if let Some(room) = state.capacity.map(|capacity| capacity.saturating_sub(state.space())) {
+            let fitting = state.file(&self.name).fitting(offset, length, room);
+            if fitting < length {
+                (length, fault) = (fitting, fault.or(Some(Fault::Error(io::ErrorKind::StorageFull))));
+                state.faults += 1;
+                state.tally.note("writes without room", true);
+            }
+        }
+        state.file(&self.name).write(offset, &bytes[..length]);
+        state.conclude(fault)
+    }
+
+    fn trim(&self, offset: u64, length: u64) -> io::Result<()> {
+        self.assert_aligned(&[offset as usize, length as usize]);
+        let mut state = self.state()?;
+        let fault = state.spring(&self.name, Call::Trim);
+        if fault.is_none() || state.dice.percent(50) {
+            state.file(&self.name).trim(offset as usize, length as usize);
+        }
+        state.conclude(fault)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut guard = self.state()?;
+        let state = &mut *guard;
+        let fault = state.spring(&self.name, Call::Sync);
+        match (fault, state.files.get_mut(&self.name)) {
+            (None, _) => state.sync(&self.name),
+            (Some(Fault::PowerCut | Fault::Kill), _) if state.dice.percent(20) => state.sync(&self.name),
+            // As on Linux, the next sync succeeds, and reads may go on seeing what will never be durable.
+            (Some(Fault::Error(_)), Some(file)) => {
+                state.tally.note("failed syncs", true);
+                file.scatter(&mut state.dice, &mut state.tally);
+                if state.dice.percent(50) {
+                    file.drop_cache();
+                }
+            }
+            _ => {}
+        }
+        let (result, time) = (state.conclude(fault), state.sync_time);
+        drop(guard);
+        thread::sleep(time);
+        result
+    }
+}

@@ -1,0 +1,148 @@
+//! A full disk, and I/O errors. The crash test has both too, at random.
+
+use std::io;
+use std::thread;
+
+use btrlog_kv::internal::Tuning;
+use btrlog_kv::internal::names::{PAGES, REDO, SUPER};
+use btrlog_kv::{Db, Error, ErrorKind, Release};
+
+use crate::dice::{Dice, for_seeds};
+use crate::disk::{Call, Fault, SimDisk, Trap};
+use crate::model::{self, History, Map, refusal};
+use crate::workload::{Layout, fill, new_disk, numbered, plain_options, tiny};
+
+const BROKEN: Fault = Fault::Error(io::ErrorKind::Other);
+
+/// Adds keys from `first` on, until one is refused.
+fn fill_up(db: &Db, map: &mut Map, first: usize, dice: &mut Dice) -> Error {
+    let size = dice.pick(&[1500, 5000, 40_000]);
+    for number in first..first + 100_000 {
+        let value = dice.bytes(size);
+        match db.put(numbered(number), &value) {
+            Ok(()) => map.insert(numbered(number), value),
+            error => return refusal(error, ErrorKind::DiskFull, "make room"),
+        };
+    }
+    panic!("the disk never fills");
+}
+
+#[test]
+fn a_full_disk_refuses_commits_loses_nothing_and_recovers() {
+    for_seeds(20, |mut dice| {
+        let (dice, mut map) = (&mut dice, Map::new());
+        let disk = SimDisk::new(dice);
+        let options = Layout::random(dice).options(dice).release(Release::Keep);
+        let options = options.checkpoint_size(dice.pick(&[64 << 10, 1 << 30]));
+        let mut db = disk.open(&options).unwrap();
+        for round in 0..3 {
+            disk.set_capacity(Some(disk.space() + dice.below(2 << 20)));
+            let error = fill_up(&db, &mut map, round * 100_000, dice);
+            assert!(!error.needs_reopen(), "{error:?}");
+            model::assert_holds(&db, &map);
+            // It opens while the disk is still full, after a close or a crash.
+            if dice.percent(60) {
+                if dice.percent(50) {
+                    disk.crash(Fault::PowerCut);
+                }
+                drop(db);
+                db = disk.open(&options).unwrap();
+                model::assert_holds(&db, &map);
+            }
+            disk.set_capacity(None);
+            fill(&db, &mut map, 0..20, 5000, dice);
+        }
+        db.close().unwrap();
+        model::assert_holds(&disk.open(&options).unwrap(), &map);
+    });
+}
+
+#[test]
+fn threads_that_fill_the_disk_together_lose_nothing() {
+    for_seeds(5, |mut dice| {
+        let disk = SimDisk::new(&mut dice);
+        let options = plain_options().checkpoint_size(256 << 10).internal_tuning(Tuning { threads: true, ..tiny() });
+        let db = disk.open(&options).unwrap();
+        disk.slow_syncs();
+        disk.set_capacity(Some(disk.space() + dice.below(8 << 20)));
+        let mut maps = [(); 4].map(|()| Map::new());
+        thread::scope(|scope| {
+            for (index, map) in maps.iter_mut().enumerate() {
+                let (db, mut dice) = (&db, dice.split());
+                scope.spawn(move || assert!(!fill_up(db, map, index * 100_000, &mut dice).needs_reopen()));
+            }
+        });
+        disk.crash(Fault::PowerCut);
+        drop(db);
+        model::assert_holds(&disk.open(&options).unwrap(), &maps.into_iter().flatten().collect());
+    });
+}
+
+#[test]
+fn a_database_that_found_no_room_to_be_created_can_be_created_later() {
+    let roomy = new_disk();
+    drop(roomy.open(&plain_options()).unwrap());
+    for capacity in (0..12).map(|halvings| (roomy.space() - 1) >> halvings) {
+        let disk = new_disk();
+        disk.set_capacity(Some(capacity));
+        if let error @ Err(_) = disk.open(&plain_options()) {
+            refusal(error, ErrorKind::DiskFull, "make room");
+        }
+        assert!(disk.faults() > 0);
+        disk.set_capacity(None);
+        let db = disk.open(&plain_options()).unwrap();
+        db.put("key", "value").unwrap();
+        model::assert_holds(&db, &Map::from([("key".into(), "value".into())]));
+    }
+}
+
+#[test]
+fn a_failed_write_or_sync_stops_the_handle_and_loses_nothing() {
+    let calls: [&[Call]; 2] = [&[Call::Write], &[Call::Sync]];
+    for (name, calls) in [REDO, PAGES, SUPER].into_iter().flat_map(|name| calls.map(|calls| (name, calls))) {
+        let (disk, mut history) = (new_disk(), History::default());
+        let db = disk.open(&plain_options()).unwrap();
+        fill(&db, &mut history.latest, 0..20, 100, &mut Dice::new(0));
+        let (snapshot, mut transaction) = (db.begin_read().unwrap(), db.begin_write().unwrap());
+        transaction.put("never", "committed").unwrap();
+
+        disk.set_trap(Some(Trap { fault: BROKEN, calls, file: Some(name), after: 0 }));
+        let result = db.put("unsure", "");
+        history.record(vec![("unsure".into(), Some(Vec::new()))], &result);
+        let later = [
+            result.and_then(|()| db.checkpoint()),
+            db.get("unsure").map(drop),
+            db.range(..).next().unwrap().map(drop),
+            snapshot.get("unsure").map(drop),
+            transaction.commit(),
+            db.delete(numbered(0)),
+            db.sync(),
+            db.checkpoint(),
+            db.shrink(),
+            db.check().map(drop),
+        ];
+        drop(snapshot);
+        for (index, result) in later.into_iter().chain([db.close()]).enumerate() {
+            assert!(result.as_ref().is_err_and(Error::needs_reopen), "{name} {calls:?}, call {index}: {result:?}");
+            refusal(result, ErrorKind::Other, "a simulated failure");
+        }
+        let db = disk.open(&plain_options()).unwrap();
+        history.settle(model::collect(db.range(..)).unwrap()).unwrap();
+        model::assert_holds(&db, &history.latest);
+    }
+}
+
+#[test]
+fn a_failed_read_fails_only_its_own_call() {
+    let (disk, mut map) = (new_disk(), Map::new());
+    fill(&disk.open(&plain_options()).unwrap(), &mut map, 0..1000, 100, &mut Dice::new(0));
+    let db = disk.open(&plain_options()).unwrap();
+    let trap = Trap { fault: BROKEN, calls: &[Call::Read], file: Some(PAGES), after: 0 };
+    disk.set_trap(Some(trap));
+    assert!(!refusal(db.get(numbered(500)), ErrorKind::Other, "a simulated failure").needs_reopen());
+    disk.set_trap(Some(Trap { after: 5, ..trap }));
+    let mut range = db.range(..);
+    refusal(model::collect(range.by_ref()), ErrorKind::Other, "a simulated failure");
+    assert!(range.next().is_none() && range.next_back().is_none());
+    model::assert_holds(&db, &map);
+}

@@ -1,0 +1,18 @@
+//! The engine with a local redo log, against a `BTreeMap`, mostly on a simulated disk.
+//!
+//! `BTRLOG_KV_SEEDS` gives the random tests one seed (`4711`) or more of them (`0..5000`).
+
+mod crashes;
+mod damage;
+mod dice;
+mod disk;
+mod failures;
+mod medium;
+mod model;
+mod ranges;
+mod refusals;
+mod resources;
+mod tally;
+mod threads;
+mod transactions;
+mod workload;

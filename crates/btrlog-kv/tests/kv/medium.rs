@@ -1,0 +1,182 @@
+//! The bytes of one simulated file: what reads see, what a power cut keeps, and the changes in between.
+
+use std::mem;
+use std::sync::{Arc, LazyLock};
+
+use crate::dice::Dice;
+use crate::tally::Tally;
+
+pub const BLOCK: usize = 4096;
+pub const SECTOR: usize = 512;
+const SECTORS: usize = BLOCK / SECTOR;
+
+static ZEROS: [u8; BLOCK] = [0; BLOCK];
+static GARBAGE: LazyLock<Vec<u8>> = LazyLock::new(|| Dice::new(0).bytes(BLOCK));
+
+/// Shared, so that copying a whole disk is cheap.
+#[derive(Clone, Debug)]
+enum Block {
+    /// Never written. It takes no space.
+    Gap,
+    /// It takes no space, and holds garbage.
+    Trimmed,
+    Zeros,
+    Data(Arc<[u8]>),
+}
+
+impl Block {
+    fn of(bytes: &[u8]) -> Block {
+        if bytes == ZEROS { Block::Zeros } else { Block::Data(bytes.into()) }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Block::Gap | Block::Zeros => &ZEROS,
+            Block::Trimmed => &GARBAGE,
+            Block::Data(bytes) => bytes,
+        }
+    }
+
+    fn takes_space(&self) -> bool {
+        matches!(self, Block::Zeros | Block::Data(_))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Image {
+    blocks: Vec<Block>,
+    /// A tear can leave it within a block.
+    size: usize,
+}
+
+impl Image {
+    /// `sectors` has a bit for each sector of the block that arrives.
+    fn put(&mut self, index: usize, block: &Block, sectors: u8) {
+        if sectors == 0 {
+            return;
+        }
+        self.blocks.resize(self.blocks.len().max(index + 1), Block::Gap);
+        self.size = self.size.max(index * BLOCK + (sectors.ilog2() as usize + 1) * SECTOR);
+        self.blocks[index] = if sectors == u8::MAX {
+            block.clone()
+        } else {
+            let source = |sector: usize| if sectors >> sector & 1 == 1 { block } else { &self.blocks[index] };
+            let parts: [_; SECTORS] =
+                std::array::from_fn(|sector| &source(sector).bytes()[sector * SECTOR..][..SECTOR]);
+            Block::of(&parts.concat())
+        };
+    }
+
+    fn apply(&mut self, change: &Change, mut sectors: impl FnMut(usize) -> u8) {
+        for (index, block) in change.blocks.iter().enumerate() {
+            self.put(change.first + index, block, sectors(index));
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Change {
+    first: usize,
+    blocks: Vec<Block>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Medium {
+    visible: Image,
+    durable: Image,
+    unsynced: Vec<Change>,
+}
+
+impl Medium {
+    pub fn size(&self) -> usize {
+        self.visible.size
+    }
+
+    /// In bytes.
+    pub fn space(&self) -> usize {
+        self.visible.blocks.iter().filter(|block| block.takes_space()).count() * BLOCK
+    }
+
+    /// How much of a write fits, if it may take `room` more bytes.
+    pub fn fitting(&self, offset: usize, length: usize, room: usize) -> usize {
+        let is_new = |at: &usize| !self.visible.blocks.get((offset + at) / BLOCK).is_some_and(Block::takes_space);
+        (0..length).step_by(BLOCK).filter(is_new).nth(room / BLOCK).unwrap_or(length)
+    }
+
+    pub fn read(&self, offset: usize, buffer: &mut [u8]) {
+        for (part, block) in buffer.chunks_mut(BLOCK).zip(&self.visible.blocks[offset / BLOCK..]) {
+            part.copy_from_slice(&block.bytes()[..part.len()]);
+        }
+    }
+
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        self.change(Change { first: offset / BLOCK, blocks: bytes.chunks(BLOCK).map(Block::of).collect() });
+    }
+
+    pub fn trim(&mut self, offset: usize, length: usize) {
+        let count = length.min(self.size().saturating_sub(offset)) / BLOCK;
+        self.change(Change { first: offset / BLOCK, blocks: vec![Block::Trimmed; count] });
+    }
+
+    fn change(&mut self, change: Change) {
+        self.visible.apply(&change, |_| u8::MAX);
+        self.unsynced.push(change);
+    }
+
+    pub fn sync(&mut self) {
+        self.unsynced.drain(..).for_each(|change| self.durable.apply(&change, |_| u8::MAX));
+    }
+
+    /// Settles each unsynced change as kept, dropped or torn, in any order. Reads still see them all.
+    pub fn scatter(&mut self, dice: &mut Dice, tally: &mut Tally) {
+        let mut changes = mem::take(&mut self.unsynced);
+        if changes.len() > 1 && dice.percent(50) {
+            dice.shuffle(&mut changes);
+            tally.note("reorderings", true);
+        }
+        // The extremes matter: a protocol that lacks a barrier fails when one file keeps all and another nothing.
+        let (dropped, torn) = dice.pick(&[(0, 0), (100, 0), (50, 0), (10, 10), (30, 50), (0, 100)]);
+        for change in changes.iter().filter(|change| !change.blocks.is_empty()) {
+            if dice.percent(dropped) {
+                tally.note(
+                    if matches!(change.blocks[0], Block::Trimmed) { "dropped trims" } else { "dropped writes" },
+                    true,
+                );
+            } else if dice.percent(torn) {
+                tally.note("torn writes", true);
+                let (style, cut) = (dice.below(5), dice.below(change.blocks.len() * SECTORS));
+                let before_cut = |index: usize| ((1u16 << cut.saturating_sub(index * SECTORS).min(SECTORS)) - 1) as u8;
+                self.durable.apply(change, |index| match style {
+                    0 => before_cut(index),
+                    1 => !before_cut(index),
+                    2 => !(u8::from(index == cut / SECTORS) << (cut % SECTORS)),
+                    3 => dice.pick(&[0, u8::MAX]),
+                    _ => dice.below(256) as u8,
+                });
+            } else {
+                self.durable.apply(change, |_| u8::MAX);
+            }
+        }
+        tally.note("lost growths", self.durable.size < self.visible.size);
+        // A file's size can also arrive ahead of its data.
+        if self.durable.size < self.visible.size && dice.percent(30) {
+            self.durable.blocks.resize(self.visible.blocks.len(), Block::Gap);
+            self.durable.size = self.visible.size;
+        }
+    }
+
+    /// Reads see only what is durable.
+    pub fn drop_cache(&mut self) {
+        self.visible = self.durable.clone();
+    }
+
+    /// Changes what is stored behind the database's back.
+    pub fn flip(&mut self, offset: usize, bit: usize) {
+        self.sync();
+        let block = &mut self.durable.blocks[offset / BLOCK];
+        let mut bytes = block.bytes().to_vec();
+        bytes[offset % BLOCK] ^= 1 << bit;
+        *block = Block::of(&bytes);
+        self.drop_cache();
+    }
+}

@@ -1,0 +1,241 @@
+//! Real threads that commit and read during background checkpoints. A seed picks their work, but not their timing.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use btrlog_kv::internal::Tuning;
+use btrlog_kv::{Db, ErrorKind, Result, WriteTransaction};
+
+use crate::dice::{Dice, for_seeds};
+use crate::disk::{Fault, SimDisk, Trap};
+use crate::model::{self, History, Map};
+use crate::tally::Tally;
+use crate::workload::{Layout, Workload, durability, fill, numbered};
+
+const WRITERS: usize = 4;
+const ACCOUNTS: usize = 60;
+const BALLAST: usize = 1000;
+const BANK: u8 = b'$';
+
+fn account(number: usize) -> [u8; 2] {
+    [BANK, number as u8]
+}
+
+/// A missing account holds nothing, so the sum is always zero.
+fn number(value: Option<&Vec<u8>>) -> i64 {
+    value.map_or(0, |value| i64::from_le_bytes(*value.first_chunk().unwrap()))
+}
+
+fn sum(accounts: &Map) -> i64 {
+    accounts.values().map(|value| number(Some(value))).sum()
+}
+
+/// Sizes change, so that accounts move between pages, and to pages of their own.
+fn transfer(transaction: &mut WriteTransaction<'_>, dice: &mut Dice) -> Result<()> {
+    let amount = dice.within(1..1000) as i64;
+    for change in [amount, -amount] {
+        let key = account(dice.below(ACCOUNTS));
+        let mut value = (number(transaction.get(key)?.as_ref()) + change).to_le_bytes().to_vec();
+        value.resize(8 + dice.pick(&[0, 1000, 1800, 1800, 9000]), 1);
+        transaction.put(key, value)?;
+    }
+    Ok(())
+}
+
+fn audit(db: &Db, dice: &mut Dice) -> Result<()> {
+    let total = match dice.below(3) {
+        0 => sum(&model::collect(db.prefix([BANK]))?),
+        1 => db.prefix([BANK]).rev().map(|entry| Ok(number(Some(&model::pair(entry?).1)))).sum::<Result<_>>()?,
+        _ => {
+            let snapshot = db.begin_read()?;
+            (0..ACCOUNTS).map(|index| Ok(number(snapshot.get(account(index))?.as_ref()))).sum::<Result<_>>()?
+        }
+    };
+    assert_eq!(total, 0, "a reader sees part of a transfer");
+    Ok(())
+}
+
+/// Runs `read` again and again on two threads, for as long as `write` takes.
+fn while_reading<T>(dice: &mut Dice, read: impl Fn(&mut Dice) + Sync, write: impl FnOnce() -> T) -> T {
+    struct Finish<'a>(&'a AtomicBool);
+    impl Drop for Finish<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let (is_done, read) = (&AtomicBool::new(false), &read);
+    thread::scope(|scope| {
+        let _finish = Finish(is_done);
+        for mut dice in [dice.split(), dice.split()] {
+            scope.spawn(move || {
+                while !is_done.load(Relaxed) {
+                    read(&mut dice);
+                    thread::sleep(Duration::from_micros(200));
+                }
+            });
+        }
+        write()
+    })
+}
+
+fn threaded(layout: Layout) -> Layout {
+    Layout { tuning: Tuning { threads: true, ..layout.tuning }, ..layout }
+}
+
+#[test]
+fn concurrent_transfers_keep_their_sum() {
+    let mut tally = Tally::default();
+    let is_whole = for_seeds(6, |mut dice| {
+        let disk = SimDisk::new(&mut dice);
+        disk.slow_syncs();
+        let options = threaded(Layout::random(&mut dice)).options(&mut dice);
+        let options = options.durability(durability(dice.percent(60), Duration::from_millis(1)));
+        let db = disk.open(&options).unwrap();
+        // Reads of these push the accounts out of the cache.
+        fill(&db, &mut Map::new(), 0..BALLAST, 1500, &mut dice);
+        let (attempts, audits) = (AtomicU64::new(0), AtomicU64::new(0));
+        let read = |dice: &mut Dice| {
+            audit(&db, dice).unwrap();
+            (0..10).for_each(|_| assert!(db.get(numbered(dice.below(BALLAST))).unwrap().is_some()));
+            if audits.fetch_add(1, Relaxed) % 50 == 49 {
+                db.check().unwrap();
+            }
+        };
+        let write = |mut dice: Dice| {
+            for round in 0..150 {
+                let body = |transaction: &mut WriteTransaction<'_>| {
+                    attempts.fetch_add(1, Relaxed);
+                    transfer(transaction, &mut dice)?;
+                    // A lost update could keep the sum, but not this count.
+                    let key = [b'#', round % 10];
+                    transaction.put(key, (number(transaction.get(key)?.as_ref()) + 1).to_le_bytes())
+                };
+                db.transact(body).unwrap();
+            }
+        };
+        let writers: [_; 8] = std::array::from_fn(|_| dice.split());
+        while_reading(&mut dice, read, || thread::scope(|scope| drop(writers.map(|dice| scope.spawn(|| write(dice))))));
+        let stats = db.stats();
+        tally.add("conflicts", attempts.into_inner() - 1200);
+        tally.add("audits", audits.into_inner());
+        tally.add("checkpoints", stats.checkpoints);
+        tally.add("cache misses", stats.pages_read);
+        db.close().unwrap();
+
+        let db = disk.open(&options).unwrap();
+        let accounts = model::collect(db.prefix([BANK])).unwrap();
+        assert_eq!((accounts.len(), sum(&accounts)), (ACCOUNTS, 0));
+        assert_eq!(sum(&model::collect(db.prefix("#")).unwrap()), 1200);
+    });
+    println!("{tally:#?}");
+    if is_whole {
+        tally.require(10, &["conflicts", "audits", "checkpoints", "cache misses"]);
+    }
+}
+
+/// Besides its transfers it writes only keys of its own, so their history is known.
+struct Writer {
+    prefix: u8,
+    dice: Dice,
+    workload: Workload,
+    history: History,
+}
+
+impl Writer {
+    /// Its key for the number of its commits, which sorts before all that its workload touches.
+    fn counter(&self) -> Vec<u8> {
+        vec![self.prefix]
+    }
+
+    fn write(&mut self, db: &Db, is_each_commit: bool) -> Result<()> {
+        for _ in 0..40 {
+            let mut writes = self.workload.next(&self.history.latest);
+            let count = number(self.history.latest.get(&self.counter())) + 1;
+            writes.push((self.counter(), Some(count.to_le_bytes().to_vec())));
+            let result = db.transact(|transaction| {
+                model::stage(transaction, &writes)?;
+                if self.dice.percent(50) { transfer(transaction, &mut self.dice) } else { Ok(()) }
+            });
+            self.history.record(writes, &result);
+            result?;
+            if is_each_commit || self.dice.percent(10) && db.sync().is_ok() {
+                self.history.all_is_durable();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Returns the highest count of each writer that a reader has seen.
+fn crash(disk: &SimDisk, db: &Db, writers: &mut [Writer], is_each_commit: bool, dice: &mut Dice) -> [u64; WRITERS] {
+    let (crashes, fault) = (disk.crashes(), dice.pick(&[Fault::PowerCut, Fault::PowerCut, Fault::Kill]));
+    disk.set_trap(Some(Trap::at_change(fault, dice.below(600))));
+    let excuse = |result: Result<()>| {
+        let Err(error) = result else { return };
+        assert!(disk.crashes() > crashes && error.kind() == ErrorKind::Other, "{error:?}");
+    };
+    let seen = [const { AtomicU64::new(0) }; WRITERS];
+    let read = |dice: &mut Dice| {
+        excuse(audit(db, dice));
+        for (index, seen) in seen.iter().enumerate() {
+            excuse(
+                db.get([index as u8 + b'a']).map(|count| _ = seen.fetch_max(number(count.as_ref()) as u64, Relaxed)),
+            );
+        }
+        match dice.below(30) {
+            0 => excuse(db.shrink()),
+            1 => excuse(db.check().map(drop)),
+            _ => {}
+        }
+    };
+    while_reading(dice, read, || {
+        thread::scope(|scope| {
+            writers.iter_mut().for_each(|writer| _ = scope.spawn(|| excuse(writer.write(db, is_each_commit))));
+        });
+    });
+    disk.set_trap(None);
+    if disk.crashes() == crashes {
+        disk.crash(fault);
+    }
+    seen.map(AtomicU64::into_inner)
+}
+
+#[test]
+fn no_commit_that_was_acknowledged_or_read_is_lost_in_a_crash_among_threads() {
+    let mut tally = Tally::default();
+    let is_whole = for_seeds(25, |mut dice| {
+        let (disk, layout) = (SimDisk::new(&mut dice), threaded(Layout::random(&mut dice)));
+        disk.slow_syncs();
+        let mut writers: [_; WRITERS] = std::array::from_fn(|index| {
+            let prefix = index as u8 + b'a';
+            let workload = Workload::random(&mut dice, &[prefix]);
+            Writer { prefix, dice: dice.split(), workload, history: History::default() }
+        });
+        for _ in 0..6 {
+            let is_each_commit = dice.percent(70);
+            let options = layout.options(&mut dice).durability(durability(is_each_commit, Duration::from_millis(1)));
+            let (db, faults) = (disk.open(&options).unwrap(), disk.faults());
+            let seen = crash(&disk, &db, &mut writers, is_each_commit, &mut dice);
+            let stats = db.stats();
+            tally.add("checkpoints", stats.checkpoints);
+            tally.add("commits that shared a sync", stats.commits.saturating_sub(stats.log_syncs));
+            tally.note("crashes in a checkpoint", disk.faults() > faults && disk.has_struck_a_checkpoint());
+            drop(db);
+
+            let db = disk.fork().open(&options).unwrap();
+            assert_eq!(sum(&model::collect(db.prefix([BANK])).unwrap()), 0, "part of a transfer is lost");
+            db.check().unwrap();
+            for (writer, seen) in writers.iter_mut().zip(seen) {
+                writer.history.settle(model::collect(db.prefix([writer.prefix])).unwrap()).unwrap();
+                let count = number(writer.history.latest.get(&writer.counter())) as u64;
+                assert!(count >= seen || !is_each_commit, "commit {seen} was read, and only {count} are left");
+            }
+        }
+        tally.merge(&disk.tally());
+    });
+    println!("{tally:#?}");
+    if is_whole {
+        tally.require(5, &["checkpoints", "commits that shared a sync", "crashes in a checkpoint", "torn writes"]);
+    }
+}
