@@ -7,7 +7,7 @@ mod lanes;
 mod latency;
 mod load;
 mod meter;
-mod parallel;
+pub mod parallel;
 mod payload;
 mod plot;
 mod scan;
@@ -29,6 +29,7 @@ pub use meter::{Interval, Measurement};
 pub use payload::Payloads;
 pub use plot::{bars_svg, figure, latency_svg, sweep_svg};
 pub use scan::{ScanReport, ScanWorkload};
+pub use scratch::with_log;
 pub use sweep::Sweep;
 pub use takeover::{TakeoverReport, TakeoverWorkload};
 
@@ -52,7 +53,7 @@ impl Setup {
     }
 }
 
-fn check_stop(stop: &AtomicBool) -> Result<()> {
+pub fn check_stop(stop: &AtomicBool) -> Result<()> {
     if stop.load(Ordering::Relaxed) {
         Err(Error::other("interrupted before the benchmark had finished"))
     } else {
@@ -61,7 +62,7 @@ fn check_stop(stop: &AtomicBool) -> Result<()> {
 }
 
 /// Refuses a workload's settings.
-fn require(is_valid: bool, problem: impl Into<String>) -> Result<()> {
+pub fn require(is_valid: bool, problem: impl Into<String>) -> Result<()> {
     if is_valid { Ok(()) } else { Err(Error::new(ErrorKind::Invalid, problem)) }
 }
 
@@ -73,11 +74,11 @@ pub struct Error {
 }
 
 impl Error {
-    fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
         Error { kind, message: message.into() }
     }
 
-    fn other(message: impl Into<String>) -> Error {
+    pub fn other(message: impl Into<String>) -> Error {
         Error::new(ErrorKind::Other, message)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use crate::{Error, Result};
 
 /// Calls `job` for each index below `count`. After a failure, no further job starts.
-pub(crate) fn for_each(count: usize, width: usize, job: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+pub fn for_each(count: usize, width: usize, job: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
     let next = AtomicUsize::new(0);
     let work = || {
         let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));

@@ -18,6 +18,15 @@ pub(crate) fn check_log_count(logs: usize) -> Result<()> {
     require((1..=LOGS_MAX).contains(&logs), format!("--logs must be from 1 to {LOGS_MAX}"))
 }
 
+/// Gives `work` a new log without a writer, and deletes it however it ends.
+pub fn with_log<T>(setup: &Setup, work: impl FnOnce(&Log) -> Result<T>) -> Result<T> {
+    Scratch::with(setup, &setup.connect()?, 1, |scratch| {
+        scratch.close()?;
+        scratch.writers.clear();
+        work(&scratch.logs[0])
+    })
+}
+
 #[derive(Debug)]
 pub(crate) struct Scratch {
     pub logs: Vec<Log>,

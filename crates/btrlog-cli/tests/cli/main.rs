@@ -10,6 +10,7 @@ mod scrape;
 
 mod addresses;
 mod bench;
+mod bench_kv;
 mod chaos;
 mod commands;
 mod completions;

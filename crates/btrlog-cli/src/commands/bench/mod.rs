@@ -5,12 +5,15 @@ mod idle;
 mod scan;
 mod sweep;
 mod takeover;
+mod write_amp;
+mod ycsb;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use btrlog::ClientOptions;
 use btrlog_bench::Setup;
+use serde_json::{Value, json};
 
 use crate::dev_directory::DevDirectory;
 use crate::failure::{Result, failed};
@@ -29,6 +32,10 @@ pub enum Bench {
     Takeover(takeover::Takeover),
     /// Hold logs open and idle, so that their cost to the nodes can be observed
     Idle(idle::Idle),
+    /// Measure the key-value engine's write amplification, on a simulated compressing drive
+    WriteAmp(write_amp::WriteAmp),
+    /// Measure the key-value engine with YCSB's workloads, on each kind of redo log
+    Ycsb(ycsb::Ycsb),
 }
 
 impl Bench {
@@ -39,23 +46,31 @@ impl Bench {
             Bench::Scan(scan) => scan.run(global),
             Bench::Takeover(takeover) => takeover.run(global),
             Bench::Idle(idle) => idle.run(global),
+            Bench::WriteAmp(write_amp) => write_amp.run(global),
+            Bench::Ycsb(ycsb) => ycsb.run(global),
         }
     }
 }
 
-/// The options of every benchmark.
+/// The options of every benchmark that uses a log.
 #[derive(Debug, clap::Args)]
 struct Common {
     /// The largest UDP payload to send [default: 8952, or less to fit the path]
     #[arg(long, value_name = "BYTES", allow_hyphen_values = true, value_parser = units::parse_size::<usize>)]
     max_datagram: Option<usize>,
-    /// Draw the result
-    #[arg(long, value_name = "FILE.svg")]
-    plot: Option<PathBuf>,
+    #[command(flatten)]
+    plot: Plot,
     #[command(flatten)]
     durability: Durability,
     #[command(flatten)]
     zone: Zone,
+}
+
+#[derive(Debug, clap::Args)]
+struct Plot {
+    /// Draw the result
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -96,6 +111,12 @@ impl Common {
     }
 
     fn plot(&self, draw: impl FnOnce() -> btrlog_bench::Result<String>) -> Result<()> {
+        self.plot.save(draw)
+    }
+}
+
+impl Plot {
+    fn save(&self, draw: impl FnOnce() -> btrlog_bench::Result<String>) -> Result<()> {
         let Some(path) = &self.plot else { return Ok(()) };
         std::fs::write(path, draw()?).map_err(failed(format!("the plot cannot be written to {}", path.display())))
     }
@@ -104,6 +125,14 @@ impl Common {
 /// Scripts wait for this line.
 fn announce(duration: Duration) {
     output::note(format!("measuring for {duration:?}"));
+}
+
+/// One object with the fields of both.
+fn with_fields(mut object: Value, more: impl serde::Serialize) -> Value {
+    if let (Value::Object(fields), Value::Object(more)) = (&mut object, json!(more)) {
+        fields.extend(more);
+    }
+    object
 }
 
 fn milliseconds(duration: Duration) -> f64 {
