@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from harness import plot
-from harness.cases import stores
+from harness.cases import amplification, stores
 from harness.cluster import merge
 from harness.process import BenchError, Process, run
 from harness.rig import Runs, summarise
@@ -34,6 +34,16 @@ class Figures(unittest.TestCase):
 
         self.assertEqual(verdicts({"cas": 11, "chain-64": 500, "bucket-16": 80}, 89), [True] * 5)
         self.assertEqual(verdicts({"cas": 12, "chain-64": 499, "bucket-16": 79}, 90), [False] * 5)
+
+    def test_each_target_of_write_amplification_can_be_missed(self) -> None:
+        def verdicts(paper: float, adaptive: float, log: float) -> list[bool]:
+            others = dict.fromkeys(("logical_wa", "logical_log_wa", "space_amp", "compressed_space_amp"), 1.0)
+            data = {"full-page": 20, "paper": paper, "adaptive": adaptive}
+            rows = amplification.targets({name: {"data_wa": it, "log_wa": log, **others} for name, it in data.items()})
+            return [row.is_met for row in rows if row.is_met is not None]
+
+        self.assertEqual(verdicts(7, 5.5, 1), [True] * 3)
+        self.assertEqual(verdicts(7.01, 5.51, 1.01), [False] * 3)
 
     def test_a_plot_keeps_text_as_text_and_points_inside(self) -> None:
         svg = ElementTree.fromstring(plot.latencies("<b> & c", "x", [(0, 0, 0), (1, 100, 100), (7, 350, 9000)]))

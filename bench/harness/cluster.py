@@ -41,11 +41,14 @@ class Cluster:
 
     def report(self, client: Process) -> Sample:
         sample: Sample = json.loads(client.finish())
+        self.check()
+        return sample
+
+    def check(self) -> None:
         # A quorum hides a crash, and two nodes have more of the machine than three.
         for node in self.nodes.values():
             if not node.is_running():
                 raise node.failure("node ended during the run")
-        return sample
 
     def kill(self, node_id: str) -> None:
         self.nodes.pop(node_id).stop()

@@ -7,19 +7,19 @@ import os
 import platform
 import shlex
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
 
-from .cases import CASES
-from .process import BenchError, find_program, run
-from .rig import ROOT, Rig
+from .cases import CASES, GROUPS
+from .process import BenchError, run
+from .rig import Rig, cargo_build
 from .table import markdown
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+GROUPS_HELP = "see below; or all, for those of the log; or kv, kv-targets or kv-sweeps, for the key-value engine"
 
 
 def summary(case: str) -> str:
@@ -41,12 +41,13 @@ def parse() -> argparse.Namespace:
         description="Measures btrlog in turn with a baseline, and prints the medians as Markdown.\n"
         "Unless a case says otherwise: 128-byte records, three nodes with real syncs, a directory\n"
         "store, and datagrams of at most 1,472 bytes. A missed target does not change the exit code.",
-        epilog="cases:\n" + "\n".join(f"  {name:12} {summary(name)}" for name in CASES),
+        epilog="cases:\n" + "\n".join(f"  {name:14} {summary(name)}" for name in CASES),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("cases", nargs="+", metavar="CASE", choices=[*CASES, "all"], help="see below, or all")
+    add("cases", nargs="+", metavar="CASE", choices=[*CASES, *GROUPS], help=GROUPS_HELP)
     add("--binary", type=Path, help="the btrlog to measure (default: a release build, made now)")
+    add("--peers", type=Path, help="the program of bench/peers (default: a release build, made when needed)")
     add("--dir", type=Path, default=Path("/var/tmp"), help="a directory on the disk to measure (default: /var/tmp)")
     add("--runs", type=within(int, 1, 100), default=5, help="runs for each median (default: 5)")
     add("--seconds", type=within(float, 0.1, 100), default=3.0, help="the length of a run (default: 3)")
@@ -59,11 +60,8 @@ def parse() -> argparse.Namespace:
 
 
 def build() -> Path:
-    command = [str(find_program("cargo", "cargo")), "build", "--quiet", "--release"]
-    command += ["--package", "btrlog-cli", "--bin", "btrlog", "--package", "btrlog-mock", "--example", "latency-store"]
-    if subprocess.run(command, cwd=ROOT, check=False).returncode != 0:
-        raise BenchError("btrlog does not build: fix that, or give --binary")
-    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/btrlog"
+    targets = ["--package", "btrlog-cli", "--bin", "btrlog", "--package", "btrlog-mock", "--example", "latency-store"]
+    return cargo_build(targets, "btrlog does not build: fix that, or give --binary") / "btrlog"
 
 
 def describe(rig: Rig) -> str:
@@ -98,9 +96,10 @@ def measure_all(options: argparse.Namespace) -> int:
     failed = []
     with tempfile.TemporaryDirectory(prefix="btrlog-bench-", dir=options.dir.resolve()) as work:
         rig = Rig(binary, Path(work), options.runs, options.seconds, options.node_args, options.idle_logs)
+        rig.peers = options.peers and options.peers.resolve()
         machine = describe(rig)
         print(machine, flush=True)
-        for case in CASES if "all" in options.cases else options.cases:
+        for case in dict.fromkeys(case for name in options.cases for case in GROUPS.get(name, [name])):
             print(case, file=sys.stderr)
             try:
                 measure(rig, case, machine, options.out)

@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import os
 import statistics
+import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,16 @@ from .process import BenchError, find_program, run
 ROOT = Path(__file__).resolve().parents[2]
 
 Sample = dict[str, Any]
+
+
+def cargo_build(arguments: Sequence[str | Path], problem: str) -> Path:
+    """Returns the directory of the programs."""
+    target = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
+    cargo = find_program("cargo", "cargo")
+    command = [cargo, "build", "--quiet", "--release", "--target-dir", target, *arguments]
+    if subprocess.run(list(map(str, command)), cwd=ROOT, check=False).returncode != 0:
+        raise BenchError(problem)
+    return target / "release"
 
 
 def summarise(latencies_us: list[int], seconds: float) -> Sample:
@@ -53,6 +65,7 @@ class Rig:
     seconds: float
     node_arguments: list[str]
     idle_logs: int
+    peers: Path | None = None
     # Every run of the current case, for its JSON.
     history: dict[str, list[Sample]] = field(default_factory=dict)
 

@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 from ..rig import Rig
 from ..table import Result
-from . import commit, growth, history, peers, stores, stress, variants, zones
+from . import amplification, commit, growth, history, kv, peers, stores, stress, variants, zones
 
-CASES: dict[str, Callable[[Rig], Result]] = {
+Case = Callable[[Rig], Result]
+
+LOG_CASES: dict[str, Case] = {
     "latency": commit.latency,
     "throughput": commit.throughput,
     "logs": commit.logs,
@@ -28,3 +30,20 @@ CASES: dict[str, Callable[[Rig], Result]] = {
     "scaling": growth.scaling,
     "stores": stores.stores,
 }
+KV_TARGETS: dict[str, Case] = {
+    "kv-write-amp": amplification.write_amp,
+    "kv-commits": kv.commits,
+    "kv-cached": kv.cached,
+    "kv-uncached": kv.uncached,
+    "kv-ycsb": kv.ycsb,
+    "kv-checkpoints": kv.checkpoints,
+}
+KV_SWEEPS: dict[str, Case] = {
+    "kv-records": amplification.records,
+    "kv-threshold": amplification.threshold,
+    "kv-segments": amplification.segments,
+    "kv-threads": amplification.threads,
+    "kv-release": amplification.release,
+}
+CASES = LOG_CASES | KV_TARGETS | KV_SWEEPS
+GROUPS = {"all": LOG_CASES, "kv": KV_TARGETS | KV_SWEEPS, "kv-targets": KV_TARGETS, "kv-sweeps": KV_SWEEPS}
