@@ -56,11 +56,12 @@ fn keys_are_put_read_and_deleted_with_no_store() {
 #[test]
 fn keys_and_values_are_any_bytes() {
     let cluster = without_nodes();
-    cluster.run("kv --db a put -k -1 --json").json();
+    cluster.run("kv --db a put -h -1 --json").json();
+    assert!(cluster.run("kv put --help").quiet().starts_with("Set a key's value"));
     cluster.run("kv --db a put -- --json --help").quiet();
     Process::spawn(cluster.command("kv --db a put").args([&b"\xff"[..], b"\xfe\t"].map(OsStr::from_bytes))).wait().ok();
-    assert_eq!(cluster.run("kv --db a get -k").quiet(), "-1\n");
-    let lines = b"--json\t--help\n-k\t-1\n\xff\t\xfe\t\n";
+    assert_eq!(cluster.run("kv --db a get -h").quiet(), "-1\n");
+    let lines = b"--json\t--help\n-h\t-1\n\xff\t\xfe\t\n";
     assert_eq!(cluster.run("kv --db a scan").stdout, lines);
 
     let binary = noise(100_000);
@@ -121,8 +122,9 @@ fn mistakes_create_nothing() {
     cluster.run("kv --db notes --log a check").exits(2, "is not a directory");
     cluster.run("kv --db . --log a check").exits(2, "choose an empty directory");
     cluster.run("kv --db a --log a restore").exits(3, "log \"a\"");
-    assert_eq!(cluster.run("list").quiet(), "");
     assert!(!files(&cluster).contains(&"a".to_owned()));
+    cluster.run("kv --db a --log a --take-over check").exits(3, "nothing to take over");
+    assert_eq!(cluster.run("list").quiet(), "");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use rustix::process::Signal;
 use crate::cluster::{Cluster, Setup};
 use crate::kv::{entries, noise, without_nodes};
 use crate::kv_faults::{count_entries, feed, last_ack};
+use crate::process::{Outcome, eventually};
 
 /// Runs each scenario on a store where a new log gets mode quorum, and on one where it gets mode bucket.
 macro_rules! in_both_modes {
@@ -38,7 +39,7 @@ in_both_modes!(
 
 /// Runs a command on the directory `name` and the log `shop`.
 #[track_caller]
-pub fn on(cluster: &Cluster, name: &str, command: &str) -> crate::process::Outcome {
+pub fn on(cluster: &Cluster, name: &str, command: &str) -> Outcome {
     cluster.run(&format!("kv --db {name} --log shop {command}"))
 }
 
@@ -171,6 +172,18 @@ fn a_copy_of_the_primary_cannot_fork_the_database() {
     on(&cluster, "a", "put second 2").quiet();
     on(&cluster, "copy", "put third 3 --take-over").quiet();
     assert_eq!(on(&cluster, "a", "scan --take-over").quiet(), "first\t1\nsecond\t2\nthird\t3\n");
+}
+
+#[test]
+fn an_import_commits_while_stdin_is_idle() {
+    let cluster = without_nodes();
+    cluster.run("create shop").ok();
+    let mut importer = cluster.spawn("kv --db a --log shop import");
+    importer.send("a\t1\nb\thalf a li");
+    eventually("the line is committed", || cluster.json("info shop")["committed_lsn"] == 1);
+    assert_eq!(importer.stop(Signal::TERM).quiet(), "imported 1 line, and was stopped after line 1\n");
+    assert_eq!(cluster.json("info shop")["open"], false);
+    assert_eq!(on(&cluster, "a", "scan").quiet(), "a\t1\n");
 }
 
 #[test]

@@ -28,6 +28,13 @@ fn snapshot_objects(cluster: &Cluster) -> Vec<PathBuf> {
     files::find(&cluster.store, "/kv/snapshot/")
 }
 
+/// How far the log grew while the newest snapshot was taken.
+fn records_during_snapshot(cluster: &Cluster) -> u64 {
+    let catalog = fs::read_to_string(&files::find(&cluster.store, "/.catalog.doc/body-")[0]).unwrap();
+    let catalog: serde_json::Value = serde_json::from_str(catalog.lines().nth(1).unwrap()).unwrap();
+    catalog["snapshot"]["until"].as_u64().unwrap() - catalog["snapshot"]["lsn"].as_u64().unwrap()
+}
+
 /// Opens the directory `a` in this process, with snapshots of many objects.
 fn open(cluster: &Cluster, tuning: Tuning) -> Db {
     cluster.run("create shop").ok();
@@ -98,11 +105,8 @@ fn a_snapshot_among_transfers_keeps_their_sum(cluster: Cluster) {
                 }
             });
         }
-        // Until one has overlapped with some.
-        let overlapping = (0..1000).find_map(|_| {
-            let (before, exported) = (transfers.load(Ordering::Relaxed), db.export());
-            (exported.is_err() || transfers.load(Ordering::Relaxed) > before + 8).then_some(exported)
-        });
+        let overlapping =
+            (0..1000).map(|_| db.export()).find(|it| it.is_err() || records_during_snapshot(&cluster) > 2);
         is_done.store(true, Ordering::Relaxed);
         overlapping.unwrap().unwrap()
     });

@@ -19,8 +19,8 @@ use self::entries::{base64, check_key, quoted};
 use self::open::{Database, Purpose};
 use crate::failure::{Failure, Result};
 use crate::options::Global;
-use crate::output;
 use crate::units::show_size;
+use crate::{output, signals};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP)]
@@ -75,11 +75,16 @@ enum Command {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(disable_help_flag = true)]
 struct Key {
     /// Up to 1,024 bytes. Put `--` before a key or value that looks like one of the options
     // The id `key` is taken by the global option.
     #[arg(value_name = "KEY", allow_hyphen_values = true)]
     bytes: OsString,
+    /// Print help
+    // With no `-h`, which as a value would exit 0 and store nothing.
+    #[arg(long, action = clap::ArgAction::Help)]
+    help: Option<bool>,
 }
 
 impl Key {
@@ -94,6 +99,7 @@ impl Kv {
     pub fn run(self, global: &Global) -> Result<()> {
         let database = &self.database;
         let name = database.name()?;
+        signals::survive_file_size_limit()?;
         match self.command {
             Command::Put { key, value, file } => {
                 let key = key.checked()?;

@@ -13,7 +13,7 @@ use crate::commands::create::Create;
 use crate::engine_options::EngineOptions;
 use crate::failure::{Failure, Result, failed};
 use crate::options::Global;
-use crate::{output, signals};
+use crate::output;
 
 #[derive(Debug, clap::Args)]
 pub struct Database {
@@ -64,7 +64,8 @@ impl Database {
     }
 
     pub fn about(&self, failure: Failure) -> Failure {
-        failure.about(format_args!("database {:?}", self.db.as_deref().unwrap_or(Path::new(""))))
+        let subject = format!("{:?}", self.db.as_deref().unwrap_or(Path::new("")));
+        if failure.message.starts_with(&subject) { failure } else { failure.about(subject) }
     }
 
     pub fn with<T>(&self, global: &Global, purpose: Purpose, work: impl FnOnce(&Db) -> Result<T>) -> Result<T> {
@@ -76,7 +77,7 @@ impl Database {
     pub fn outcome<T>(&self, worked: Result<T>, closed: btrlog_kv::Result<()>) -> Result<T> {
         let failure = match (worked, closed.map_err(Failure::from)) {
             (Ok(output), Ok(())) => return Ok(output),
-            (Ok(_), Err(closing)) => closing.about("it cannot be closed"),
+            (Ok(_), Err(closing)) => closing.about("cannot close"),
             (Err(earlier), Err(closing)) if closing.is(ErrorKind::Fenced) && !earlier.is(ErrorKind::Fenced) => {
                 output::note(format!("error: {}", earlier.message));
                 closing
@@ -96,7 +97,6 @@ impl Database {
             let log = self.find_log(global, name, &options, purpose)?;
             options = options.log(log);
         }
-        signals::survive_file_size_limit()?;
         let opened = match purpose {
             Purpose::Restore => options.restore(directory),
             _ if self.take_over => options.take_over(directory),
@@ -115,10 +115,17 @@ impl Database {
     fn find_log(&self, global: &Global, name: &str, options: &Options, purpose: Purpose) -> Result<Log> {
         let client = global.connect()?;
         match client.log(name) {
-            Err(error) if error.kind() == ErrorKind::NotFound && purpose != Purpose::Restore => {}
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
             found => return Ok(found?),
         }
-        options.internal_check_new(self.directory()?, name).map_err(|error| self.about(error.into()))?;
+        if purpose != Purpose::Restore {
+            options.internal_check_new(self.directory()?, name).map_err(|error| self.about(error.into()))?;
+        }
+        // A failover to the wrong store must not start serving an empty database.
+        if purpose == Purpose::Restore || self.take_over {
+            let message = "not found in this store, so there is nothing to take over: check --store and `btrlog list`";
+            return Err(Failure::new(ErrorKind::NotFound, message).about_log(name));
+        }
         match Create::with_defaults(name).create(global, &client) {
             Ok((_, text)) => output::note(text),
             Err(failure) if failure.is(ErrorKind::Conflict) => {}
