@@ -49,7 +49,7 @@ def _note(rig: Rig, records: int, cache_mib: int) -> str:
         f"{records:,} records of {RECORD_SIZE} bytes, loaded in a random order and chosen uniformly, and a cache of "
         f"{cache_mib} MiB for each engine. Each operation is a transaction of its own. RocksDB has bloom filters, "
         "blocks of 8 KiB, no compression, and its index and filters in its cache. Before each run its memtable is "
-        f"flushed and no compaction is due; it ended with {rig.history['rocksdb'][-1]['state']}."
+        f"flushed and no compaction is due. At the end: {rig.history['rocksdb'][-1]['state']}."
     )
 
 

@@ -49,6 +49,22 @@ unsafe extern "C" {
     fn rocksdb_property_value(db: Handle, name: *const c_char) -> *mut c_char;
 }
 
+unsafe extern "C" {
+    fn dlsym(library: Handle, name: *const c_char) -> *mut c_void;
+}
+
+/// Debian's library has them, and its test hooks too, which makes it slower than RocksDB should be.
+fn has_assertions() -> bool {
+    // SAFETY: a null library means all that are loaded, and the address is not used.
+    !unsafe { dlsym(null_mut(), c"_ZN7rocksdb9SyncPoint11GetInstanceEv".as_ptr()) }.is_null()
+}
+
+/// The C API does not tell it, but a database's text log begins with it.
+fn version(directory: &Path) -> Option<String> {
+    let log = std::fs::read_to_string(directory.join("LOG")).ok()?;
+    Some(log.split_once("RocksDB version: ")?.1.split_whitespace().next()?.into())
+}
+
 /// An object, and the function that destroys it.
 struct Owned(Handle, unsafe extern "C" fn(Handle));
 
@@ -109,6 +125,7 @@ fn settings(cache_size: usize, is_cached: bool) -> String {
 
 pub struct RocksDb {
     db: Owned,
+    version: String,
     reading: Owned,
     synced: Owned,
     unsynced: Owned,
@@ -132,7 +149,12 @@ impl RocksDb {
             Owned(checked(|error| rocksdb_open(options.0, path.as_ptr(), error))?, rocksdb_close)
         };
         let reading = Owned(rocksdb_readoptions_create(), rocksdb_readoptions_destroy);
-        Ok(RocksDb { db, reading, synced, unsynced, locks: (0..4093).map(|_| Mutex::new(())).collect() })
+        let mut version = version(directory).unwrap_or("of an unknown version".into());
+        if has_assertions() {
+            eprintln!("warning: this RocksDB has assertions on: build with ROCKSDB_LIB_DIR set to a release build");
+            version += ", built with assertions";
+        }
+        Ok(RocksDb { db, version, reading, synced, unsynced, locks: (0..4093).map(|_| Mutex::new(())).collect() })
     }
 
     fn write<'a>(&self, is_synced: bool, records: impl IntoIterator<Item = (&'a Key, &'a [u8])>) -> Result<()> {
@@ -217,6 +239,7 @@ impl Peer for RocksDb {
     fn describe(&self) -> String {
         let files: Vec<_> = (0..7).filter_map(|level| self.count(&format!("num-files-at-level{level}"))).collect();
         let [used, capacity] = ["usage", "capacity"].map(|it| self.count(&format!("block-cache-{it}")).unwrap_or(0));
-        format!("files in each level {files:?}, and {} of {} MiB of block cache in use", used >> 20, capacity >> 20)
+        let cache = format!("{} of {} MiB of block cache in use", used >> 20, capacity >> 20);
+        format!("RocksDB {}, with {files:?} files in its levels and {cache}", self.version)
     }
 }

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::{Error, Records, Result};
 
 /// A page takes three times its size in the file, and is about two thirds full.
-const SPACE_FOR_EACH_BYTE: u64 = 6;
+const SPACE_FOR_EACH_BYTE: u64 = 7;
 /// The magic numbers of tmpfs and ramfs.
 const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
 
