@@ -2,13 +2,14 @@
 
 use std::io;
 
-use btrlog_kv::{Db, Error, ErrorKind, Options, Result};
+use btrlog_kv::internal::names::{PAGES, REDO, SUPER};
+use btrlog_kv::{Checked, Db, Error, ErrorKind, Options, Result};
 
 use crate::dice::{Dice, for_seeds};
 use crate::disk::{Call, DIRECTORY, FILES, Fault, SimDisk, Trap};
-use crate::model::{self, History};
+use crate::model::{self, History, Map};
 use crate::tally::Tally;
-use crate::workload::{Layout, NEVER, Workload, durability};
+use crate::workload::{Layout, NEVER, Workload, durability, fill};
 
 const SEEDS: u64 = 300;
 /// Openings of one disk.
@@ -190,9 +191,7 @@ impl Trial {
 
     /// Recovers a copy, since `check` takes a checkpoint, which would hide what a second crash does to the same log.
     fn inspect(&mut self, options: &Options) -> Verdict {
-        let copy = self.disk.fork();
-        let read = |db: Db| Ok((model::collect(db.range(..))?, db.check()?));
-        let (found, checked) = copy.open(options).and_then(read).map_err(|error| format!("{error:?}"))?;
+        let (found, checked) = recover(&self.disk.fork(), options).map_err(|error| format!("{error:?}"))?;
         if (checked.entries, checked.bytes) != (found.len() as u64, model::size(&found)) {
             return Err(format!("a scan finds {} entries, against {checked:?}", found.len()));
         }
@@ -201,8 +200,28 @@ impl Trial {
         self.tally.note("recoveries with an unsure commit", losses == 0 && !self.history.is_certain());
         self.tally.note("trees of three levels or more", checked.depth >= 3);
         self.tally.note("trees with large values", found.values().any(|value| value.len() > self.layout.page_size));
+        if self.dice.percent(25) { self.inspect_with_a_flip(options) } else { Ok(()) }
+    }
+
+    /// Damage next to what a crash has torn is the hardest to tell from it.
+    fn inspect_with_a_flip(&mut self, options: &Options) -> Verdict {
+        let (copy, name, bit) = (self.disk.fork(), self.dice.pick(&[REDO, REDO, SUPER, PAGES]), self.dice.below(8));
+        let Some(offset) = copy.telling_offset(name, &mut self.dice) else { return Ok(()) };
+        copy.flip(name, offset, bit);
+        let verdict = match recover(&copy, options) {
+            Ok((found, _)) => self.history.losses(&found).map(|_| "harmless flips"),
+            Err(error) if error.kind() == ErrorKind::Corrupt => Ok("reported flips"),
+            Err(error) => Err(format!("{error:?}")),
+        };
+        self.tally
+            .note(verdict.map_err(|flaw| format!("with bit {bit} of byte {offset} in {name} flipped, {flaw}"))?, true);
         Ok(())
     }
+}
+
+fn recover(disk: &SimDisk, options: &Options) -> Result<(Map, Checked)> {
+    let db = disk.open(options)?;
+    Ok((model::collect(db.range(..))?, db.check()?))
 }
 
 #[test]
@@ -222,7 +241,23 @@ fn no_acknowledged_commit_is_lost_in_thousands_of_crashes() {
         );
         tally.require(20, &["crashes in a commit of several segments", "dropped trims", "lost growths", "lost names"]);
         tally.require(20, &["fatal errors", "passing errors", "failed syncs", "writes without room"]);
+        tally.require(20, &["harmless flips", "reported flips"]);
     }
+}
+
+/// A checkpoint writes only those blocks of a map that its file lacks.
+#[test]
+fn a_map_of_several_blocks_survives_crashes() {
+    for_seeds(2, |dice| {
+        let mut trial = Trial::new(dice);
+        (trial.layout.page_size, trial.workload) = (8192, Workload::random(&mut trial.dice, b"work"));
+        let db = trial.disk.open(&trial.layout.options(&mut trial.dice).checkpoint_size(1 << 20)).unwrap();
+        // Each takes a page, so the workload's pages lie on both sides of the first block's end.
+        fill(&db, &mut trial.history.latest, 0..4060, 4100, &mut trial.dice);
+        assert!((4070..4096).contains(&db.stats().pages_used), "{:?}", db.stats());
+        db.close().unwrap();
+        trial.run().unwrap_or_else(|flaw| panic!("{flaw}"));
+    });
 }
 
 #[test]

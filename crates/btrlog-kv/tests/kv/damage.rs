@@ -1,15 +1,16 @@
 //! Flipped bits and lost writes give an error or the right data, and never old or wrong data.
 
-use btrlog_kv::internal::Tuning;
+use std::ops::Range;
+
 use btrlog_kv::internal::names::{MAPS, PAGES, REDO, SUPER};
 use btrlog_kv::{ErrorKind, Options};
 
 use crate::dice::{Dice, for_seeds};
 use crate::disk::{Call, FILES, Fault, SimDisk, Trap};
-use crate::medium::{BLOCK, SECTOR};
+use crate::medium::BLOCK;
 use crate::model::{self, Map, refusal};
 use crate::tally::Tally;
-use crate::workload::{Layout, Workload, fill, new_disk, numbered, plain_options, tiny};
+use crate::workload::{Layout, Workload, fill, new_disk, numbered, plain_options, threaded_options, wait_until};
 
 /// Opens a database and reads it all. Returns whether it reports damage.
 fn is_reported(disk: &SimDisk, options: &Options, map: &Map) -> bool {
@@ -23,7 +24,7 @@ fn is_reported(disk: &SimDisk, options: &Options, map: &Map) -> bool {
         assert!(expected.next().is_none(), "entries are missing");
         db.check()
     });
-    result.is_err() && refusal(result, ErrorKind::Corrupt, "damaged").kind() == ErrorKind::Corrupt
+    result.map_err(|error| refusal::<()>(Err(error), ErrorKind::Corrupt, "damaged")).is_err()
 }
 
 fn is_flip_reported(disk: &SimDisk, options: &Options, map: &Map, name: &str, offset: usize, bit: usize) -> bool {
@@ -57,17 +58,8 @@ fn a_flipped_bit_anywhere_gives_an_error_or_the_right_data() {
         }
         drop(db);
         for name in FILES {
-            let bytes = disk.contents(name);
-            let is_used = |start: &usize| bytes[*start..][..SECTOR] != [0; SECTOR];
-            let used: Vec<_> = (0..bytes.len()).step_by(SECTOR).filter(is_used).collect();
-            for _ in 0..if name == PAGES || name == REDO { 40 } else { 6 } {
-                // Most of each file is zeros, and headers are at the start of a block.
-                let offset = match dice.below(5) {
-                    0 if !bytes.is_empty() => dice.below(bytes.len()),
-                    1 | 2 if !used.is_empty() => dice.pick(&used) / BLOCK * BLOCK + dice.below(64),
-                    _ if !used.is_empty() => dice.pick(&used) + dice.below(SECTOR),
-                    _ => continue,
-                };
+            for _ in 0..if name == PAGES || name == REDO { 30 } else { 6 } {
+                let Some(offset) = disk.telling_offset(name, dice) else { break };
                 let is_reported = is_flip_reported(&disk, &options, &map, name, offset, dice.below(8));
                 tally.note(if is_reported { name } else { "harmless flips" }, true);
             }
@@ -107,28 +99,54 @@ fn a_flipped_bit_in_a_live_value_is_reported_by_check() {
     refusal(db.check(), ErrorKind::Corrupt, "damaged");
 }
 
+/// The bytes of the log that `commit` changes.
+fn record_of(disk: &SimDisk, commit: impl FnOnce()) -> Range<usize> {
+    let before = disk.contents(REDO);
+    commit();
+    let after = disk.contents(REDO);
+    let is_changed = |&at: &usize| before[at] != after[at];
+    (0..before.len()).find(is_changed).unwrap()..(0..before.len()).rfind(is_changed).unwrap() + 1
+}
+
 #[test]
 fn a_flipped_bit_in_the_last_redo_record_is_not_mistaken_for_a_torn_write() {
-    for (packed_redo, size) in [(false, 30), (false, 9000), (true, 30), (true, 9000)] {
-        let (disk, dice, mut map) = (new_disk(), &mut Dice::new(0), Map::new());
-        let options = Options::default().internal_tuning(Tuning { packed_redo, ..tiny() });
-        let db = disk.open(&options).unwrap();
-        fill(&db, &mut map, 0..2, 30, dice);
-        let before = disk.contents(REDO);
-        fill(&db, &mut map, 1..2, size, dice);
+    let mut tally = Tally::default();
+    let is_whole = for_seeds(60, |mut dice| {
+        let (dice, mut map) = (&mut dice, Map::new());
+        let (disk, options) = (SimDisk::new(dice), Layout::random(dice).options(dice));
+        // The record may be the first of the log, of a segment, after a checkpoint or after an opening.
+        let mut db = disk.open(&options).unwrap();
+        (0..dice.skewed(20)).for_each(|_| fill(&db, &mut map, 0..2, 30, dice));
+        match dice.below(3) {
+            0 => db.checkpoint().unwrap(),
+            1 => db = db.close().and_then(|()| disk.open(&options)).unwrap(),
+            _ => {}
+        }
+        let size = dice.pick(&[30, 1000, 3000, 9000]);
+        let Range { start, end } = record_of(&disk, || fill(&db, &mut map, 1..2, size, dice));
         disk.crash(Fault::PowerCut);
         drop(db);
-
-        let after = disk.contents(REDO);
-        let changed: Vec<_> = (0..after.len()).filter(|&at| before.get(at).unwrap_or(&0) != &after[at]).collect();
-        let (start, end) = (changed[0], changed[changed.len() - 1] + 1);
-        // Every byte of its header and its end, and a sample of the rest.
-        let offsets = (start..end).filter(|offset| offset - start < 80 || end - offset < 40 || offset % 97 == 0);
-        let reports =
-            offsets.filter(|&offset| is_flip_reported(&disk, &options, &map, REDO, offset, offset % 8)).count();
-        println!("{reports} flips were reported in a record of {} bytes", end - start);
-        assert!(end - start > size);
+        for offset in (start..start + 40).chain((0..10).map(|_| dice.within(start..end))).chain([end - 1]) {
+            let is_reported = is_flip_reported(&disk, &options, &map, REDO, offset, offset % 8);
+            tally.note(if is_reported { "reported" } else { "mended or harmless" }, true);
+        }
+    });
+    if is_whole {
+        tally.require(100, &["reported", "mended or harmless"]);
     }
+}
+
+#[test]
+fn any_damage_to_the_last_commit_is_reported_once_the_database_has_been_idle() {
+    let (disk, mut map, options) = (new_disk(), Map::new(), threaded_options());
+    let db = disk.open(&options).unwrap();
+    fill(&db, &mut map, 0..1, 100, &mut Dice::new(0));
+    wait_until("an empty record follows", || db.stats().log_syncs > 1);
+    disk.crash(Fault::PowerCut);
+    drop(db);
+    let start = places(&disk.contents(REDO), &map[&numbered(0)])[0];
+    (start..start + 100).for_each(|offset| disk.flip(REDO, offset, 0));
+    assert!(is_reported(&disk, &options, &map));
 }
 
 #[test]

@@ -220,6 +220,11 @@ impl SimDisk {
         self.state().file(name).flip(offset, bit);
     }
 
+    /// A place for a flip that is likely to matter. `None` if the file is missing or empty.
+    pub fn telling_offset(&self, name: &str, dice: &mut Dice) -> Option<usize> {
+        self.state().files.get(name)?.telling_offset(dice)
+    }
+
     pub fn tally(&self) -> Tally {
         self.state().tally.clone()
     }

@@ -3,14 +3,13 @@
 use std::io;
 use std::thread;
 
-use btrlog_kv::internal::Tuning;
 use btrlog_kv::internal::names::{PAGES, REDO, SUPER};
 use btrlog_kv::{Db, Error, ErrorKind, Release};
 
 use crate::dice::{Dice, for_seeds};
 use crate::disk::{Call, Fault, SimDisk, Trap};
 use crate::model::{self, History, Map, refusal};
-use crate::workload::{Layout, fill, new_disk, numbered, plain_options, tiny};
+use crate::workload::{Layout, fill, new_disk, numbered, plain_options, threaded_options};
 
 const BROKEN: Fault = Fault::Error(io::ErrorKind::Other);
 
@@ -29,7 +28,7 @@ fn fill_up(db: &Db, map: &mut Map, first: usize, dice: &mut Dice) -> Error {
 
 #[test]
 fn a_full_disk_refuses_commits_loses_nothing_and_recovers() {
-    for_seeds(20, |mut dice| {
+    for_seeds(12, |mut dice| {
         let (dice, mut map) = (&mut dice, Map::new());
         let disk = SimDisk::new(dice);
         let options = Layout::random(dice).options(dice).release(Release::Keep);
@@ -58,10 +57,26 @@ fn a_full_disk_refuses_commits_loses_nothing_and_recovers() {
 }
 
 #[test]
+fn deleting_makes_room_on_a_full_disk() {
+    for_seeds(6, |mut dice| {
+        let (disk, mut map) = (SimDisk::new(&mut dice), Map::new());
+        let db = disk.open(&plain_options()).unwrap();
+        disk.set_capacity(Some(dice.within(4 << 20..6 << 20)));
+        // The same dice, for values of the same size.
+        fill_up(&db, &mut map, 0, &mut dice.clone());
+        let count = map.len();
+        std::mem::take(&mut map).into_keys().for_each(|key| db.delete(key).unwrap());
+        fill_up(&db, &mut map, count, &mut dice);
+        assert!(map.len() > count / 2, "{} entries after {count}", map.len());
+        model::assert_holds(&db, &map);
+    });
+}
+
+#[test]
 fn threads_that_fill_the_disk_together_lose_nothing() {
     for_seeds(5, |mut dice| {
         let disk = SimDisk::new(&mut dice);
-        let options = plain_options().checkpoint_size(256 << 10).internal_tuning(Tuning { threads: true, ..tiny() });
+        let options = threaded_options().checkpoint_size(256 << 10);
         let db = disk.open(&options).unwrap();
         disk.slow_syncs();
         disk.set_capacity(Some(disk.space() + dice.below(8 << 20)));

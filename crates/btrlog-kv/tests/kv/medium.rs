@@ -11,6 +11,7 @@ pub const SECTOR: usize = 512;
 const SECTORS: usize = BLOCK / SECTOR;
 
 static ZEROS: [u8; BLOCK] = [0; BLOCK];
+static FILLED: [u8; BLOCK] = [btrlog_io::FILLER; BLOCK];
 static GARBAGE: LazyLock<Vec<u8>> = LazyLock::new(|| Dice::new(0).bytes(BLOCK));
 
 /// Shared, so that copying a whole disk is cheap.
@@ -20,25 +21,29 @@ enum Block {
     Gap,
     /// It takes no space, and holds garbage.
     Trimmed,
-    Zeros,
+    Common(&'static [u8]),
     Data(Arc<[u8]>),
 }
 
 impl Block {
     fn of(bytes: &[u8]) -> Block {
-        if bytes == ZEROS { Block::Zeros } else { Block::Data(bytes.into()) }
+        [&ZEROS, &FILLED]
+            .into_iter()
+            .find(|common| bytes == *common)
+            .map_or_else(|| Block::Data(bytes.into()), |common| Block::Common(common))
     }
 
     fn bytes(&self) -> &[u8] {
         match self {
-            Block::Gap | Block::Zeros => &ZEROS,
+            Block::Gap => &ZEROS,
+            Block::Common(bytes) => bytes,
             Block::Trimmed => &GARBAGE,
             Block::Data(bytes) => bytes,
         }
     }
 
     fn takes_space(&self) -> bool {
-        matches!(self, Block::Zeros | Block::Data(_))
+        matches!(self, Block::Common(_) | Block::Data(_))
     }
 }
 
@@ -101,6 +106,17 @@ impl Medium {
     pub fn fitting(&self, offset: usize, length: usize, room: usize) -> usize {
         let is_new = |at: &usize| !self.visible.blocks.get((offset + at) / BLOCK).is_some_and(Block::takes_space);
         (0..length).step_by(BLOCK).filter(is_new).nth(room / BLOCK).unwrap_or(length)
+    }
+
+    /// Most of a file is zeros or filler, and headers are at the start of a block.
+    pub fn telling_offset(&self, dice: &mut Dice) -> Option<usize> {
+        let blocks = &self.visible.blocks[..self.size() / BLOCK];
+        let used: Vec<_> = (0..blocks.len()).filter(|&index| matches!(blocks[index], Block::Data(_))).collect();
+        if used.is_empty() || dice.percent(15) {
+            return (self.size() > 0).then(|| dice.below(self.size()));
+        }
+        let bound = dice.pick(&[24, 64, SECTOR, BLOCK, BLOCK]);
+        Some(dice.pick(&used) * BLOCK + dice.below(bound))
     }
 
     pub fn read(&self, offset: usize, buffer: &mut [u8]) {
@@ -172,11 +188,11 @@ impl Medium {
 
     /// Changes what is stored behind the database's back.
     pub fn flip(&mut self, offset: usize, bit: usize) {
-        self.sync();
-        let block = &mut self.durable.blocks[offset / BLOCK];
-        let mut bytes = block.bytes().to_vec();
-        bytes[offset % BLOCK] ^= 1 << bit;
-        *block = Block::of(&bytes);
-        self.drop_cache();
+        for image in [&mut self.visible, &mut self.durable] {
+            let Some(block) = image.blocks.get_mut(offset / BLOCK) else { continue };
+            let mut bytes = block.bytes().to_vec();
+            bytes[offset % BLOCK] ^= 1 << bit;
+            *block = Block::of(&bytes);
+        }
     }
 }

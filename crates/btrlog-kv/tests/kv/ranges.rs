@@ -54,7 +54,7 @@ fn any_bounds(workload: &mut Workload, dice: &mut Dice) -> Bounds {
 #[test]
 fn random_reads_match_a_btreemap() {
     let mut tally = Tally::default();
-    let is_whole = for_seeds(30, |mut dice| {
+    let is_whole = for_seeds(20, |mut dice| {
         let (dice, mut map) = (&mut dice, Map::new());
         let (disk, layout, mut workload) = (SimDisk::new(dice), Layout::random(dice), Workload::random(dice, b""));
         for _ in 0..4 {

@@ -1,5 +1,6 @@
 //! Real threads that commit and read during background checkpoints. A seed picks their work, but not their timing.
 
+use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use crate::dice::{Dice, for_seeds};
 use crate::disk::{Fault, SimDisk, Trap};
 use crate::model::{self, History, Map};
 use crate::tally::Tally;
-use crate::workload::{Layout, Workload, durability, fill, numbered};
+use crate::workload::{Layout, NEVER, Workload, durability, fill, new_disk, numbered, threaded_options, wait_until};
 
 const WRITERS: usize = 4;
 const ACCOUNTS: usize = 60;
@@ -84,6 +85,23 @@ fn threaded(layout: Layout) -> Layout {
 }
 
 #[test]
+fn syncs_and_checkpoints_happen_by_the_clock() {
+    let moment = Duration::from_millis(5);
+    let syncing = threaded_options().durability(durability(false, moment));
+    let checkpointing = threaded_options().durability(durability(false, NEVER)).checkpoint_interval(moment);
+    for options in [syncing, checkpointing] {
+        let (disk, mut map) = (new_disk(), Map::new());
+        let db = disk.open(&options).unwrap();
+        let syncs = db.stats().log_syncs;
+        fill(&db, &mut map, 0..1, 100, &mut Dice::new(0));
+        wait_until("the commit is durable", || db.stats().log_syncs > syncs);
+        disk.crash(Fault::PowerCut);
+        drop(db);
+        model::assert_holds(&disk.open(&options).unwrap(), &map);
+    }
+}
+
+#[test]
 fn concurrent_transfers_keep_their_sum() {
     let mut tally = Tally::default();
     let is_whole = for_seeds(6, |mut dice| {
@@ -91,12 +109,17 @@ fn concurrent_transfers_keep_their_sum() {
         disk.slow_syncs();
         let options = threaded(Layout::random(&mut dice)).options(&mut dice);
         let options = options.durability(durability(dice.percent(60), Duration::from_millis(1)));
+        // With so little history, snapshots often grow too old.
+        let is_forgetful = dice.percent(40);
+        let options = if is_forgetful { options.history_size(32 << 10) } else { options };
         let db = disk.open(&options).unwrap();
         // Reads of these push the accounts out of the cache.
         fill(&db, &mut Map::new(), 0..BALLAST, 1500, &mut dice);
         let (attempts, audits) = (AtomicU64::new(0), AtomicU64::new(0));
         let read = |dice: &mut Dice| {
-            audit(&db, dice).unwrap();
+            if let Err(error) = audit(&db, dice) {
+                assert!(is_forgetful && error.kind() == ErrorKind::Conflict, "{error:?}");
+            }
             (0..10).for_each(|_| assert!(db.get(numbered(dice.below(BALLAST))).unwrap().is_some()));
             if audits.fetch_add(1, Relaxed) % 50 == 49 {
                 db.check().unwrap();
@@ -134,6 +157,25 @@ fn concurrent_transfers_keep_their_sum() {
     }
 }
 
+/// Of a writer's entries, without its counter.
+fn digest(entries: &Map) -> i64 {
+    let weight =
+        |bytes: &[u8]| bytes.len() as i64 + bytes.iter().rev().take(4).map(|&byte| i64::from(byte)).sum::<i64>();
+    entries.iter().filter(|(key, _)| key.len() > 1).map(|(key, value)| weight(key) * (1 + weight(value))).sum()
+}
+
+/// Scans a writer's entries while their pages split and merge. Returns the number of its commits.
+fn count_commits(db: &Db, prefix: u8) -> Result<u64> {
+    let entries = model::collect(db.prefix([prefix]))?;
+    let summary = entries.get(&[prefix][..]);
+    assert_eq!(
+        digest(&entries),
+        number(summary.map(|summary| summary[8..].to_vec()).as_ref()),
+        "a scan is no snapshot"
+    );
+    Ok(number(summary) as u64)
+}
+
 /// Besides its transfers it writes only keys of its own, so their history is known.
 struct Writer {
     prefix: u8,
@@ -143,7 +185,7 @@ struct Writer {
 }
 
 impl Writer {
-    /// Its key for the number of its commits, which sorts before all that its workload touches.
+    /// Its key for the number of its commits and the digest of its data. It sorts before all that its workload touches.
     fn counter(&self) -> Vec<u8> {
         vec![self.prefix]
     }
@@ -152,7 +194,10 @@ impl Writer {
         for _ in 0..40 {
             let mut writes = self.workload.next(&self.history.latest);
             let count = number(self.history.latest.get(&self.counter())) + 1;
-            writes.push((self.counter(), Some(count.to_le_bytes().to_vec())));
+            let undo = model::apply(&mut self.history.latest, writes.clone());
+            let summary = [count, digest(&self.history.latest)].map(i64::to_le_bytes).concat();
+            model::apply(&mut self.history.latest, undo);
+            writes.push((self.counter(), Some(summary)));
             let result = db.transact(|transaction| {
                 model::stage(transaction, &writes)?;
                 if self.dice.percent(50) { transfer(transaction, &mut self.dice) } else { Ok(()) }
@@ -170,18 +215,22 @@ impl Writer {
 /// Returns the highest count of each writer that a reader has seen.
 fn crash(disk: &SimDisk, db: &Db, writers: &mut [Writer], is_each_commit: bool, dice: &mut Dice) -> [u64; WRITERS] {
     let (crashes, fault) = (disk.crashes(), dice.pick(&[Fault::PowerCut, Fault::PowerCut, Fault::Kill]));
-    disk.set_trap(Some(Trap::at_change(fault, dice.below(600))));
+    // An error must release every thread that waits, too.
+    let first = if dice.percent(20) { Fault::Error(io::ErrorKind::Other) } else { fault };
+    let faults = disk.faults();
+    disk.set_trap(Some(Trap::at_change(first, dice.below(600))));
     let excuse = |result: Result<()>| {
         let Err(error) = result else { return };
-        assert!(disk.crashes() > crashes && error.kind() == ErrorKind::Other, "{error:?}");
+        assert!(disk.faults() > faults && error.kind() == ErrorKind::Other, "{error:?}");
     };
     let seen = [const { AtomicU64::new(0) }; WRITERS];
     let read = |dice: &mut Dice| {
         excuse(audit(db, dice));
+        let index = dice.below(WRITERS);
+        excuse(count_commits(db, index as u8 + b'a').map(|count| _ = seen[index].fetch_max(count, Relaxed)));
         for (index, seen) in seen.iter().enumerate() {
-            excuse(
-                db.get([index as u8 + b'a']).map(|count| _ = seen.fetch_max(number(count.as_ref()) as u64, Relaxed)),
-            );
+            let count = db.get([index as u8 + b'a']);
+            excuse(count.map(|count| _ = seen.fetch_max(number(count.as_ref()) as u64, Relaxed)));
         }
         match dice.below(30) {
             0 => excuse(db.shrink()),

@@ -1,7 +1,8 @@
 //! Random settings and random transactions.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use btrlog_kv::internal::Tuning;
 use btrlog_kv::{Db, Durability, KEY_SIZE_MAX, Options, Policy, Release};
@@ -161,6 +162,19 @@ impl Workload {
 /// For tests that are not random: one thread, and little cache.
 pub fn plain_options() -> Options {
     Options::default().internal_tuning(tiny())
+}
+
+pub fn threaded_options() -> Options {
+    Options::default().internal_tuning(Tuning { threads: true, ..tiny() })
+}
+
+/// For what a background thread does. The deadline only ends a test that has failed.
+pub fn wait_until(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60), "waited in vain until {what}");
+        thread::sleep(Duration::from_millis(2));
+    }
 }
 
 pub fn new_disk() -> SimDisk {
