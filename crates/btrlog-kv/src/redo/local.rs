@@ -52,6 +52,8 @@ impl LocalLog {
         if size < file_size {
             return Err(Error::damaged(format!("the file {} has been cut short", file.name())));
         }
+        // A record there proves that the growth was synced.
+        file.confirm_growth(file_size, |block| block == [btrlog_io::FILLER; BLOCK])?;
         let count = size / segment_size as u64;
         let segments = Mutex::new(Segments { count, free: (0..count).collect(), ..Segments::default() });
         let buffer = Mutex::new(AlignedBuffer::zeroed(segment_size / 4 + BLOCK));

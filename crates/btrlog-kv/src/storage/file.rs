@@ -83,6 +83,17 @@ impl Named {
         self.fill(self.size()? / BLOCK as u64 * BLOCK as u64..size, FILLER)
     }
 
+    /// Makes any growth past `known` durable, by writing the last block again if `is_spare` allows. After a failed sync,
+    /// a file can look longer than it is on the disk, and no later sync puts that right.
+    pub fn confirm_growth(&self, known: u64, is_spare: impl FnOnce(&[u8]) -> bool) -> Result<()> {
+        let end = self.size()? / BLOCK as u64 * BLOCK as u64;
+        let Some(last) = end.checked_sub(BLOCK as u64).filter(|&last| last >= known) else { return Ok(()) };
+        with_buffer(BLOCK, |block| {
+            self.read(last, block)?;
+            if is_spare(block) { self.write(last, block).and_then(|()| self.sync()) } else { Ok(()) }
+        })
+    }
+
     fn failed(&self, verb: &'static str) -> impl Fn(io::Error) -> Error {
         move |error| Error::io(format_args!("{verb} the file {}", self.name), error)
     }

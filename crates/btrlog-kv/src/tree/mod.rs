@@ -50,6 +50,7 @@ impl Leaf<'_> {
 impl Tree {
     pub fn open(storage: Storage, superblock: &Superblock, options: &Options, health: Arc<Health>) -> Result<Tree> {
         let (map, storage) = (storage.read_map(superblock)?, Arc::new(storage));
+        storage.pages.confirm_growth(storage.offset(superblock.page_count), |_| true)?;
         let space = Mutex::new(Space::new(&map, superblock.page_count));
         let cache = Cache::new(options, storage.clone(), Maps::new(map), superblock.epoch + 1, health.clone());
         let history = History::new(options.history_size);
