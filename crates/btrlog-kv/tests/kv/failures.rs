@@ -147,6 +147,29 @@ fn a_failed_write_or_sync_stops_the_handle_and_loses_nothing() {
     }
 }
 
+/// The file may go on looking longer than it is on the disk.
+#[test]
+fn growth_that_a_failed_sync_has_lost_is_not_relied_on() {
+    for name in [PAGES, REDO] {
+        for_seeds(80, |mut dice| {
+            let (disk, mut history) = (SimDisk::new(&mut dice), History::default());
+            let db = disk.open(&plain_options()).unwrap();
+            disk.set_trap(Some(Trap { fault: BROKEN, calls: &[Call::Sync], file: Some(name), after: 0 }));
+            let writes = vec![("large".into(), Some(dice.bytes(800_000)))];
+            let result = model::commit(&db, &writes);
+            history.record(writes, &result);
+            assert!(result.and(db.close()).is_err());
+
+            let db = disk.open(&plain_options()).unwrap();
+            history.settle(model::collect(db.range(..)).unwrap()).unwrap();
+            fill(&db, &mut history.latest, 0..1, 100, &mut dice);
+            db.close().unwrap();
+            disk.crash(Fault::PowerCut);
+            model::assert_holds(&disk.open(&plain_options()).unwrap(), &history.latest);
+        });
+    }
+}
+
 #[test]
 fn a_failed_read_fails_only_its_own_call() {
     let (disk, mut map) = (new_disk(), Map::new());
