@@ -8,19 +8,19 @@ use btrlog_kv::{Db, Error, ErrorKind, Release};
 
 use crate::dice::{Dice, for_seeds};
 use crate::disk::{Call, Fault, SimDisk, Trap};
-use crate::model::{self, History, Map, refusal};
+use crate::model::{self, History, Map, Writes, refusal};
 use crate::workload::{Layout, fill, new_disk, numbered, plain_options, threaded_options};
 
 const BROKEN: Fault = Fault::Error(io::ErrorKind::Other);
 
-/// Adds keys from `first` on, until one is refused.
-fn fill_up(db: &Db, map: &mut Map, first: usize, dice: &mut Dice) -> Error {
+/// Adds keys from `first` on, until one is refused. Returns the error and that commit.
+fn fill_up(db: &Db, map: &mut Map, first: usize, dice: &mut Dice) -> (Error, Writes) {
     let size = dice.pick(&[1500, 5000, 40_000]);
     for number in first..first + 100_000 {
-        let value = dice.bytes(size);
-        match db.put(numbered(number), &value) {
-            Ok(()) => map.insert(numbered(number), value),
-            error => return refusal(error, ErrorKind::DiskFull, "make room"),
+        let writes = vec![(numbered(number), Some(dice.bytes(size)))];
+        match model::commit(db, &writes) {
+            Ok(()) => model::apply(map, writes),
+            error => return (refusal(error, ErrorKind::DiskFull, "make room"), writes),
         };
     }
     panic!("the disk never fills");
@@ -36,7 +36,7 @@ fn a_full_disk_refuses_commits_loses_nothing_and_recovers() {
         let mut db = disk.open(&options).unwrap();
         for round in 0..3 {
             disk.set_capacity(Some(disk.space() + dice.below(2 << 20)));
-            let error = fill_up(&db, &mut map, round * 100_000, dice);
+            let (error, _) = fill_up(&db, &mut map, round * 100_000, dice);
             assert!(!error.needs_reopen(), "{error:?}");
             model::assert_holds(&db, &map);
             // It opens while the disk is still full, after a close or a crash.
@@ -72,6 +72,7 @@ fn deleting_makes_room_on_a_full_disk() {
     });
 }
 
+/// Two commits can count on the same room in the log, and then the handle stops.
 #[test]
 fn threads_that_fill_the_disk_together_lose_nothing() {
     for_seeds(5, |mut dice| {
@@ -80,16 +81,27 @@ fn threads_that_fill_the_disk_together_lose_nothing() {
         let db = disk.open(&options).unwrap();
         disk.slow_syncs();
         disk.set_capacity(Some(disk.space() + dice.below(8 << 20)));
-        let mut maps = [(); 4].map(|()| Map::new());
-        thread::scope(|scope| {
-            for (index, map) in maps.iter_mut().enumerate() {
-                let (db, mut dice) = (&db, dice.split());
-                scope.spawn(move || assert!(!fill_up(db, map, index * 100_000, &mut dice).needs_reopen()));
-            }
+        let write = |index: usize, mut dice: Dice| {
+            let mut history = History::default();
+            let (error, writes) = fill_up(&db, &mut history.latest, index * 100_000, &mut dice);
+            history.record(writes, &Err(error));
+            history
+        };
+        let histories = thread::scope(|scope| {
+            let start = |index| (index, dice.split());
+            [0, 1, 2, 3]
+                .map(start)
+                .map(|(index, dice)| scope.spawn(move || write(index, dice)))
+                .map(|it| it.join().unwrap())
         });
         disk.crash(Fault::PowerCut);
         drop(db);
-        model::assert_holds(&disk.open(&options).unwrap(), &maps.into_iter().flatten().collect());
+        disk.set_capacity(None);
+        let db = disk.open(&options).unwrap();
+        for (index, history) in histories.iter().enumerate() {
+            history.losses(&model::collect(db.prefix(format!("key{index}"))).unwrap()).unwrap();
+        }
+        db.check().unwrap();
     });
 }
 

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use btrlog_kv::internal::Tuning;
+use btrlog_kv::internal::names::{MAPS, SUPER};
 use btrlog_kv::{Db, ErrorKind, Result, WriteTransaction};
 
 use crate::dice::{Dice, for_seeds};
@@ -218,7 +219,9 @@ fn crash(disk: &SimDisk, db: &Db, writers: &mut [Writer], is_each_commit: bool, 
     // An error must release every thread that waits, too.
     let first = if dice.percent(20) { Fault::Error(io::ErrorKind::Other) } else { fault };
     let faults = disk.faults();
-    disk.set_trap(Some(Trap::at_change(first, dice.below(600))));
+    let in_checkpoint =
+        Trap { file: Some(dice.pick(&[SUPER, MAPS[0], MAPS[1]])), ..Trap::at_change(first, dice.below(8)) };
+    disk.set_trap(Some(if dice.percent(30) { in_checkpoint } else { Trap::at_change(first, dice.below(600)) }));
     let excuse = |result: Result<()>| {
         let Err(error) = result else { return };
         assert!(disk.faults() > faults && error.kind() == ErrorKind::Other, "{error:?}");

@@ -43,11 +43,12 @@ fn a_snapshot_that_needs_too_much_history_fails_and_holds_up_nobody() {
     let (snapshot, mut transaction, mut range) = (db.begin_read().unwrap(), db.begin_write().unwrap(), db.range(..));
     transaction.get(numbered(0)).unwrap();
     transaction.put("late", "write").unwrap();
+    let mut most = 0;
     for first in (0..3000).step_by(100) {
         fill(&db, &mut map, first..first + 100, 1000, dice);
-        assert!((1..=LIMIT).contains(&db.stats().history_bytes) || first > 500, "{:?}", db.stats());
-        assert!(db.stats().history_bytes <= LIMIT, "{:?}", db.stats());
+        most = most.max(db.stats().history_bytes);
     }
+    assert!((LIMIT / 2..=LIMIT).contains(&most), "{most}");
     assert!(!refusal(snapshot.get(numbered(0)), ErrorKind::Conflict, "old").needs_reopen());
     refusal(range.by_ref().collect::<Result<Vec<_>>>(), ErrorKind::Conflict, "old");
     assert!(range.next().is_none());
