@@ -148,8 +148,9 @@ def threads(rig: Rig) -> Result:
     rows = []
     for count in counts:
         sparse, packed = (samples[redo, count] for redo in layouts)
-        rows.append(Row(f"{count} threads: sparse log", sparse["log_wa"], "packed log", packed["log_wa"]))
-        rows.append(_compressed(f"{count} threads: data", sparse))
+        measure = f"{count} thread{'s' * (count > 1)}"
+        rows.append(Row(f"{measure}: sparse log", sparse["log_wa"], "packed log", packed["log_wa"]))
+        rows.append(_compressed(f"{measure}: data", sparse))
     series = {f"{redo} log": [(it, samples[redo, it]["log_wa"]) for it in counts] for redo in layouts}
     series["data"] = [(it, samples["sparse", it]["data_wa"]) for it in counts]
     title = "Policy adaptive with 128-byte records, after simulated compression"

@@ -34,7 +34,7 @@ pub struct WriteAmp {
     pub threads: usize,
     pub options: Options,
     pub tuning: Tuning,
-    /// The measured writes skip direct I/O and syncs, as the others do. With one thread the bytes are the same.
+    /// The measured writes skip direct I/O and syncs, as the others do. With one thread it hardly changes the bytes.
     pub is_buffered: bool,
 }
 

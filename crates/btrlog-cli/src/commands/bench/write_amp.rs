@@ -44,7 +44,7 @@ pub struct WriteAmp {
     /// Whether each sync of the log starts a new block, or goes on in the last one
     #[arg(long, value_enum, ignore_case = true, default_value = "sparse")]
     redo: Redo,
-    /// Skip direct I/O and syncs. It is faster, and with one thread it counts the same bytes
+    /// Skip direct I/O and syncs. It is faster, and with one thread it counts nearly the same bytes
     #[arg(long)]
     buffered: bool,
     /// The cache in pages, which may then be under 1 MiB
