@@ -217,13 +217,13 @@ fn a_directory_with_commits_that_the_log_has_lost_cannot_rejoin() {
 
 #[test]
 fn a_lost_quorum_exits_6() {
-    let cluster = Cluster::in_memory(Setup::AUTO);
+    let mut cluster = Cluster::start(Setup::AUTO);
     let mut importer = cluster.spawn("kv --db a --log shop import --acks --timeout 3s");
     assert_eq!(importer.commit(entries(1..=1).trim_end()), 1);
-    [0, 1].into_iter().for_each(|index| cluster.pause(index));
+    cluster.kill(0..2);
     importer.send(&entries(2..=2));
     assert_eq!(importer.wait().exits(6, "everything up to line 1 is committed"), "");
-    [0, 1].into_iter().for_each(|index| cluster.resume(index));
+    cluster.restart(0..2);
     assert!(count_entries(&cluster, "--db a --log shop") >= 1);
 }
 

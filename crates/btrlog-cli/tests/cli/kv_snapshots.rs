@@ -77,7 +77,7 @@ fn the_log_is_trimmed_behind_the_snapshot_and_no_further(cluster: Cluster) {
     assert_eq!(count_entries(&cluster, "--db c --log shop --take-over"), 200);
 
     cluster.run("delete shop --yes").quiet();
-    assert_eq!(snapshot_objects(&cluster), [PathBuf::new(); 0]);
+    assert_eq!(snapshot_objects(&cluster), Vec::<PathBuf>::new());
 }
 
 fn a_snapshot_among_transfers_keeps_their_sum(cluster: Cluster) {

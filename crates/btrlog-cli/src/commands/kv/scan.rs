@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::ops::Bound;
 
-use btrlog_kv::Entry;
+use btrlog_kv::{Entry, KeyRange};
 
 use super::entries::{Format, fits_a_line, quoted};
 use super::invalid;
@@ -50,7 +50,7 @@ impl Scan {
         })
     }
 
-    fn bounds(&self) -> Result<(Bound<Vec<u8>>, Bound<Vec<u8>>)> {
+    fn bounds(&self) -> Result<impl KeyRange> {
         let bytes = |text: &Option<OsString>| text.as_ref().map(|text| text.as_encoded_bytes().to_vec());
         let (prefix, from, to) = (bytes(&self.prefix), bytes(&self.from), bytes(&self.to));
         if let Some((from, to)) = from.as_ref().zip(to.as_ref()).filter(|(from, to)| from > to) {
