@@ -8,9 +8,7 @@ use crate::disk::Disk;
 use crate::engine::{Engine, Start, Workers};
 use crate::range::{KeyRange, Span};
 use crate::redo::Batch;
-use crate::{Checked, ErrorKind, Exported, Options, Range, ReadTransaction, Result, Stats, WriteTransaction};
-
-const ATTEMPTS_MAX: usize = 1000;
+use crate::{Checked, Exported, Options, Range, ReadTransaction, Result, Stats, WriteTransaction};
 
 /// An open database: an ordered map from bytes to bytes. Threads share it by reference, or in an `Arc`.
 ///
@@ -40,13 +38,13 @@ impl Db {
     /// Sets a key's value, and commits. It never conflicts.
     #[doc(alias = "insert")]
     pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
-        self.engine.commit(Batch::of(key.as_ref(), Some(value.as_ref()))?, None)
+        self.engine.commit(Batch::of(key.as_ref(), Some(value.as_ref()))?)
     }
 
     /// Removes a key if it is there, and commits. It never conflicts.
     #[doc(alias = "remove")]
     pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<()> {
-        self.engine.commit(Batch::of(key.as_ref(), None)?, None)
+        self.engine.commit(Batch::of(key.as_ref(), None)?)
     }
 
     /// The entries in a range, such as `"a".."c"` or `..`, as they are now. It runs from either end.
@@ -69,18 +67,13 @@ impl Db {
         self.engine.snapshot().map(WriteTransaction::new)
     }
 
-    /// Runs `body` in a transaction, and commits unless it fails. After a [`Conflict`](ErrorKind::Conflict) it begins
-    /// again, up to 1,000 times.
-    pub fn transact<T>(&self, mut body: impl FnMut(&mut WriteTransaction<'_>) -> Result<T>) -> Result<T> {
-        let mut attempts = 0;
-        loop {
-            let mut transaction = self.begin_write()?;
-            attempts += 1;
-            match body(&mut transaction).and_then(|output| transaction.commit().map(|()| output)) {
-                Err(error) if error.kind() == ErrorKind::Conflict && attempts < ATTEMPTS_MAX => {}
-                result => return result,
-            }
-        }
+    /// Runs `body` in a transaction, and commits unless it fails. After a [`Conflict`](crate::ErrorKind::Conflict) it
+    /// begins again, up to 100 times; from the ninth attempt on, other commits wait for it.
+    ///
+    /// `body` should have no effect outside the transaction, since a repeat may read commits that are not durable yet.
+    /// They are by the time this returns.
+    pub fn transact<T>(&self, body: impl FnMut(&mut WriteTransaction<'_>) -> Result<T>) -> Result<T> {
+        crate::transaction::transact(&self.engine, body)
     }
 
     /// Makes every commit so far durable. With a log, it also proves that this was still the primary, and so that what

@@ -73,7 +73,7 @@ impl Error {
     }
 
     /// Whether the [`Db`](crate::Db) now fails every call, until it is dropped and opened again. A commit that fails
-    /// so may or may not have happened; any other commit that fails has not. No acknowledged commit is lost.
+    /// so may or may not have happened; any other commit that fails has not. No durable commit is lost.
     pub fn needs_reopen(&self) -> bool {
         self.needs_reopen
     }

@@ -11,12 +11,15 @@ use std::sync::atomic::Ordering::SeqCst;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::range::Span;
+use crate::storage::LargeValue;
 use crate::transaction::Reads;
 use crate::tree::Stored;
 use crate::{ErrorKind, Result};
 
 /// What an old value costs besides its bytes and its key's.
 const OVERHEAD: usize = 200;
+/// An old large value stays on the disk. Charging for its pages bounds how much a forgotten snapshot keeps there.
+const PAGE_CHARGE: usize = 512;
 
 #[derive(Debug)]
 struct Old {
@@ -153,7 +156,10 @@ impl Changes {
 
 impl Old {
     fn size(&self, key: &[u8]) -> usize {
-        OVERHEAD + key.len() + self.value.as_ref().map_or(0, |value| value.len())
+        let value = self.value.as_deref().unwrap_or_default();
+        let large = self.is_large.then(|| LargeValue::decode(value).ok()).flatten();
+        let pages = large.map_or(0, |large| large.runs.iter().map(|run| run.count as usize).sum());
+        OVERHEAD + key.len() + value.len() + pages * PAGE_CHARGE
     }
 }
 

@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::engine::Snapshot;
+use crate::engine::{Engine, Snapshot};
 use crate::range::{KeyRange, Span};
 use crate::redo::{Batch, check_key, check_value};
 use crate::{ErrorKind, Range, Result, TRANSACTION_SIZE_MAX};
 
 /// What a key costs besides its bytes.
 const ENTRY_OVERHEAD: usize = 64;
+/// After so many conflicts, a transaction has the other commits wait for it.
+const ATTEMPTS_UNPROTECTED: usize = 8;
+const ATTEMPTS_MAX: usize = 100;
 
 /// The database as it was at one moment.
 ///
@@ -130,14 +133,25 @@ impl<'db> WriteTransaction<'db> {
 
     /// Commits, together with whatever other threads are committing.
     pub fn commit(self) -> Result<()> {
-        let Work { writes, reads } = self.work;
-        // One that only read is serialized at its snapshot.
-        if writes.is_empty() {
-            return Ok(());
+        let engine = self.snapshot.engine;
+        match self.enqueue() {
+            Ok(version) => version.map_or(Ok(()), |version| engine.finish_commit(version)),
+            // An attempt that began sooner would see the same past, and fail again.
+            Err(error) if error.kind() == ErrorKind::Conflict => engine.await_visible().and(Err(error)),
+            Err(error) => Err(error),
         }
-        let mut batch = Batch::default();
+    }
+
+    /// Returns its version, or `None` if it has only read: then it is serialized at its snapshot.
+    fn enqueue(self) -> Result<Option<u64>> {
+        let (Work { writes, reads }, Snapshot { engine, version }) = (self.work, &*self.snapshot);
+        if writes.is_empty() {
+            return Ok(None);
+        }
+        let (mut batch, reads) = (Batch::default(), reads.into_inner());
         writes.into_iter().for_each(|(key, value)| batch.push(&key, value.as_deref()));
-        self.snapshot.commit(batch, &reads.into_inner())
+        let has_read = !reads.keys.is_empty() || !reads.spans.is_empty();
+        engine.enqueue(batch, has_read.then_some((*version, &reads))).map(Some)
     }
 
     fn write(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
@@ -148,6 +162,26 @@ impl<'db> WriteTransaction<'db> {
         self.work.reads.get_mut().resize(replaced, size(value))?;
         self.work.writes.insert(key.to_vec(), value.map(<[u8]>::to_vec));
         Ok(())
+    }
+}
+
+/// See [`Db::transact`](crate::Db::transact).
+pub(crate) fn transact<T>(engine: &Engine, mut body: impl FnMut(&mut WriteTransaction<'_>) -> Result<T>) -> Result<T> {
+    let mut attempts = 0;
+    loop {
+        let gate = (attempts >= ATTEMPTS_UNPROTECTED).then(|| engine.close_gate());
+        // While others keep writing a key, its durable value is always out of date.
+        let snapshot = if attempts == 0 { engine.snapshot() } else { engine.speculative_snapshot() };
+        let mut transaction = WriteTransaction::new(snapshot?);
+        let outcome = body(&mut transaction).and_then(|output| Ok((output, transaction.enqueue()?)));
+        drop(gate);
+        attempts += 1;
+        match outcome {
+            Ok((output, Some(version))) => return engine.finish_commit(version).map(|()| output),
+            Err(error) if error.kind() == ErrorKind::Conflict && attempts < ATTEMPTS_MAX => {}
+            outcome if attempts == 1 => return outcome.map(|(output, _)| output),
+            outcome => return engine.await_visible().and(outcome).map(|(output, _)| output),
+        }
     }
 }
 

@@ -66,6 +66,7 @@ struct Pool {
     hand: usize,
     /// Changed frames, oldest first.
     dirty: VecDeque<usize>,
+    loads_in_flight: usize,
     writes_in_flight: usize,
     /// While a checkpoint commits, both of a page's sides are spoken for.
     is_paused: bool,
@@ -139,6 +140,7 @@ impl Cache {
             frames_used: 0,
             hand: 0,
             dirty: VecDeque::with_capacity(count),
+            loads_in_flight: 0,
             writes_in_flight: 0,
             is_paused: false,
             releasing: None,
@@ -205,6 +207,8 @@ impl Cache {
             match self.table.find(id) {
                 Some(index) if pool.activities[index].is_loading => self.wait(&mut pool)?,
                 Some(index) => return Ok(Some(self.frames[index].pin(id))),
+                // More at once would evict each other's way from the root.
+                None if pool.loads_in_flight >= self.frames.len() / 8 => self.wait(&mut pool)?,
                 None => match self.vacate(&mut pool)? {
                     Some(index) => break index,
                     None => continue,
@@ -214,6 +218,7 @@ impl Cache {
         let (pin, place, epoch) = (self.frames[index].pin(id), pool.maps.working(id), pool.epoch);
         self.table.insert(id, index);
         pool.activities[index].is_loading = true;
+        pool.loads_in_flight += 1;
         pool.counts.pages_read += 1;
         let loaded = MutexGuard::unlocked(&mut pool, || {
             let mut page = self.take_page(pin.frame);
@@ -223,6 +228,7 @@ impl Cache {
             cycle
         });
         pool.activities[index].is_loading = false;
+        pool.loads_in_flight -= 1;
         if loaded.is_err() {
             self.table.remove(index);
         }
@@ -250,6 +256,10 @@ impl Cache {
     /// Announces the commit that the next changes belong to.
     pub fn begin(&self, version: u64) {
         self.version.store(version, Release);
+    }
+
+    pub fn is_replaying(&self) -> bool {
+        self.version.load(Relaxed) == 0
     }
 
     /// Follows each change to a page, under its latch.

@@ -139,7 +139,7 @@ impl Engine {
     /// A value that came and went since the last checkpoint is in both lists.
     fn enter_in_map(&self, Changes { values, freed, .. }: &Changes) {
         let cache = &self.tree.cache;
-        values.iter().for_each(|run| cache.with_maps(|maps| run.ids().for_each(|id| maps.set_value(id))));
+        values.values().for_each(|run| cache.with_maps(|maps| run.ids().for_each(|id| maps.set_value(id))));
         freed.iter().for_each(|(_, run)| cache.with_maps(|maps| run.ids().for_each(|id| maps.set_free(id))));
     }
 }

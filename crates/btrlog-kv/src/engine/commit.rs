@@ -1,6 +1,9 @@
 //! A commit: prepare with no lock held, take a short turn to validate and apply, then wait for the log with others.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
+
+use parking_lot::ReentrantMutexGuard;
 
 use super::Engine;
 use crate::redo::Batch;
@@ -12,11 +15,15 @@ use crate::{Durability, ErrorKind, Result};
 const PENDING_SIZE_MAX: usize = 1 << 20;
 /// In versions.
 const PRUNE_INTERVAL: u64 = 32;
+const GATE_WAIT_MAX: Duration = Duration::from_secs(1);
 
 impl Engine {
-    /// `reads` is what the transaction has read, and at which version.
-    pub fn commit(&self, batch: Batch, reads: Option<(u64, &Reads)>) -> Result<()> {
-        let version = self.enqueue(batch, reads)?;
+    /// For writes that depend on no read.
+    pub fn commit(&self, batch: Batch) -> Result<()> {
+        self.finish_commit(self.enqueue(batch, None)?)
+    }
+
+    pub fn finish_commit(&self, version: u64) -> Result<()> {
         self.commits.fetch_add(1, Relaxed);
         if self.options.durability == Durability::EachCommit || self.queue.pending() > PENDING_SIZE_MAX {
             self.queue.wait(version)?;
@@ -24,33 +31,42 @@ impl Engine {
         Ok(())
     }
 
+    /// Holds up other threads' commits until the guard is dropped, each for a moment at most: the holder may be
+    /// waiting for one of them.
+    pub fn close_gate(&self) -> Option<ReentrantMutexGuard<'_, ()>> {
+        let gate = self.gate.try_lock_for(GATE_WAIT_MAX);
+        // A commit that is past the gate has finished once its turn has.
+        drop(self.turn.lock());
+        gate
+    }
+
     /// An empty commit, since only a write proves that a log is still ours.
     pub fn sync(&self) -> Result<()> {
         self.queue.wait(self.enqueue(Batch::default(), None)?)
     }
 
-    /// Returns its version.
-    fn enqueue(&self, batch: Batch, reads: Option<(u64, &Reads)>) -> Result<u64> {
+    /// Returns its version. `reads` is what the transaction has read, and at which version.
+    pub fn enqueue(&self, batch: Batch, reads: Option<(u64, &Reads)>) -> Result<u64> {
         self.health.check()?;
         self.pace()?;
         let staged = self.with_room(|| self.tree.stage(batch.ops()))?;
         self.tree.cache.relieve()?;
         self.tree.prefetch(batch.ops())?;
-        let turn = loop {
+        let mut is_patient = true;
+        let _turn = loop {
             self.with_room(|| self.reserve(&batch, &staged))?;
             let turn = self.turn.lock();
-            // Others may have taken the pages meanwhile.
-            if self.tree.has_free(staged.nodes) {
+            if is_patient && self.gate.is_locked() && !self.gate.is_owned_by_current_thread() {
+                drop(turn);
+                is_patient = self.gate.try_lock_for(GATE_WAIT_MAX).map(ReentrantMutexGuard::unlock_fair).is_some();
+            // Others may have taken the room meanwhile.
+            } else if self.tree.has_free(staged.nodes) && self.queue.log.has_room(self.queue.pending() + batch.0.len())
+            {
                 break turn;
             }
         };
         self.health.check()?;
-        if let Some(Err(conflict)) = reads.map(|(version, reads)| self.validate(version, reads)) {
-            drop(turn);
-            // An attempt that began sooner would see the same past, and fail again.
-            self.await_visible()?;
-            return Err(conflict);
-        }
+        reads.map_or(Ok(()), |(version, reads)| self.validate(version, reads))?;
         let version = self.applied.load(Relaxed) + 1;
         // The log gets it last, so a commit that cannot be applied never stands in recovery's way.
         self.health.guard(|| self.tree.apply(version, batch.ops(), staged))?;

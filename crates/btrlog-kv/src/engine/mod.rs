@@ -14,7 +14,7 @@ use std::thread::Thread;
 
 use checkpoint::Checkpointer;
 pub use open::{Start, check_new};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 pub use read::Snapshot;
 pub use workers::Workers;
 
@@ -24,7 +24,7 @@ use crate::remote::Remote;
 use crate::tree::Tree;
 use crate::{Durability, Options, Result, Stats};
 
-/// Locks are taken in this order: `exporting`, `checkpointer`, `turn`, latches, and then any other.
+/// Locks are taken in this order: `exporting`, `gate`, `checkpointer`, `turn`, latches, and then any other.
 #[derive(Debug)]
 pub struct Engine {
     options: Options,
@@ -32,6 +32,8 @@ pub struct Engine {
     remote: Option<Remote>,
     tree: Tree,
     health: Arc<Health>,
+    /// Its holder, a transaction that keeps losing, has the other commits wait.
+    gate: ReentrantMutex<()>,
     /// Its holder may change the tree and add to the queue.
     turn: Mutex<()>,
     /// The last version that is wholly in the tree.
@@ -57,7 +59,7 @@ impl Engine {
     }
 
     /// Returns once everything that has been applied is visible.
-    fn await_visible(&self) -> Result<()> {
+    pub fn await_visible(&self) -> Result<()> {
         match self.options.durability {
             Durability::EachCommit => self.queue.wait(self.applied.load(Acquire)),
             Durability::Interval(_) => Ok(()),
@@ -65,13 +67,13 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Stats {
-        let (page_count, free_count) = {
+        let (used_count, free_count) = {
             let space = self.tree.space.lock();
-            (space.page_count, space.free_count)
+            (space.used_count(), space.free_count)
         };
         Stats {
             page_size: self.tree.storage.page_size,
-            pages_used: (page_count - free_count).into(),
+            pages_used: used_count.into(),
             pages_free: free_count.into(),
             history_bytes: self.tree.history.size(),
             commits: self.commits.load(Relaxed),
@@ -81,6 +83,8 @@ impl Engine {
     }
 
     pub fn close(&self) -> Result<()> {
+        // First, since it is worth doing even if the tree has failed.
+        self.queue.wait(self.applied.load(Acquire))?;
         self.checkpoint()?;
         self.queue.log.close()
     }

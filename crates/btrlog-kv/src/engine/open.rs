@@ -56,6 +56,7 @@ impl Engine {
             checkpointer: Mutex::new(Checkpointer::new(file, superblock, &tree, replay.position != checkpointed)),
             tree,
             health,
+            gate: Default::default(),
             turn: Mutex::new(()),
             applied: 0.into(),
             commits: 0.into(),

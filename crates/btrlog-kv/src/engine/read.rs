@@ -1,25 +1,34 @@
 //! Reading the database as it was at one version.
 
 use std::fmt;
+use std::sync::atomic::Ordering::Acquire;
 
 use super::Engine;
-use crate::redo::{Batch, check_key};
+use crate::redo::check_key;
 use crate::storage::LargeValue;
-use crate::transaction::Reads;
 use crate::tree::{Stored, Tree};
 use crate::{ErrorKind, Result};
 
 /// Keeps the history from forgetting its version, for as long as there is room.
 pub struct Snapshot<'db> {
-    engine: &'db Engine,
+    pub engine: &'db Engine,
     pub version: u64,
 }
 
 impl Engine {
     pub fn snapshot(&self) -> Result<Snapshot<'_>> {
+        self.snapshot_at(|| self.visible())
+    }
+
+    /// With commits that are not durable yet. Nothing that it shows may be reported before they are.
+    pub fn speculative_snapshot(&self) -> Result<Snapshot<'_>> {
+        self.snapshot_at(|| self.applied.load(Acquire))
+    }
+
+    fn snapshot_at(&self, version: impl Fn() -> u64) -> Result<Snapshot<'_>> {
         loop {
             self.health.check()?;
-            let enter = || self.tree.history.enter(|| self.visible()).map(|version| Snapshot { engine: self, version });
+            let enter = || self.tree.history.enter(&version).map(|version| Snapshot { engine: self, version });
             if let Some(snapshot) = enter() {
                 return Ok(snapshot);
             }
@@ -93,11 +102,6 @@ impl Snapshot<'_> {
     /// Appends the value to `output`.
     pub fn read_large(&self, reference: &[u8], output: &mut Vec<u8>) -> Result<()> {
         self.engine.read_large(reference, self.version, output)
-    }
-
-    pub fn commit(&self, batch: Batch, reads: &Reads) -> Result<()> {
-        let has_read = !reads.keys.is_empty() || !reads.spans.is_empty();
-        self.engine.commit(batch, has_read.then_some((self.version, reads)))
     }
 }
 

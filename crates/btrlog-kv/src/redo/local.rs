@@ -74,6 +74,11 @@ impl LocalLog {
         segments.left + segments.free.len() * self.segment_size
     }
 
+    /// Up to a quarter of each segment may go unused.
+    fn room_for(&self, size: usize) -> usize {
+        size + size / 3 + self.segment_size / 4 + BLOCK
+    }
+
     fn grow(&self) -> Result<()> {
         let (count, size) = (self.segment_count(), self.segment_size as u64);
         self.file.fill(count * size..(count + 1) * size, btrlog_io::FILLER)?;
@@ -111,10 +116,13 @@ impl RedoLog for LocalLog {
         (HEADER_SIZE + size).next_multiple_of(self.alignment) as u64
     }
 
+    fn has_room(&self, size: usize) -> bool {
+        self.room() >= self.room_for(size)
+    }
+
     /// One caller grows the file early, so that the others need not wait.
     fn reserve(&self, size: usize) -> Result<()> {
-        // Up to a quarter of each segment may go unused.
-        let needed = size + size / 3 + self.segment_size / 4 + BLOCK;
+        let needed = self.room_for(size);
         let wanted = needed + self.segment_size / 4;
         let _growth = match self.room() {
             room if room >= wanted => return Ok(()),

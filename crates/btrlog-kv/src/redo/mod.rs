@@ -43,6 +43,10 @@ pub trait RedoLog: Debug + Send + Sync {
         size as u64
     }
 
+    fn has_room(&self, _size: usize) -> bool {
+        true
+    }
+
     /// Makes sure that there is room for so many more bytes. A failure has changed nothing.
     fn reserve(&self, _size: usize) -> Result<()> {
         Ok(())

@@ -2,6 +2,7 @@
 //! group to newcomers, writes it, and wakes the rest. There is no timer, and no thread of its own.
 
 use std::collections::VecDeque;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
@@ -41,6 +42,7 @@ struct State {
     groups: VecDeque<Group>,
     /// After the last closed group.
     position: Position,
+    /// The log itself has. After any other failure, the commits in the queue are whole and are still written.
     has_failed: bool,
     groups_written: u64,
 }
@@ -122,10 +124,15 @@ impl Queue {
                 let ended = own.ended.clone();
                 drop(state);
                 ended.wait();
-            } else if self.health.guard(|| self.lead(&mut state)).is_err() {
-                state.has_failed = true;
-                state.groups.iter().for_each(|group| _ = group.ended.set(()));
-                self.turn.notify_all();
+            } else {
+                // A panic must wake the others too.
+                let led = panic::catch_unwind(AssertUnwindSafe(|| self.health.guard(|| self.lead(&mut state))));
+                if !matches!(led, Ok(Ok(()))) {
+                    state.has_failed = true;
+                    state.groups.iter().for_each(|group| _ = group.ended.set(()));
+                    self.turn.notify_all();
+                }
+                led.map(drop).unwrap_or_else(|panic| panic::resume_unwind(panic));
             }
         }
         Ok(())
@@ -138,7 +145,9 @@ impl Queue {
         let ended = group.ended.clone();
         let find = |state: &State| state.groups.iter().position(|group| Arc::ptr_eq(&group.ended, &ended));
         let index = loop {
-            self.health.check()?;
+            if state.has_failed {
+                return self.health.check();
+            }
             let index = find(state).expect("it is not durable before it is written");
             if index < self.log.groups_in_flight_max() && state.groups.range(..index).all(|group| group.is_appended) {
                 break index;

@@ -110,7 +110,10 @@ impl LocalLog {
                 // A stale header says nothing about where later records are.
                 match header.filter(|header| header.lsn >= checkpoint) {
                     Some(header) => {
-                        found.insert(header.lsn, (offset, header));
+                        // A torn record may outlive its erasure if that sync fails, beside the one that replaced it.
+                        if !found.contains_key(&header.lsn) || header.matches(reader.payload(offset, header)?) {
+                            found.insert(header.lsn, (offset, header));
+                        }
                         offset += self.footprint(header.size);
                     }
                     None => offset += self.alignment as u64,

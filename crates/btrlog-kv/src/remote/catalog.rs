@@ -17,6 +17,8 @@ use crate::{Error, ErrorKind, Result};
 /// Keeps anybody from trimming what a restore needs.
 const HOLD: &str = "kv";
 const SWAPS_MAX: usize = 20;
+/// So that the catalog stays within the 8 MiB that a store reads of a document.
+const OBJECTS_MAX: usize = 300_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Catalog {
@@ -142,6 +144,10 @@ impl Remote {
 
     /// Returns the newest snapshot, which is this one unless another reaches as far.
     pub fn publish(&self, snapshot: Snapshot) -> Result<Snapshot> {
+        if snapshot.objects.len() > OBJECTS_MAX {
+            let problem = format!("cannot have a snapshot of more than {OBJECTS_MAX} objects: split the database");
+            return Err(self.refuse(ErrorKind::Invalid, &problem));
+        }
         let catalog = self.update(|catalog| {
             let catalog = self.owned(catalog)?;
             let newer = catalog.snapshot.filter(|known| known.lsn >= snapshot.lsn);

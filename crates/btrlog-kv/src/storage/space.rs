@@ -21,7 +21,8 @@ impl Run {
 /// What the next checkpoint has to enter in the map.
 #[derive(Debug, Default)]
 pub struct Changes {
-    pub values: Vec<Run>,
+    /// By their starts.
+    pub values: BTreeMap<PageId, Run>,
     /// With the version that freed each.
     pub freed: Vec<(u64, Run)>,
     pub freed_count: u64,
@@ -50,6 +51,10 @@ impl Space {
             start += same.len() as u32;
         }
         space
+    }
+
+    pub fn used_count(&self) -> u32 {
+        self.page_count - self.free_count
     }
 
     pub fn grow(&mut self, page_count: u32) {

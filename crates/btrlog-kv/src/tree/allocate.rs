@@ -9,6 +9,8 @@ use crate::{ErrorKind, Release, Result};
 
 /// Enough for one split of every level.
 const SPLIT_RESERVE: usize = 16;
+/// Each put may split a full leaf. Reserving for more than these would let one transaction double the file.
+const LEAF_SPLITS_MAX: usize = 4096;
 
 /// A commit's large values, which are written before it takes its turn. Those that it does not use are free again.
 #[derive(Debug)]
@@ -23,7 +25,7 @@ pub struct Staged<'a> {
 impl Staged<'_> {
     pub(super) fn next(&mut self) -> LargeValue {
         let value = self.values.pop().expect("every large value has been staged");
-        self.tree.space.lock().changes.values.extend(&value.runs);
+        self.tree.space.lock().changes.values.extend(value.runs.iter().map(|run| (run.start, *run)));
         value
     }
 }
@@ -52,7 +54,8 @@ impl Tree {
         }
         staged.values.reverse();
         if puts > 0 {
-            staged.nodes = (SPLIT_RESERVE + usize::min(puts, 256) + 2 * bytes / self.storage.page_size) as u32;
+            let leaves = usize::min(puts, self.space.lock().used_count() as usize).min(LEAF_SPLITS_MAX);
+            staged.nodes = (SPLIT_RESERVE + leaves + 2 * bytes / self.storage.page_size) as u32;
         }
         Ok(staged)
     }
@@ -85,6 +88,19 @@ impl Tree {
             }
             grown?;
             grown = self.grow(count_max);
+        }
+    }
+
+    /// Snapshots from before `version` may still read these pages.
+    pub(super) fn free(&self, version: u64, run: Run) {
+        let mut space = self.space.lock();
+        // A replay takes no checkpoints, however long it is, and nobody reads meanwhile.
+        if self.cache.is_replaying() && self.cache.with_maps(|maps| maps.committed(run.start).is_free()) {
+            self.cache.with_maps(|maps| run.ids().for_each(|id| maps.set_free(id)));
+            space.changes.values.remove(&run.start);
+            space.give(run);
+        } else {
+            space.free(version, run);
         }
     }
 

@@ -56,7 +56,7 @@ impl Tree {
         }
         self.history.record(version, key, old);
         if let Some(old) = old.filter(|old| old.is_large) {
-            LargeValue::decode(old.bytes)?.runs.into_iter().for_each(|run| self.space.lock().free(version, run));
+            LargeValue::decode(old.bytes)?.runs.into_iter().for_each(|run| self.free(version, run));
         }
         let used = node.used();
         match (value, place) {

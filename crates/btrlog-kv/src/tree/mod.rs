@@ -55,6 +55,8 @@ impl Tree {
         let cache = Cache::new(options, storage.clone(), Maps::new(map), superblock.epoch + 1, health.clone());
         let history = History::new(options.history_size);
         let tree = Tree { storage, cache, space, history, growth: Mutex::new(()), health };
+        // A crash may have kept the pages' growth and lost the maps'.
+        tree.storage.grow(tree.storage.page_capacity()?)?;
         tree.adopt_growth()?;
         if superblock.epoch == 0 {
             let root = tree.new_node()?;

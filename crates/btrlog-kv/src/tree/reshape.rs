@@ -106,7 +106,7 @@ impl Tree {
                 None => {
                     self.cache.discard(pin.frame, body);
                     // No snapshot reads an old node, so only the checkpoint keeps it.
-                    self.space.lock().free(0, Run { start: pin.id, count: 1 });
+                    self.free(0, Run { start: pin.id, count: 1 });
                 }
             }
         }
