@@ -129,25 +129,28 @@ def ycsb(rig: Rig) -> Result:
 
 def checkpoints(rig: Rig) -> Result:
     """The tail of commits from 8 threads during checkpoints, against that between them."""
-    caches = {"all cached": CACHED_MIB * MIB, "data 100 times the cache": RECORDS * RECORD_SIZE // 100}
-    common: list[Argument] = ["--workload", "update", "--records", RECORDS, "--duration", f"{3 * rig.seconds:f}"]
-    # With the default size, a short run on a slow disk would see no checkpoint.
-    common += ["--checkpoint-size", "32MiB"]
+    # With the default size, a short run would see few checkpoints, and a small cache's are over in a few commits.
+    sizes = {"all cached": (CACHED_MIB * MIB, 32), "data 100 times the cache": (RECORDS * RECORD_SIZE // 100, 1)}
+    common: list[Argument] = ["--workload", "update", "--records", RECORDS, "--duration", f"{4 * rig.seconds:f}"]
     rig = dataclasses.replace(rig, runs=min(rig.runs, YCSB_RUNS_MAX))
-    measured = rig.in_turn({name: partial(_ycsb, rig, {}, *common, "--cache-size", it) for name, it in caches.items()})
+    contenders = {
+        name: partial(_ycsb, rig, {}, *common, "--cache-size", cache, "--checkpoint-size", log_mib * MIB)
+        for name, (cache, log_mib) in sizes.items()
+    }
     rows, counts = [], []
-    for name, each in zip(caches, measured, strict=True):
+    for (name, (_, log_mib)), each in zip(sizes.items(), rig.in_turn(contenders), strict=True):
         runs = _of(each, "update")
         if not all(sample["commits_during"] and sample["commits_between"] for sample in runs.samples):
             raise BenchError("a run had no commits during a checkpoint, or none between two: raise --seconds")
         row = Row(f"{name}: p99.9 during, µs", runs["during_p999_us"], "between", runs["between_p999_us"])
-        rows.append(row.at_most(10))
+        has_enough = min(runs["commits_during"], runs["commits_between"]) >= 1000
+        rows.append(row.at_most(10) if has_enough else dataclasses.replace(row, target="too few commits to judge"))
         counts.append(
-            f"{name}, {runs['commits_during']:,.0f} commits during {runs['checkpoints']:.0f} checkpoints and "
-            f"{runs['commits_between']:,.0f} between"
+            f"{name}, {runs['commits_during']:,.0f} commits during {runs['checkpoints']:.0f} checkpoints "
+            f"(one for each {log_mib} MiB of log) and {runs['commits_between']:,.0f} between"
         )
     note = (
-        f"Uniform overwrites of {RECORDS:,} records, with a checkpoint for each 32 MiB of log. A commit that overlaps "
-        f"one counts as during it. Medians of {rig.runs} runs of {3 * rig.seconds:g} s: {'; '.join(counts)}."
+        f"Uniform overwrites of {RECORDS:,} records. A commit that overlaps a checkpoint counts as during it. "
+        f"Medians of {rig.runs} runs of {4 * rig.seconds:g} s: {'; '.join(counts)}."
     )
     return Result(rows, note)
