@@ -19,13 +19,13 @@ pub use queue::{Position, Queue};
 
 use crate::{Error, Result, TRANSACTION_SIZE_MAX};
 
-const FIRST: u8 = 1;
-const LAST: u8 = 2;
+const NOT_FIRST: u8 = 1;
+const NOT_LAST: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Fragment<'a> {
     pub lsn: Lsn,
-    /// Whether it is the first of its group, and the last.
+    /// Its place in its group: 0 if it is all of it.
     pub flags: u8,
     pub bytes: &'a [u8],
 }
@@ -89,13 +89,13 @@ impl<'a> Replay<'a> {
     pub fn take(&mut self, Fragment { lsn, flags, bytes }: Fragment<'_>) -> Result<()> {
         let malformed = || Error::damaged(format!("redo record {lsn} is malformed"));
         (self.position.lsn, self.position.bytes) = (lsn, self.position.bytes + bytes.len() as u64);
-        let mut group = if flags & FIRST != 0 { Vec::new() } else { self.group.take().ok_or_else(malformed)? };
+        let mut group = if flags & NOT_FIRST == 0 { Vec::new() } else { self.group.take().ok_or_else(malformed)? };
         group.extend_from_slice(bytes);
         if group.len() > 2 * TRANSACTION_SIZE_MAX {
             return Err(malformed());
         }
         self.group = None;
-        if flags & LAST == 0 {
+        if flags & NOT_LAST != 0 {
             self.group = Some(group);
             return Ok(());
         }

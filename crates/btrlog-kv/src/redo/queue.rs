@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use btrlog::Lsn;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::{Batch, FIRST, Fragment, LAST, RedoLog};
+use super::{Batch, Fragment, NOT_FIRST, NOT_LAST, RedoLog};
 use crate::Result;
 use crate::error::Health;
 
@@ -183,7 +183,7 @@ impl Queue {
     fn append(&self, first: Lsn, bytes: &[u8]) -> Result<Lsn> {
         let last = first + self.fragments(bytes).count() as u64 - 1;
         for (lsn, bytes) in (first..).zip(self.fragments(bytes)) {
-            let flags = if lsn == first { FIRST } else { 0 } | if lsn == last { LAST } else { 0 };
+            let flags = if lsn > first { NOT_FIRST } else { 0 } | if lsn < last { NOT_LAST } else { 0 };
             self.log.append(Fragment { lsn, flags, bytes })?;
         }
         Ok(last)

@@ -22,19 +22,20 @@ pub struct Header {
 impl Header {
     pub fn encode(Fragment { lsn, flags, bytes }: Fragment<'_>, salt: u64, offset: u64) -> HeaderBytes {
         let mut header = [0; HEADER_SIZE];
-        put_at(&mut header, 4, &(bytes.len() as u32 | u32::from(flags) << 24).to_le_bytes());
-        put_at(&mut header, 8, &lsn.to_le_bytes());
-        put_at(&mut header, 16, &crc64(bytes).to_le_bytes());
+        put_at(&mut header, 4, &crc64(bytes).to_le_bytes());
+        put_at(&mut header, 12, &(bytes.len() as u32 | u32::from(flags) << 24).to_le_bytes());
+        // Big-endian, so that the header's zeros are one run, which compresses.
+        put_at(&mut header, 16, &lsn.to_be_bytes());
         let checksum = header_checksum(&header, salt, offset);
         put_at(&mut header, 0, &checksum.to_le_bytes());
         header
     }
 
     pub fn decode(header: &HeaderBytes, salt: u64, offset: u64) -> Option<Header> {
-        let (size, flags) = (u32_at(header, 4) as usize & 0xff_ffff, header[7]);
+        let (size, flags) = (u32_at(header, 12) as usize & 0xff_ffff, header[15]);
         // The cheap tests come first, since recovery tries every place where a record could begin.
-        let lsn = Some(u64_at(header, 8)).filter(|lsn| flags <= 3 && (1..1 << 62).contains(lsn))?;
-        let checksum = u64_at(header, 16);
+        let lsn = Some(u64_at(header, 16).swap_bytes()).filter(|lsn| flags <= 3 && (1..1 << 62).contains(lsn))?;
+        let checksum = u64_at(header, 4);
         (u32_at(header, 0) == header_checksum(header, salt, offset)).then_some(Header { lsn, flags, size, checksum })
     }
 
