@@ -125,7 +125,7 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The most memory that pages take, changed ones included: 1 MiB to 1 TiB. Default 256 MiB.
+    /// The most memory that pages take, changed ones included: 1 MiB to 1 TiB, and within the machine's. Default 256 MiB.
     pub fn cache_size(self, bytes: usize) -> Options {
         Options { cache_size: bytes, ..self }
     }
@@ -230,6 +230,10 @@ impl Options {
     fn validate(&self, start: Start) -> Result<()> {
         let require = |holds: bool, rule: &str| if holds { Ok(()) } else { Err(ErrorKind::Invalid.because(rule)) };
         require((1 << 20..=1 << 40).contains(&(self.cache_size as u64)), "the cache's size must be 1 MiB to 1 TiB")?;
+        // The frames' bookkeeping, a hundredth of it, is allocated at once.
+        let machine = rustix::system::sysinfo();
+        let fits = self.cache_size as u128 <= u128::from(machine.totalram) * u128::from(machine.mem_unit);
+        require(fits, "the cache's size is more than this machine's memory: choose a smaller one")?;
         require(matches!(self.page_size, None | Some(8192 | 16384)), "the page size must be 8 KiB or 16 KiB")?;
         if let Policy::Paper { threshold, segment_size } = self.policy {
             require(threshold <= 4096, "the threshold must be at most 4 KiB")?;

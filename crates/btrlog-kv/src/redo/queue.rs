@@ -6,6 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use btrlog::Lsn;
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -13,6 +14,10 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::{Batch, Fragment, NOT_FIRST, NOT_LAST, RedoLog};
 use crate::Result;
 use crate::error::Health;
+
+const CROWD: usize = 8;
+const YIELD_TIME_MAX: Duration = Duration::from_millis(2);
+const GROUPS_AFTER_SLOW_YIELD: u64 = 128;
 
 /// A point between two groups.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,6 +31,7 @@ pub struct Position {
 #[derive(Debug, Default)]
 struct Group {
     bytes: Vec<u8>,
+    commits: usize,
     /// Of its last commit.
     version: u64,
     /// Of its first fragment, once it takes no more commits.
@@ -36,7 +42,7 @@ struct Group {
     ended: Arc<OnceLock<()>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct State {
     /// Those that are not durable, oldest first. Only the last can be open.
     groups: VecDeque<Group>,
@@ -45,6 +51,11 @@ struct State {
     /// The log itself has. After any other failure, the commits in the queue are whole and are still written.
     has_failed: bool,
     groups_written: u64,
+    /// While others are in flight, a group waits until it has this many commits. Otherwise the first thread to wake
+    /// would take a place in the log for its commit alone, and all the rest would wait for that place.
+    share: usize,
+    /// In groups written.
+    yields_from: u64,
 }
 
 #[derive(Debug)]
@@ -63,7 +74,7 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(log: Box<dyn RedoLog>, position: Position, health: Arc<Health>) -> Queue {
-        let state = Mutex::new(State { groups: VecDeque::new(), position, has_failed: false, groups_written: 0 });
+        let state = Mutex::new(State { position, ..State::default() });
         let (turn, durable, pending) = Default::default();
         Queue { log, state, turn, durable, pending, log_bytes: position.bytes.into(), health }
     }
@@ -90,14 +101,18 @@ impl Queue {
     pub fn push(&self, version: u64, Batch(bytes): Batch) {
         self.pending.fetch_add(bytes.len(), Relaxed);
         let mut state = self.state.lock();
+        let share = state.share;
         match state.groups.back_mut() {
             Some(open) if open.lsn.is_none() && open.bytes.len() + bytes.len() <= self.log.fragment_size_max() => {
                 open.bytes.extend_from_slice(&bytes);
-                open.version = version;
+                (open.version, open.commits) = (version, open.commits + 1);
+                if open.commits == share && self.log.groups_in_flight_max() > 1 {
+                    self.turn.notify_all();
+                }
             }
             _ => {
                 self.close_group(&mut state);
-                state.groups.push_back(Group { bytes, version, ..Group::default() });
+                state.groups.push_back(Group { bytes, commits: 1, version, ..Group::default() });
             }
         }
     }
@@ -144,16 +159,20 @@ impl Queue {
         group.has_leader = true;
         let ended = group.ended.clone();
         let find = |state: &State| state.groups.iter().position(|group| Arc::ptr_eq(&group.ended, &ended));
-        let index = loop {
+        loop {
             if state.has_failed {
                 return self.health.check();
             }
             let index = find(state).expect("it is not durable before it is written");
-            if index < self.log.groups_in_flight_max() && state.groups.range(..index).all(|group| group.is_appended) {
-                break index;
+            let is_ripe = index == 0 || state.groups[index].lsn.is_some() || state.groups[index].commits >= state.share;
+            let is_next = state.groups.range(..index).all(|group| group.is_appended);
+            if index < self.log.groups_in_flight_max() && is_next && is_ripe {
+                break;
             }
             self.turn.wait(state);
-        };
+        }
+        self.let_others_join(state);
+        let index = find(state).expect("it is not durable before it is written");
         if index + 1 == state.groups.len() {
             self.close_group(state);
         }
@@ -169,6 +188,8 @@ impl Queue {
         self.durable.fetch_max(version, Release);
         self.pending.fetch_sub(bytes.len(), Relaxed);
         state.groups_written += 1;
+        let waiting: usize = state.groups.iter().map(|group| group.commits).sum();
+        state.share = waiting / self.log.groups_in_flight_max();
         // A later group's leader may have been quicker, and have removed this one.
         let done = find(state).map_or(0, |index| index + 1);
         let groups: Vec<_> = state.groups.drain(..done).collect();
@@ -177,6 +198,18 @@ impl Queue {
             groups.into_iter().for_each(|group| _ = group.ended.set(()));
         });
         Ok(())
+    }
+
+    /// A round trip costs more than waiting for the crowd that has just been woken to run and commit again. But if other
+    /// work has the processor, a yield gives away a whole time slice: after a slow one, there is none for a while.
+    fn let_others_join(&self, state: &mut MutexGuard<'_, State>) {
+        if self.log.groups_in_flight_max() > 1 && state.share >= CROWD && state.groups_written >= state.yields_from {
+            let start = Instant::now();
+            MutexGuard::unlocked(state, std::thread::yield_now);
+            if start.elapsed() > YIELD_TIME_MAX {
+                state.yields_from = state.groups_written + GROUPS_AFTER_SLOW_YIELD;
+            }
+        }
     }
 
     /// Returns the last LSN.

@@ -72,7 +72,6 @@ fn deleting_makes_room_on_a_full_disk() {
     });
 }
 
-/// Two commits can count on the same room in the log, and then the handle stops.
 #[test]
 fn threads_that_fill_the_disk_together_lose_nothing() {
     for_seeds(5, |mut dice| {
@@ -84,6 +83,7 @@ fn threads_that_fill_the_disk_together_lose_nothing() {
         let write = |index: usize, mut dice: Dice| {
             let mut history = History::default();
             let (error, writes) = fill_up(&db, &mut history.latest, index * 100_000, &mut dice);
+            assert!(!error.needs_reopen(), "{error}");
             history.record(writes, &Err(error));
             history
         };

@@ -1,4 +1,4 @@
-//! The engine with a local redo log, against a `BTreeMap`, mostly on a simulated disk.
+//! The engine against a `BTreeMap`, mostly on a simulated disk.
 //!
 //! `BTRLOG_KV_SEEDS` gives the random tests one seed (`4711`) or more of them (`0..5000`).
 
@@ -7,8 +7,10 @@ mod damage;
 mod dice;
 mod disk;
 mod failures;
+mod golden;
 mod medium;
 mod model;
+mod on_a_log;
 mod ranges;
 mod refusals;
 mod resources;

@@ -13,7 +13,9 @@ use crate::dice::{Dice, for_seeds};
 use crate::disk::{Fault, SimDisk, Trap};
 use crate::model::{self, History, Map};
 use crate::tally::Tally;
-use crate::workload::{Layout, NEVER, Workload, durability, fill, new_disk, numbered, threaded_options, wait_until};
+use crate::workload::{
+    Layout, NEVER, Workload, durability, fill, new_db, new_disk, numbered, threaded_options, wait_until,
+};
 
 const WRITERS: usize = 4;
 const ACCOUNTS: usize = 60;
@@ -290,4 +292,31 @@ fn no_commit_that_was_acknowledged_or_read_is_lost_in_a_crash_among_threads() {
     if is_whole {
         tally.require(5, &["checkpoints", "commits that shared a sync", "crashes in a checkpoint", "torn writes"]);
     }
+}
+
+#[test]
+fn a_transaction_that_always_loses_gets_its_way_in_the_end() {
+    let (db, is_done) = (new_db(), AtomicBool::new(false));
+    let mut attempts = 0;
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            (0u64..)
+                .take_while(|_| !is_done.load(Relaxed))
+                .for_each(|count| db.put("hot", count.to_le_bytes()).unwrap())
+        });
+        let outcome = db.transact(|transaction| {
+            let seen = transaction.get("hot")?;
+            attempts += 1;
+            if attempts <= 8 {
+                wait_until("the key has changed", || db.get("hot").unwrap() != seen);
+            } else {
+                // Long enough for the other thread to commit many times, if it could.
+                thread::sleep(Duration::from_millis(20));
+            }
+            transaction.put("copy", seen.unwrap_or_default())
+        });
+        is_done.store(true, Relaxed);
+        outcome.unwrap();
+    });
+    assert!(attempts > 1 && db.get("copy").unwrap().is_some(), "{attempts} attempts");
 }
