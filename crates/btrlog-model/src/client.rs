@@ -115,7 +115,7 @@ impl Turn<'_> {
     fn goal(&mut self, loaded: &Manifest) -> Goal {
         match (self.bounds.clients[usize::from(self.who)], self.client().epoch) {
             (Role::Janitor, _) => Goal::Retire { epoch: loaded.epoch },
-            (_, 0) => Goal::Open { owner: self.nonce(), take_over: true },
+            (_, 0) => Goal::Open { owner: self.nonce(), take_over: true, term: 0 },
             (_, epoch) => Goal::Resume { owner: self.nonce(), epoch: stamp(epoch).epoch },
         }
     }

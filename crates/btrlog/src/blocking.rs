@@ -112,6 +112,11 @@ impl Log {
         self.0.connection.serve(self.0.take_over()).map(Writer)
     }
 
+    /// See [`crate::Log::take_over_in_term`].
+    pub fn take_over_in_term(&self, term: u64) -> Result<Writer> {
+        self.0.connection.serve(self.0.take_over_in_term(term)).map(Writer)
+    }
+
     /// See [`crate::Log::fence`].
     pub fn fence(&self) -> Result<Lsn> {
         self.0.connection.serve(self.0.fence())
@@ -244,6 +249,11 @@ impl Writer {
     /// rounded to milliseconds. The writer keeps trying. With a timeout of zero, it sends and receives without waiting.
     pub fn sync_timeout(&self, lsn: Lsn, timeout: Duration) -> Result<bool> {
         Ok(self.0.log().connection.serve_for(self.0.sync(lsn), timeout).transpose()?.is_some())
+    }
+
+    /// See [`crate::Writer::confirm`].
+    pub fn confirm(&self) -> Result<()> {
+        self.0.log().connection.serve(self.0.confirm())
     }
 
     /// See [`crate::Writer::read`].

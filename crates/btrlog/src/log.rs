@@ -41,6 +41,8 @@ pub struct LogInfo {
     pub shards: usize,
     /// Rises with every new writer and every change of nodes. 0 before the first writer.
     pub epoch: u64,
+    /// The highest that was given to [`Log::take_over_in_term`], or 0.
+    pub term: u64,
     /// Whether a writer has opened it, and has neither closed it nor been fenced. That writer may be dead.
     pub open: bool,
     /// The first record that has not been trimmed.
@@ -125,13 +127,22 @@ impl Log {
     /// A [`Chain`](Mode::Chain) log has no owner, so there it always succeeds. Its writer is fenced as soon as anybody
     /// else appends, since the LSNs that it has given out no longer hold; [`append`](Self::append) has no such limit.
     pub async fn open(&self) -> Result<Writer> {
-        Writer::open(self.clone(), false).await
+        Writer::open(self.clone(), false, 0).await
     }
 
     /// Becomes the writer, whoever was. The last writer can commit nothing more, and all that it did commit lies
     /// below [`Writer::next_lsn`]. So may some records whose outcome it never learned.
     pub async fn take_over(&self) -> Result<Writer> {
-        Writer::open(self.clone(), true).await
+        self.take_over_in_term(0).await
+    }
+
+    /// Like [`take_over`](Self::take_over), for an application that numbers its own leaders. If the log has had a
+    /// writer of a higher term, this fails with [`Fenced`](crate::ErrorKind::Fenced) and that writer goes on, so a
+    /// deposed leader that starts late cannot evict its successor. An equal term takes over.
+    ///
+    /// The other ways to become the writer count as term 0. Logs in mode [`Chain`](Mode::Chain) have no other.
+    pub async fn take_over_in_term(&self, term: u64) -> Result<Writer> {
+        Writer::open(self.clone(), true, term).await
     }
 
     /// Evicts the writer without becoming one, and returns the log's last LSN. After that, the store alone has the
@@ -212,6 +223,7 @@ impl Log {
             puts_in_flight: manifest.settings.puts_in_flight,
             puts_per_second: manifest.settings.puts_per_second,
             epoch: manifest.epoch.0,
+            term: manifest.term,
             open: manifest.owner.is_some(),
             first_lsn: manifest.trim_lsn.0,
             committed_lsn: committed.0,

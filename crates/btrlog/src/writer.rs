@@ -24,9 +24,9 @@ fn ready<T>(value: Option<T>) -> Poll<T> {
 }
 
 impl Writer {
-    pub(crate) async fn open(log: Log, take_over: bool) -> Result<Writer> {
+    pub(crate) async fn open(log: Log, take_over: bool, term: u64) -> Result<Writer> {
         log.check_writable()?;
-        let machine = log.connection.start(|rng| Machine::new(log.log.clone(), take_over, rng));
+        let machine = log.connection.start(|rng| Machine::in_term(log.log.clone(), take_over, term, rng));
         machine.wait(Wait::NEWS, |writer, _| ready(writer.opened())).await.map_err(|error| log.error(error))?;
         Ok(Writer { log, machine })
     }
@@ -78,6 +78,12 @@ impl Writer {
             writer.synced(lsn)
         };
         self.wait(Wait::for_commit(lsn), synced).await
+    }
+
+    /// Asks the store whether this is still the log's writer, and fails with [`Fenced`](crate::ErrorKind::Fenced) if
+    /// not. An idle writer does not otherwise learn of a takeover until it appends.
+    pub async fn confirm(&self) -> Result<()> {
+        self.log.run(self.machine.get(Machine::confirmation)).await
     }
 
     pub(crate) fn commits(&self) -> u64 {

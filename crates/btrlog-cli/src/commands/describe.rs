@@ -57,7 +57,9 @@ fn sharded_info(global: &Global, log: &Log) -> Result<()> {
     let (info, shards) = (log.info()?, shards.collect::<btrlog::Result<Vec<_>>>()?);
     if global.json {
         let mut json = info_json(log.name(), &info);
-        ["epoch", "first_lsn", "committed_lsn", "archived_lsn"].into_iter().for_each(|field| json[field] = Value::Null);
+        ["epoch", "term", "first_lsn", "committed_lsn", "archived_lsn"]
+            .into_iter()
+            .for_each(|field| json[field] = Value::Null);
         json["open"] = shards.iter().any(|(_, info)| info.open).into();
         json["shard_infos"] = shards.iter().map(|(name, info)| info_json(name, info)).collect();
         return output::line(json);
@@ -84,6 +86,7 @@ pub fn info(global: &Global, target: &Target) -> Result<()> {
         ("name", name.to_owned()),
         ("mode", mode_row(&info)),
         ("epoch", info.epoch.to_string()),
+        ("term", info.term.to_string()),
         ("open", if info.open { "yes" } else { "no" }.to_owned()),
         ("first LSN", info.first_lsn.to_string()),
         ("committed LSN", format!("{}{doubt}", info.committed_lsn)),
@@ -105,6 +108,7 @@ fn info_json(name: &str, info: &LogInfo) -> Value {
     let state = json!({
         "active_mode": info.active_mode.to_string(),
         "epoch": info.epoch,
+        "term": info.term,
         "open": info.open,
         "first_lsn": info.first_lsn,
         "committed_lsn": info.committed_lsn,

@@ -102,6 +102,9 @@ pub struct Manifest {
     pub holds: BTreeMap<String, Lsn>,
     /// The writer that may open the next epoch without taking over.
     pub owner: Option<Nonce>,
+    /// The highest that a writer has brought. None with a lower one may open the log.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub term: u64,
     /// The last epoch that was opened. A chain has none, and counts its fences here.
     pub epoch: Epoch,
     /// The LSN after the last closed epoch, or that of a chain's first link.
@@ -132,6 +135,7 @@ impl Manifest {
             trim_lsn: Lsn::FIRST,
             holds: BTreeMap::new(),
             owner: None,
+            term: 0,
             epoch: Epoch((settings.mode == Mode::Chain).into()),
             next_lsn: Lsn::FIRST,
             open: None,

@@ -2,14 +2,15 @@
 
 use crate::format::manifest::{Ending, Manifest, Member};
 use crate::rules::Rule;
-use crate::{Epoch, ErrorKind, Lsn, Nonce, Result};
+use crate::{Epoch, Error, ErrorKind, Lsn, Nonce, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Goal {
-    /// A new writer's first epoch.
+    /// A new writer's first epoch, unless the log has seen a higher term.
     Open {
         owner: Nonce,
         take_over: bool,
+        term: u64,
     },
     /// The epoch after `epoch`, for the writer that had that one.
     Resume {
@@ -52,12 +53,17 @@ impl Goal {
             manifest.check_unsharded()?;
         }
         Ok(match self {
+            Goal::Open { term: 1.., .. } if manifest.is_chain() => {
+                let message = "in mode chain anybody may append, so it has no terms: use mode quorum or bucket";
+                return Err(ErrorKind::Invalid.because(message));
+            }
+            Goal::Open { term, .. } if term < manifest.term => return Err(outranked(term, manifest.term)),
             Goal::Open { take_over: false, .. } if manifest.is_chain() => Plan::Done,
             // Counting a fence twice does no harm.
             Goal::Open { .. } | Goal::Fence { .. } if manifest.is_chain() => Plan::Proceed,
             // Only its owner opens an epoch, so an open one that the owner has not used is its own.
             Goal::Open { owner, .. } if manifest.owner == Some(owner) && is_open => Plan::Done,
-            Goal::Open { owner, take_over: false } if manifest.owner.is_some_and(|other| other != owner) => {
+            Goal::Open { owner, take_over: false, .. } if manifest.owner.is_some_and(|other| other != owner) => {
                 let message =
                     "another writer has it open, or ended without closing it; take it over to fence that writer";
                 return Err(ErrorKind::Conflict.because(message));
@@ -92,6 +98,9 @@ impl Goal {
         if manifest.open.is_some() {
             manifest.close_epoch(ending.expect("an open epoch has been given an ending"), operation);
         }
+        if let Goal::Open { term, .. } = self {
+            manifest.term = term;
+        }
         match self {
             Goal::Open { .. } | Goal::Fence { .. } if manifest.is_chain() => manifest.epoch = manifest.epoch.next(),
             Goal::Open { owner, .. } | Goal::Resume { owner, .. } => {
@@ -108,4 +117,11 @@ impl Goal {
         }
         manifest
     }
+}
+
+fn outranked(term: u64, known: u64) -> Error {
+    ErrorKind::Fenced.because(match term {
+        0 => format!("it belongs to an application that takes it over in terms, now {known}: write through that one"),
+        _ => format!("a writer of term {known} has had it, so term {term} is over: leave it to the newer writer"),
+    })
 }

@@ -1,6 +1,7 @@
 //! The writer: assigns LSNs, and carries a log from one epoch to the next without its application noticing.
 
 mod chaining;
+mod confirm;
 mod feed;
 mod folding;
 mod phases;
@@ -13,6 +14,7 @@ mod vigil;
 use std::time::Duration;
 
 use chaining::Chaining;
+pub use confirm::Confirm;
 use pipeline::Pipeline;
 pub use pipeline::SLOT_SIZE_MAX;
 use replication::Replication;
@@ -80,8 +82,13 @@ pub struct Writer {
 impl Writer {
     /// Without `take_over`, opening fails if the log has an owner.
     pub fn new(log: LogRef, take_over: bool, rng: &mut Rng) -> Writer {
+        Writer::in_term(log, take_over, 0, rng)
+    }
+
+    /// Opening fails if the log has seen a higher term.
+    pub fn in_term(log: LogRef, take_over: bool, term: u64, rng: &mut Rng) -> Writer {
         let owner = Nonce(rng.word());
-        let phase = Phase::Opening(Transition::new(log.clone(), Goal::Open { owner, take_over }));
+        let phase = Phase::Opening(Transition::new(log.clone(), Goal::Open { owner, take_over, term }));
         Writer {
             tail: Tail::new(log.id),
             chores: Chores::new(log.name.clone()),
@@ -100,6 +107,11 @@ impl Writer {
 
     pub fn log(&self) -> &LogRef {
         &self.log
+    }
+
+    /// A machine that tells whether this is still the log's writer.
+    pub fn confirmation(&self) -> Confirm {
+        Confirm::new(self.log.clone(), self.owner, self.epoch())
     }
 
     pub fn epoch(&self) -> Epoch {

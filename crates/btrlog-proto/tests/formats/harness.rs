@@ -249,7 +249,7 @@ pub fn manifest(input: &[u8]) -> bool {
         store.0.insert(keys::manifest(&log.name), manifest.encode());
         let (owner, epoch) = (manifest.owner.unwrap_or_default(), manifest.epoch);
         let goals = [
-            Goal::Open { owner: Nonce(9), take_over: true },
+            Goal::Open { owner: Nonce(9), take_over: true, term: 0 },
             Goal::Resume { owner, epoch },
             Goal::Release { owner },
             Goal::Retire { epoch },

@@ -33,6 +33,8 @@ in_every_mode!(
     ranges_are_read_while_the_log_is_open,
     a_takeover_keeps_every_commit_and_fences_the_old_writer,
     a_fence_settles_the_end,
+    an_idle_writer_can_ask_whether_it_was_fenced,
+    a_lower_term_leaves_the_writer_alone,
     a_follower_goes_on_across_writers,
     an_expected_lsn_is_kept_to,
     a_trim_stops_at_holds_and_at_the_commit_point,
@@ -104,6 +106,36 @@ fn a_takeover_keeps_every_commit_and_fences_the_old_writer(Case { cluster, log, 
     new.close().unwrap();
     assert_eq!(contents(&log), [b"one", b"two"]);
     assert_eq!(log.open().unwrap().next_lsn(), 3);
+}
+
+fn an_idle_writer_can_ask_whether_it_was_fenced(Case { log, .. }: Case) {
+    let old = log.open().unwrap();
+    old.confirm().unwrap();
+    let new = log.take_over().unwrap();
+    assert_eq!(old.confirm().unwrap_err().kind(), ErrorKind::Fenced);
+    new.confirm().unwrap();
+    log.delete().unwrap();
+    assert_eq!(new.confirm().unwrap_err().kind(), ErrorKind::Fenced);
+}
+
+fn a_lower_term_leaves_the_writer_alone(Case { log, .. }: Case) {
+    if log.info().unwrap().mode == Mode::Chain {
+        return assert_eq!(log.take_over_in_term(1).unwrap_err().kind(), ErrorKind::Invalid);
+    }
+    let (first, second) = (log.take_over_in_term(7).unwrap(), log.take_over_in_term(7).unwrap());
+    assert_eq!(first.confirm().unwrap_err().kind(), ErrorKind::Fenced);
+    let epoch = log.info().unwrap().epoch;
+    for refused in [log.take_over_in_term(6), log.take_over(), log.open()] {
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::Fenced);
+    }
+    second.sync(second.append(b"still mine").unwrap()).unwrap();
+    assert_eq!(log.info().unwrap().epoch, epoch);
+
+    // The term outlives its writer.
+    assert_eq!(log.fence().unwrap(), 1);
+    assert_eq!(log.take_over_in_term(6).unwrap_err().kind(), ErrorKind::Fenced);
+    log.take_over_in_term(u64::MAX).unwrap().close().unwrap();
+    assert_eq!(log.info().unwrap().term, u64::MAX);
 }
 
 fn a_fence_settles_the_end(Case { cluster, log, .. }: Case) {

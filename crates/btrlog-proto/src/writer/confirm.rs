@@ -1,0 +1,34 @@
+//! Asking whether a writer still owns its log. One that appends nothing has no other way to learn of a takeover.
+
+use std::task::{Poll, ready};
+
+use super::phases::deleted;
+use crate::client::{Call, Context, Machine};
+use crate::format::keys::LogRef;
+use crate::{Epoch, ErrorKind, Nonce, Result};
+
+#[derive(Debug)]
+pub struct Confirm {
+    log: LogRef,
+    owner: Nonce,
+    epoch: Epoch,
+    call: Option<Call>,
+}
+
+impl Confirm {
+    pub(super) fn new(log: LogRef, owner: Nonce, epoch: Epoch) -> Confirm {
+        Confirm { log, owner, epoch, call: None }
+    }
+}
+
+impl Machine for Confirm {
+    type Output = ();
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let manifest = ready!(cx.load_existing(&mut self.call, &self.log))?.ok_or_else(deleted)?;
+        let is_own =
+            if manifest.is_chain() { manifest.epoch == self.epoch } else { manifest.owner == Some(self.owner) };
+        let message = "this writer was fenced, or has closed; take the log over to write again";
+        Poll::Ready(if is_own { Ok(()) } else { Err(ErrorKind::Fenced.because(message)) })
+    }
+}
