@@ -96,7 +96,8 @@ impl Pool {
 
     fn spawn(&self, permanent: bool) -> io::Result<()> {
         let shared = Arc::clone(&self.0);
-        std::thread::Builder::new().name("btrlog-store".into()).spawn(move || shared.work(permanent)).map(drop)
+        let thread = std::thread::Builder::new().name("btrlog-store".into());
+        btrlog_io::without_signals(|| thread.spawn(move || shared.work(permanent))).map(drop)
     }
 }
 

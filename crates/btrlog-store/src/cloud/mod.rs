@@ -28,12 +28,10 @@ impl Cloud {
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build than aws-lc")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let client = Arc::new(Client::new(settings::connect(&bucket, variables)?, bucket, counters));
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(2)
-            .thread_name("btrlog-http")
-            .enable_all()
-            .build()
-            .map_err(|error| failure(FailureKind::Transient, format!("cannot start the HTTP threads: {error}")))?;
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime =
+            btrlog_io::without_signals(|| builder.worker_threads(2).thread_name("btrlog-http").enable_all().build())
+                .map_err(|error| failure(FailureKind::Transient, format!("cannot start the HTTP threads: {error}")))?;
         Ok(Self { client, runtime: Some(runtime) })
     }
 

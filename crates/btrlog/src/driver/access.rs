@@ -44,7 +44,7 @@ pub(super) fn follow_key(driver: &Arc<Driver>, path: PathBuf) -> std::io::Result
             }
         }
     };
-    std::thread::Builder::new().name("btrlog-key".into()).spawn(run).map(drop)
+    btrlog_io::without_signals(|| std::thread::Builder::new().name("btrlog-key".into()).spawn(run)).map(drop)
 }
 
 impl Connection {

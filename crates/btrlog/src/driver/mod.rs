@@ -80,10 +80,8 @@ impl Connection {
         });
         key_file.map_or(Ok(()), |path| access::follow_key(&driver, path)).map_err(failed)?;
         let for_helper = driver.clone();
-        std::thread::Builder::new()
-            .name("btrlog-client".into())
-            .spawn(move || helper::run(&for_helper))
-            .map_err(failed)?;
+        let thread = std::thread::Builder::new().name("btrlog-client".into());
+        btrlog_io::without_signals(|| thread.spawn(move || helper::run(&for_helper))).map_err(failed)?;
         Ok(Connection(Arc::new(Lease(driver))))
     }
 
