@@ -266,6 +266,12 @@ impl Writer {
         self.0.log().connection.serve(self.0.close())
     }
 
+    /// For the C API's event loop. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn internal_watch(&self, waker: &std::task::Waker, refused: &mut Option<usize>) -> (Lsn, Result<()>) {
+        self.0.watch(waker, refused)
+    }
+
     #[doc(hidden)]
     pub fn internal_commits(&self) -> u64 {
         self.0.commits()

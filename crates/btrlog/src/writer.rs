@@ -1,6 +1,6 @@
 //! Appending to a log.
 
-use std::task::Poll;
+use std::task::{Poll, Waker};
 
 use btrlog_proto::{self as proto, writer::Writer as Machine};
 use bytes::Bytes;
@@ -88,6 +88,33 @@ impl Writer {
 
     pub(crate) fn commits(&self) -> u64 {
         self.machine.get(Machine::commits)
+    }
+
+    /// For an event loop. Sends what has been appended, and returns the commit point with the error that a `sync` of
+    /// the next record would end in. While any is uncommitted, it wakes `waker` when either may have changed.
+    ///
+    /// `refused` is the size of a record that found no room. Once there is some, it is cleared, and `waker` woken.
+    pub(crate) fn watch(&self, waker: &Waker, refused: &mut Option<usize>) -> (Lsn, Result<()>) {
+        let was_refused = refused.is_some();
+        let (commit, health) = self.machine.watch(waker, |writer, cx| {
+            if writer.commit() + 1 < writer.next_lsn() {
+                writer.hurry(cx, proto::Lsn(writer.next_lsn().0 - 1));
+            }
+            let commit = writer.commit();
+            refused.take_if(|size| writer.is_finished() || writer.has_room(cx, *size));
+            let wait = match writer.finished() {
+                Some(result) => return ((commit, result), None),
+                None if refused.is_some() => Wait::NEWS,
+                None if commit + 1 < writer.next_lsn() => Wait::for_commit(commit + 1),
+                None => return ((commit, Ok(())), None),
+            };
+            // The wait began with the last progress, since an event loop is always waiting.
+            ((commit, writer.check_patience(cx, proto::Instant(0))), Some(wait.with_timeout()))
+        });
+        if was_refused && refused.is_none() {
+            waker.wake_by_ref();
+        }
+        (commit.0, health.map_err(|error| self.log.error(error)))
     }
 
     /// Waits for as long as the writer makes progress.

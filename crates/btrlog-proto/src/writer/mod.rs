@@ -160,6 +160,11 @@ impl Writer {
         if let Phase::Finished(result) = &self.phase { Some(result.clone()) } else { None }
     }
 
+    /// Whether the window would take a record of this size.
+    pub fn has_room(&self, cx: &Context<'_>, size: usize) -> bool {
+        self.tail.has_room(size, cx.settings.window_size)
+    }
+
     /// `None` while the window is full, in which case nothing has happened.
     pub fn append(&mut self, cx: &mut Context<'_>, payload: &[u8]) -> Result<Option<Lsn>> {
         check_record_size(payload.len())?;
@@ -167,7 +172,7 @@ impl Writer {
             Phase::Finished(Err(error)) => return Err(error.clone()),
             _ if self.is_closing => return Err(ErrorKind::Invalid.because("this writer is closed: open a new one")),
             Phase::Opening(_) => return Ok(None),
-            _ if !self.tail.has_room(payload.len(), cx.settings.window_size) => return Ok(None),
+            _ if !self.has_room(cx, payload.len()) => return Ok(None),
             _ => {}
         }
         if !self.tail.has_pending() {

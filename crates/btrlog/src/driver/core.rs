@@ -110,9 +110,17 @@ impl Driver {
 
 impl<'a> Guard<'a> {
     pub(super) fn new(driver: &'a Arc<Driver>) -> Guard<'a> {
-        let mut core = driver.core.lock().expect("another thread panicked inside btrlog");
-        core.now = driver.now();
-        Guard { driver, core, wakeups: Wakeups(SPARE.try_with(Cell::take).unwrap_or_default()) }
+        let core = driver.core.lock().expect("another thread panicked inside btrlog");
+        let mut guard = Guard { driver, core, wakeups: Wakeups(SPARE.try_with(Cell::take).unwrap_or_default()) };
+        guard.now = driver.now();
+        guard
+    }
+
+    /// An event loop does not read the socket, so while one waits, the helper cannot leave that to callers.
+    pub(super) fn listen_for_watchers(&mut self) {
+        if self.waiters.has_watchers() && self.readers.hand_over_now() {
+            self.driver.helper_waker.wake();
+        }
     }
 
     pub(super) fn fire_timers(&mut self) {

@@ -1,7 +1,7 @@
 //! How a blocking caller waits: by reading the socket itself, so that its acknowledgement needs no second thread.
 //!
 //! One caller at a time is the reader; any others sleep until it wakes them or leaves. The helper thread keeps off
-//! the socket until no caller has read it for a tick.
+//! the socket until no caller has read it for a tick, unless an event loop is waiting.
 
 use std::cell::Cell;
 use std::pin::pin;
@@ -47,6 +47,7 @@ thread_local! {
 #[derive(Default)]
 pub(super) struct Readers {
     is_reading: bool,
+    helper_listens: bool,
     /// When the helper takes the socket back, unless a caller has come by then.
     handover_at: Option<Instant>,
     /// Callers that wait while another reads.
@@ -69,7 +70,14 @@ impl Readers {
 
     pub fn helper_should_listen(&mut self, now: Instant) -> bool {
         self.handover_at.take_if(|at| *at <= now);
-        !self.is_reading && self.handover_at.is_none()
+        self.helper_listens = !self.is_reading && self.handover_at.is_none();
+        self.helper_listens
+    }
+
+    /// Returns whether the helper has to be woken for that.
+    pub fn hand_over_now(&mut self) -> bool {
+        self.handover_at = None;
+        !self.is_reading && !self.helper_listens
     }
 }
 
@@ -151,6 +159,7 @@ impl Connection {
         }
         let mut core = self.lock();
         (core.readers.is_reading, core.readers.handover_at) = (false, Some(core.now + TICK));
+        core.listen_for_watchers();
         core.readers.offer_socket();
     }
 }
@@ -160,5 +169,26 @@ impl Readers {
         if let Some(sleeper) = self.sleepers.iter().find(|sleeper| !self.is_reading && !sleeper.is_woken.load(SeqCst)) {
             sleeper.thread.unpark();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handover_wakes_the_helper_only_if_nobody_is_listening() {
+        let now = Instant(0);
+        let mut readers = Readers { handover_at: Some(now + TICK), ..Readers::default() };
+        assert!(!readers.helper_should_listen(now));
+        assert!(readers.hand_over_now());
+        assert!(readers.helper_should_listen(now));
+        assert!(!readers.hand_over_now());
+
+        readers.is_reading = true;
+        assert!(!readers.helper_should_listen(now));
+        assert!(!readers.hand_over_now());
+        readers.is_reading = false;
+        assert!(readers.hand_over_now());
     }
 }

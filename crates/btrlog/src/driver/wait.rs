@@ -1,4 +1,4 @@
-//! Waiting for a task, as a future.
+//! Waiting for a task, as a future or from an event loop.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -9,6 +9,7 @@ use btrlog_proto::client::{Context, Handle, Task, TaskId};
 use btrlog_proto::{Instant, Lsn};
 
 use super::Connection;
+use super::core::Core;
 
 /// A refusal brings no news, and should not take a long timeout to show.
 const LOOK_INTERVAL_MAX: Duration = Duration::from_millis(500);
@@ -48,6 +49,8 @@ struct Waiter {
 pub(super) struct Waiters {
     /// Sorted by key. A task keeps its queue while it lives, so that waiting allocates nothing.
     queues: foldhash::HashMap<TaskId, VecDeque<Waiter>>,
+    /// The entries of event loops, which have no future to keep their key.
+    watchers: foldhash::HashMap<TaskId, Key>,
     count: u64,
     /// No later than the earliest deadline.
     deadline: Instant,
@@ -55,13 +58,17 @@ pub(super) struct Waiters {
 
 impl Default for Waiters {
     fn default() -> Self {
-        Waiters { queues: Default::default(), count: 0, deadline: Instant::NEVER }
+        Waiters { queues: Default::default(), watchers: Default::default(), count: 0, deadline: Instant::NEVER }
     }
 }
 
 impl Waiters {
     pub fn deadline(&self) -> Instant {
         self.deadline
+    }
+
+    pub fn has_watchers(&self) -> bool {
+        !self.watchers.is_empty()
     }
 
     fn add(&mut self, task: TaskId, commit: Lsn, waker: Waker, deadline: Instant) -> Key {
@@ -92,6 +99,14 @@ impl Waiters {
             }
             self.deadline = self.queues.values().flatten().map(|it| it.deadline).min().unwrap_or(Instant::NEVER);
         }
+    }
+}
+
+impl Core {
+    fn add_waiter(&mut self, task: TaskId, wait: Wait, waker: &Waker) -> Key {
+        let interval = (self.client.settings().timeout / 16).min(LOOK_INTERVAL_MAX);
+        let deadline = if wait.has_timeout { self.now + interval } else { Instant::NEVER };
+        self.waiters.add(task, wait.commit, waker.clone(), deadline)
     }
 }
 
@@ -142,10 +157,7 @@ impl<T: Task> Owned<T> {
             _stale = registration.2.take().and_then(|key| core.waiters.remove(self.handle.id(), key));
             let polled = core.client.with(now, &self.handle, &mut poll);
             if polled.is_pending() {
-                let interval = (core.client.settings().timeout / 16).min(LOOK_INTERVAL_MAX);
-                let deadline = if wait.has_timeout { now + interval } else { Instant::NEVER };
-                registration.2 =
-                    Some(core.waiters.add(self.handle.id(), wait.commit, future.waker().clone(), deadline));
+                registration.2 = Some(core.add_waiter(self.handle.id(), wait, future.waker()));
             }
             match (wait.has_timeout, polled.is_pending()) {
                 (true, true) => core.send_before_waiting(),
@@ -157,12 +169,29 @@ impl<T: Task> Owned<T> {
         })
         .await
     }
+
+    /// Calls `look` once, and sends. If that names something to wait for, it wakes `waker`, in place of any earlier one.
+    pub fn watch<R>(&self, waker: &Waker, look: impl FnOnce(&mut T, &mut Context<'_>) -> (R, Option<Wait>)) -> R {
+        let _stale;
+        let mut core = self.connection.lock();
+        let (now, task) = (core.now, self.handle.id());
+        _stale = core.waiters.watchers.remove(&task).and_then(|key| core.waiters.remove(task, key));
+        let (seen, wait) = core.client.with(now, &self.handle, look);
+        core.send_now();
+        if let Some(wait) = wait {
+            let key = core.add_waiter(task, wait, waker);
+            core.waiters.watchers.insert(task, key);
+            core.listen_for_watchers();
+        }
+        seen
+    }
 }
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         if let Ok(mut core) = self.connection.driver().core.lock() {
             core.client.remove(self.handle.id());
+            core.waiters.watchers.remove(&self.handle.id());
             // As above, for the waker of a future that was leaked.
             let queue = core.waiters.queues.remove(&self.handle.id());
             drop((core, queue));
