@@ -1,0 +1,191 @@
+// The C API of btrlog, a write-ahead log for cloud databases. SPDX-License-Identifier: MIT OR Apache-2.0
+// cbindgen generates this file from crates/btrlog-c/src.
+//
+// Errors     Calls return BTRLOG_OK or a reason, and btrlog_last_error has the text. After a failure, results are NULL
+//            or 0. A bug in the library is BTRLOG_ERROR, after which the client's handles may be good only for freeing.
+// Arguments  Strings are UTF-8. No pointer may be NULL unless its call says so, and none is kept after the call.
+// Ownership  Free each handle once, in any order, when no other call is using it. Freeing NULL does nothing.
+// Threads    Threads may share any handle, but only one at a time may use a scan. Do not cancel a thread in a call.
+// Signals    The library installs no handler, and its threads block signals, SIGPIPE too. A signal does not end a call.
+//            No call is safe in a signal handler.
+// fork       A child must connect for itself. Its parent's handles give BTRLOG_INVALID, and freeing them does nothing.
+// LSNs       They number a log's records from 1, without gaps.
+
+#ifndef BTRLOG_H
+#define BTRLOG_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// The size of the largest record: 8 MiB.
+#define BTRLOG_RECORD_SIZE_MAX 8388608
+
+// A connection to one store and its nodes. Its logs share one socket.
+typedef struct btrlog_client btrlog_client;
+
+// A log. Having one does not disturb its writer.
+typedef struct btrlog_log btrlog_log;
+
+// A log's committed records, in order. It reads ahead by up to about 100 MiB.
+typedef struct btrlog_scan btrlog_scan;
+
+// The one writer of a log.
+typedef struct btrlog_writer btrlog_writer;
+
+// One of the codes below, which are also the exit codes of the `btrlog` command. Treat any other as BTRLOG_ERROR.
+typedef int btrlog_status;
+
+// Done.
+#define BTRLOG_OK 0
+
+// Any other failure: report it.
+#define BTRLOG_ERROR 1
+
+// Correct the argument or option. Nothing has happened.
+#define BTRLOG_INVALID 2
+
+// The log or the record does not exist.
+#define BTRLOG_NOT_FOUND 3
+
+// The log exists already.
+#define BTRLOG_CONFLICT 4
+
+// Another writer has taken over: stop writing.
+#define BTRLOG_FENCED 5
+
+// Try again. After btrlog_sync or btrlog_poll the outcome is unknown: keep waiting, and never append the record again.
+#define BTRLOG_UNAVAILABLE 6
+
+// The record has been trimmed.
+#define BTRLOG_TRIMMED 7
+
+// Data is damaged or missing.
+#define BTRLOG_CORRUPT 8
+
+// Fix the key or the store's credentials. Otherwise like BTRLOG_UNAVAILABLE.
+#define BTRLOG_UNAUTHORIZED 9
+
+// The log's tenant is at one of its limits. Otherwise like BTRLOG_UNAVAILABLE.
+#define BTRLOG_OVER_LIMIT 10
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Why this thread's last failed call failed, and what to do. Never NULL, and valid until its next call fails.
+const char *btrlog_last_error(void);
+
+// `store` is a directory, or a file, s3, gs or az URL. Nothing is sent yet, so an outage shows in a later call.
+//
+// `options` is NULL, or an array of "name=value" strings that ends with NULL. The names are key_file, zone,
+// timeout_ms, window_size, tail_size and datagram_size_max.
+btrlog_status btrlog_connect(const char *store, const char *const *options, btrlog_client **client);
+
+// The connection ends with the last of its logs, writers and scans.
+void btrlog_client_free(btrlog_client *client);
+
+// Creates a log, or fails with BTRLOG_CONFLICT. A name has up to 255 bytes.
+//
+// `options` is as for btrlog_connect. The names are mode, fallback, replicas, write_quorum, segment_size,
+// puts_in_flight and puts_per_second.
+btrlog_status btrlog_create(const btrlog_client *client,
+                            const char *name,
+                            const char *const *options,
+                            btrlog_log **log);
+
+// Creates a log, or returns the one that exists, whatever its options.
+btrlog_status btrlog_create_if_missing(const btrlog_client *client,
+                                       const char *name,
+                                       const char *const *options,
+                                       btrlog_log **log);
+
+// Finds a log, or fails with BTRLOG_NOT_FOUND.
+btrlog_status btrlog_find(const btrlog_client *client, const char *name, btrlog_log **log);
+
+// Drops the records below `before`, which must all be committed. `first` is the first LSN that is left, which is
+// lower than `before` if a hold is in the way.
+btrlog_status btrlog_trim(const btrlog_log *log, uint64_t before, uint64_t *first);
+
+// Frees the handle. The log stays.
+void btrlog_log_free(btrlog_log *log);
+
+// Becomes the log's writer. The last one can commit nothing more, and all that it did commit lies below
+// btrlog_next_lsn. So may some records whose outcome it never learned.
+//
+// `term` is 0, unless the host numbers its leaders. If the log has seen a higher one, this fails with BTRLOG_FENCED
+// and evicts nobody.
+btrlog_status btrlog_take_over(const btrlog_log *log, uint64_t term, btrlog_writer **writer);
+
+// The LSN that the next record will get. It never waits.
+btrlog_status btrlog_next_lsn(const btrlog_writer *writer, uint64_t *lsn);
+
+// This record and all before it are durable. It never waits, and works after BTRLOG_FENCED too.
+btrlog_status btrlog_committed_lsn(const btrlog_writer *writer, uint64_t *lsn);
+
+// Copies a record and gives it its LSN. It waits only for room in the window, so the record is not durable yet.
+// If it fails, nothing was appended. `data` may be NULL if `size` is 0.
+btrlog_status btrlog_append(const btrlog_writer *writer, const void *data, size_t size, uint64_t *lsn);
+
+// Waits until `lsn` and all records before it are durable.
+btrlog_status btrlog_sync(const btrlog_writer *writer, uint64_t lsn);
+
+// Like btrlog_append, but it never waits. If the window is full, it appends nothing and returns BTRLOG_OK with an
+// `lsn` of 0: try again when the writer's descriptor is readable.
+btrlog_status btrlog_try_append(const btrlog_writer *writer, const void *data, size_t size, uint64_t *lsn);
+
+// A descriptor that is readable when btrlog_poll should be called: after an append, a commit or a failure, when a
+// full window has room again, and sometimes for no reason. It suits poll and epoll, edge-triggered too.
+//
+// It belongs to the writer. Do not read or close it, and take it out of the event loop before freeing the writer.
+// After a failure, `fd` is -1.
+btrlog_status btrlog_writer_fd(const btrlog_writer *writer, int *fd);
+
+// Clears the descriptor, sends what has been appended, and gives the last durable LSN. It never waits, and may be
+// called at any time.
+//
+// It fails as btrlog_sync would, but sets `committed` even then. While the outcome is unknown the writer keeps trying,
+// and the descriptor keeps working.
+btrlog_status btrlog_poll(const btrlog_writer *writer, uint64_t *committed);
+
+// Asks the store whether this is still the log's writer, and fails with BTRLOG_FENCED if not. An idle writer does not
+// otherwise learn of a takeover.
+btrlog_status btrlog_confirm(const btrlog_writer *writer);
+
+// Commits all that was appended, and puts the rest of the log in the store. If the store is down, it can be called
+// again. The writer must still be freed.
+btrlog_status btrlog_close(const btrlog_writer *writer);
+
+// Without btrlog_close, this is like a crash: committed records are safe, and later ones may or may not survive.
+void btrlog_writer_free(btrlog_writer *writer);
+
+// Copies one committed record. Give `data` to btrlog_data_free. An archived record costs the download of its segment,
+// so use a scan for many.
+btrlog_status btrlog_read(const btrlog_log *log, uint64_t lsn, void **data, size_t *size);
+
+// Like btrlog_read, for a rollback: recent records come from the writer's memory, even before they commit.
+btrlog_status btrlog_writer_read(const btrlog_writer *writer, uint64_t lsn, void **data, size_t *size);
+
+// Frees what btrlog_read or btrlog_writer_read has given.
+void btrlog_data_free(void *data);
+
+// Starts to read at `from`, or with 0 at the first record that has not been trimmed. It ends before `until`, or with
+// UINT64_MAX after the last record that is committed now.
+btrlog_status btrlog_scan_start(const btrlog_log *log, uint64_t from, uint64_t until, btrlog_scan **scan);
+
+// The next record, or at the end BTRLOG_OK with an `lsn` of 0. `data` belongs to the scan, is not aligned, and is
+// valid until the next of these calls. No record is ever skipped: after a failure, the next call tries it again.
+btrlog_status btrlog_scan_next(btrlog_scan *scan, uint64_t *lsn, const void **data, size_t *size);
+
+// At the end of a scan: false if it may have ended early, because another client's writer has the log open and its
+// nodes are down or hold records that it has not confirmed. Recovery after btrlog_take_over need not ask.
+btrlog_status btrlog_scan_is_complete(btrlog_scan *scan, bool *is_complete);
+
+// Ends a scan, wherever it is.
+void btrlog_scan_free(btrlog_scan *scan);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* BTRLOG_H */
