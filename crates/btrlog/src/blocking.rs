@@ -102,6 +102,11 @@ impl Log {
         self.0.name()
     }
 
+    /// See [`crate::Log::id`].
+    pub fn id(&self) -> u64 {
+        self.0.id()
+    }
+
     /// See [`crate::Log::open`].
     pub fn open(&self) -> Result<Writer> {
         self.0.connection.serve(self.0.open()).map(Writer)

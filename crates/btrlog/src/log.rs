@@ -98,6 +98,11 @@ impl Log {
         self.log.name.as_str()
     }
 
+    /// A random number from the log's creation. Keep it to tell this log from another of the same name.
+    pub fn id(&self) -> u64 {
+        self.log.id.0
+    }
+
     pub(crate) fn error(&self, error: proto::Error) -> Error {
         Error::about(self.name())(error)
     }

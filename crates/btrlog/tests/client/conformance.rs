@@ -242,6 +242,7 @@ fn a_deleted_log_has_nothing_to_do_with_its_namesake(Case { cluster, options, lo
     assert!(cluster.segments().is_empty() && cluster.objects("blob").is_empty() && client.list("").unwrap().is_empty());
 
     let new = client.create_if_missing("log", options).unwrap();
+    assert!(new.id() != old.id() && new.id() == cluster.log().id());
     assert_eq!(writer.sync(writer.append(b"stale").unwrap()).unwrap_err().kind(), ErrorKind::Fenced);
     assert_eq!(old.take_over().unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!(old.append(&["stale"]).unwrap_err().kind(), ErrorKind::NotFound);
