@@ -70,6 +70,12 @@ impl From<btrlog_kv::Error> for Failure {
     }
 }
 
+impl From<btrlog_pg::Error> for Failure {
+    fn from(error: btrlog_pg::Error) -> Failure {
+        Failure::new(error.kind, error.message)
+    }
+}
+
 impl From<btrlog_bench::Error> for Failure {
     fn from(error: btrlog_bench::Error) -> Failure {
         Failure::new(error.kind, error.message)

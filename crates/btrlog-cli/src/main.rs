@@ -62,7 +62,8 @@ fn run() -> Result<()> {
         }
         Err(mistake) => {
             mistake.to_string().lines().for_each(output::note);
-            Err(Failure::new(ErrorKind::Invalid, ""))
+            let failure = Failure::new(ErrorKind::Invalid, "");
+            Err(if commands::pg::is_fetch(&words) { commands::pg::fatal(failure) } else { failure })
         }
     }
 }

@@ -203,10 +203,9 @@ impl Log {
         self.0.log.clone()
     }
 
-    /// A store request with the client's retries, for the log's attachments. Not part of the stable API.
     #[doc(hidden)]
-    pub fn internal_ask(&self, request: btrlog_store::Request) -> Result<btrlog_store::Response> {
-        self.0.connection.serve(self.0.change(btrlog_proto::admin::Ask::new(request)))
+    pub fn internal_attachments(&self, application: &str) -> crate::attachments::Attachments {
+        crate::attachments::Attachments::new(self.0.clone(), application)
     }
 
     #[doc(hidden)]

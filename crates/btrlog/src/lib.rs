@@ -29,6 +29,8 @@
 #![warn(missing_docs)]
 
 mod append;
+#[doc(hidden)]
+pub mod attachments;
 pub mod blocking;
 mod client;
 mod driver;

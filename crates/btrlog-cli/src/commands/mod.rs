@@ -15,6 +15,7 @@ mod key;
 mod kv;
 mod limit;
 mod node;
+pub mod pg;
 mod read;
 mod retention;
 mod retire;
@@ -83,6 +84,9 @@ pub enum Command {
     Limit(limit::Limit),
     /// Use a key-value database that commits to a local file or to a log
     Kv(kv::Kv),
+    /// Keep a PostgreSQL server's WAL and backups, and restore it
+    #[command(subcommand)]
+    Pg(pg::Pg),
     /// Measure logs, in any mode
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -122,6 +126,7 @@ impl Command {
             Command::Key(key) => key.run(global),
             Command::Limit(limit) => limit.run(global),
             Command::Kv(kv) => kv.run(global),
+            Command::Pg(pg) => pg.run(global),
             Command::Bench(bench) => bench.run(global),
             Command::Store(store) => store.run(global),
             Command::Cost(cost) => cost.run(global),

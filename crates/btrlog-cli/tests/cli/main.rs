@@ -5,6 +5,7 @@ mod files;
 mod ledger;
 mod load;
 mod network;
+mod postgres;
 mod process;
 mod scrape;
 
@@ -34,6 +35,10 @@ mod newer;
 mod node_log;
 mod node_options;
 mod nodes;
+mod pg_connect;
+mod pg_drill;
+mod pg_restore;
+mod pg_stream;
 mod providers;
 mod relocation;
 mod rolling;

@@ -4,10 +4,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use btrlog::Lsn;
+use btrlog::attachments::Attachments;
 use btrlog::blocking::Log;
 use btrlog_proto::Nonce;
-use btrlog_proto::format::document::Document;
-use btrlog_proto::store::{Request, Response, Version};
+use btrlog_proto::format::document::{Document, Revised};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Start;
@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// Keeps anybody from trimming what a restore needs.
 const HOLD: &str = "kv";
-const SWAPS_MAX: usize = 20;
+const CATALOG: &str = "catalog";
 /// So that the catalog stays within the 8 MiB that a store reads of a document.
 const OBJECTS_MAX: usize = 300_000;
 
@@ -52,6 +52,12 @@ impl Document for Catalog {
     }
 }
 
+impl Revised for Catalog {
+    fn revision_mut(&mut self) -> &mut u64 {
+        &mut self.revision
+    }
+}
+
 #[derive(Debug)]
 pub struct Claim {
     /// The one to start from.
@@ -66,16 +72,15 @@ pub struct Claim {
 pub struct Remote {
     pub(super) log: Log,
     owner: Nonce,
-    /// Its objects go when the log is deleted. A directory store keeps the catalog, as it does every document.
-    pub(super) folder: String,
+    pub(super) attachments: Attachments,
     /// The newest snapshot's `log_bytes`.
     exported_bytes: AtomicU64,
 }
 
 impl Remote {
     pub fn new(log: Log, owner: u64) -> Remote {
-        let folder = log.internal_ref().attachments() + "kv/";
-        Remote { log, owner: Nonce(owner), folder, exported_bytes: AtomicU64::new(0) }
+        let attachments = log.internal_attachments("kv");
+        Remote { log, owner: Nonce(owner), attachments, exported_bytes: AtomicU64::new(0) }
     }
 
     pub fn exported_bytes(&self) -> u64 {
@@ -164,42 +169,15 @@ impl Remote {
         Some(catalog.ok_or_else(|| self.missing())?).filter(|it| it.owner == self.owner).ok_or_else(|| self.fenced())
     }
 
-    /// Stores what `change` makes of the catalog, if that is something else. A swap that seems lost may have landed,
-    /// so `change` must leave its own result as it is.
-    fn update(&self, mut change: impl FnMut(Option<Catalog>) -> Result<Catalog>) -> Result<Catalog> {
-        let key = self.key();
-        for _ in 0..SWAPS_MAX {
-            let (old, expected): (_, Option<Version>) = match self.ask(Request::Load { key: key.clone() })? {
-                Response::Document { body, version } => {
-                    (Some(Catalog::decode(&key, &body).map_err(btrlog::Error::internal)?), Some(version))
-                }
-                _ => (None, None),
-            };
-            let mut new = change(old.clone())?;
-            if old.as_ref() != Some(&new) {
-                new.revision += 1;
-                let swap = Request::Swap { key: key.clone(), expected, body: new.encode() };
-                if !matches!(self.ask(swap)?, Response::Swapped(_)) {
-                    continue;
-                }
-            }
-            self.exported_bytes.fetch_max(new.snapshot.as_ref().map_or(0, |it| it.log_bytes), Relaxed);
-            return Ok(new);
-        }
-        Err(self.refuse(ErrorKind::Unavailable, "is being claimed by several machines at once: try again"))
-    }
-
-    pub(super) fn ask(&self, request: Request) -> Result<Response> {
-        Ok(self.log.internal_ask(request)?)
-    }
-
-    fn key(&self) -> String {
-        format!("{}catalog", self.folder)
+    fn update(&self, change: impl FnMut(Option<Catalog>) -> Result<Catalog>) -> Result<Catalog> {
+        let catalog = self.attachments.update(CATALOG, change)?;
+        self.exported_bytes.fetch_max(catalog.snapshot.as_ref().map_or(0, |it| it.log_bytes), Relaxed);
+        Ok(catalog)
     }
 
     fn missing(&self) -> Error {
-        let problem =
-            format!("has lost {}: if the log was not deleted, put that object back from a backup", self.key());
+        let key = self.attachments.key(CATALOG);
+        let problem = format!("has lost {key}: if the log was not deleted, put that object back from a backup");
         self.refuse(ErrorKind::Corrupt, &problem)
     }
 

@@ -1,0 +1,55 @@
+//! `pg info`.
+
+use btrlog_pg::{Backup, Position, Timeline};
+use serde_json::{Value, json};
+
+use crate::failure::Result;
+use crate::options::Global;
+use crate::{output, units};
+
+pub fn of_backup(backup: &Backup) -> Value {
+    let Backup { id, timeline, start, end, finished_at, size, .. } = backup;
+    json!({"backup": id, "timeline": timeline, "start": start, "end": end, "finished_at": finished_at.to_string(), "bytes": size})
+}
+
+pub fn run(global: &Global, name: &str) -> Result<()> {
+    let archive = super::archive(global, name)?;
+    let catalog = archive.catalog()?;
+    let with_end = |timeline| Ok((timeline, archive.end_of(timeline)?.position));
+    let timelines: Vec<(&Timeline, Position)> = catalog.timelines.iter().map(with_end).collect::<Result<_>>()?;
+    let (system, reserved) = (&catalog.system, catalog.reservation.as_ref().map(|it| it.timeline));
+    if global.json {
+        let of_timeline = |(it, end): &(&Timeline, Position)| json!({"timeline": it.id, "start": it.start, "end": end, "started_at": it.started_at.to_string()});
+        return output::line(json!({
+            "log": name,
+            "system_id": system.id,
+            "major_version": system.major_version,
+            "timelines": timelines.iter().map(of_timeline).collect::<Vec<_>>(),
+            "backups": catalog.backups.iter().map(of_backup).collect::<Vec<_>>(),
+            "reserved_timeline": reserved,
+        }));
+    }
+    output::line(output::printable(&format!("PostgreSQL {}, system {}", system.major_version, system.id)))?;
+    if let Some(timeline) = reserved {
+        output::line(format_args!(
+            "a restore has reserved timeline {timeline}, whose server has not been streamed yet"
+        ))?;
+    }
+    let mut rows = vec![["timeline", "from", "to", "started"].map(String::from)];
+    rows.extend(
+        timelines
+            .iter()
+            .map(|(it, end)| [it.id.to_string(), it.start.to_string(), end.to_string(), it.started_at.to_string()]),
+    );
+    output::line("").and_then(|()| output::table(&rows)).and_then(|()| output::line(""))?;
+    if catalog.backups.is_empty() {
+        return output::line("no backup, so nothing can be restored yet: run `btrlog pg backup`");
+    }
+    let mut rows = vec![["backup", "timeline", "up to", "size", "finished", ""].map(String::from)];
+    rows.extend(catalog.backups.iter().map(|it| {
+        let note = if catalog.leads_to(it, catalog.current()) { "" } else { "on an abandoned branch" };
+        let (size, time) = (units::show_size(it.size), it.finished_at.to_string());
+        [it.id.to_string(), it.timeline.to_string(), it.end.to_string(), size, time, note.into()]
+    }));
+    output::table(&rows)
+}

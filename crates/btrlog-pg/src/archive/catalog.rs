@@ -1,0 +1,192 @@
+//! The document that names a log's server, its timelines and its backups.
+
+use std::ops::Range;
+
+use btrlog::Lsn;
+use btrlog_proto::Nonce;
+use btrlog_proto::format::document::{Document, Revised};
+use serde::{Deserialize, Serialize};
+
+use crate::history::History;
+use crate::{Position, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Catalog {
+    pub(crate) revision: u64,
+    pub system: System,
+    /// In the order of their ids, which is that of their records in the log. Never empty.
+    pub timelines: Vec<Timeline>,
+    /// In the order of `Backup::order`.
+    pub backups: Vec<Backup>,
+    /// The objects of backups that start earlier are being deleted, so no such backup may be added.
+    pub(crate) kept_from: Option<(u32, Position)>,
+    /// The last restore, until its server has been streamed.
+    pub reservation: Option<Reservation>,
+}
+
+/// What `initdb` has fixed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct System {
+    /// In decimal.
+    pub id: String,
+    pub major_version: u32,
+    pub segment_size: u64,
+    pub page_size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timeline {
+    pub id: u32,
+    pub(crate) history: History,
+    /// The log has its WAL from here. That is its fork, but for the first timeline the start of a segment.
+    pub start: Position,
+    /// Set when the next timeline is added.
+    pub end: Option<Position>,
+    /// The record with `start` is this one or a later one.
+    pub(crate) first_lsn: Lsn,
+    pub started_at: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backup {
+    pub id: Nonce,
+    pub timeline: u32,
+    /// It is consistent once the WAL from `start` to `end` has been replayed.
+    pub start: Position,
+    pub end: Position,
+    pub finished_at: Time,
+    /// Before compression.
+    pub size: u64,
+    pub(crate) tars: Vec<Tar>,
+}
+
+/// The files of the data directory, or of a tablespace.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tar {
+    /// Its OID, and where it was.
+    pub tablespace: Option<(u32, String)>,
+    pub objects: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reservation {
+    pub id: Nonce,
+    /// The one that the restored server will start.
+    pub timeline: u32,
+    pub backup: Nonce,
+    /// It leaves commits behind on purpose.
+    pub rewinds: bool,
+}
+
+impl System {
+    pub fn is_supported(&self) -> bool {
+        let is_size = |size: u64, least, most| size.is_power_of_two() && (least..=most).contains(&size);
+        is_size(self.segment_size, 1 << 20, 1 << 30) && is_size(self.page_size, 1 << 10, 1 << 16)
+    }
+}
+
+impl Document for Catalog {
+    const KIND: &'static str = "pg-catalog";
+    const VERSION: u32 = 1;
+
+    fn is_consistent(&self) -> bool {
+        let follows = |one: &Timeline, next: &Timeline| {
+            one.id < next.id && one.first_lsn <= next.first_lsn && one.end.is_some_and(|end| one.start <= end)
+        };
+        let is_sound = |it: &Backup| it.start < it.end && it.tars.iter().all(|tar| tar.objects < 1 << 32);
+        self.revision < 1 << 62
+            && self.system.is_supported()
+            && self.timelines.last().is_some_and(|last| last.end.is_none() && last.first_lsn < 1 << 62)
+            && self.timelines.is_sorted_by(follows)
+            && self.timelines.iter().all(|it| it.history.fits(it.id) && it.first_lsn > 0)
+            && self.backups.is_sorted_by_key(Backup::order)
+            && self.backups.iter().all(is_sound)
+    }
+}
+
+impl Revised for Catalog {
+    fn revision_mut(&mut self) -> &mut u64 {
+        &mut self.revision
+    }
+}
+
+impl Backup {
+    /// By the place of its WAL in the log.
+    pub(crate) fn order(&self) -> (u32, Position) {
+        (self.timeline, self.start)
+    }
+}
+
+impl Catalog {
+    /// The one that the log's last records belong to.
+    pub fn current(&self) -> &Timeline {
+        self.timelines.last().expect("a catalog has a timeline")
+    }
+
+    pub(crate) fn timeline(&self, id: u32) -> Option<&Timeline> {
+        self.timelines.iter().find(|timeline| timeline.id == id)
+    }
+
+    /// The timelines whose records hold `range` as a server on `timeline` saw it. `None` if a part is not kept.
+    pub(crate) fn pieces(
+        &self,
+        timeline: &Timeline,
+        range: Range<Position>,
+    ) -> Option<Vec<(&Timeline, Range<Position>)>> {
+        let (mut pieces, mut end) = (Vec::new(), range.end);
+        for span in timeline.history.lineage(timeline.id).iter().rev() {
+            if end <= range.start || end <= span.range.start {
+                continue;
+            }
+            let owner = self.timeline(span.timeline)?;
+            // The first timeline's first segment repeats its ancestors' bytes.
+            let start = range.start.max(owner.start);
+            if start > range.start.max(span.range.start) || owner.end.is_some_and(|own| own < end) {
+                return None;
+            }
+            pieces.push((owner, start..end));
+            end = start;
+        }
+        pieces.reverse();
+        Some(pieces)
+    }
+
+    /// Whether recovery can start from `backup` and follow `timeline`.
+    pub fn leads_to(&self, backup: &Backup, timeline: &Timeline) -> bool {
+        let lineage = timeline.history.lineage(timeline.id);
+        lineage.iter().any(|span| span.timeline == backup.timeline && backup.end <= span.range.end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GOLDEN: &str = include_str!("catalog.golden");
+
+    #[test]
+    fn golden_bytes() {
+        let catalog = Catalog::decode("catalog", GOLDEN.as_bytes()).unwrap();
+        assert_eq!(catalog.encode(), GOLDEN);
+        assert_eq!((catalog.system.segment_size, catalog.current().id, catalog.backups[0].size), (1 << 20, 5, 99));
+    }
+
+    /// Timelines 3 and 5 both left 2, which is the first to be kept, in its first segment.
+    #[test]
+    fn a_range_is_pieced_together_along_the_lineage() {
+        let catalog = Catalog::decode("catalog", GOLDEN.as_bytes()).unwrap();
+        let pieces = |id, start, end| {
+            let pieces = catalog.pieces(catalog.timeline(id).unwrap(), Position(start)..Position(end))?;
+            Some(pieces.iter().map(|(owner, range)| (owner.id, range.start.0)).collect::<Vec<_>>())
+        };
+        assert_eq!(pieces(3, 0x100000, 0x100900), Some(vec![(2, 0x100000), (3, 0x100800)]));
+        assert_eq!(pieces(5, 0x100000, 0x100900), Some(vec![(2, 0x100000), (5, 0x100400)]));
+        assert_eq!(pieces(5, 0x100000, 0x100400), Some(vec![(2, 0x100000)]));
+        assert_eq!(pieces(5, 0x100500, 0x100500), Some(vec![]));
+        assert_eq!(pieces(5, 0xfffff, 0x100400), None);
+        assert_eq!(pieces(2, 0x100000, 0x100801), None);
+
+        let leads_to = |id| catalog.leads_to(&catalog.backups[0], catalog.timeline(id).unwrap());
+        assert_eq!([2, 3, 5].map(leads_to), [true, true, false]);
+    }
+}

@@ -1,0 +1,81 @@
+//! What a log and its store hold of a server: WAL in the log, and beside it a catalog, an index and base backups.
+
+mod catalog;
+mod index;
+mod objects;
+mod read;
+pub mod record;
+mod walk;
+
+use btrlog::ErrorKind;
+use btrlog::attachments::Attachments;
+use btrlog::blocking::Log;
+pub use catalog::{Backup, Catalog, Reservation, System, Tar, Timeline};
+pub use objects::OBJECT_SIZE;
+pub use walk::{Findings, starts_segment};
+
+use crate::{Error, Result};
+
+const CATALOG: &str = "catalog";
+/// Keeps `btrlog trim` from what a restore needs.
+const HOLD: &str = "pg";
+
+#[derive(Clone, Debug)]
+pub struct Archive {
+    pub(crate) log: Log,
+    attachments: Attachments,
+}
+
+impl Archive {
+    pub fn new(log: Log) -> Result<Archive> {
+        let archive = Archive { attachments: log.internal_attachments("pg"), log };
+        if archive.log.shards() > 1 || archive.log.internal_is_chain() {
+            return Err(archive.refuse(ErrorKind::Invalid, "it is a chain or has shards: use mode quorum or bucket"));
+        }
+        Ok(archive)
+    }
+
+    pub(crate) fn refuse(&self, kind: ErrorKind, problem: impl std::fmt::Display) -> Error {
+        Error::new(kind, problem).about(format_args!("log {:?}", self.log.name()))
+    }
+
+    /// `None` until a server has been streamed.
+    pub(crate) fn load(&self) -> Result<Option<Catalog>> {
+        Ok(self.attachments.load(CATALOG)?)
+    }
+
+    pub fn catalog(&self) -> Result<Catalog> {
+        self.load()?.ok_or_else(|| self.missing())
+    }
+
+    fn missing(&self) -> Error {
+        let key = self.attachments.key(CATALOG);
+        let advice = "check its name, or start `btrlog pg stream`";
+        self.refuse(ErrorKind::NotFound, format!("it holds no PostgreSQL server (there is no {key}): {advice}"))
+    }
+
+    /// Stores the first catalog, unless another bridge has been quicker.
+    pub(crate) fn found(&self, catalog: &Catalog) -> Result<()> {
+        self.log.hold(HOLD, 1)?;
+        self.attachments.update(CATALOG, |known| Ok(known.unwrap_or_else(|| catalog.clone()))).map(drop)
+    }
+
+    /// `change` may run again on its own result.
+    pub(crate) fn update(&self, mut change: impl FnMut(&mut Catalog) -> Result<()>) -> Result<Catalog> {
+        self.attachments.update(CATALOG, |catalog| {
+            let mut catalog = catalog.ok_or_else(|| self.missing())?;
+            change(&mut catalog)?;
+            Ok(catalog)
+        })
+    }
+
+    /// Removes what the catalog no longer names. Returns the log's first LSN.
+    pub(crate) fn clean(&self, catalog: &Catalog) -> Result<btrlog::Lsn> {
+        let oldest = &catalog.timelines[0];
+        self.log.hold(HOLD, oldest.first_lsn)?;
+        let first_lsn = self.log.trim(oldest.first_lsn)?;
+        self.sweep_index(oldest)?;
+        catalog.kept_from.into_iter().try_for_each(|start| self.sweep_backups(start))?;
+        Ok(first_lsn)
+    }
+}

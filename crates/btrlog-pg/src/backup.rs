@@ -1,0 +1,133 @@
+//! Taking a base backup.
+
+use std::time::{Duration, Instant};
+
+use btrlog::ErrorKind;
+use btrlog_proto::Nonce;
+
+use crate::archive::{Archive, Backup, Catalog, OBJECT_SIZE, Tar};
+use crate::server::{BackupPart, Identity, Server};
+use crate::stream::{check_system, sample_range};
+use crate::{Error, Event, Observer, Position, Result, Source, Time};
+
+/// Not the bridge's name, which would make this connection count as the synchronous standby.
+const APPLICATION: &str = "btrlog backup";
+/// For a bridge that was started just before.
+const BRIDGE_PATIENCE: Duration = Duration::from_secs(5);
+const POLL_PERIOD: Duration = Duration::from_millis(50);
+
+pub fn nonce() -> Result<Nonce> {
+    getrandom::u64().map(Nonce).map_err(|error| Error::new(ErrorKind::Other, format!("no random number: {error}")))
+}
+
+/// The backup enters the catalog once the log has all the WAL that it needs. That may stall for `timeout`.
+pub fn back_up(archive: &Archive, source: &Source, timeout: Duration, observe: Observer<'_>) -> Result<Backup> {
+    let mut server = Server::connect(source, APPLICATION, "")?;
+    let host = server.host.clone();
+    let identity = server.identify().map_err(|error| error.about(&host))?;
+    await_timeline(archive, &identity, timeout.min(BRIDGE_PATIENCE))?;
+    let (timeline, start) = server.start_backup().map_err(|error| error.about(&host))?;
+    let (id, finished_at) = (nonce()?, Time::now());
+    let mut backup = Backup { id, timeline, start, end: start, finished_at, size: 0, tars: Vec::new() };
+    let copied = copy(archive, &mut server, &mut backup, observe);
+    server.take_warning().into_iter().for_each(|warning| observe(Event::Warning(format!("{host}: {warning}"))));
+    let completed = copied.and_then(|()| await_wal(archive, &mut server, &identity, &backup, timeout));
+    // Not so after a failure to publish, whose outcome is unknown. What stays is left to `prune`.
+    completed.inspect_err(|_| _ = archive.discard(&backup))?;
+    archive.update(|catalog| publish(archive, catalog, &backup))?;
+    Ok(backup)
+}
+
+fn await_timeline(archive: &Archive, identity: &Identity, patience: Duration) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        if let Some(catalog) = archive.load()? {
+            check_system(archive, &catalog, identity)?;
+            if catalog.current().id == identity.timeline {
+                return Ok(());
+            }
+        }
+        if began.elapsed() > patience {
+            return Err(
+                archive.refuse(ErrorKind::NotFound, "it lacks this server's WAL: start `btrlog pg stream` first")
+            );
+        }
+        std::thread::sleep(POLL_PERIOD);
+    }
+}
+
+fn copy(archive: &Archive, server: &mut Server, backup: &mut Backup, observe: Observer<'_>) -> Result<()> {
+    let (name, mut buffer, mut part, mut is_done) = (backup.clone(), Vec::new(), None, false);
+    let mut next_piece = || {
+        while !is_done {
+            let next = part.take().map_or_else(|| server.next_backup_part(), Ok);
+            let next = next.map_err(|error| error.about(&server.host))?;
+            let fits = matches!(&next, BackupPart::Bytes(bytes) if buffer.len() + bytes.len() <= OBJECT_SIZE);
+            let count = backup.tars.len();
+            if let Some(tar) = backup.tars.last_mut().filter(|_| !fits && !buffer.is_empty()) {
+                (part, tar.objects, backup.size) = (Some(next), tar.objects + 1, backup.size + buffer.len() as u64);
+                observe(Event::Copied(backup.size));
+                return Ok(Some((count - 1, tar.objects - 1, std::mem::take(&mut buffer))));
+            }
+            match next {
+                BackupPart::Tar(tablespace) => backup.tars.push(Tar { tablespace, objects: 0 }),
+                BackupPart::Bytes(bytes) if count > 0 => buffer.extend_from_slice(&bytes),
+                BackupPart::End(end) if count > 0 && end > backup.start => {
+                    (backup.end, backup.finished_at, is_done) = (end, Time::now(), true);
+                }
+                _ => return Err(Error::new(ErrorKind::Other, "its backup is malformed").about(&server.host)),
+            }
+        }
+        Ok(None)
+    };
+    archive.upload(&name, std::iter::from_fn(|| next_piece().transpose()))
+}
+
+/// Also checks that the WAL is this server's, and not that of a copy which has gone its own way.
+fn await_wal(
+    archive: &Archive,
+    server: &mut Server,
+    identity: &Identity,
+    backup: &Backup,
+    timeout: Duration,
+) -> Result<()> {
+    let range = sample_range(backup.start..backup.end, identity.system.segment_size);
+    let sample = server.sample(backup.timeline, range.clone()).map_err(|error| error.about(&server.host))?;
+    let (mut reached, mut moved_at) = (Position(0), Instant::now());
+    loop {
+        let catalog = archive.catalog()?;
+        check_system(archive, &catalog, identity)?;
+        let end = archive.end_of(catalog.current())?.position;
+        if end >= backup.end {
+            return match sample.filter(|_| catalog.current().id == backup.timeline) {
+                Some(sample) if sample == archive.read_all(&catalog, catalog.current(), range)? => Ok(()),
+                Some(_) => Err(archive.refuse(ErrorKind::Conflict, "its WAL is another server's: back up that one")),
+                None => Err(archive.refuse(ErrorKind::Unavailable, "the server has already moved on: try again")),
+            };
+        }
+        if end > reached {
+            (reached, moved_at) = (end, Instant::now());
+        } else if moved_at.elapsed() > timeout {
+            let needed = backup.end;
+            let problem =
+                format!("it ends at {end}, and the backup needs WAL up to {needed}: start `btrlog pg stream`");
+            return Err(archive.refuse(ErrorKind::Unavailable, problem));
+        }
+        std::thread::sleep(POLL_PERIOD);
+    }
+}
+
+fn publish(archive: &Archive, catalog: &mut Catalog, backup: &Backup) -> Result<()> {
+    if catalog.backups.contains(backup) {
+        return Ok(());
+    }
+    let wal = backup.start.floor(catalog.system.segment_size)..backup.end;
+    if catalog.kept_from.is_some_and(|kept_from| backup.order() < kept_from)
+        || catalog.timeline(backup.timeline).and_then(|timeline| catalog.pieces(timeline, wal)).is_none()
+    {
+        return Err(archive.refuse(ErrorKind::Trimmed, "it does not keep the WAL from this backup's start: try again"));
+    }
+    catalog.backups.push(backup.clone());
+    catalog.backups.sort_by_key(Backup::order);
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! The `restore_command`.
+//!
+//! PostgreSQL takes "no such file" as the end of the WAL, and opens. So that answer is given only where it is certain.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use btrlog::ErrorKind;
+
+use crate::archive::{Archive, Catalog};
+use crate::position::WalFile;
+use crate::{Error, Position, Result};
+
+/// What a restore has settled.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bounds {
+    /// The log has the WAL up to here, and recovery needs no more.
+    pub until: Option<Position>,
+    /// The timeline that is reserved for the server.
+    pub new_timeline: Option<u32>,
+}
+
+/// Writes the file `name` to `path`. Returns false if there is no such file.
+pub fn fetch_wal(archive: &Archive, name: &str, path: &Path, bounds: Bounds) -> Result<bool> {
+    let catalog = archive.catalog()?;
+    if bounds.new_timeline.is_some_and(|own| catalog.reservation.as_ref().is_none_or(|it| it.timeline != own)) {
+        return Err(archive.refuse(ErrorKind::Fenced, "another restore has replaced this one: remove this directory"));
+    }
+    match WalFile::parse(name, catalog.system.segment_size) {
+        Some(WalFile::History { timeline }) => {
+            let Some(text) = history(&catalog, timeline, bounds) else { return Ok(false) };
+            std::fs::write(path, text).map(|()| true).map_err(Error::file("write", path))
+        }
+        Some(WalFile::Segment { timeline, start }) => {
+            segment(archive, &catalog, timeline, start, path, bounds).inspect_err(|_| _ = std::fs::remove_file(path))
+        }
+        None if name.ends_with(".partial") || name.ends_with(".backup") => Ok(false),
+        None => Err(Error::invalid(format!("{name:?} is not the name of a WAL file: pass %f"))),
+    }
+}
+
+fn history(catalog: &Catalog, timeline: u32, bounds: Bounds) -> Option<String> {
+    let current = catalog.current();
+    match catalog.timeline(timeline) {
+        _ if timeline <= 1 => None,
+        Some(known) => Some(known.history.clone().into()),
+        // The server takes the first number that has no history. So it is told of those that it must skip.
+        None => (timeline < bounds.new_timeline.unwrap_or(current.id)).then(|| "# Its WAL is not kept.\n".into()),
+    }
+}
+
+fn segment(
+    archive: &Archive,
+    catalog: &Catalog,
+    id: u32,
+    start: Position,
+    path: &Path,
+    bounds: Bounds,
+) -> Result<bool> {
+    let size = catalog.system.segment_size;
+    let Some(timeline) = catalog.timeline(id) else {
+        // Either an ancestor that was passed over, or one that is needed and gone.
+        return match start < catalog.timelines[0].start && id < catalog.timelines[0].id {
+            true => Err(archive.refuse(ErrorKind::Trimmed, format!("it no longer keeps timeline {id}: restore again"))),
+            false => Ok(false),
+        };
+    };
+    let end = match (timeline.end, bounds.until) {
+        (Some(end), until) => until.map_or(end, |until| end.min(until)),
+        (None, Some(until)) => until,
+        (None, None) => match archive.end_of(timeline)? {
+            end if end.is_certain || end.position >= start + size => end.position,
+            _ => return Err(archive.refuse(ErrorKind::Unavailable, "its end is not settled: run `btrlog fence`")),
+        },
+    };
+    let fork = timeline.history.lineage(id).last().map_or(start, |own| own.range.start);
+    if end <= start || start + size <= fork {
+        return Ok(false);
+    }
+    let failed = Error::file("write", path);
+    let mut file = BufWriter::with_capacity(1 << 20, File::create(path).map_err(&failed)?);
+    archive.read(catalog, timeline, start..end.min(start + size), |bytes| file.write_all(bytes).map_err(&failed))?;
+    // The server takes only whole segments, and reads zeros as the end.
+    file.flush().and_then(|()| file.get_ref().set_len(size)).map_err(&failed)?;
+    Ok(true)
+}

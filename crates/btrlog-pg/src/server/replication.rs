@@ -1,0 +1,277 @@
+//! The commands of a replication session.
+
+use std::io;
+use std::ops::Range;
+use std::str::FromStr;
+use std::time::Duration;
+
+use btrlog::ErrorKind;
+use bytes::{Buf, BufMut, Bytes};
+use postgres_protocol::message::frontend;
+
+use super::Source;
+use super::login::log_in;
+use super::source::Host;
+use super::wire::{Message, Wire, broken, malformed, text};
+use crate::archive::System;
+use crate::error::state;
+use crate::history::History;
+use crate::{Error, Position, Result, Time};
+
+const VERSION_MIN: u32 = 15;
+const ROWS_MAX: usize = 10_000;
+/// A backup begins with a checkpoint, during which the server is silent.
+const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(3600);
+const BACKUP_PATIENCE: Duration = Duration::from_secs(600);
+
+/// A primary.
+#[derive(Debug)]
+pub struct Server {
+    wire: Wire,
+    pub host: Host,
+}
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub system: System,
+    pub timeline: u32,
+    pub history: History,
+    /// It has flushed all before this.
+    pub position: Position,
+}
+
+#[derive(Debug)]
+pub enum Streamed {
+    Wal {
+        start: Position,
+        bytes: Bytes,
+    },
+    Keepalive {
+        wants_reply: bool,
+    },
+    /// The timeline has been sent whole.
+    End,
+}
+
+#[derive(Debug)]
+pub enum BackupPart {
+    /// The next tar file begins, with its tablespace's OID and path.
+    Tar(Option<(u32, String)>),
+    Bytes(Bytes),
+    End(Position),
+}
+
+/// A null is an empty text.
+type Row = Vec<String>;
+
+fn cell<T: FromStr>(rows: &[Row], column: usize) -> Result<T> {
+    rows.first().and_then(|row| row.get(column)?.parse().ok()).ok_or(()).map_err(malformed)
+}
+
+fn row(mut body: Bytes) -> Result<Row> {
+    let cell = |body: &mut Bytes| {
+        let size = body.try_get_i32().ok().map(|size| size.max(0) as usize).filter(|size| *size <= body.len())?;
+        Some(String::from_utf8_lossy(&body.split_to(size)).into_owned())
+    };
+    let count = body.try_get_u16().map_err(malformed)?;
+    (0..count).map(|_| cell(&mut body)).collect::<Option<_>>().ok_or(()).map_err(malformed)
+}
+
+fn streamed(Message { tag, mut body }: Message) -> Result<Streamed> {
+    match (tag, body.first()) {
+        (b'd', Some(b'w')) if body.len() >= 25 => {
+            let start = Position::new(body.slice(1..).get_u64()).ok_or(()).map_err(malformed)?;
+            Ok(Streamed::Wal { start, bytes: body.split_off(25) })
+        }
+        (b'd', Some(b'k')) => Ok(Streamed::Keepalive { wants_reply: body.last() == Some(&1) }),
+        (b'c', _) => Ok(Streamed::End),
+        (b'C', _) => Err(Error::new(ErrorKind::Unavailable, "it has shut down")),
+        _ => Err(malformed(())),
+    }
+}
+
+impl Server {
+    /// Connects to the first host that is a primary.
+    pub fn connect(source: &Source, application: &str, settings: &str) -> Result<Server> {
+        let mut failure: Option<Error> = None;
+        for host in &source.hosts {
+            let connected = log_in(source, host, application, settings).map(|wire| Server { wire, host: host.clone() });
+            match connected.and_then(Server::check_role).map_err(|error| error.about(host)) {
+                Ok(server) => return Ok(server),
+                // That a host is down says least.
+                Err(error) if error.is_transient() && !error.has_state(state::STARTING) => {
+                    _ = failure.get_or_insert(error)
+                }
+                Err(error) => failure = Some(error),
+            }
+        }
+        Err(failure.expect("a source has a host"))
+    }
+
+    fn check_role(mut self) -> Result<Server> {
+        self.wire.patience = self.wire.patience.max(Duration::from_secs(30));
+        let version = self.major_version()?;
+        if version < VERSION_MIN {
+            return Err(Error::invalid(format!("it is of version {version}: upgrade it to {VERSION_MIN} or later")));
+        }
+        match &*self.show("in_hot_standby")? {
+            "off" => Ok(self),
+            _ => Err(Error::of_server(state::STARTING, "it is a standby: promote it, or connect to the primary")),
+        }
+    }
+
+    /// Reads up to the message `last`.
+    fn rows(&mut self, last: u8) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        loop {
+            match self.wire.receive()? {
+                Message { tag, .. } if tag == last => return Ok(rows),
+                Message { tag: b'D', body } if rows.len() < ROWS_MAX => rows.push(row(body)?),
+                Message { tag: b'T' | b'C' | b'c' | b'd', .. } => {}
+                _ => return Err(malformed(())),
+            }
+        }
+    }
+
+    fn command(&mut self, command: &str, last: u8) -> Result<Vec<Row>> {
+        self.wire.send(|buffer| frontend::query(command, buffer))?;
+        self.rows(last)
+    }
+
+    pub fn show(&mut self, setting: &str) -> Result<String> {
+        cell(&self.command(&format!("SHOW {setting}"), b'Z')?, 0)
+    }
+
+    fn major_version(&mut self) -> Result<u32> {
+        Ok(self.show("server_version_num")?.parse::<u32>().map_err(malformed)? / 10_000)
+    }
+
+    pub fn identify(&mut self) -> Result<Identity> {
+        let rows = self.command("IDENTIFY_SYSTEM", b'Z')?;
+        let (id, timeline, position): (u64, u32, _) = (cell(&rows, 0)?, cell(&rows, 1)?, cell(&rows, 2)?);
+        let size = self.show("wal_segment_size")?.replace("1GB", "1024MB");
+        let system = System {
+            id: id.to_string(),
+            major_version: self.major_version()?,
+            segment_size: u64::from(size.trim_end_matches("MB").parse::<u16>().map_err(malformed)?) << 20,
+            page_size: self.show("wal_block_size")?.parse().map_err(malformed)?,
+        };
+        let history = match timeline {
+            1 => History::default(),
+            _ => {
+                let text: String = cell(&self.command(&format!("TIMELINE_HISTORY {timeline}"), b'Z')?, 1)?;
+                text.try_into().map_err(malformed)?
+            }
+        };
+        match system.is_supported() && history.fits(timeline) {
+            true => Ok(Identity { system, timeline, history, position }),
+            false => Err(malformed(())),
+        }
+    }
+
+    /// Makes the slot keep WAL from now on, unless it does so already. `slot` needs no quoting.
+    pub fn reserve(&mut self, slot: &str) -> Result<()> {
+        let rows = self.command(&format!("READ_REPLICATION_SLOT \"{slot}\""), b'Z')?;
+        let (kind, restart): (String, String) = (cell(&rows, 0)?, cell(&rows, 1)?);
+        if restart.is_empty() {
+            if !kind.is_empty() {
+                self.drop_slot(slot)?;
+            }
+            self.command(&format!("CREATE_REPLICATION_SLOT \"{slot}\" PHYSICAL (RESERVE_WAL)"), b'Z')?;
+        }
+        Ok(())
+    }
+
+    fn drop_slot(&mut self, slot: &str) -> Result<()> {
+        self.command(&format!("DROP_REPLICATION_SLOT \"{slot}\""), b'Z').map(drop)
+    }
+
+    pub fn start_streaming(&mut self, slot: &str, timeline: u32, start: Position) -> Result<()> {
+        match self.command(&format!("START_REPLICATION SLOT \"{slot}\" PHYSICAL {start} TIMELINE {timeline}"), b'W') {
+            // The WAL may still be there, although the slot has stopped keeping it.
+            Err(error) if error.has_state(state::SLOT_INVALID) => {
+                self.rows(b'Z')?;
+                self.drop_slot(slot)?;
+                Err(Error::new(ErrorKind::Unavailable, format!("{error}: making a new slot")))
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// Reads once from the connection, if anything comes within `wait`.
+    pub fn listen(&mut self, wait: Duration) -> Result<bool> {
+        self.wire.fill(wait)
+    }
+
+    /// The next message of the stream that `listen` has read.
+    pub fn next_streamed(&mut self) -> Result<Option<Streamed>> {
+        self.wire.take()?.map(streamed).transpose()
+    }
+
+    /// Lets the server acknowledge every commit up to `durable`.
+    pub fn report(&mut self, durable: Position, wants_reply: bool) -> Result<()> {
+        let mut status = Vec::with_capacity(34);
+        status.put_u8(b'r');
+        // Written, flushed and applied. With `remote_write`, the first is a promise too.
+        [durable.0, durable.0, 0].into_iter().for_each(|position| status.put_u64(position));
+        status.put_i64(Time::now().for_postgres());
+        status.put_u8(wants_reply.into());
+        self.wire.send(|buffer| frontend::CopyData::new(&status[..]).map(|message| message.write(buffer)))
+    }
+
+    pub fn stop_streaming(&mut self) -> Result<()> {
+        self.wire.send(|buffer| {
+            frontend::copy_done(buffer);
+            Ok(())
+        })?;
+        self.rows(b'Z').map(drop)
+    }
+
+    /// A little WAL that the server has flushed. This acknowledges nothing. `None` if it has been removed.
+    pub fn sample(&mut self, timeline: u32, Range { start, end }: Range<Position>) -> Result<Option<Vec<u8>>> {
+        self.command(&format!("START_REPLICATION PHYSICAL {start} TIMELINE {timeline}"), b'W')?;
+        let mut sample = Vec::new();
+        while start + (sample.len() as u64) < end {
+            match self.wire.receive().and_then(streamed) {
+                Ok(Streamed::Wal { start: at, bytes }) if at == start + sample.len() as u64 => sample.extend(bytes),
+                Ok(Streamed::Keepalive { .. }) => {}
+                Ok(_) => return Err(broken(io::Error::other("its timeline has changed"))),
+                Err(error) if error.has_state(state::WAL_REMOVED) => return self.rows(b'Z').map(|_| None),
+                Err(error) => return Err(error),
+            }
+        }
+        sample.truncate((end - start) as usize);
+        self.stop_streaming()?;
+        Ok(Some(sample))
+    }
+
+    /// Returns the backup's timeline and start.
+    pub fn start_backup(&mut self) -> Result<(u32, Position)> {
+        self.wire.patience = CHECKPOINT_PATIENCE;
+        let rows = self.command("BASE_BACKUP (LABEL 'btrlog', CHECKPOINT 'fast', WAIT false)", b'H')?;
+        self.wire.patience = BACKUP_PATIENCE;
+        Ok((cell(&rows, 1)?, cell(&rows, 0)?))
+    }
+
+    pub fn next_backup_part(&mut self) -> Result<BackupPart> {
+        loop {
+            let Message { tag, mut body } = self.wire.receive()?;
+            match (tag, body.try_get_u8()) {
+                (b'd', Ok(b'd')) => return Ok(BackupPart::Bytes(body)),
+                (b'd', Ok(b'n')) => {
+                    let (name, path) = (text(&mut body)?, text(&mut body)?);
+                    let oid = (name != "base.tar").then(|| name.trim_end_matches(".tar").parse().map_err(malformed));
+                    return Ok(BackupPart::Tar(oid.transpose()?.map(|oid| (oid, path))));
+                }
+                (b'd', Ok(b'p')) => {}
+                // A page with a wrong checksum is reported only after this.
+                (b'c', _) => return Ok(BackupPart::End(cell(&self.rows(b'Z')?, 0)?)),
+                _ => return Err(malformed(())),
+            }
+        }
+    }
+
+    pub fn take_warning(&mut self) -> Option<String> {
+        self.wire.warning.take()
+    }
+}

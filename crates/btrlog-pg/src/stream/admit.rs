@@ -1,0 +1,148 @@
+//! Whether a server continues the log, and from where.
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use btrlog::ErrorKind;
+
+use crate::archive::{Archive, Catalog, Timeline};
+use crate::history::Span;
+use crate::server::{Identity, Server};
+use crate::{Error, Position, Result};
+
+/// Records have checksums and name their predecessors, so servers that have parted differ in their last bytes.
+const SAMPLE_SIZE: u64 = 4096;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub catalog: Catalog,
+    pub identity: Identity,
+    /// The timeline to stream next, which may be an ancestor of the server's.
+    pub span: Span,
+    pub start: Position,
+}
+
+pub fn gap(archive: &Archive, position: Position) -> Error {
+    let problem = format!(
+        "it ends at {position}, and the server has removed the WAL that follows. Stream to a new log and take a new \
+         backup; this log can still restore the server as it was at that point"
+    );
+    archive.refuse(ErrorKind::Corrupt, problem)
+}
+
+fn diverged(archive: &Archive, how: impl Display) -> Error {
+    let advice = "restore the server from the log, or stream it to a new log";
+    archive.refuse(ErrorKind::Conflict, format!("the server has diverged from it ({how}): {advice}"))
+}
+
+/// Refuses a server of another `initdb`, and one that a restore or a promotion has replaced.
+pub fn check_system(archive: &Archive, catalog: &Catalog, identity: &Identity) -> Result<()> {
+    if catalog.system != identity.system {
+        let (own, other) = (&catalog.system.id, &identity.system.id);
+        let problem = format!("it belongs to system {own}, and this server is system {other}: use another log");
+        return Err(archive.refuse(ErrorKind::Conflict, problem));
+    }
+    let newest = catalog.reservation.as_ref().map_or(catalog.current().id, |reservation| reservation.timeline);
+    if identity.timeline < newest {
+        let own = identity.timeline;
+        let problem =
+            format!("timeline {newest} has replaced this server, which is on timeline {own}: stop the server");
+        return Err(archive.refuse(ErrorKind::Fenced, problem));
+    }
+    Ok(())
+}
+
+/// The last bytes before `end`, from `start` on, that lie in one segment.
+pub fn sample_range(Range { start, end }: Range<Position>, segment_size: u64) -> Range<Position> {
+    let segment = Position(end.0.saturating_sub(1)).floor(segment_size);
+    Position(end.0.saturating_sub(SAMPLE_SIZE)).max(segment).max(start).min(end)..end
+}
+
+/// `None` if the log has had no server yet.
+pub fn admit(archive: &Archive, server: &mut Server) -> Result<Option<Plan>> {
+    // Read first, since a bridge stores the catalog before it appends.
+    let info = archive.log.info()?;
+    let Some(catalog) = archive.load()? else {
+        return match info.committed_lsn > 0 || info.open && info.term == 0 {
+            true => Err(archive.refuse(ErrorKind::Conflict, "it has other records or a writer: use a new log")),
+            false => Ok(None),
+        };
+    };
+    let current = catalog.current();
+    let end = archive.end_of(current)?.position;
+    // Asked after the log, so that the rightful server cannot seem to be behind.
+    let identity = server.identify().map_err(|error| error.about(&server.host))?;
+    check_system(archive, &catalog, &identity)?;
+
+    let lineage = identity.history.lineage(identity.timeline);
+    let shared = lineage.iter().rposition(|span| span.timeline <= current.id);
+    let Some((index, parent)) = shared.and_then(|index| Some((index, catalog.timeline(lineage[index].timeline)?)))
+    else {
+        return Err(diverged(archive, "it descends from no timeline of the log"));
+    };
+    if parent.history.lineage(parent.id) != identity.history.of_ancestor(parent.id).lineage(parent.id) {
+        return Err(diverged(archive, format_args!("its timeline {} is another one", parent.id)));
+    }
+    let (fork, parent_end) = (lineage[index].range.end, parent.end.unwrap_or(end));
+    if parent.id == identity.timeline && identity.position < end {
+        return Err(diverged(archive, format_args!("it ends at {}, and the log at {end}", identity.position)));
+    }
+    let common = parent.start..fork.min(parent_end);
+    if common.end < common.start {
+        return Err(diverged(archive, format_args!("it left timeline {} before the log begins", parent.id)));
+    }
+    let resumes = parent.id == current.id && end < fork;
+    if !resumes {
+        let child = lineage[index + 1].timeline;
+        let rewinds = catalog.reservation.as_ref().is_some_and(|it| it.rewinds && it.timeline == child);
+        if fork > parent_end || !rewinds && loses_records(archive, &catalog, parent, fork, end)? {
+            let how = format!("it left timeline {} at {fork}, and so lacks WAL that the log has", parent.id);
+            return Err(diverged(archive, how));
+        }
+    }
+    compare(archive, &catalog, server, parent, common)?;
+    let span = lineage[if resumes { index } else { index + 1 }].clone();
+    let start = if resumes { end } else { span.range.start };
+    Ok(Some(Plan { catalog, identity, span, start }))
+}
+
+/// Whether leaving `parent` at `fork` drops a whole record. A part of one was never acknowledged.
+fn loses_records(
+    archive: &Archive,
+    catalog: &Catalog,
+    parent: &Timeline,
+    fork: Position,
+    end: Position,
+) -> Result<bool> {
+    let current = catalog.current();
+    let lineage = current.history.lineage(current.id);
+    let Some(shared) = lineage.iter().find(|span| span.timeline == parent.id) else { return Ok(true) };
+    let parting = fork.min(shared.range.end);
+    if parting >= end {
+        return Ok(false);
+    }
+    let findings = archive.examine(catalog, current, parting..end, |findings| findings.last.is_some())?;
+    Ok(findings.last.is_some_and(|last| last.end > parting))
+}
+
+/// Catches a copy of the server that has gone its own way on the same timeline.
+fn compare(
+    archive: &Archive,
+    catalog: &Catalog,
+    server: &mut Server,
+    timeline: &Timeline,
+    common: Range<Position>,
+) -> Result<()> {
+    let size = catalog.system.segment_size;
+    let range = sample_range(common, size);
+    if range.is_empty() {
+        return Ok(());
+    }
+    match server.sample(timeline.id, range.clone()).map_err(|error| error.about(&server.host))? {
+        Some(sample) if sample != archive.read_all(catalog, timeline, range.clone())? => {
+            Err(diverged(archive, format_args!("its WAL before {} is different", range.end)))
+        }
+        // If the WAL that follows is gone too, streaming says so.
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,164 @@
+//! The commit path: WAL from the server into the log, and the log's commits back to the server.
+//!
+//! One thread does it all, so a commit costs no hop between threads.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use btrlog::{ErrorKind, Lsn};
+
+use super::Lease;
+use crate::archive::{System, record, starts_segment};
+use crate::server::{Server, Streamed};
+use crate::{Error, Event, Observer, Position, Result};
+
+/// A record takes no further message beyond this.
+const RECORD_SIZE: usize = 512 << 10;
+/// How long a wait for the log keeps new WAL waiting.
+const SLICE: Duration = Duration::from_millis(1);
+const IDLE_SLICE: Duration = Duration::from_millis(250);
+const STATUS_PERIOD: Duration = Duration::from_secs(2);
+const SILENCE_MAX: Duration = Duration::from_secs(15);
+const STALL_WARNING: Duration = Duration::from_secs(5);
+
+pub struct Pump<'a> {
+    server: &'a mut Server,
+    lease: &'a Lease,
+    system: &'a System,
+    timeline: u32,
+    /// Where a descendant leaves the timeline.
+    end: Position,
+    /// `durable <= appended <= received`.
+    durable: Position,
+    appended: Position,
+    received: Position,
+    /// The record for the WAL from `appended` to `received`.
+    record: Vec<u8>,
+    /// Each record's LSN and end. The writer's window bounds them.
+    in_flight: VecDeque<(Lsn, Position)>,
+    owes_status: bool,
+}
+
+impl<'a> Pump<'a> {
+    /// The log has all before `range`.
+    pub fn new(
+        server: &'a mut Server,
+        lease: &'a Lease,
+        system: &'a System,
+        timeline: u32,
+        range: Range<Position>,
+    ) -> Self {
+        let Range { start, end } = range;
+        let (durable, appended, received) = (start, start, start);
+        let (record, in_flight) = (Vec::new(), VecDeque::new());
+        Pump { server, lease, system, timeline, end, durable, appended, received, record, in_flight, owes_status: true }
+    }
+
+    /// Returns once it is to stop, or the timeline is in the log whole.
+    pub fn run(mut self, stop: &AtomicBool, observe: Observer<'_>) -> Result<()> {
+        let now = Instant::now();
+        let (mut heard_at, mut reported_at, mut stalled_since) = (now, now, Some(now));
+        while self.durable < self.end && !stop.load(Relaxed) {
+            self.lease.chores.check()?;
+            let is_busy = self.durable < self.received;
+            let wait = if is_busy || self.owes_status { Duration::ZERO } else { IDLE_SLICE };
+            let has_heard = self.receive(wait).map_err(|error| error.about(&self.server.host))?;
+            self.append()?;
+            let has_committed = self.await_commit()?;
+
+            let now = Instant::now();
+            if has_heard {
+                heard_at = now;
+            } else if now - heard_at > SILENCE_MAX {
+                return Err(Error::new(ErrorKind::Unavailable, "it has fallen silent").about(&self.server.host));
+            }
+            if has_committed || self.owes_status || now - reported_at > STATUS_PERIOD {
+                let reported = self.server.report(self.durable, now - heard_at > STATUS_PERIOD);
+                reported.map_err(|error| error.about(&self.server.host))?;
+                (reported_at, self.owes_status) = (now, false);
+            }
+            if has_committed || !is_busy {
+                stalled_since = Some(now);
+            } else if stalled_since.take_if(|since| now - *since > STALL_WARNING).is_some() {
+                observe(Event::Warning(
+                    "the log does not commit, so the server's commits wait: run `btrlog status`".into(),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns false if it has listened, and heard nothing.
+    fn receive(&mut self, wait: Duration) -> Result<bool> {
+        let mut has_heard = None;
+        while self.record.len() < RECORD_SIZE && self.received < self.end {
+            match self.server.next_streamed()? {
+                Some(Streamed::Wal { start, bytes }) => self.take(start, &bytes)?,
+                Some(Streamed::Keepalive { wants_reply }) => self.owes_status |= wants_reply,
+                Some(Streamed::End) => return Err(Error::new(ErrorKind::Unavailable, "its timeline has ended")),
+                None if has_heard.is_some() => break,
+                None => {
+                    let is_due = self.owes_status || !self.record.is_empty();
+                    has_heard = Some(self.server.listen(if is_due { Duration::ZERO } else { wait })?);
+                }
+            }
+        }
+        Ok(has_heard != Some(false))
+    }
+
+    fn take(&mut self, start: Position, bytes: &[u8]) -> Result<()> {
+        if start != self.received {
+            return Err(Error::new(ErrorKind::Other, format!("it sent WAL at {start}, not at {}", self.received)));
+        }
+        if start.0.is_multiple_of(self.system.segment_size) && !starts_segment(self.system, start, bytes) {
+            let problem = format!("its WAL at {start} is damaged, or is not that of a 64-bit little-endian machine");
+            return Err(Error::new(ErrorKind::Corrupt, problem));
+        }
+        let bytes = &bytes[..(self.end - start).min(bytes.len() as u64) as usize];
+        if self.record.is_empty() {
+            record::write_header(&mut self.record, self.timeline, start);
+        }
+        self.record.extend_from_slice(bytes);
+        self.received = start + bytes.len() as u64;
+        Ok(())
+    }
+
+    /// With a full window the record stays here and grows, and then the server's socket fills.
+    fn append(&mut self) -> Result<()> {
+        if self.appended < self.received
+            && let Some(lsn) = self.lease.writer.try_append(&self.record)?
+        {
+            self.in_flight.push_back((lsn, self.received));
+            self.appended = self.received;
+            self.record.clear();
+        }
+        Ok(())
+    }
+
+    /// Returns whether `durable` has moved.
+    fn await_commit(&mut self) -> Result<bool> {
+        let (writer, before) = (&self.lease.writer, self.durable);
+        let Some(&(oldest, _)) = self.in_flight.front() else {
+            if self.appended < self.received {
+                std::thread::sleep(SLICE);
+            }
+            return Ok(false);
+        };
+        match writer.sync_timeout(oldest, SLICE).map_err(Error::from) {
+            Err(error) if error.is_transient() => std::thread::sleep(SLICE),
+            outcome => _ = outcome?,
+        }
+        let committed = writer.committed_lsn();
+        while let Some(&(lsn, end)) = self.in_flight.front().filter(|oldest| oldest.0 <= committed) {
+            let size = self.system.segment_size;
+            for segment in (self.durable.0.next_multiple_of(size)..end.0).step_by(size as usize) {
+                self.lease.chores.index(self.timeline, Position(segment), lsn);
+            }
+            self.durable = end;
+            self.in_flight.pop_front();
+        }
+        Ok(self.durable > before)
+    }
+}
