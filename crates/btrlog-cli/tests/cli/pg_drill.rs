@@ -142,7 +142,7 @@ fn fetch_wal_never_fails_with_a_code_that_means_the_end() {
         cluster.run(mistake).exits(202, "error");
     }
     cluster.run(&format!("{fetch} --store ftp://x")).exits(202, "");
-    cluster.run(&format!("{fetch} --key missing")).exits(202, "missing");
+    cluster.run(&format!("{fetch} --key missing")).exits(209, "missing");
     assert!(!cluster.directory.path().join("out").exists());
 
     let mock = btrlog_mock::MockStore::with(Default::default());

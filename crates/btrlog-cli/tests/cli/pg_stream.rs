@@ -123,7 +123,7 @@ fn it_follows_a_promoted_standby_unless_that_lacks_commits() {
 #[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
 fn a_log_that_ends_within_a_record_restores_and_goes_on() {
     let site = Site::new();
-    site.cluster.run("create db --mode bucket --puts-per-second 5 --puts-in-flight 1").ok();
+    site.cluster.run("create db --mode bucket --puts-per-second 5 --segment-size 1MiB").ok();
     let (server, bridge) = site.protected("one");
     let keys = server.insert(2);
     let end = || {
@@ -132,7 +132,7 @@ fn a_log_that_ends_within_a_record_restores_and_goes_on() {
     };
     let before = end();
     let _session =
-        Process::spawn(server.psql().args(["-c", "SELECT pg_logical_emit_message(true, '', repeat('y', 200000000))"]));
+        Process::spawn(server.psql().args(["-c", "SELECT pg_logical_emit_message(true, '', repeat('y', 80000000))"]));
     eventually("a part is in the log", || end() > before + (3 << 20));
     drop((bridge, server));
     fs::remove_dir_all(site.path("one")).unwrap();
