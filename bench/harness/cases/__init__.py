@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..rig import Rig
 from ..table import Result
-from . import amplification, commit, growth, history, kv, peers, stores, stress, variants, zones
+from . import amplification, commit, growth, history, kv, peers, pgbench, stores, stress, variants, zones
 
 Case = Callable[[Rig], Result]
 
@@ -20,6 +20,7 @@ LOG_CASES: dict[str, Case] = {
     "idle": growth.idle,
     "scan": history.scan,
     "peers": peers.peers,
+    "pgbench": pgbench.pgbench,
     "sweep": commit.sweep,
     "quorum": variants.quorum,
     "memory-only": variants.memory_only,

@@ -5,7 +5,7 @@ from functools import partial
 
 from ..cluster import cluster
 from ..etcd import etcd
-from ..postgres import postgres
+from ..postgres import replicated
 from ..rig import Rig, Sample, fastest
 from ..table import Result, Row
 
@@ -20,7 +20,7 @@ def _measure(append: Callable[[int], Sample], depths: Sequence[int]) -> Sample:
 
 def peers(rig: Rig) -> Result:
     """Against three members of etcd, and PostgreSQL with `ANY 1` of two standbys."""
-    with etcd(rig) as members, postgres(rig) as servers, cluster(rig) as nodes:
+    with etcd(rig) as members, replicated(rig) as servers, cluster(rig) as nodes:
         ours, *others = rig.in_turn(
             {
                 "btrlog": partial(_measure, lambda depth: nodes.append("--in-flight", depth), DEPTHS),

@@ -61,8 +61,7 @@ fn retention_trims_only_to_the_oldest_backup_kept() {
     let mut keys = server.insert(5);
     server.churn(3);
     let first_lsn = || site.cluster.json("info db")["first_lsn"].as_u64().unwrap();
-    let _ = site.cluster.run("trim db --before 5");
-    assert_eq!(first_lsn(), 1);
+    assert_eq!(site.cluster.json("trim db --before 5")["first_lsn"], 1);
 
     let server = site.restored("two", &[]);
     let _bridge = site.bridge(&server);

@@ -50,7 +50,7 @@ impl Restore {
         let mut course = Course::choose(archive, &catalog, self, None)?;
         let mut directories = Directories::prepare(self, &course.backup)?;
         archive.check_presence(&course.backup)?;
-        settings::check(self)?;
+        settings::check(self, archive.log.name())?;
         if self.target != Target::End {
             course.stop(archive, &catalog, self.target)?;
         }

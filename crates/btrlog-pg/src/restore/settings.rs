@@ -12,8 +12,8 @@ use super::plan::Stop;
 use crate::{Bounds, Error, Event, Observer, Result};
 
 const FILE: &str = "btrlog.recovery.conf";
-/// PostgreSQL 15 cuts a longer command short without a word. This leaves room for the log's name and the bounds.
-const COMMAND_SIZE_MAX: usize = 600;
+/// PostgreSQL 15 cuts a longer command short without a word. This leaves room for the bounds and the files.
+const COMMAND_SIZE_MAX: usize = 880;
 
 /// For the shell, within a setting in which `%` has a meaning.
 fn word(text: &str) -> String {
@@ -31,12 +31,12 @@ fn fetch_command(restore: &Restore) -> String {
     restore.fetch_command.iter().map(|it| word(it)).collect::<Vec<_>>().join(" ")
 }
 
-pub fn check(restore: &Restore) -> Result<()> {
-    match fetch_command(restore).len() {
+pub fn check(restore: &Restore, log: &str) -> Result<()> {
+    match fetch_command(restore).len() + word(log).len() {
         ..=COMMAND_SIZE_MAX => Ok(()),
         _ => Err(Error::invalid(format!(
-            "the paths of btrlog, the store and the key exceed the {COMMAND_SIZE_MAX} bytes that fit in \
-             restore_command: use shorter ones"
+            "the log's name and the paths of btrlog, the store and the key exceed the {COMMAND_SIZE_MAX} bytes \
+             that fit in restore_command: use shorter ones"
         ))),
     }
 }

@@ -21,7 +21,7 @@ pub fn run(global: &Global, name: &str) -> Result<()> {
     if global.json {
         let of_timeline = |(it, end): &(&Timeline, Position)| json!({"timeline": it.id, "start": it.start, "end": end, "started_at": it.started_at.to_string()});
         return output::line(json!({
-            "log": name,
+            "name": name,
             "system_id": system.id,
             "major_version": system.major_version,
             "timelines": timelines.iter().map(of_timeline).collect::<Vec<_>>(),

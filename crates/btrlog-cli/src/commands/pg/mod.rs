@@ -14,13 +14,14 @@ use clap::{Args, Subcommand};
 pub use fetch::{fatal, is_fetch};
 use serde_json::json;
 
+use super::create::Create;
 use crate::failure::Result;
 use crate::options::{Global, Zone};
 use crate::output::{self, counted};
 use crate::{signals, units};
 
 /// How long `backup` waits for a `stream` that was started just before to create the log.
-const CREATION_PATIENCE: Duration = Duration::from_secs(2);
+const CREATION_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Subcommand)]
 pub enum Pg {
@@ -122,15 +123,15 @@ impl Stream {
         let source = Source::parse(&self.server.source)?;
         let bridge = Bridge::new(source, &self.application_name, self.slot.as_deref(), global.timeout)?;
         let client = Client::connect_with(&global.store, self.zone.apply(global.client_options()))?;
-        let log = match client.log(&self.server.name) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                client.create_if_missing(&self.server.name, Default::default())?
+        let name = &self.server.name;
+        if client.log(name).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            match Create::with_defaults(name).create(global, &client) {
+                Ok((_, text)) => output::note(text),
+                Err(failure) if failure.is(ErrorKind::Conflict) => {}
+                Err(failure) => return Err(failure),
             }
-            found => found?,
-        };
-        if log.info()?.mode == btrlog::Mode::Bucket {
-            output::warn("the log is in mode bucket, so each commit waits for the store: for less, use mode quorum");
         }
+        let log = client.log(name)?;
         Ok(bridge.run(&Archive::new(log)?, &*signals::stop_flag()?, &|event| observe(global, event))?)
     }
 }
