@@ -78,6 +78,17 @@ static void room_that_came_before_a_poll_is_announced(void) {
     tear_down(&it);
 }
 
+static void an_append_makes_an_idle_descriptor_readable(void) {
+    struct fixture it = set_up(NULL, NULL);
+    uint64_t lsn, committed;
+    OK(turn(it.writer, &committed));
+    CHECK(!is_readable(it.writer, 0));
+    OK(btrlog_try_append(it.writer, "one", 3, &lsn));
+    CHECK(is_readable(it.writer, 0));
+    while (committed < lsn) OK(turn(it.writer, &committed));
+    tear_down(&it);
+}
+
 static void *append_and_sometimes_sync(void *writer) {
     for (uint64_t lsn = 0; lsn < RECORDS;) {
         OK(btrlog_append(writer, "x", 1, &lsn));
@@ -140,6 +151,7 @@ static void fencing_is_reported(void) {
 void test_event_loop(void) {
     RUN(a_full_window_opens_again_in_every_mode);
     RUN(room_that_came_before_a_poll_is_announced);
+    RUN(an_append_makes_an_idle_descriptor_readable);
     RUN(another_thread_may_append_and_read_the_socket);
     RUN(an_outage_is_reported_and_outlasted);
     RUN(fencing_is_reported);
