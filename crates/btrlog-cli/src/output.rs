@@ -24,7 +24,22 @@ pub fn line(text: impl Display) -> Result<()> {
 
 /// One line on stderr.
 pub fn note(text: impl AsRef<str>) {
-    let _ = io::stderr().write_all((printable(text.as_ref()) + "\n").as_bytes());
+    let _ = io::stderr().write_all((printable(&without_passwords(text.as_ref())) + "\n").as_bytes());
+}
+
+/// A message may repeat a misplaced argument, such as a part of a connection string.
+fn without_passwords(text: &str) -> String {
+    let shown = |word: &str| {
+        let login = word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?)));
+        match (word.split_once("password="), login) {
+            (Some((before, _)), _) => format!("{before}password=…"),
+            (_, Some((scheme, (login, rest)))) if scheme.contains("postgres") && login.contains(':') => {
+                format!("{scheme}://…@{rest}")
+            }
+            _ => word.into(),
+        }
+    };
+    text.split(' ').map(shown).collect::<Vec<_>>().join(" ")
 }
 
 pub fn warn(text: impl Display) {

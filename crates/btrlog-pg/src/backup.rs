@@ -22,10 +22,11 @@ pub fn nonce() -> Result<Nonce> {
 
 /// The backup enters the catalog once the log has all the WAL that it needs. That may stall for `timeout`.
 pub fn back_up(archive: &Archive, source: &Source, timeout: Duration, observe: Observer<'_>) -> Result<Backup> {
-    let mut server = Server::connect(source, APPLICATION, "")?;
+    let (mut server, identity) = Server::connect(source, APPLICATION, "", |server| {
+        let identity = server.identify()?;
+        await_timeline(archive, &identity, timeout.min(BRIDGE_PATIENCE)).map(|()| identity)
+    })?;
     let host = server.host.clone();
-    let identity = server.identify().map_err(|error| error.about(&host))?;
-    await_timeline(archive, &identity, timeout.min(BRIDGE_PATIENCE))?;
     let (timeline, start) = server.start_backup().map_err(|error| error.about(&host))?;
     let (id, finished_at) = (nonce()?, Time::now());
     let mut backup = Backup { id, timeline, start, end: start, finished_at, size: 0, tars: Vec::new() };

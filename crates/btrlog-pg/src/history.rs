@@ -60,7 +60,7 @@ impl TryFrom<String> for History {
         let parse = |line: &str| {
             let mut fields = line.splitn(3, ['\t', ' ']);
             let (timeline, at) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-            Some(Fork { timeline, at, reason: fields.next().unwrap_or_default().into() })
+            (at < Position::MAX).then(|| Fork { timeline, at, reason: fields.next().unwrap_or_default().into() })
         };
         let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
         let forks: Option<Vec<_>> = lines.map(parse).collect();
@@ -91,7 +91,7 @@ mod tests {
         assert_eq!(lineage("1\t0/10\tno target\n\n# note\n3\t0/20\tx y\n", 5), [(1, 0), (3, 0x10), (5, 0x20)]);
         assert_eq!(lineage("1\t0/30\ta\n2\t0/40\tb\n3\t0/20\tc\n", 4), [(1, 0), (4, 0x20)]);
         assert_eq!(lineage("1\t0/30\ta\n2\t0/30\tb\n", 3), [(1, 0), (3, 0x30)]);
-        for text in ["1", "x\t0/1", "2\t0/1\ta\n2\t0/2\tb"] {
+        for text in ["1", "x\t0/1", "1\tFFFFFFFE/FFFFFFFF", "2\t0/1\ta\n2\t0/2\tb"] {
             assert!(History::try_from(text.to_owned()).is_err(), "{text}");
         }
     }

@@ -15,7 +15,7 @@ mod server;
 mod stream;
 mod time;
 
-pub use archive::{Archive, Backup, Catalog, Timeline};
+pub use archive::{Archive, Backup, Catalog, End, Timeline};
 pub use backup::back_up;
 pub use error::{Error, Result};
 pub use fetch::{Bounds, fetch_wal};

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::pg_drill::objects;
-use crate::postgres::{Keys, Site, hand_over};
+use crate::postgres::{Keys, Site, assert_has, hand_over};
 
 fn union<const N: usize>(parts: [&Keys; N]) -> Keys {
     parts.into_iter().flatten().cloned().collect()
@@ -32,7 +32,7 @@ fn a_restore_goes_back_to_a_time_or_a_position_and_across_branches() {
     assert!(!site.path("x").exists());
     let copy = site.restored("copy", &["--copy", "--target-lsn", &position]);
     assert_eq!((copy.keys(), copy.insert(1).len()), (first.clone(), 1));
-    site.spawn("pg stream db", &copy).wait().exits(4, "lacks WAL that the log has");
+    site.spawn("pg stream db", &copy).wait().exits(4, "is a copy");
     server.churn(0);
 
     let two = site.restored("two", &["--target-time", &time]);
@@ -114,11 +114,54 @@ fn tablespaces_move_and_a_damaged_backup_leaves_nothing() {
 
     bytes[99] ^= 1;
     fs::write(&object, &bytes).unwrap();
-    site.restore("two", &["--tablespace", &mapping]).exits(8, "is damaged");
+    site.restore("two", &["--tablespace", &mapping])
+        .exits(8, "is damaged: put it back, or choose another backup with --backup. The old primary is fenced");
     assert!(!site.path("two").exists() && !site.path("new space").exists());
     bytes[99] ^= 1;
     fs::write(&object, &bytes).unwrap();
     drop(server);
     fs::remove_dir_all(space).unwrap();
     assert_eq!(site.restored("two", &["--tablespace", &mapping]).keys(), keys);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
+fn without_the_nodes_a_restore_fails_and_fences_nothing() {
+    let mut site = Site::with(crate::cluster::Setup::AUTO, "");
+    let (server, bridge) = site.protected("one");
+    let load = server.load();
+    let busy = load.take(100);
+    let reader = std::thread::spawn(move || load.finish());
+    assert_has(&site.restored("busy", &["--copy"]), &busy);
+
+    site.cluster.kill(0..3);
+    drop(bridge);
+    site.restore("two", &["--copy", "--timeout", "2s"]).exits(6, "last commits cannot be read");
+    site.restore("two", &["--timeout", "2s"]).exits(6, "");
+    site.cluster.restart(0..3);
+    let _bridge = site.bridge(&server);
+    let keys = server.insert(5);
+    drop(server);
+    assert_has(&site.restored("two", &[]), &(&keys | &reader.join().unwrap()));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
+fn a_restored_server_waits_for_its_bridge_and_keeps_its_wal_until_then() {
+    let site = Site::new();
+    let server = site.create("one");
+    // The backup is from before the server was told to wait.
+    server.set("synchronous_standby_names", "");
+    let _bridge = site.bridge(&server);
+    site.back_up(&server, "");
+
+    let server = site.restored("two", &[]);
+    let session = server.hanging_insert();
+    for _ in 0..2 {
+        server.alone("SELECT pg_logical_emit_message(true, '', repeat('y', 2000000))");
+        server.query("CHECKPOINT");
+    }
+    let _bridge = site.bridge(&server);
+    let keys = Keys::from([session.line()]);
+    assert_eq!(site.restored("three", &[]).keys(), keys);
 }

@@ -69,6 +69,7 @@ fn a_server_that_does_not_continue_the_log_is_refused_without_harm() {
     let epoch = site.cluster.json("info db")["epoch"].clone();
     site.spawn("pg stream db", &site.create("other")).wait().exits(4, "belongs to system");
     site.spawn("pg stream db", &clone).wait().exits(4, "it ends at");
+    site.spawn("pg stream db --application-name typo", &server).wait().exits(2, "waits for btrlog");
     clone.alone("INSERT INTO keys SELECT gen_random_uuid(), repeat('z', 1000) FROM generate_series(1, 200)");
     site.spawn("pg stream db", &clone).wait().exits(4, "is different");
     server.churn(4);
@@ -109,12 +110,19 @@ fn it_follows_a_promoted_standby_unless_that_lacks_commits() {
     bridge.stop(Signal::TERM).ok();
     keys.insert(primary.alone("INSERT INTO keys DEFAULT VALUES RETURNING key").trim().into());
     let (ip, ports) = (current.address.ip(), [primary.address.port(), current.address.port()]);
+    let address = primary.address;
     primary.shut_down();
     let source = format!("postgresql://bridge@{ip}:{},{ip}:{}", ports[0], ports[1]);
     let bridge = Process::spawn(&mut site.command("pg stream db --json", &source));
     eventually("it waits", || bridge.stderr().contains("it is a standby"));
     current.query("SELECT pg_promote()");
     assert_eq!([1, 2].map(|_| bridge.json_line()["timeline"].clone()), [1, 2]);
+    keys.extend(current.insert(5));
+
+    // The old primary comes back, and is the first of the hosts.
+    let _primary = site.launch_at("primary", address).ready();
+    current.query("SELECT pg_terminate_backend(pid) FROM pg_stat_replication");
+    assert_eq!(bridge.json_line()["timeline"], 2);
     keys.extend(current.insert(5));
     assert_eq!(site.restored("new", &[]).keys(), keys);
 }
@@ -178,6 +186,10 @@ fn mistakes_are_refused_before_anything_is_done() {
     let cluster = Cluster::start_with(Setup::AUTO, 0, "");
     let address = crate::cluster::private_address(0);
     let source = format!("--source postgresql://me:hunter2@{address}");
+    for misplaced in ["--source port=1 password=hunter2", "--source x=y postgres://me:hunter2@db"] {
+        let outcome = cluster.run(&format!("pg stream db {misplaced}"));
+        assert!(outcome.code == Some(2) && !outcome.stderr.contains("hunter2"), "{}", outcome.stderr);
+    }
     cluster.run("pg stream db --source hunter2").exits(2, "connection string is malformed");
     cluster.run(&format!("pg stream db {source} --application-name a*")).exits(2, "application name");
     cluster.run(&format!("pg stream db {source} --slot A\"")).exits(2, "slot's name");

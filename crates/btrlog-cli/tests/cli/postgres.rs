@@ -118,7 +118,11 @@ impl Site {
 
     /// Does not wait for it. It gets the store's credentials, which its `restore_command` needs.
     pub fn launch(&self, name: &str) -> Postgres {
-        let (address, data) = (private_address(0), self.path(name));
+        self.launch_at(name, private_address(0))
+    }
+
+    pub fn launch_at(&self, name: &str, address: SocketAddr) -> Postgres {
+        let data = self.path(name);
         let mut command = program("postgres");
         command.arg("-D").arg(&data).args(["-h", &address.ip().to_string(), "-p", &address.port().to_string()]);
         let own = self.cluster.command("");

@@ -14,6 +14,9 @@ use crate::{Position, Time};
 pub struct Catalog {
     pub(crate) revision: u64,
     pub system: System,
+    /// The `synchronous_standby_names` that make a restored server wait for its bridge. A backup may be from before
+    /// they were set.
+    pub(crate) standby_names: String,
     /// In the order of their ids, which is that of their records in the log. Never empty.
     pub timelines: Vec<Timeline>,
     /// In the order of `Backup::order`.

@@ -12,6 +12,7 @@ use btrlog::attachments::Attachments;
 use btrlog::blocking::Log;
 pub use catalog::{Backup, Catalog, Reservation, System, Tar, Timeline};
 pub use objects::OBJECT_SIZE;
+pub use read::End;
 pub use walk::{Findings, starts_segment};
 
 use crate::{Error, Result};
@@ -37,6 +38,11 @@ impl Archive {
 
     pub(crate) fn refuse(&self, kind: ErrorKind, problem: impl std::fmt::Display) -> Error {
         Error::new(kind, problem).about(format_args!("log {:?}", self.log.name()))
+    }
+
+    /// The `cluster_name` of a server that `restore --copy` has made from this log.
+    pub(crate) fn name_of_copies(&self) -> String {
+        format!("btrlog copy of {:016x}", self.log.id())
     }
 
     /// `None` until a server has been streamed.

@@ -1,13 +1,16 @@
 //! Reading WAL by position.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
-use btrlog::ErrorKind;
+use btrlog::{ErrorKind, LogInfo};
 
 use super::record::Run;
 use super::walk::{Findings, Walker};
 use super::{Archive, Catalog, Timeline};
 use crate::{Position, Result};
+
+const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 /// How far the log has a timeline.
 #[derive(Clone, Copy, Debug)]
@@ -19,10 +22,29 @@ pub struct End {
 
 impl Archive {
     pub fn end_of(&self, timeline: &Timeline) -> Result<End> {
+        self.end_by(timeline, || Ok(self.log.info()?))
+    }
+
+    /// Like `end_of`, but under a busy bridge it is certain too: of all that had committed before this call.
+    pub(crate) fn settled_end_of(&self, timeline: &Timeline) -> Result<End> {
+        self.end_by(timeline, || {
+            let (mut info, mut advances, began) = (self.log.info()?, 0, Instant::now());
+            while !info.complete && began.elapsed() < SETTLING_TIME {
+                std::thread::sleep(SETTLING_TIME / 20);
+                let before = std::mem::replace(&mut info, self.log.info()?).committed_lsn;
+                // Only a living writer moves the end beyond what is archived, again and again.
+                advances += u32::from(info.committed_lsn > before.max(info.archived_lsn));
+                info.complete |= advances == 2;
+            }
+            Ok(info)
+        })
+    }
+
+    fn end_by(&self, timeline: &Timeline, survey: impl FnOnce() -> Result<LogInfo>) -> Result<End> {
         if let Some(position) = timeline.end {
             return Ok(End { position, is_certain: true });
         }
-        let info = self.log.info()?;
+        let info = survey()?;
         if info.committed_lsn < timeline.first_lsn {
             return Ok(End { position: timeline.start, is_certain: info.complete });
         }

@@ -14,7 +14,7 @@ use plan::{Course, Stop};
 
 use crate::archive::{Archive, Backup, Catalog, Reservation};
 use crate::backup::nonce;
-use crate::{Bounds, Event, Observer, Position, Result};
+use crate::{Bounds, Error, Event, Observer, Position, Result};
 
 #[derive(Debug)]
 pub struct Restore {
@@ -46,27 +46,41 @@ pub struct Restored {
 impl Restore {
     pub fn run(&self, archive: &Archive, observe: Observer<'_>) -> Result<Restored> {
         // Whatever can be refused is refused before the primary is fenced.
-        let mut catalog = archive.catalog()?;
-        let mut course = Course::choose(archive, &catalog, self, None)?;
-        let mut directories = Directories::prepare(self, &course.backup)?;
+        let catalog = archive.catalog()?;
+        let course = Course::choose(archive, &catalog, self, None)?;
+        let directories = Directories::prepare(self, &course.backup)?;
         archive.check_presence(&course.backup)?;
         settings::check(self, archive.log.name())?;
+        if self.is_copy {
+            return self.fill(archive, &catalog, course, directories, None, observe);
+        }
         if self.target != Target::End {
-            course.stop(archive, &catalog, self.target)?;
+            // An end that is uncertain is settled by the fence.
+            course.stop(archive, &catalog, self.target).err().filter(|it| !it.is_transient()).map_or(Ok(()), Err)?;
         }
-        let mut new_timeline = None;
-        if !self.is_copy {
-            (catalog, new_timeline) = self.fence(archive, &course.backup).map(|(catalog, id)| (catalog, Some(id)))?;
-            course = Course::choose(archive, &catalog, self, Some(course.backup.id))?;
-        }
+        let (catalog, new_timeline) = self.fence(archive, &catalog, &course.backup)?;
+        Course::choose(archive, &catalog, self, Some(course.backup.id))
+            .and_then(|course| self.fill(archive, &catalog, course, directories, Some(new_timeline), observe))
+            .map_err(|error| Error::new(error.kind, format!("{error}. The old primary is fenced, so restore again")))
+    }
+
+    fn fill(
+        &self,
+        archive: &Archive,
+        catalog: &Catalog,
+        course: Course,
+        mut directories: Directories,
+        new_timeline: Option<u32>,
+        observe: Observer<'_>,
+    ) -> Result<Restored> {
         if !archive.log.info()?.forced_ends.is_empty() {
             observe(Event::Warning("the log was once closed by force, which may have lost commits".into()));
         }
-        let (stop, until) = course.stop(archive, &catalog, self.target)?;
-
+        let (stop, until) = course.stop(archive, catalog, self.target)?;
         let control_file = unpack::unpack(archive, &course.backup, &directories, observe)?;
         let bounds = Bounds { until: Some(until), new_timeline };
-        settings::write(self, archive.log.name(), course.timeline.id, stop, bounds, observe)?;
+        let recovery = settings::recovery(self, archive.log.name(), course.timeline.id, stop, bounds);
+        settings::write(directories.data(), &recovery, &settings::lasting(self, archive, catalog), observe)?;
         directories.finish(&control_file, observe)?;
         let reaches_end = matches!(stop, Stop::After(_));
         Ok(Restored { backup: course.backup, timeline: course.timeline.id, until, reaches_end, new_timeline })
@@ -74,7 +88,7 @@ impl Restore {
 
     /// Reserves a timeline for the new server, and makes that the log's term. No bridge of an older server can then
     /// commit or come back. Returns the catalog as it is after that.
-    fn fence(&self, archive: &Archive, backup: &Backup) -> Result<(Catalog, u32)> {
+    fn fence(&self, archive: &Archive, before: &Catalog, backup: &Backup) -> Result<(Catalog, u32)> {
         let (id, term) = (nonce()?, archive.log.info()?.term);
         let own = |catalog: &Catalog| catalog.reservation.as_ref().filter(|it| it.id == id).map(|it| it.timeline);
         let reserved = archive.update(|catalog| {
@@ -90,7 +104,16 @@ impl Restore {
         })?;
         let replaced =
             || archive.refuse(ErrorKind::Fenced, "another restore or server has just taken it: use that one");
-        archive.log.take_over_in_term(own(&reserved).ok_or_else(replaced)?.into())?.close()?;
+        let taken = archive.log.take_over_in_term(own(&reserved).ok_or_else(replaced)?.into());
+        // Or the old primary's bridge would be refused, with no server to replace it. Should the takeover have landed
+        // after all, the term refuses it.
+        let withdraw = |catalog: &mut Catalog| {
+            if own(catalog).is_some() {
+                catalog.reservation = before.reservation.clone().filter(|it| it.timeline > catalog.current().id);
+            }
+            Ok(())
+        };
+        taken.inspect_err(|_| _ = archive.update(withdraw))?.close()?;
         let catalog = archive.catalog()?;
         own(&catalog).map(|timeline| (catalog, timeline)).ok_or_else(replaced)
     }

@@ -66,24 +66,31 @@ impl Course {
     /// Also returns the end of the timeline's last whole record.
     pub fn stop(&self, archive: &Archive, catalog: &Catalog, target: Target) -> Result<(Stop, Position)> {
         let (timeline, backup) = (&self.timeline, &self.backup);
-        let wal = backup.start..archive.end_of(timeline)?.position;
+        let end = archive.settled_end_of(timeline)?;
+        let wal = backup.start..end.position;
         let is_timed = matches!(target, Target::Time(_));
         let enough = |found: &Findings| found.last.is_some() && (found.latest.is_some() || !is_timed);
         let Findings { last, latest } = archive.examine(catalog, timeline, wal, enough)?;
-        let Some(last) = last.filter(|last| last.end >= backup.end) else {
-            let problem = format!("it ends before backup {} does: choose an earlier one with --backup", backup.id);
-            return Err(archive.refuse(ErrorKind::Corrupt, problem));
-        };
-        let stop = match target {
-            Target::Position(position) if position > last.end => {
-                let problem = format!("timeline {} ends at {}, before the target: check it", timeline.id, last.end);
-                return Err(archive.refuse(ErrorKind::NotFound, problem));
+        let last = last.filter(|last| last.end >= backup.end);
+        match (target, last) {
+            (Target::Position(position), Some(last)) if position <= last.start => {
+                Ok((Stop::Before(position), last.end))
             }
-            Target::Position(position) if position <= last.start => Stop::Before(position),
             // PostgreSQL stops at the first commit after the time, and fails if there is none.
-            Target::Time(time) if latest > Some(time) => Stop::Time(time),
-            _ => Stop::After(last.start),
-        };
-        Ok((stop, last.end))
+            (Target::Time(time), Some(last)) if latest > Some(time) => Ok((Stop::Time(time), last.end)),
+            _ if !end.is_certain => {
+                let problem = "its last commits cannot be read now: run `btrlog status`, and try again";
+                Err(archive.refuse(ErrorKind::Unavailable, problem))
+            }
+            (_, None) => {
+                let problem = format!("it ends before backup {} does: choose an earlier one with --backup", backup.id);
+                Err(archive.refuse(ErrorKind::Corrupt, problem))
+            }
+            (Target::Position(position), Some(last)) if position > last.end => {
+                let problem = format!("timeline {} ends at {}, before the target: check it", timeline.id, last.end);
+                Err(archive.refuse(ErrorKind::NotFound, problem))
+            }
+            (_, Some(last)) => Ok((Stop::After(last.start), last.end)),
+        }
     }
 }

@@ -1,14 +1,16 @@
 //! The settings that make PostgreSQL recover from the log.
 //!
-//! They are in a file of their own, which the server removes when recovery ends. So no later backup has them.
+//! Most are in a file of their own, which the server removes when recovery ends. So no later backup has them.
 
 use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::Write as _;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use super::Restore;
 use super::plan::Stop;
+use crate::archive::{Archive, Catalog};
 use crate::{Bounds, Error, Event, Observer, Result};
 
 const FILE: &str = "btrlog.recovery.conf";
@@ -41,7 +43,7 @@ pub fn check(restore: &Restore, log: &str) -> Result<()> {
     }
 }
 
-fn recovery_settings(restore: &Restore, log: &str, timeline: u32, stop: Stop, bounds: Bounds) -> String {
+pub fn recovery(restore: &Restore, log: &str, timeline: u32, stop: Stop, bounds: Bounds) -> String {
     let mut command = fetch_command(restore);
     command.extend(bounds.until.map(|until| format!(" --until {until}")));
     command.extend(bounds.new_timeline.map(|timeline| format!(" --new-timeline {timeline}")));
@@ -64,34 +66,44 @@ fn recovery_settings(restore: &Restore, log: &str, timeline: u32, stop: Stop, bo
         ("recovery_min_apply_delay", "0"),
         // Or clients could read while commits are still missing.
         ("hot_standby", "off"),
+        // The server has no slot until its bridge connects. This holds until its next reload.
+        ("wal_keep_size", "1GB"),
     ];
-    cleared.chain(settings).fold(String::new(), |mut text, (name, value)| {
+    lines(cleared.chain(settings))
+}
+
+/// Those that stay after recovery.
+pub fn lasting(restore: &Restore, archive: &Archive, catalog: &Catalog) -> String {
+    match restore.is_copy {
+        // A copy has no bridge to wait for, and must write neither to the primary's log nor to its archive.
+        true => lines([
+            ("synchronous_standby_names", ""),
+            ("archive_mode", "off"),
+            ("cluster_name", &archive.name_of_copies()),
+        ]),
+        false => lines([("synchronous_standby_names", &*catalog.standby_names)]),
+    }
+}
+
+fn lines<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    settings.into_iter().fold(String::new(), |mut text, (name, value)| {
         _ = writeln!(text, "{name} = {}", quoted(value));
         text
     })
 }
 
-pub fn write(
-    restore: &Restore,
-    log: &str,
-    timeline: u32,
-    stop: Stop,
-    bounds: Bounds,
-    observe: Observer<'_>,
-) -> Result<()> {
+pub fn write(directory: &Path, recovery: &str, lasting: &str, observe: Observer<'_>) -> Result<()> {
     let append = |name: &str, text: &str| {
-        let path = restore.directory.join(name);
+        let path = directory.join(name);
         let file = File::options().create(true).append(true).mode(0o600).open(&path);
         file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(Error::file("write", &path))
     };
-    append(FILE, &recovery_settings(restore, log, timeline, stop, bounds))?;
+    append(FILE, recovery)?;
     append("recovery.signal", "")?;
-    _ = fs::remove_file(restore.directory.join("standby.signal"));
-    // A copy has no bridge to wait for, and must not write to the primary's archive.
-    let own = if restore.is_copy { "synchronous_standby_names = ''\narchive_mode = 'off'\n" } else { "" };
+    _ = fs::remove_file(directory.join("standby.signal"));
     // The server reads this file last.
-    append("postgresql.auto.conf", &format!("\n{own}include_if_exists '{FILE}'\n"))?;
-    if !restore.directory.join("postgresql.conf").exists() {
+    append("postgresql.auto.conf", &format!("\n{lasting}include_if_exists '{FILE}'\n"))?;
+    if !directory.join("postgresql.conf").exists() {
         let problem = "the server kept its configuration outside its data directory, so the backup lacks it";
         observe(Event::Warning(format!("{problem}: supply postgresql.conf and pg_hba.conf")));
     }

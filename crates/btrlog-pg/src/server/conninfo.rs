@@ -14,16 +14,19 @@ pub fn parse(text: &str) -> Result<Options> {
     let text = text.trim();
     let uri = ["postgresql://", "postgres://"].into_iter().find_map(|scheme| text.strip_prefix(scheme));
     let options = uri.map_or_else(|| parse_pairs(text), parse_uri);
-    options.filter(|options| options.iter().all(|(key, value)| is_word(key) && !value.contains('\0'))).ok_or_else(|| {
+    options.filter(|options| options.iter().all(|(key, value)| is_sound(key, value))).ok_or_else(|| {
         Error::invalid(
             "the connection string is malformed: write \"host=db user=btrlog\", with quotes around a value that has \
-             spaces, or postgresql://btrlog@db",
+             spaces, or postgresql://btrlog@db, with %XX for each ?, / or % in a password",
         )
     })
 }
 
-fn is_word(key: &str) -> bool {
-    (1..40).contains(&key.len()) && key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+fn is_sound(key: &str, value: &str) -> bool {
+    let is_word = (1..40).contains(&key.len()) && key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    // As after `host=$UNSET password=x`.
+    let has_swallowed_password = key != "password" && value.starts_with("password=");
+    is_word && !has_swallowed_password && !value.contains('\0')
 }
 
 /// Reads up to an unescaped character for which `ends` holds. Returns the text, and what follows that character.
@@ -108,8 +111,14 @@ mod tests {
 
     #[test]
     fn a_mistake_is_refused_without_being_repeated() {
-        for text in ["hunter2", "password='hunter2", "password=a hunter2 b=c", "postgres://?hunter2", "postgres://%00"]
-        {
+        for text in [
+            "hunter2",
+            "host= password=hunter2",
+            "password='hunter2",
+            "password=a hunter2 b=c",
+            "postgres://?hunter2",
+            "postgres://%00",
+        ] {
             assert!(!parse(text).unwrap_err().message.contains("hunter2"), "{text}");
         }
     }

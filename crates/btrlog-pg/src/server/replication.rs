@@ -38,6 +38,9 @@ pub struct Identity {
     pub history: History,
     /// It has flushed all before this.
     pub position: Position,
+    pub cluster_name: String,
+    /// Its `synchronous_standby_names`.
+    pub standby_names: String,
 }
 
 #[derive(Debug)]
@@ -91,13 +94,19 @@ fn streamed(Message { tag, mut body }: Message) -> Result<Streamed> {
 }
 
 impl Server {
-    /// Connects to the first host that is a primary.
-    pub fn connect(source: &Source, application: &str, settings: &str) -> Result<Server> {
+    /// Connects to the first host that is a primary, and that `accept` does not refuse.
+    pub fn connect<T>(
+        source: &Source,
+        application: &str,
+        settings: &str,
+        accept: impl Fn(&mut Server) -> Result<T>,
+    ) -> Result<(Server, T)> {
         let mut failure: Option<Error> = None;
         for host in &source.hosts {
             let connected = log_in(source, host, application, settings).map(|wire| Server { wire, host: host.clone() });
-            match connected.and_then(Server::check_role).map_err(|error| error.about(host)) {
-                Ok(server) => return Ok(server),
+            let primary = connected.and_then(Server::check_role).map_err(|error| error.about(host));
+            match primary.and_then(|mut server| accept(&mut server).map(|verdict| (server, verdict))) {
+                Ok(accepted) => return Ok(accepted),
                 // That a host is down says least.
                 Err(error) if error.is_transient() && !error.has_state(state::STARTING) => {
                     _ = failure.get_or_insert(error)
@@ -147,6 +156,10 @@ impl Server {
     }
 
     pub fn identify(&mut self) -> Result<Identity> {
+        self.ask_identity().map_err(|error| error.about(&self.host))
+    }
+
+    fn ask_identity(&mut self) -> Result<Identity> {
         let rows = self.command("IDENTIFY_SYSTEM", b'Z')?;
         let (id, timeline, position): (u64, u32, _) = (cell(&rows, 0)?, cell(&rows, 1)?, cell(&rows, 2)?);
         let size = self.show("wal_segment_size")?.replace("1GB", "1024MB");
@@ -163,8 +176,9 @@ impl Server {
                 text.try_into().map_err(malformed)?
             }
         };
+        let (cluster_name, standby_names) = (self.show("cluster_name")?, self.show("synchronous_standby_names")?);
         match system.is_supported() && history.fits(timeline) {
-            true => Ok(Identity { system, timeline, history, position }),
+            true => Ok(Identity { system, timeline, history, position, cluster_name, standby_names }),
             false => Err(malformed(())),
         }
     }

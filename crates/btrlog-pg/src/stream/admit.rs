@@ -25,7 +25,7 @@ pub struct Plan {
 pub fn gap(archive: &Archive, position: Position) -> Error {
     let problem = format!(
         "it ends at {position}, and the server has removed the WAL that follows. Stream to a new log and take a new \
-         backup; this log can still restore the server as it was at that point"
+         backup; or restore from this one, which has every commit that waited for it"
     );
     archive.refuse(ErrorKind::Corrupt, problem)
 }
@@ -35,12 +35,17 @@ fn diverged(archive: &Archive, how: impl Display) -> Error {
     archive.refuse(ErrorKind::Conflict, format!("the server has diverged from it ({how}): {advice}"))
 }
 
-/// Refuses a server of another `initdb`, and one that a restore or a promotion has replaced.
+/// Refuses a server of another `initdb`, a copy, and one that a restore or a promotion has replaced.
 pub fn check_system(archive: &Archive, catalog: &Catalog, identity: &Identity) -> Result<()> {
     if catalog.system != identity.system {
         let (own, other) = (&catalog.system.id, &identity.system.id);
         let problem = format!("it belongs to system {own}, and this server is system {other}: use another log");
         return Err(archive.refuse(ErrorKind::Conflict, problem));
+    }
+    if identity.cluster_name == archive.name_of_copies() {
+        return Err(
+            archive.refuse(ErrorKind::Conflict, "the server is a copy, from `restore --copy`: give it a new log")
+        );
     }
     let newest = catalog.reservation.as_ref().map_or(catalog.current().id, |reservation| reservation.timeline);
     if identity.timeline < newest {
@@ -71,7 +76,7 @@ pub fn admit(archive: &Archive, server: &mut Server) -> Result<Option<Plan>> {
     let current = catalog.current();
     let end = archive.end_of(current)?.position;
     // Asked after the log, so that the rightful server cannot seem to be behind.
-    let identity = server.identify().map_err(|error| error.about(&server.host))?;
+    let identity = server.identify()?;
     check_system(archive, &catalog, &identity)?;
 
     let lineage = identity.history.lineage(identity.timeline);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::Result;
 
 /// Whether every commit waits for the standby `name`, under this `synchronous_standby_names`.
-fn always_waits_for(name: &str, setting: &str) -> bool {
+pub fn always_waits_for(name: &str, setting: &str) -> bool {
     let (count, list) = match setting.split_once('(').filter(|(head, _)| !head.contains('"')) {
         Some((head, list)) => (head.trim_matches(|it: char| !it.is_ascii_digit()).parse().ok(), list),
         None => (Some(1), setting),
@@ -15,6 +15,11 @@ fn always_waits_for(name: &str, setting: &str) -> bool {
     count.is_some_and(|count: usize| count >= names.len())
         && !names.contains(&"*")
         && names.iter().any(|it| it.eq_ignore_ascii_case(name))
+}
+
+/// Quotes and case aside.
+pub fn is_same_list(one: &str, other: &str) -> bool {
+    one.replace('"', "").eq_ignore_ascii_case(&other.replace('"', ""))
 }
 
 pub fn of(application: &str, mut show: impl FnMut(&str) -> Result<String>) -> Result<BTreeSet<String>> {

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use admit::{Plan, admit};
 pub use admit::{check_system, sample_range};
+use advice::{always_waits_for, is_same_list};
 use btrlog::ErrorKind;
 use btrlog::blocking::Writer;
 use chores::Chores;
@@ -76,8 +77,21 @@ impl Bridge {
     /// Streams until `stop` is set, and then closes the log.
     pub fn run(&self, archive: &Archive, stop: &AtomicBool, observe: Observer<'_>) -> Result<()> {
         let mut run = Run { bridge: self, archive, stop, observe, lease: None, sessions: 0, advice: BTreeSet::new() };
-        run.retry()?;
-        Ok(run.lease.map_or(Ok(()), |lease| lease.writer.close())?)
+        let outcome = run.retry();
+        let Some(lease) = run.lease else { return outcome };
+        outcome.and_then(|()| Ok(lease.writer.close()?)).map_err(|error| match error.kind {
+            ErrorKind::Fenced => archive.refuse(
+                ErrorKind::Fenced,
+                "a restore or another bridge has taken it over. After a restore, stop this server: it gets no more commits",
+            ),
+            _ => error,
+        })
+    }
+}
+
+impl Lease {
+    fn may_hold(&self) -> bool {
+        self.writer.confirm().map_err(Error::from).err().is_none_or(|error| error.is_transient())
     }
 }
 
@@ -98,7 +112,9 @@ impl Run<'_> {
             // Commits hang while there is no bridge, so one that has worked outlasts a changed password too.
             let goes_on = match self.sessions {
                 0 => error.is_transient() && began.elapsed() < self.bridge.timeout,
-                _ => !matches!(error.kind, ErrorKind::Fenced | ErrorKind::Conflict | ErrorKind::Corrupt),
+                // While the log is this bridge's, what has been replaced is only the server that has answered.
+                _ if error.kind == ErrorKind::Fenced => self.lease.as_ref().is_some_and(Lease::may_hold),
+                _ => !matches!(error.kind, ErrorKind::Conflict | ErrorKind::Corrupt),
             };
             if !goes_on {
                 return Err(error);
@@ -118,8 +134,9 @@ impl Run<'_> {
         let Bridge { source, application, slot, .. } = self.bridge;
         // What the last session left in flight decides where this one starts.
         self.lease.iter().try_for_each(|lease| lease.writer.sync(lease.writer.next_lsn() - 1))?;
-        let mut server = Server::connect(source, application, SESSION_SETTINGS)?;
-        let plan = self.take_log(&mut server)?;
+        // A server that does not belong here must not evict the bridge of one that does.
+        let (mut server, identity) = Server::connect(source, application, SESSION_SETTINGS, |it| self.examine(it))?;
+        let plan = self.take_log(&mut server, &identity)?;
         let Plan { catalog, identity, span, start } = &plan;
         self.advise(&mut server, catalog)?;
         let lease = self.lease.as_ref().expect("the log has been taken");
@@ -134,10 +151,19 @@ impl Run<'_> {
         })
     }
 
-    fn take_log(&mut self, server: &mut Server) -> Result<Plan> {
+    fn examine(&self, server: &mut Server) -> Result<Identity> {
+        let Some(Plan { catalog, identity, .. }) = admit(self.archive, server)? else { return server.identify() };
+        let (names, own) = (&identity.standby_names, &self.bridge.application);
+        match self.lease.is_none() && is_same_list(names, &catalog.standby_names) && !always_waits_for(own, names) {
+            true => {
+                Err(Error::invalid(format!("the server waits for {names}, not for {own}: check --application-name")))
+            }
+            false => Ok(identity),
+        }
+    }
+
+    fn take_log(&mut self, server: &mut Server, identity: &Identity) -> Result<Plan> {
         let (archive, host) = (self.archive, server.host.clone());
-        // A server that does not belong here must not evict the bridge of one that does.
-        let identity = admit(archive, server)?.map_or_else(|| server.identify(), |plan| Ok(plan.identity))?;
         server.reserve(&self.bridge.slot).map_err(|error| error.about(&host))?;
         if self.lease.as_ref().is_none_or(|lease| lease.term != identity.timeline) {
             self.lease.iter().try_for_each(|lease| lease.writer.confirm())?;
@@ -145,6 +171,10 @@ impl Run<'_> {
             self.lease = Some(Lease { chores: Chores::start(archive, &writer)?, writer, term: identity.timeline });
         }
         let lease = self.lease.as_ref().expect("it has just been set");
+        let standby_names = match always_waits_for(&self.bridge.application, &identity.standby_names) {
+            true => identity.standby_names.clone(),
+            false => format!("\"{}\"", self.bridge.application),
+        };
         loop {
             // Only now has the log's end stopped moving.
             let plan = admit(archive, server)?;
@@ -152,9 +182,15 @@ impl Run<'_> {
             lease.writer.confirm()?;
             let next_lsn = lease.writer.next_lsn();
             match plan {
-                None => found(archive, server.identify()?, next_lsn)?,
+                None => found(archive, server.identify()?, &standby_names, next_lsn)?,
                 Some(plan) if next_lsn < plan.catalog.current().first_lsn => {
                     return Err(admit::gap(archive, plan.start));
+                }
+                Some(plan) if plan.catalog.standby_names != standby_names => {
+                    archive.update(|catalog| {
+                        catalog.standby_names.clone_from(&standby_names);
+                        Ok(())
+                    })?;
                 }
                 Some(plan) if plan.span.timeline == plan.catalog.current().id => return Ok(plan),
                 Some(plan) => add_timeline(archive, &plan, next_lsn)?,
@@ -178,11 +214,19 @@ fn timeline(identity: &Identity, id: u32, start: Position, first_lsn: btrlog::Ls
 }
 
 /// `identity` is from after the slot was made, so the slot keeps its segment.
-fn found(archive: &Archive, identity: Identity, next_lsn: btrlog::Lsn) -> Result<()> {
+fn found(archive: &Archive, identity: Identity, standby_names: &str, next_lsn: btrlog::Lsn) -> Result<()> {
     let start = identity.position.floor(identity.system.segment_size);
     let timelines = vec![timeline(&identity, identity.timeline, start, next_lsn)];
-    let system = identity.system;
-    archive.found(&Catalog { revision: 0, system, timelines, backups: Vec::new(), kept_from: None, reservation: None })
+    let (system, standby_names) = (identity.system, standby_names.into());
+    archive.found(&Catalog {
+        revision: 0,
+        system,
+        standby_names,
+        timelines,
+        backups: Vec::new(),
+        kept_from: None,
+        reservation: None,
+    })
 }
 
 /// Stores a timeline's history, which must come before any of its WAL is acknowledged.

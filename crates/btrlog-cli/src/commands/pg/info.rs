@@ -1,6 +1,6 @@
 //! `pg info`.
 
-use btrlog_pg::{Backup, Position, Timeline};
+use btrlog_pg::{Backup, End, Timeline};
 use serde_json::{Value, json};
 
 use crate::failure::Result;
@@ -12,14 +12,18 @@ pub fn of_backup(backup: &Backup) -> Value {
     json!({"backup": id, "timeline": timeline, "start": start, "end": end, "finished_at": finished_at.to_string(), "bytes": size})
 }
 
+fn show_end(end: &End) -> String {
+    format!("{}{}", end.position, if end.is_certain { "" } else { " or later" })
+}
+
 pub fn run(global: &Global, name: &str) -> Result<()> {
     let archive = super::archive(global, name)?;
     let catalog = archive.catalog()?;
-    let with_end = |timeline| Ok((timeline, archive.end_of(timeline)?.position));
-    let timelines: Vec<(&Timeline, Position)> = catalog.timelines.iter().map(with_end).collect::<Result<_>>()?;
+    let with_end = |timeline| Ok((timeline, archive.end_of(timeline)?));
+    let timelines: Vec<(&Timeline, End)> = catalog.timelines.iter().map(with_end).collect::<Result<_>>()?;
     let (system, reserved) = (&catalog.system, catalog.reservation.as_ref().map(|it| it.timeline));
     if global.json {
-        let of_timeline = |(it, end): &(&Timeline, Position)| json!({"timeline": it.id, "start": it.start, "end": end, "started_at": it.started_at.to_string()});
+        let of_timeline = |(it, end): &(&Timeline, End)| json!({"timeline": it.id, "start": it.start, "end": end.position, "complete": end.is_certain, "started_at": it.started_at.to_string()});
         return output::line(json!({
             "name": name,
             "system_id": system.id,
@@ -39,7 +43,7 @@ pub fn run(global: &Global, name: &str) -> Result<()> {
     rows.extend(
         timelines
             .iter()
-            .map(|(it, end)| [it.id.to_string(), it.start.to_string(), end.to_string(), it.started_at.to_string()]),
+            .map(|(it, end)| [it.id.to_string(), it.start.to_string(), show_end(end), it.started_at.to_string()]),
     );
     output::line("").and_then(|()| output::table(&rows)).and_then(|()| output::line(""))?;
     if catalog.backups.is_empty() {
