@@ -43,6 +43,8 @@ pub struct Message {
 }
 
 pub fn broken(error: io::Error) -> Error {
+    // That is how a socket's timeout shows.
+    let error = if error.kind() == io::ErrorKind::WouldBlock { io::Error::other("it does not answer") } else { error };
     let (kind, advice) = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(_)) => (
             ErrorKind::Unauthorized,
