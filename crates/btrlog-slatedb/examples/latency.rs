@@ -90,15 +90,19 @@ async fn compare(turn: Duration) -> Result<()> {
 }
 
 async fn open(case: Case, path: String, client: &Client, store: Arc<dyn ObjectStore>) -> Result<Db> {
+    // The collector would run only once in a turn, and needs more of S3 than the mock has. A request that keeps failing
+    // must end the run.
+    let settings =
+        Settings { garbage_collector_options: None, object_store_max_retries: Some(3), ..Settings::default() };
     let native = |flush_interval| {
-        Db::builder(path.clone(), store.clone()).with_settings(Settings { flush_interval, ..Settings::default() })
+        Db::builder(path.clone(), store.clone()).with_settings(Settings { flush_interval, ..settings.clone() })
     };
     Ok(match case {
         Case::Interval(interval) => native(Some(interval)).build().await?,
         Case::Flush => native(None).build().await?,
         Case::Log => {
             let wal = Wal::new(client.clone(), path, store).log_options(LogOptions::default().mode(Mode::Quorum));
-            wal.db_builder(Settings::default()).build().await?
+            wal.db_builder(settings).build().await?
         }
     })
 }

@@ -45,6 +45,8 @@ async fn trimming_spares_what_a_checkpoint_needs() {
     let db = rig.open().await;
     put(&db, 0..10).await;
     flush_memtable(&db).await;
+    // This one needs no record, and so keeps none.
+    checkpoint(&db).await;
     put(&db, 10..20).await;
     let id = checkpoint(&db).await.id;
     put(&db, 20..30).await;

@@ -32,7 +32,8 @@ async fn a_database_does_not_open_without_the_writes_in_its_log() {
         flush_memtable(&db).await;
         put(&db, key + 1..key + 2).await;
         stop(db).await;
-        assert_eq!(rig.open_native().await.err().map(|error| error.kind()), Some(ErrorKind::Data));
+        let error = rig.open_native().await.err().expect("it opened without its log");
+        assert_eq!(error.kind(), ErrorKind::Data, "{error}");
         assert!(
             DbReader::builder("db", rig.store()).with_reader_mode(DbReaderMode::FollowLatest).build().await.is_err()
         );

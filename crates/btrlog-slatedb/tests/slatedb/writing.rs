@@ -75,6 +75,19 @@ async fn an_outage_delays_a_write_and_does_not_repeat_it() {
 }
 
 #[tokio::test]
+async fn writes_wait_once_too_much_is_not_durable() {
+    let mut rig = Rig::start();
+    let db = rig.open().await;
+    (rig.nodes[0], rig.nodes[1]) = (None, None);
+    db.put("large", vec![7; 16 << 20]).await.unwrap();
+    let mut next = std::pin::pin!(db.put("small", "1"));
+    assert!(tokio::time::timeout(Duration::from_millis(300), &mut next).await.is_err(), "it did not wait");
+    (0..2).for_each(|index| rig.restart(index));
+    next.await.unwrap().await_durable().await.unwrap();
+    assert_eq!(rig.open().await.get("large").await.unwrap().unwrap().len(), 16 << 20);
+}
+
+#[tokio::test]
 async fn a_batch_larger_than_a_record_is_all_or_nothing() {
     let rig = Rig::start();
     let (db, large) = (rig.open().await, Vec::from_iter((0..RECORD_SIZE_MAX + 1).map(|at| (at % 251) as u8)));
