@@ -32,6 +32,16 @@ enum Case {
     Flush,
 }
 
+impl Case {
+    fn name(self) -> String {
+        match self {
+            Case::Log => "btrlog, three nodes".into(),
+            Case::Interval(interval) => format!("own WAL, flush interval {interval:?}"),
+            Case::Flush => "own WAL, a flush after each put".into(),
+        }
+    }
+}
+
 fn variable(name: &str) -> Result<String> {
     env::var(name).map_err(|_| format!("{name} is not set; run this under .ci/with-minio").into())
 }
@@ -79,9 +89,12 @@ async fn compare(turn: Duration) -> Result<()> {
                 let db = open(case, format!("db-{writers}-{round}-{index}"), &client, store.clone()).await?;
                 let tasks = (0..writers).map(|writer| tokio::spawn(put_for(turn, db.clone(), case, writer)));
                 for task in tasks.collect::<Vec<_>>() {
-                    samples[index].extend(task.await??);
+                    samples[index].extend(task.await?.map_err(|error| format!("{}: {error}", case.name()))?);
                 }
-                db.close().await?;
+                // The puts were durable, so their times stand.
+                if let Err(error) = db.close().await {
+                    eprintln!("{}: the database did not close: {error}", case.name());
+                }
             }
         }
         report(writers, &cases, samples);
@@ -135,12 +148,7 @@ fn report(writers: u64, cases: &[Case], samples: Vec<Vec<Duration>>) {
     for (case, mut samples) in cases.iter().zip(samples) {
         samples.sort_unstable();
         let [p50, p99] = [50, 99].map(|percent| samples[samples.len() * percent / 100].as_secs_f64() * 1000.0);
-        let name = match case {
-            Case::Log => "btrlog, three nodes".into(),
-            Case::Interval(interval) => format!("own WAL, flush interval {interval:?}"),
-            Case::Flush => "own WAL, a flush after each put".into(),
-        };
-        println!("{name:<34} {:>8} {p50:>10.3} {p99:>10.3}", samples.len());
+        println!("{:<34} {:>8} {p50:>10.3} {p99:>10.3}", case.name(), samples.len());
         (log, best) = if *case == Case::Log { (p50, best) } else { (log, best.min(p50)) };
     }
     println!("btrlog's p50 is {:.4} of the best of SlateDB's own WAL", log / best);
