@@ -91,7 +91,7 @@ async fn compare(turn: Duration) -> Result<()> {
                 for task in tasks.collect::<Vec<_>>() {
                     samples[index].extend(task.await?.map_err(|error| format!("{}: {error}", case.name()))?);
                 }
-                // The puts were durable, so their times stand.
+                // The mock has no multipart upload, which a large memtable needs. The times of the puts stand.
                 if let Err(error) = db.close().await {
                     eprintln!("{}: the database did not close: {error}", case.name());
                 }
