@@ -47,6 +47,24 @@ fn wait_ends_on_a_wake_or_a_timeout() {
 }
 
 #[test]
+fn a_timer_ends_one_wait_and_cancels_no_wake() {
+    let waker = Waker::with_timer().unwrap();
+    let wait = |timeout| btrlog_io::wait(None, &waker, timeout).unwrap();
+    for delay in [Duration::ZERO, Duration::from_millis(5)] {
+        let start = Instant::now();
+        waker.wake_in(delay);
+        wait(Some(PATIENCE));
+        assert!((delay..PATIENCE).contains(&start.elapsed()));
+    }
+    let start = Instant::now();
+    waker.wake();
+    waker.wake_in(2 * PATIENCE);
+    wait(Some(PATIENCE));
+    assert!(start.elapsed() < PATIENCE);
+    check_sleeping(&waker, wait);
+}
+
+#[test]
 fn wait_ends_on_a_datagram() {
     let (socket, address) = loopback();
     socket.send(b"x", &[(address, 1)]);

@@ -16,8 +16,10 @@ use crate::{Error, Event, Observer, Position, Result};
 
 /// A record takes no further message beyond this.
 const RECORD_SIZE: usize = 512 << 10;
-/// How long a wait for the log keeps new WAL waiting.
-const SLICE: Duration = Duration::from_millis(1);
+/// How long new WAL waits for the last commit. A quorum answers sooner, so what gathers meanwhile shares one sync.
+const SLICE: Duration = Duration::from_millis(4);
+/// A record of this size is part of a bulk load, and the next does not wait for it.
+const BULK_SIZE: usize = 64 << 10;
 const IDLE_SLICE: Duration = Duration::from_millis(250);
 const STATUS_PERIOD: Duration = Duration::from_secs(2);
 const SILENCE_MAX: Duration = Duration::from_secs(15);
@@ -65,8 +67,10 @@ impl<'a> Pump<'a> {
             let is_busy = self.durable < self.received;
             let wait = if is_busy || self.owes_status { Duration::ZERO } else { IDLE_SLICE };
             let has_heard = self.receive(wait).map_err(|error| error.about(&self.server.host))?;
+            let is_bulk = self.record.len() >= BULK_SIZE;
             self.append()?;
-            let has_committed = self.await_commit()?;
+            let slice = if is_bulk && self.record.is_empty() { Duration::ZERO } else { SLICE };
+            let has_committed = self.await_commit(slice)?;
 
             let now = Instant::now();
             if has_heard {
@@ -138,7 +142,7 @@ impl<'a> Pump<'a> {
     }
 
     /// Returns whether `durable` has moved.
-    fn await_commit(&mut self) -> Result<bool> {
+    fn await_commit(&mut self, slice: Duration) -> Result<bool> {
         let (writer, before) = (&self.lease.writer, self.durable);
         let Some(&(oldest, _)) = self.in_flight.front() else {
             if self.appended < self.received {
@@ -146,7 +150,7 @@ impl<'a> Pump<'a> {
             }
             return Ok(false);
         };
-        match writer.sync_timeout(oldest, SLICE).map_err(Error::from) {
+        match writer.sync_timeout(oldest, slice).map_err(Error::from) {
             Err(error) if error.is_transient() => std::thread::sleep(SLICE),
             outcome => _ = outcome?,
         }

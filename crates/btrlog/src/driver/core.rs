@@ -204,10 +204,10 @@ impl Drop for Guard<'_> {
         // After a panic, everybody must find the lock poisoned rather than wait for ever.
         waiters.wake_overdue(if is_panicking { Instant::NEVER } else { *now }, &mut self.wakeups.0);
         let deadline = self.deadline();
-        // Timers may be a little late; waking a thread on the commit path costs more than that.
+        // Timers may be a little late; a system call on the commit path costs more than that.
         if deadline + TICK < self.helper_at || (self.send_at <= self.now && self.now < self.helper_at) {
             self.helper_at = deadline;
-            self.driver.helper_waker.wake();
+            self.driver.helper_waker.wake_in(deadline.since(self.now));
         }
     }
 }

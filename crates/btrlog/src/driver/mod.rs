@@ -73,7 +73,7 @@ impl Connection {
             socket: Socket::client().map_err(failed)?,
             store,
             origin: std::time::Instant::now(),
-            helper_waker: Waker::new().map_err(failed)?,
+            helper_waker: Waker::with_timer().map_err(failed)?,
             reader_waker: Waker::new().map_err(failed)?,
             is_blocking,
             is_admitted: AtomicBool::new(false),
