@@ -59,7 +59,10 @@ fn a_segment_is_described_and_printed_as_read_does() {
 #[test]
 fn damage_to_a_segment_is_named_and_the_rest_is_saved() {
     let (cluster, copy) = one_segment();
-    let (intact, record) = (fs::read(&copy).unwrap(), files::locate(&copy, "150"));
+    let intact = fs::read(&copy).unwrap();
+    // Counted from the end, since a search for "150" can also match a checksum, which depends on the log's random id.
+    let record = intact.len() as u64 - 150 * (8 + 3) - 3;
+    assert_eq!(&intact[record as usize..][..3], b"150");
     let salvage = |message| {
         let records = inspect(&cluster, &copy, "--records").exits(8, message);
         fs::write(&copy, &intact).unwrap();
