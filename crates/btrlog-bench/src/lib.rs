@@ -91,7 +91,7 @@ impl From<btrlog::Error> for Error {
 
 impl From<btrlog_proto::Error> for Error {
     fn from(error: btrlog_proto::Error) -> Error {
-        btrlog::Error::internal(error).into()
+        btrlog::internal::error(error).into()
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use btrlog::Mode;
 use btrlog::blocking::Log;
+use btrlog::internal::LogExt;
 use btrlog_proto::format::keys;
 use btrlog_proto::format::record::HEADER_SIZE;
 use btrlog_store::{Entry, Request, Response, Store};
@@ -113,7 +114,7 @@ impl ScanReport {
 }
 
 fn list_objects(store: &Store, log: &Log) -> Result<Vec<Entry>> {
-    let log = log.internal_ref();
+    let log = log.to_ref();
     let prefix = format!("{}{}/", keys::folder(&log.name), log.id);
     match store.execute(Request::List { prefix, after: None, limit: OBJECTS_MAX })? {
         Response::Listed(objects) if (1..OBJECTS_MAX).contains(&objects.len()) => Ok(objects),

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use btrlog::blocking::{Client, Log, Writer};
+use btrlog::internal::ClientExt;
 use btrlog::{Lsn, Mode};
 
 use crate::{Error, Payloads, Result, Setup, check_stop, parallel, require};
@@ -43,7 +44,7 @@ impl Scratch {
         work: impl FnOnce(&mut Scratch) -> Result<T>,
     ) -> Result<T> {
         let id = getrandom::u64().map_err(|error| Error::other(format!("no randomness: {error}")))?;
-        let prefix = format!("{}bench-{id:016x}-", client.internal_prefix());
+        let prefix = format!("{}bench-{id:016x}-", client.prefix());
         let slots: Vec<(OnceLock<Log>, OnceLock<Writer>)> = (0..count).map(|_| Default::default()).collect();
         let opened = parallel::for_each(count, WIDTH, |index| {
             check_stop(&setup.stop)?;

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use btrlog::internal::{ClientExt, LogExt};
 use btrlog::{ErrorKind, Mode};
 use btrlog_proto::format::record::HEADER_SIZE;
 use btrlog_proto::limits::SEGMENT_SIZES;
@@ -56,7 +57,7 @@ impl TakeoverWorkload {
             scratch.writers.clear();
             if info.mode != Mode::Quorum {
                 // Its writer also folds after a number of commits, which leaves a shorter tail.
-                let folded = client.internal_run(Survey::new(log.internal_ref(), None))?.manifest.archived().0;
+                let folded = client.run(Survey::new(log.to_ref(), None))?.manifest.archived().0;
                 tail_size -= folded * encoded_size;
                 file_time = self.time_file(tail_size)?;
             }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
 
 use btrlog::blocking;
+use btrlog::internal::WriterExt;
 
 use crate::arguments::{out, record};
 use crate::bell::Bell;
@@ -170,7 +171,7 @@ pub unsafe extern "C" fn btrlog_poll(writer: *const Writer, committed: *mut u64)
         let (committed, writer) = unsafe { (out("committed", committed)?, handle::get("writer", writer)?) };
         let bell = writer.bell()?;
         bell.silence();
-        let (lsn, health) = writer.inner.internal_watch(&Waker::from(bell.clone()), &mut writer.refused());
+        let (lsn, health) = writer.inner.watch(&Waker::from(bell.clone()), &mut writer.refused());
         *committed = lsn;
         Ok(health?)
     })

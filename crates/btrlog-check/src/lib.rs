@@ -84,7 +84,7 @@ type Verdict<T = String> = std::result::Result<T, Halt>;
 
 impl Halt {
     fn abort(kind: ErrorKind, message: impl Into<String>) -> Halt {
-        Halt::Abort(Error::internal(kind.because(message)))
+        Halt::Abort(btrlog::internal::error(kind.because(message)))
     }
 }
 
@@ -93,7 +93,7 @@ impl From<Failure> for Halt {
         match failure.kind {
             // The settings are known to work by now, so the store has refused a feature.
             FailureKind::Invalid => Halt::Violation(failure.message),
-            _ => Halt::Abort(Error::internal(failure.into())),
+            _ => Halt::Abort(btrlog::internal::error(failure.into())),
         }
     }
 }
@@ -159,11 +159,11 @@ impl Check {
     /// Works under a random prefix, which it empties however it ends. A gate that fails is a finding; an error means
     /// that the store could not be judged.
     pub fn run(&self, observer: &mut dyn Observer) -> Result<Vec<Finding>> {
-        let error = |kind: ErrorKind, message: String| Error::internal(kind.because(message));
+        let error = |kind: ErrorKind, message: String| btrlog::internal::error(kind.because(message));
         if !(1..=ROUNDS_MAX).contains(&self.rounds) {
             return Err(error(ErrorKind::Invalid, format!("--rounds must be from 1 to {ROUNDS_MAX}")));
         }
-        let open = |url: &str| Store::open(url).map_err(|failure| Error::internal(failure.into()));
+        let open = |url: &str| Store::open(url).map_err(|failure| btrlog::internal::error(failure.into()));
         let nonce = getrandom::u64().map_err(|cause| error(ErrorKind::Other, format!("no randomness: {cause}")))?;
         let (root, prefix) = (open(&self.store)?, format!("{}{nonce:016x}/", keys::CHECKS));
         let probe = Probe::new(open(&format!("{}/{prefix}", root.url()))?, self);
@@ -208,6 +208,8 @@ fn reach(probe: &Probe) -> Result<()> {
     match probe.ask(Request::List { prefix: "reach/".into(), after: None, limit: 1 }) {
         Ok(_) => Ok(()),
         Err(Halt::Abort(error)) => Err(error),
-        Err(Halt::Violation(cause) | Halt::OutOfTime(cause)) => Err(Error::internal(ErrorKind::Invalid.because(cause))),
+        Err(Halt::Violation(cause) | Halt::OutOfTime(cause)) => {
+            Err(btrlog::internal::error(ErrorKind::Invalid.because(cause)))
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use btrlog::Error;
+use btrlog::internal::LogExt;
 use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey};
@@ -31,10 +31,10 @@ pub(crate) fn none_left(probe: &Probe, trials: &[Trial<'_>]) -> Verdict {
 }
 
 fn collect(probe: &Probe, trial: &Trial<'_>) -> Verdict<()> {
-    let (log, mut passes) = (trial.log.internal_ref(), 0);
+    let (log, mut passes) = (trial.log.to_ref(), 0);
     loop {
         probe.await_stragglers();
-        probe.store.run(Tidy::new(log.name.clone()), probe.timeout).map_err(Error::internal)?;
+        probe.store.run(Tidy::new(log.name.clone()), probe.timeout).map_err(btrlog::internal::error)?;
         passes += 1;
         let orphans = orphans(probe, &log)?;
         let Some(first) = orphans.first() else { return Ok(()) };
@@ -49,7 +49,7 @@ fn collect(probe: &Probe, trial: &Trial<'_>) -> Verdict<()> {
 fn orphans(probe: &Probe, log: &LogRef) -> Verdict<Vec<String>> {
     let (folder, manifest_key) = (keys::folder(&log.name), keys::manifest(&log.name));
     let (body, _) = probe.load(&manifest_key)?.ok_or_else(|| Halt::Violation(format!("{manifest_key} is gone")))?;
-    let manifest = Manifest::decode(&manifest_key, &body).map_err(Error::internal)?;
+    let manifest = Manifest::decode(&manifest_key, &body).map_err(btrlog::internal::error)?;
     let is_needed = |key: &str, size| match keys::parse(&folder, key).map(|(_, object)| object) {
         None => key == manifest_key,
         // No epoch is open.

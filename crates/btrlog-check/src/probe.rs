@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use btrlog::ClientOptions;
 use btrlog::blocking::Client;
+use btrlog::internal::ClientExt;
 use btrlog_proto::ErrorKind;
 use btrlog_store::{FailureKind, Outcome, Request, Response, Store, Version};
 use bytes::Bytes;
@@ -52,7 +53,7 @@ impl Probe {
     pub fn connect(&self) -> Verdict<Client> {
         self.check_stop()?;
         let client = Client::connect_with(self.store.url(), self.client_options()).map_err(Halt::Abort)?;
-        self.stores.lock().unwrap_or_else(PoisonError::into_inner).push(client.internal_store().clone());
+        self.stores.lock().unwrap_or_else(PoisonError::into_inner).push(client.store().clone());
         Ok(client)
     }
 

@@ -60,7 +60,7 @@ impl From<btrlog::Error> for Failure {
 
 impl From<btrlog_proto::Error> for Failure {
     fn from(error: btrlog_proto::Error) -> Failure {
-        btrlog::Error::internal(error).into()
+        btrlog::internal::error(error).into()
     }
 }
 

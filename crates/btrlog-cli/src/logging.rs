@@ -76,7 +76,7 @@ pub fn start(format: Format, level: Level) -> Arc<AtomicU64> {
 /// The error that ends the process, whether or not it has a log.
 pub fn fatal(message: &str, exit_code: u8) {
     let Some(log) = LOG.get() else { return output::note(format!("error: {message}")) };
-    let message = &without_queries(message);
+    let message = &output::without_secrets(message);
     // To make room for it.
     flush();
     log.send(match log.format {
@@ -167,15 +167,6 @@ impl Line {
     }
 }
 
-/// A URL that was pasted with its query may hold a signature, which is as good as a key.
-fn without_queries(text: &str) -> String {
-    let shown = |word: &str| match word.split_once('?') {
-        Some((url, _)) if url.contains("://") => format!("{url}?…"),
-        _ => word.into(),
-    };
-    text.split(' ').map(shown).collect::<Vec<_>>().join(" ")
-}
-
 /// JSON itself lets the control characters from U+007F on through.
 fn json(value: &Value) -> String {
     let spell = |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
@@ -184,7 +175,7 @@ fn json(value: &Value) -> String {
 
 impl Visit for Line {
     fn record_str(&mut self, field: &Field, value: &str) {
-        let text = without_queries(value).chars().take(TEXT_CHARACTERS_MAX).collect();
+        let text = output::without_secrets(value).chars().take(TEXT_CHARACTERS_MAX).collect();
         match field.name() {
             "message" => self.message = text,
             name => self.fields.push((name, Value::String(text))),

@@ -15,6 +15,7 @@ mod logging;
 mod node_options;
 mod options;
 mod output;
+mod paths;
 mod signals;
 mod units;
 
@@ -52,7 +53,10 @@ fn run() -> Result<()> {
     let mut words: Vec<_> = std::env::args_os().collect();
     let origins = node_options::complete(&mut words).inspect_err(|_| _ = start_json_log(&words))?;
     let parser = if origins.is_some() { node_options::command() } else { Arguments::command() };
-    match parser.try_get_matches_from(&words).and_then(|matches| Arguments::from_arg_matches(&matches)) {
+    match paths::expanding(parser)
+        .try_get_matches_from(&words)
+        .and_then(|matches| Arguments::from_arg_matches(&matches))
+    {
         Ok(Arguments { command, global }) => {
             command.run(&global).map_err(|failure| origins.unwrap_or_default().explain(failure))
         }

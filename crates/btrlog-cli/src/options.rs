@@ -6,15 +6,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use btrlog::blocking::{Client, Log};
+use btrlog::internal::{ClientExt, LogExt};
 use btrlog::{ClientOptions, ErrorKind, LogOptions, Mode};
 use btrlog_cost::Prices;
 use btrlog_proto::client::Machine;
 use btrlog_proto::secure::Rights;
 use clap::Args;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use serde_json::Value;
 
 use crate::failure::{Failure, Result};
-use crate::{output, units};
+use crate::{output, paths, units};
 
 pub const STORE_DEFAULT: &str = "./btrlog-data";
 
@@ -27,6 +29,7 @@ pub struct Global {
     pub store: String,
     /// The client's key, from `btrlog key issue`, if the nodes have a secret
     #[arg(long, global = true, value_name = "FILE", env = "BTRLOG_KEY_FILE", hide_env_values = true)]
+    #[arg(value_parser = OsStringValueParser::new().try_map(|path| paths::expand(path).map(OsString::from)))]
     pub key: Option<OsString>,
     /// Print one JSON object a line
     #[arg(long, global = true)]
@@ -62,9 +65,9 @@ impl Global {
     ) -> Result<()> {
         let client = self.connect()?;
         target.each(&client, |log| {
-            let authorized = client.internal_authorize(rights, Some(&log.internal_ref().name));
+            let authorized = client.authorize(rights, Some(&log.to_ref().name));
             let output = authorized
-                .and_then(|_| client.internal_run(machine(log)))
+                .and_then(|_| client.run(machine(log)))
                 .map_err(|error| Failure::from(error).about_log(log.name()));
             report(log.name(), output?)
         })

@@ -24,12 +24,17 @@ pub fn line(text: impl Display) -> Result<()> {
 
 /// One line on stderr.
 pub fn note(text: impl AsRef<str>) {
-    let _ = io::stderr().write_all((printable(&without_passwords(text.as_ref())) + "\n").as_bytes());
+    let _ = io::stderr().write_all((printable(&without_secrets(text.as_ref())) + "\n").as_bytes());
 }
 
-/// A message may repeat a misplaced argument, such as a part of a connection string.
-fn without_passwords(text: &str) -> String {
+/// A message may repeat a misplaced argument, such as a part of a connection string, or a URL whose query holds a
+/// signature.
+pub fn without_secrets(text: &str) -> String {
     let shown = |word: &str| {
+        let word = match word.split_once('?') {
+            Some((url, _)) if url.contains("://") && !url.contains("postgres") => &format!("{url}?…"),
+            _ => word,
+        };
         let login = word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?)));
         match (word.split_once("password="), login) {
             (Some((before, _)), _) => format!("{before}password=…"),

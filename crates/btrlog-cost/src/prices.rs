@@ -1,8 +1,6 @@
 //! The price file.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -11,7 +9,6 @@ use toml::value::Date;
 use crate::{Invalid, Result, require};
 
 pub const BUILT_IN_PRICES: &str = include_str!("../prices.toml");
-const FILE_SIZE_MAX: u64 = 1 << 20;
 const MODES: [&str; 3] = ["quorum", "bucket", "chain"];
 
 /// Bounded, so that no product of them overflows.
@@ -142,7 +139,8 @@ impl Prices {
     /// The built-in prices, unless a file is given.
     pub fn load(path: Option<&Path>) -> Result<Prices> {
         let Some(path) = path else { return Prices::parse(BUILT_IN_PRICES) };
-        read(path).and_then(|text| Prices::parse(&text)).map_err(|cause| {
+        let text = btrlog_io::read_text(path).map_err(|error| Invalid(error.to_string()));
+        text.and_then(|text| Prices::parse(&text)).map_err(|cause| {
             Invalid(format!("price file {}: {cause}; `btrlog cost --print-prices` prints a valid one", path.display()))
         })
     }
@@ -185,15 +183,6 @@ impl Prices {
     pub(crate) fn gb(&self, bytes: f64) -> f64 {
         bytes / self.bytes_per_gb.0
     }
-}
-
-fn read(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_SIZE_MAX + 1).read_to_end(&mut bytes))
-        .map_err(|error| Invalid(format!("it cannot be read: {error}")))?;
-    require(bytes.len() as u64 <= FILE_SIZE_MAX, "it is larger than 1 MiB")?;
-    String::from_utf8(bytes).map_err(|_| Invalid("it must be saved as UTF-8".into()))
 }
 
 /// On one line, unlike the parser's own message.

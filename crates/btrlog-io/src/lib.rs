@@ -21,14 +21,16 @@ mod signals;
 mod socket;
 mod sys;
 mod thread;
+mod user_file;
 mod waker;
 
 pub use buffer::{AlignedBuffer, BLOCK_SIZE};
 pub use disk::{Disk, FILLER};
 pub use driver::{Driver, DriverKind, Event, Trial, open_driver};
 pub use host::{FileSystem, SocketBuffers, UringObstacle};
-pub use private_file::{read_private, read_small, write_private};
+pub use private_file::{read_private, write_private};
 pub use signals::without_signals;
 pub use socket::{ReceiveBuffers, SendReport, Socket, path_datagram_max};
 pub use thread::{allowed_cores, pin_thread, shorten_slices, thread_time};
+pub use user_file::{expand_home, read_small, read_text};
 pub use waker::{Waker, wait};

@@ -1,10 +1,12 @@
 //! Small files that only their owner may read, such as keys.
 
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
+
+use crate::user_file::read_bounded;
 
 /// A group may read it, since that is how Kubernetes hands a secret to a user who is not root.
 const FORBIDDEN_BITS: u32 = 0o027;
@@ -18,20 +20,6 @@ pub fn read_private(path: &Path, size_max: usize) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("it is open to other users (mode {mode:o}); run `chmod 600` on it")));
     }
     read_bounded(file, size_max)
-}
-
-/// The same, whoever can read it.
-pub fn read_small(path: &Path, size_max: usize) -> io::Result<Vec<u8>> {
-    read_bounded(File::open(path)?, size_max)
-}
-
-fn read_bounded(file: File, size_max: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    file.take(size_max as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > size_max {
-        return Err(io::Error::other(format!("it has more than {size_max} bytes; check the path")));
-    }
-    Ok(bytes)
 }
 
 /// Durable on return, and a reader sees all of it or none. Without `replace`, it fails if the file exists. With it,

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use btrlog_bench::check_stop;
-use btrlog_kv::internal::Disk;
+use btrlog_kv::internal::{Disk, OptionsExt};
 use btrlog_kv::{Db, Durability, ErrorKind, Options};
 
 use crate::buffered::Buffered;
@@ -75,7 +75,7 @@ impl Engine for Db {
     }
 
     fn checkpoint_phase(&self) -> u64 {
-        self.internal_checkpoint_phase()
+        btrlog_kv::internal::checkpoint_phase(self)
     }
 }
 
@@ -129,7 +129,7 @@ pub(crate) fn with_db<T>(
     directory: &Path,
     work: impl FnOnce(&Db) -> Result<T>,
 ) -> Result<T> {
-    let db = options.clone().internal_disk(disk).open(directory).map_err(kv_error)?;
+    let db = options.clone().disk(disk).open(directory).map_err(kv_error)?;
     let output = work(&db)?;
     db.close().map_err(kv_error)?;
     Ok(output)

@@ -8,13 +8,13 @@ use crate::disk::Disk;
 use crate::engine::{Engine, Start, Workers};
 use crate::range::{KeyRange, Span};
 use crate::redo::Batch;
-use crate::{Checked, Exported, Options, Range, ReadTransaction, Result, Stats, WriteTransaction};
+use crate::{Checked, Options, Range, ReadTransaction, Result, SnapshotInfo, Stats, WriteTransaction};
 
 /// An open database: an ordered map from bytes to bytes. Threads share it by reference, or in an `Arc`.
 ///
 /// Each call on it is a transaction of its own. Dropping it is [`close`](Db::close) without the result.
 pub struct Db {
-    engine: Arc<Engine>,
+    pub(crate) engine: Arc<Engine>,
     /// `None` once it is closed.
     workers: Option<Workers>,
 }
@@ -49,7 +49,7 @@ impl Db {
 
     /// The entries in a range, such as `"a".."c"` or `..`, as they are now. It runs from either end.
     pub fn range(&self, range: impl KeyRange) -> Range<'_> {
-        Range::new(self.engine.snapshot().map(Arc::new), range.into_span(), None)
+        Range::new(self.engine.view().map(Arc::new), range.into_span(), None)
     }
 
     /// The entries whose keys start with `prefix`.
@@ -57,14 +57,15 @@ impl Db {
         self.range(Span::prefix(prefix.as_ref()))
     }
 
-    /// A snapshot, which blocks nobody.
+    /// A view of the database as it is now, which blocks nobody.
+    #[doc(alias = "snapshot")]
     pub fn begin_read(&self) -> Result<ReadTransaction<'_>> {
-        self.engine.snapshot().map(ReadTransaction::new)
+        self.engine.view().map(ReadTransaction::new)
     }
 
     /// Any number may be open at once. [`transact`](Db::transact) also deals with conflicts.
     pub fn begin_write(&self) -> Result<WriteTransaction<'_>> {
-        self.engine.snapshot().map(WriteTransaction::new)
+        self.engine.view().map(WriteTransaction::new)
     }
 
     /// Runs `body` in a transaction, and commits unless it fails. After a [`Conflict`](crate::ErrorKind::Conflict) it
@@ -99,9 +100,9 @@ impl Db {
     }
 
     /// Uploads a snapshot to the log's store while commits go on, trims the log behind it, and removes older ones.
-    #[doc(alias = "snapshot")]
-    pub fn export(&self) -> Result<Exported> {
-        self.engine.export()
+    #[doc(alias = "backup")]
+    pub fn upload_snapshot(&self) -> Result<SnapshotInfo> {
+        self.engine.upload_snapshot()
     }
 
     /// Sizes and counts.
@@ -112,12 +113,6 @@ impl Db {
     /// Takes a checkpoint, closes the log and unlocks the directory.
     pub fn close(mut self) -> Result<()> {
         self.finish()
-    }
-
-    /// Rises as each checkpoint begins and ends, so it is odd during one. Not part of the stable API.
-    #[doc(hidden)]
-    pub fn internal_checkpoint_phase(&self) -> u64 {
-        self.engine.checkpoint_phase()
     }
 
     fn finish(&mut self) -> Result<()> {

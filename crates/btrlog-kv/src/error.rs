@@ -15,7 +15,7 @@ pub enum ErrorKind {
     Other,
     /// Correct the argument or setting; nothing has happened.
     Invalid,
-    /// Another commit got in the transaction's way, or its snapshot is too old. Nothing has happened: begin again.
+    /// Another commit got in the transaction's way, or its view is too old. Nothing has happened: begin again.
     Conflict,
     /// The directory or the log belongs to another process or database.
     InUse,

@@ -1,4 +1,4 @@
-//! The values that recent commits have replaced. They give snapshots their past, and commits their conflicts.
+//! The values that recent commits have replaced. They give views their past, and commits their conflicts.
 //!
 //! A **version** counts the commits since the database was opened. An old value is recorded before its leaf changes,
 //! and a reader looks here after it has read the leaf.
@@ -18,7 +18,7 @@ use crate::{ErrorKind, Result};
 
 /// What an old value costs besides its bytes and its key's.
 const OVERHEAD: usize = 200;
-/// An old large value stays on the disk. Charging for its pages bounds how much a forgotten snapshot keeps there.
+/// An old large value stays on the disk. Charging for its pages bounds how much a forgotten view keeps there.
 const PAGE_CHARGE: usize = 512;
 
 #[derive(Debug)]
@@ -41,9 +41,9 @@ pub struct Changes {
 #[derive(Debug)]
 pub struct History {
     changes: RwLock<Changes>,
-    /// How many snapshots are open at each version.
+    /// How many views are open at each version.
     readers: Mutex<BTreeMap<u64, usize>>,
-    /// Snapshots before this version have lost their past.
+    /// Views before this version have lost their past.
     floor: AtomicU64,
     size_max: usize,
 }
@@ -61,7 +61,7 @@ impl History {
         self.changes.read().size
     }
 
-    /// Registers a snapshot at the version that `visible` gives, unless its past is gone already.
+    /// Registers a view at the version that `visible` gives, unless its past is gone already.
     pub fn enter(&self, visible: impl FnOnce() -> u64) -> Option<u64> {
         let mut readers = self.readers.lock();
         let version = Some(visible()).filter(|&version| version >= self.floor())?;
@@ -93,7 +93,7 @@ impl History {
         }
     }
 
-    /// Forgets what no open snapshot needs, nor any that begins from `visible` on.
+    /// Forgets what no open view needs, nor any that begins from `visible` on.
     pub fn prune(&self, visible: u64) {
         let oldest = self.readers.lock().range(self.floor()..).next().map_or(visible, |(&version, _)| version);
         if oldest.min(visible) > self.floor() {
@@ -117,7 +117,7 @@ impl History {
 
     pub fn check(&self, version: u64) -> Result<()> {
         if version < self.floor() {
-            let message = "the snapshot is too old, since the values replaced after it have outgrown the history's size: \
+            let message = "the view is too old, since the values replaced after it have outgrown the history's size: \
                            begin again, or allow more";
             return Err(ErrorKind::Conflict.because(message));
         }

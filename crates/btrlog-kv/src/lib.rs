@@ -30,6 +30,8 @@ mod disk;
 mod engine;
 mod error;
 mod history;
+#[doc(hidden)]
+pub mod internal;
 mod options;
 mod range;
 mod redo;
@@ -43,15 +45,8 @@ pub use db::Db;
 pub use error::{Error, ErrorKind, Result};
 pub use options::{Durability, Options, Policy, Release};
 pub use range::{Entry, KeyRange, Range};
-pub use reports::{Checked, Exported, Stats};
+pub use reports::{Checked, SnapshotInfo, Stats};
 pub use transaction::{ReadTransaction, WriteTransaction};
-
-/// For tests and benchmarks. Not part of the stable API.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::disk::{Directory, Disk, File, names};
-    pub use crate::options::Tuning;
-}
 
 /// The longest key, in bytes.
 pub const KEY_SIZE_MAX: usize = 1024;

@@ -8,6 +8,7 @@ use btrlog::blocking::Log;
 
 use crate::disk::{Directory, Disk};
 use crate::engine::Start;
+use crate::internal::Tuning;
 use crate::{Db, ErrorKind, Result};
 
 /// How a changed page is written. Any policy reads what any other wrote.
@@ -57,36 +58,6 @@ pub enum Durability {
     Interval(Duration),
 }
 
-/// What only tests and benchmarks change.
-#[derive(Clone, Copy, Debug)]
-pub struct Tuning {
-    /// Of a new local log: a multiple of 16 KiB.
-    pub redo_segment_size: usize,
-    /// A new local log packs its records, and so writes its last block again and again: the paper's baseline.
-    pub packed_redo: bool,
-    /// Without threads, commits take the checkpoints, and one caller always causes the same I/O.
-    pub threads: bool,
-    /// Replaces the number of pages that the cache's size allows: 24 or more.
-    pub cache_pages: Option<usize>,
-    /// The bytes of entries in each object of a snapshot.
-    pub export_object_size: usize,
-    /// The least growth of a remote log that leads to a snapshot.
-    pub export_after: u64,
-}
-
-impl Default for Tuning {
-    fn default() -> Tuning {
-        Tuning {
-            redo_segment_size: 2 << 20,
-            packed_redo: false,
-            threads: true,
-            cache_pages: None,
-            export_object_size: 8 << 20,
-            export_after: 256 << 20,
-        }
-    }
-}
-
 /// How to open a database. Only the page size and the log are fixed when it is created.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -100,9 +71,9 @@ pub struct Options {
     pub(crate) checkpoint_size: u64,
     pub(crate) checkpoint_interval: Duration,
     pub(crate) log: Option<Log>,
-    pub(crate) auto_export: bool,
+    pub(crate) auto_snapshot: bool,
     pub(crate) tuning: Tuning,
-    disk: Option<Arc<dyn Disk>>,
+    pub(crate) disk: Option<Arc<dyn Disk>>,
 }
 
 impl Default for Options {
@@ -117,7 +88,7 @@ impl Default for Options {
             checkpoint_size: 64 << 20,
             checkpoint_interval: Duration::from_secs(60),
             log: None,
-            auto_export: true,
+            auto_snapshot: true,
             tuning: Tuning::default(),
             disk: None,
         }
@@ -173,10 +144,10 @@ impl Options {
         Options { log: Some(log), ..self }
     }
 
-    /// Whether [`Db::export`] runs by itself, whenever the log has grown by the size of the data and by 256 MiB.
+    /// Whether [`Db::upload_snapshot`] runs by itself, whenever the log has grown by the size of the data and by 256 MiB.
     /// Default true.
-    pub fn auto_export(self, auto_export: bool) -> Options {
-        Options { auto_export, ..self }
+    pub fn auto_snapshot(self, auto_snapshot: bool) -> Options {
+        Options { auto_snapshot, ..self }
     }
 
     /// Opens the database in `directory` and recovers it, or creates it if the directory is missing or empty.
@@ -199,25 +170,6 @@ impl Options {
         self.start(directory.as_ref(), Start::TakeOver)
     }
 
-    /// All I/O goes to `disk`, and the directory's name is only for messages. Not part of the stable API.
-    #[doc(hidden)]
-    pub fn internal_disk(self, disk: Arc<dyn Disk>) -> Options {
-        Options { disk: Some(disk), ..self }
-    }
-
-    #[doc(hidden)]
-    pub fn internal_tuning(self, tuning: Tuning) -> Options {
-        Options { tuning, ..self }
-    }
-
-    /// Fails unless `open` could create a database in `directory`, for a log `name` that does not exist yet. Not part
-    /// of the stable API.
-    #[doc(hidden)]
-    pub fn internal_check_new(&self, directory: &Path, name: &str) -> Result<()> {
-        self.validate(Start::Open)?;
-        crate::engine::check_new(&Directory::lock(directory)?, name)
-    }
-
     fn start(&self, directory: &Path, start: Start) -> Result<Db> {
         self.validate(start)?;
         let disk = match &self.disk {
@@ -227,7 +179,7 @@ impl Options {
         Db::start(disk, self, start)
     }
 
-    fn validate(&self, start: Start) -> Result<()> {
+    pub(crate) fn validate(&self, start: Start) -> Result<()> {
         let require = |holds: bool, rule: &str| if holds { Ok(()) } else { Err(ErrorKind::Invalid.because(rule)) };
         require((1 << 20..=1 << 40).contains(&(self.cache_size as u64)), "the cache's size must be 1 MiB to 1 TiB")?;
         // The frames' bookkeeping, a hundredth of it, is allocated at once.

@@ -42,10 +42,10 @@ pub struct Checked {
     pub depth: usize,
 }
 
-/// The newest snapshot in the store, from [`Db::export`](crate::Db::export).
+/// The newest snapshot in the store, from [`Db::upload_snapshot`](crate::Db::upload_snapshot).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Exported {
+pub struct SnapshotInfo {
     /// A restore needs only the log's records after this one.
     pub lsn: btrlog::Lsn,
     /// The number of keys.

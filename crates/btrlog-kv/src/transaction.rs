@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::engine::{Engine, Snapshot};
+use crate::engine::{Engine, View};
 use crate::range::{KeyRange, Span};
 use crate::redo::{Batch, check_key, check_value};
 use crate::{ErrorKind, Range, Result, TRANSACTION_SIZE_MAX};
@@ -22,11 +22,11 @@ const ATTEMPTS_MAX: usize = 100;
 /// While it is open, the values that others overwrite are kept in memory, up to
 /// [`Options::history_size`](crate::Options::history_size).
 #[derive(Debug)]
-pub struct ReadTransaction<'db>(Arc<Snapshot<'db>>);
+pub struct ReadTransaction<'db>(Arc<View<'db>>);
 
 impl<'db> ReadTransaction<'db> {
-    pub(crate) fn new(snapshot: Snapshot<'db>) -> ReadTransaction<'db> {
-        ReadTransaction(Arc::new(snapshot))
+    pub(crate) fn new(view: View<'db>) -> ReadTransaction<'db> {
+        ReadTransaction(Arc::new(view))
     }
 
     /// The key's value.
@@ -45,13 +45,13 @@ impl<'db> ReadTransaction<'db> {
     }
 }
 
-/// Reads a snapshot with its own writes on top, and commits them all or none. Dropping it discards them.
+/// Reads a view with its own writes on top, and commits them all or none. Dropping it discards them.
 ///
 /// It takes no locks. Its commit fails with [`Conflict`](ErrorKind::Conflict) if another has changed anything that it
 /// read, ranges included, so transactions are serializable.
 #[must_use = "nothing is written without a commit"]
 pub struct WriteTransaction<'db> {
-    snapshot: Arc<Snapshot<'db>>,
+    view: Arc<View<'db>>,
     work: Work,
 }
 
@@ -90,8 +90,8 @@ impl Reads {
 }
 
 impl<'db> WriteTransaction<'db> {
-    pub(crate) fn new(snapshot: Snapshot<'db>) -> WriteTransaction<'db> {
-        WriteTransaction { snapshot: Arc::new(snapshot), work: Work::default() }
+    pub(crate) fn new(view: View<'db>) -> WriteTransaction<'db> {
+        WriteTransaction { view: Arc::new(view), work: Work::default() }
     }
 
     /// The key's value.
@@ -100,7 +100,7 @@ impl<'db> WriteTransaction<'db> {
         if let Some(written) = self.work.writes.get(key) {
             return Ok(written.clone());
         }
-        let value = self.snapshot.get(key)?;
+        let value = self.view.get(key)?;
         let mut reads = self.work.reads.lock();
         if !reads.keys.contains(key) {
             reads.resize(0, key.len() + ENTRY_OVERHEAD)?;
@@ -111,7 +111,7 @@ impl<'db> WriteTransaction<'db> {
 
     /// See [`Db::range`](crate::Db::range). Only the part that is iterated over counts as read.
     pub fn range(&self, range: impl KeyRange) -> Range<'_> {
-        Range::new(Ok(self.snapshot.clone()), range.into_span(), Some(&self.work))
+        Range::new(Ok(self.view.clone()), range.into_span(), Some(&self.work))
     }
 
     /// The entries whose keys start with `prefix`.
@@ -133,7 +133,7 @@ impl<'db> WriteTransaction<'db> {
 
     /// Commits, together with whatever other threads are committing.
     pub fn commit(self) -> Result<()> {
-        let engine = self.snapshot.engine;
+        let engine = self.view.engine;
         match self.enqueue() {
             Ok(version) => version.map_or(Ok(()), |version| engine.finish_commit(version)),
             // An attempt that began sooner would see the same past, and fail again.
@@ -142,9 +142,9 @@ impl<'db> WriteTransaction<'db> {
         }
     }
 
-    /// Returns its version, or `None` if it has only read: then it is serialized at its snapshot.
+    /// Returns its version, or `None` if it has only read: then it is serialized at its view.
     fn enqueue(self) -> Result<Option<u64>> {
-        let (Work { writes, reads }, Snapshot { engine, version }) = (self.work, &*self.snapshot);
+        let (Work { writes, reads }, View { engine, version }) = (self.work, &*self.view);
         if writes.is_empty() {
             return Ok(None);
         }
@@ -171,8 +171,8 @@ pub(crate) fn transact<T>(engine: &Engine, mut body: impl FnMut(&mut WriteTransa
     loop {
         let gate = (attempts >= ATTEMPTS_UNPROTECTED).then(|| engine.close_gate());
         // While others keep writing a key, its durable value is always out of date.
-        let snapshot = if attempts == 0 { engine.snapshot() } else { engine.speculative_snapshot() };
-        let mut transaction = WriteTransaction::new(snapshot?);
+        let view = if attempts == 0 { engine.view() } else { engine.speculative_view() };
+        let mut transaction = WriteTransaction::new(view?);
         let outcome = body(&mut transaction).and_then(|output| Ok((output, transaction.enqueue()?)));
         drop(gate);
         attempts += 1;

@@ -4,8 +4,8 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use btrlog_proto::format::cluster::Cluster;
 use btrlog_proto::format::document::Document;
+use btrlog_proto::format::registry::Registry;
 use btrlog_proto::node::Identity;
 
 use crate::{ErrorKind, Result, await_release, failed};
@@ -64,12 +64,12 @@ impl Directory {
     }
 
     /// The registry, as far as it says whom to serve and who the peers are.
-    pub fn read_policy(&self) -> Result<Cluster> {
+    pub fn read_policy(&self) -> Result<Registry> {
         Ok(self.read(POLICY)?.unwrap_or_default())
     }
 
-    pub fn write_policy(&self, cluster: &Cluster) -> Result<()> {
-        let policy = Cluster { revision: 0, ..cluster.clone() };
+    pub fn write_policy(&self, registry: &Registry) -> Result<()> {
+        let policy = Registry { revision: 0, ..registry.clone() };
         if self.read_policy().as_ref() == Ok(&policy) { Ok(()) } else { self.write(POLICY, &policy) }
     }
 

@@ -20,12 +20,11 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 pub use btrlog_io::{DriverKind, Trial};
-use btrlog_proto::Rng;
-use btrlog_proto::format::cluster::Registration;
 use btrlog_proto::format::manifest::Member;
+use btrlog_proto::format::registry::Registration;
 pub use btrlog_proto::node::Settings;
 pub use btrlog_proto::{Error, ErrorKind, NodeId, Result};
-use btrlog_store::Store;
+use btrlog_store::{Store, new_rng};
 pub use config::Config;
 use directory::Directory;
 use monitor::{Monitor, Serving};
@@ -142,7 +141,7 @@ impl Node {
         let entry = Registration { member, memory_only: config.memory_only, draining: false, secrets: fingerprints };
         node.monitor.begin("registering in the store");
         let control = node.control();
-        let cluster =
+        let registry =
             registration::register(&store, &directory, identity, entry.clone(), config.timeout, &control, &health)?;
         Steward {
             control,
@@ -151,7 +150,7 @@ impl Node {
             directory: Arc::downgrade(&directory),
             entry,
             secrets,
-            cluster,
+            registry,
         }
         .start(inbox)?;
         waiting.release(directory);
@@ -210,12 +209,6 @@ fn bind<T>(address: SocketAddr, option: &str, open: impl Fn(SocketAddr) -> std::
         let kind = if is_in_use(&error) { ErrorKind::Conflict } else { ErrorKind::Invalid };
         kind.because(format!("cannot listen on {address}: {error}; give another {option}"))
     })
-}
-
-fn new_rng() -> Result<Rng> {
-    let mut entropy = [0; 32];
-    getrandom::fill(&mut entropy).map_err(|error| ErrorKind::Other.because(format!("no randomness: {error}")))?;
-    Ok(Rng::from_entropy(entropy))
 }
 
 fn failed(what: impl std::fmt::Display) -> impl Fn(std::io::Error) -> Error {

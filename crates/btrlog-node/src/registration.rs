@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use btrlog_proto::admin::{CheckStore, Register};
-use btrlog_proto::format::cluster::{Cluster, Registration};
 use btrlog_proto::format::keys;
+use btrlog_proto::format::registry::{Registration, Registry};
 use btrlog_proto::node::Identity;
 use btrlog_store::Store;
 
@@ -34,13 +34,13 @@ pub(crate) fn register(
     timeout: Duration,
     control: &Control,
     health: &StoreHealth,
-) -> Result<Cluster> {
+) -> Result<Registry> {
     let is_known = identity.previous_id.is_none() && identity.store_url.as_deref() == Some(store.url());
     let register = Register::new(entry, identity.store_id, identity.previous_id);
     match store.run(register, if is_known { timeout.min(RESTART_PATIENCE) } else { timeout }) {
-        Ok(cluster) => {
+        Ok(registry) => {
             let registered = Identity {
-                store_id: Some(cluster.store_id),
+                store_id: Some(registry.store_id),
                 store_url: Some(store.url().into()),
                 previous_id: None,
                 ..identity.clone()
@@ -50,11 +50,11 @@ pub(crate) fn register(
             }
             health.answered();
             control.0.is_store_confirmed.store(true, Ordering::SeqCst);
-            Ok(cluster)
+            Ok(registry)
         }
         Err(error) if is_known && error.kind == ErrorKind::Unavailable => {
             health.lost(&error);
-            Ok(Cluster { store_id: identity.store_id.unwrap_or_default(), ..directory.read_policy()? })
+            Ok(Registry { store_id: identity.store_id.unwrap_or_default(), ..directory.read_policy()? })
         }
         Err(error) => Err(error),
     }

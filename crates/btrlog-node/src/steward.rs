@@ -10,9 +10,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use btrlog_proto::admin::Register;
-use btrlog_proto::format::cluster::{Cluster, Registration};
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys;
+use btrlog_proto::format::registry::{Registration, Registry};
 use btrlog_proto::node::Policy;
 use btrlog_proto::secure::{KEY_FILE_SIZE_MAX, KeyFile, Secrets};
 use btrlog_proto::store::{Outcome, Request, Response, Version};
@@ -78,7 +78,7 @@ pub(crate) struct Steward {
     pub entry: Registration,
     pub secrets: Option<(PathBuf, Secrets)>,
     /// The last that was read. One of another store is never taken.
-    pub cluster: Cluster,
+    pub registry: Registry,
 }
 
 /// What the thread remembers between turns.
@@ -135,7 +135,7 @@ impl Steward {
     fn load(&self, routine: &mut Routine) {
         (routine.is_loading, routine.loaded_at) = (true, Instant::now());
         routine.load_at = routine.loaded_at + POLL_INTERVAL;
-        let (key, events) = (keys::CLUSTER.into(), self.control.0.desk.events.clone());
+        let (key, events) = (keys::REGISTRY.into(), self.control.0.desk.events.clone());
         let request = match routine.version.clone() {
             Some(known) => Request::Reload { key, known },
             None => Request::Load { key },
@@ -149,19 +149,19 @@ impl Steward {
         let Ok(response) = outcome else { return false };
         let id = self.entry.member.id;
         if let Response::Document { body, version } = response {
-            let decoded = Cluster::decode("the registry", &body);
+            let decoded = Registry::decode("the registry", &body);
             // An older one counts only if it cannot have been overtaken. Then the store has been restored.
-            if asked_at < routine.answered_at && decoded.as_ref().is_ok_and(|it| it.revision < self.cluster.revision) {
+            if asked_at < routine.answered_at && decoded.as_ref().is_ok_and(|it| it.revision < self.registry.revision) {
                 return false;
             }
             routine.version = Some(version);
             match decoded {
-                Ok(cluster) if cluster.store_id == self.cluster.store_id => self.take(cluster),
+                Ok(registry) if registry.store_id == self.registry.store_id => self.take(registry),
                 Ok(_) => warn!(node_id = %id, "the registry is another store's; keeping the last keys and limits"),
                 Err(error) => warn!(node_id = %id, %error, "keeping the last keys and limits"),
             }
         }
-        let is_current = self.cluster.node(id).is_none_or(|registered| registered.secrets == self.entry.secrets);
+        let is_current = self.registry.node(id).is_none_or(|registered| registered.secrets == self.entry.secrets);
         let is_done = (self.is_registered() && is_current) || self.register();
         routine.answered_at = Instant::now();
         is_done
@@ -169,11 +169,11 @@ impl Steward {
 
     /// After a start without the store, or with other secrets.
     fn register(&mut self) -> bool {
-        let register = Register::new(self.entry.clone(), Some(self.cluster.store_id), None);
+        let register = Register::new(self.entry.clone(), Some(self.registry.store_id), None);
         match self.store.run(if self.is_registered() { register.again() } else { register }, STORE_PATIENCE) {
-            Ok(cluster) => {
+            Ok(registry) => {
                 self.control.0.is_store_confirmed.store(true, Ordering::SeqCst);
-                self.take(cluster);
+                self.take(registry);
                 return true;
             }
             // It would not have started if the store had been up.
@@ -187,12 +187,12 @@ impl Steward {
         false
     }
 
-    fn take(&mut self, cluster: Cluster) {
-        if cluster == self.cluster {
+    fn take(&mut self, registry: Registry) {
+        if registry == self.registry {
             return;
         }
-        let (earlier, node_id) = (std::mem::replace(&mut self.cluster, cluster), self.entry.member.id);
-        let Cluster { revoked, limits, .. } = &self.cluster;
+        let (earlier, node_id) = (std::mem::replace(&mut self.registry, registry), self.entry.member.id);
+        let Registry { revoked, limits, .. } = &self.registry;
         if (&earlier.revoked, &earlier.limits) != (revoked, limits) {
             info!(%node_id, revoked = revoked.len(), tenants = limits.len(), "revocations or limits have changed");
         }
@@ -203,7 +203,7 @@ impl Steward {
     }
 
     fn save(&self) -> Result<()> {
-        self.directory.upgrade().map_or(Ok(()), |directory| directory.write_policy(&self.cluster))
+        self.directory.upgrade().map_or(Ok(()), |directory| directory.write_policy(&self.registry))
     }
 
     fn reread_secrets(&mut self, routine: &mut Routine) {
@@ -228,10 +228,10 @@ impl Steward {
 
     fn publish(&self) {
         let (desk, secrets) = (&self.control.0.desk, self.secrets.as_ref().map(|(_, secrets)| secrets.clone()));
-        if secrets.is_some() && self.entry.secrets.iter().all(|secret| self.cluster.revoked.contains(secret)) {
+        if secrets.is_some() && self.entry.secrets.iter().all(|secret| self.registry.revoked.contains(secret)) {
             error!(node_id = %self.entry.member.id, "all its secrets are revoked, so it serves nobody; add the current one to --secret");
         }
-        let policy = Arc::new(desk.policy().succeed(secrets, &self.cluster));
+        let policy = Arc::new(desk.policy().succeed(secrets, &self.registry));
         *desk.policy.lock().unwrap_or_else(PoisonError::into_inner) = policy;
         for worker in &self.control.0.workers {
             worker.post(Delivery::Policy);

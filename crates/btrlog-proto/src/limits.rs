@@ -7,6 +7,8 @@ use crate::{ErrorKind, Result};
 pub const RECORD_SIZE_MAX: usize = 8 << 20;
 /// Of the encoded records that one append to a chain commits together.
 pub const BATCH_SIZE_MAX: usize = 32 << 20;
+/// Of a manifest, the registry or a catalog.
+pub const DOCUMENT_SIZE_MAX: u64 = 8 << 20;
 pub const NAME_SIZE_MAX: usize = 255;
 /// Applies to zones and holds.
 pub const LABEL_SIZE_MAX: usize = 64;

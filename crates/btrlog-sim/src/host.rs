@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use btrlog_proto::admin::Register;
 use btrlog_proto::client::{Handle, Operation};
-use btrlog_proto::format::cluster::{Cluster, Registration};
 use btrlog_proto::format::manifest::Member;
+use btrlog_proto::format::registry::{Registration, Registry};
 use btrlog_proto::journal::{self, BLOCK_SIZE, Geometry, Recovered, Recovery};
 use btrlog_proto::node::{Alarm, Capacity, Identity, Policy, Replay, Seat, Worker};
 use btrlog_proto::secure::Secrets;
@@ -97,7 +97,7 @@ impl Host {
         let secrets = config.secret().map(|secret| Secrets(vec![secret]));
         self.secrets = secrets.as_ref().map_or_else(Vec::new, Secrets::fingerprints);
         let policy = Arc::new(
-            Policy::default().succeed(secrets, &Cluster { limits: config.limits.clone(), ..Cluster::default() }),
+            Policy::default().succeed(secrets, &Registry { limits: config.limits.clone(), ..Registry::default() }),
         );
         // A port may be another thread's after a restart, or nobody's.
         let (first_port, mut journals) = (THREAD_PORT_FIRST + rng.below(3) as u16, journals.into_iter());
@@ -125,7 +125,7 @@ impl Host {
             client.remove(handle.id());
         }
         match result {
-            Some(Ok(cluster)) => (self.identity.store_id, self.identity.previous_id) = (Some(cluster.store_id), None),
+            Some(Ok(registry)) => (self.identity.store_id, self.identity.previous_id) = (Some(registry.store_id), None),
             None if !is_fresh => {}
             _ => {
                 let Identity { node_id, store_id, previous_id, .. } = self.identity;

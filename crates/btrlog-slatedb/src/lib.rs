@@ -1,10 +1,12 @@
 //! A write-ahead log for [SlateDB](slatedb) that commits to [btrlog]: a durable write takes one round trip to the log's
 //! nodes, instead of a PUT.
 //!
-//! ```no_run
-//! # use std::sync::Arc;
-//! # async fn example(store: Arc<dyn slatedb::object_store::ObjectStore>) -> Result<(), Box<dyn std::error::Error>> {
-//! let client = btrlog::Client::connect("s3://bucket/wal").await?;
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let cluster = btrlog::testing::Cluster::start()?;
+//! # let url = cluster.store();
+//! # let store = std::sync::Arc::new(slatedb::object_store::memory::InMemory::new());
+//! let client = btrlog::Client::connect(url).await?; // such as "s3://bucket/wal"
 //! let wal = btrlog_slatedb::Wal::new(client, "shop", store);
 //!
 //! // Fences the last writer, and replays all that it committed.

@@ -10,8 +10,6 @@ const SIZE_MIN: usize = 1 << 20;
 const SPARE_SIZE_MAX: usize = 96 << 20;
 /// A size comes from a server, so no more than this is reserved before the bytes arrive.
 const RESERVED_SIZE_MAX: u64 = 272 << 20;
-/// Several times the largest registry.
-pub(crate) const DOCUMENT_SIZE_MAX: u64 = 8 << 20;
 
 type Spares = Mutex<Vec<Vec<u8>>>;
 

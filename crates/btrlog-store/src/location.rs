@@ -60,10 +60,7 @@ fn locate(url: &str, home: Option<&str>) -> Result<Location, String> {
             (_, None) => {}
         }
     }
-    match Path::new(url).strip_prefix("~") {
-        Ok(rest) => Ok(Location::Directory(Path::new(home.ok_or("it starts with ~ but HOME is not set")?).join(rest))),
-        Err(_) => Ok(Location::Directory(url.into())),
-    }
+    Ok(Location::Directory(btrlog_io::expand_home(Path::new(url), home.map(AsRef::as_ref))?))
 }
 
 fn file(url: &str, rest: &str) -> Result<Location, String> {

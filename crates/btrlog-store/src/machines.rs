@@ -8,14 +8,19 @@ use btrlog_proto::{ErrorKind, Result, Rng};
 
 use crate::Store;
 
+/// State machines have no randomness but this, which their driver gives them.
+pub fn new_rng() -> Result<Rng> {
+    let mut entropy = [0; 32];
+    getrandom::fill(&mut entropy).map_err(|error| ErrorKind::Other.because(format!("no randomness: {error}")))?;
+    Ok(Rng::from_entropy(entropy))
+}
+
 impl Store {
     /// Runs `machine` on this thread, with the client's retries. `timeout` is how long it waits without progress.
     pub fn run<M: Machine>(&self, machine: M, timeout: Duration) -> Result<M::Output> {
-        let mut entropy = [0; 32];
-        getrandom::fill(&mut entropy).map_err(|error| ErrorKind::Other.because(format!("no randomness: {error}")))?;
         let (origin, (report, outcomes)) = (Instant::now(), mpsc::channel());
         let now = || btrlog_proto::Instant(0) + origin.elapsed();
-        let mut client = Client::new(Settings { timeout, ..Settings::default() }, Rng::from_entropy(entropy));
+        let mut client = Client::new(Settings { timeout, ..Settings::default() }, new_rng()?);
         let handle = client.run(now(), machine);
         loop {
             if let Some(result) = client.result(&handle) {

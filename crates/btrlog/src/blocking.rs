@@ -3,8 +3,10 @@
 //! The calling thread sends its own records, and a thread that waits in [`Writer::sync`] reads the socket itself, so
 //! a commit involves no other thread. Do not call these from async code.
 //!
-//! ```no_run
-//! let client = btrlog::blocking::Client::connect("./btrlog-data")?;
+//! ```
+//! # let cluster = btrlog::testing::Cluster::start()?;
+//! # let store = cluster.store();
+//! let client = btrlog::blocking::Client::connect(store)?; // such as "./btrlog-data"
 //! let log = client.create_if_missing("accounts", Default::default())?;
 //! let writer = log.take_over()?;
 //! for record in log.scan(..) {
@@ -19,14 +21,11 @@
 use std::ops::{Range, RangeBounds};
 use std::time::Duration;
 
-use btrlog_proto::format::name::LogName;
-use btrlog_proto::secure::{Rights, Scope};
-
-use crate::{ClientOptions, ClientStats, Error, LogInfo, LogOptions, Lsn, Record, Result};
+use crate::{ClientOptions, ClientStats, LogInfo, LogOptions, Lsn, Record, Result};
 
 /// See [`crate::Client`].
 #[derive(Clone, Debug)]
-pub struct Client(crate::Client);
+pub struct Client(pub(crate) crate::Client);
 
 impl Client {
     /// See [`crate::Client::connect`].
@@ -63,38 +62,11 @@ impl Client {
     pub fn stats(&self) -> ClientStats {
         self.0.stats()
     }
-
-    /// Runs an operator's operation for the `btrlog` command. Not part of the stable API.
-    #[doc(hidden)]
-    pub fn internal_run<M: btrlog_proto::client::Machine>(&self, machine: M) -> Result<M::Output> {
-        self.0.connection.serve(self.0.connection.run(machine)).map_err(Error::internal)
-    }
-
-    /// The bytes of records sent to each node. Not part of the stable API.
-    #[doc(hidden)]
-    pub fn internal_traffic(&self) -> Vec<(btrlog_proto::NodeId, btrlog_proto::client::Traffic)> {
-        self.0.connection.stats().nodes.iter().map(|link| (link.node, link.traffic)).collect()
-    }
-
-    #[doc(hidden)]
-    pub fn internal_authorize(&self, rights: Rights, log: Option<&LogName>) -> Result<Option<Scope>> {
-        self.0.connection.serve(self.0.authorize(rights, log)).map_err(Error::internal)
-    }
-
-    #[doc(hidden)]
-    pub fn internal_prefix(&self) -> String {
-        self.0.connection.scope().map_or_else(String::new, |scope| scope.prefix.as_str().into())
-    }
-
-    #[doc(hidden)]
-    pub fn internal_store(&self) -> &btrlog_store::Store {
-        self.0.connection.store()
-    }
 }
 
 /// See [`crate::Log`].
 #[derive(Clone, Debug)]
-pub struct Log(crate::Log);
+pub struct Log(pub(crate) crate::Log);
 
 impl Log {
     /// The log's name.
@@ -196,32 +168,11 @@ impl Log {
     pub fn delete(&self) -> Result<()> {
         self.0.connection.serve(self.0.delete())
     }
-
-    /// For [`Client::internal_run`]. Not part of the stable API.
-    #[doc(hidden)]
-    pub fn internal_ref(&self) -> btrlog_proto::format::keys::LogRef {
-        self.0.log.clone()
-    }
-
-    #[doc(hidden)]
-    pub fn internal_attachments(&self, application: &str) -> crate::attachments::Attachments {
-        crate::attachments::Attachments::new(self.0.clone(), application)
-    }
-
-    #[doc(hidden)]
-    pub fn internal_is_chain(&self) -> bool {
-        self.0.settings.mode == btrlog_proto::format::settings::Mode::Chain
-    }
-
-    #[doc(hidden)]
-    pub fn internal_finish_chores(&self) {
-        self.0.connection.serve(self.0.finish_chores())
-    }
 }
 
 /// See [`crate::Writer`].
 #[derive(Debug)]
-pub struct Writer(crate::Writer);
+pub struct Writer(pub(crate) crate::Writer);
 
 impl Writer {
     /// The LSN that the next record will get.
@@ -268,17 +219,6 @@ impl Writer {
     /// See [`crate::Writer::close`].
     pub fn close(&self) -> Result<()> {
         self.0.log().connection.serve(self.0.close())
-    }
-
-    /// For the C API's event loop. Not part of the stable API.
-    #[doc(hidden)]
-    pub fn internal_watch(&self, waker: &std::task::Waker, refused: &mut Option<usize>) -> (Lsn, Result<()>) {
-        self.0.watch(waker, refused)
-    }
-
-    #[doc(hidden)]
-    pub fn internal_commits(&self) -> u64 {
-        self.0.commits()
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use btrlog_proto::ErrorKind;
 use btrlog_proto::admin::{CheckStore, CreateLog, Created, FindLog, ListLogs};
 use btrlog_proto::format::keys;
+use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::settings::LogSettings;
 use btrlog_proto::secure::{Rights, Scope};
@@ -38,7 +39,7 @@ impl Client {
     pub(crate) fn open(store: &str, options: ClientOptions, is_blocking: bool) -> Result<Client> {
         let key_file = options.key_file.clone();
         let connection = options.into_settings().and_then(|it| Connection::open(store, it, key_file, is_blocking));
-        let connection = connection.map_err(Error::internal)?;
+        let connection = connection.map_err(Error)?;
         Ok(Client { trusts_store: Arc::new(connection.store().is_directory().into()), connection })
     }
 
@@ -54,6 +55,18 @@ impl Client {
     ///
     /// A name has up to 255 bytes and no control characters. It may contain `/`, but no part between slashes may be
     /// empty, `.` or `..`. Names that end in `/@` and a number are those of shards.
+    ///
+    /// ```
+    /// # let cluster = btrlog::testing::Cluster::with_nodes(0).unwrap();
+    /// # pollster::block_on(async {
+    /// # let client = btrlog::Client::connect(cluster.store()).await?;
+    /// use btrlog::{LogOptions, Mode};
+    ///
+    /// let log = client.create("events", LogOptions::default().mode(Mode::Chain)).await?;
+    /// assert_eq!(log.append(&["first", "second"]).await?, 1..3);
+    /// # btrlog::Result::<()>::Ok(())
+    /// # }).unwrap();
+    /// ```
     pub async fn create(&self, name: &str, options: LogOptions) -> Result<Log> {
         let (log, is_new) = self.try_create(name, options).await?;
         if !is_new {
@@ -104,9 +117,12 @@ impl Client {
     /// The names of the logs that start with `prefix`, sorted. Shards are left out, and so are the logs that the key
     /// is not for.
     pub async fn list(&self, prefix: &str) -> Result<Vec<String>> {
-        let scope = self.authorize(Rights::Read, None).await.map_err(Error::internal)?;
-        let prefix = scope.as_ref().map_or(Ok(prefix), |scope| scope.narrow(prefix)).map_err(Error::internal)?;
-        let logs = self.connection.run(ListLogs::new(prefix).without_shards()).await.map_err(Error::internal)?;
-        Ok(logs.into_iter().map(|(name, _)| name.to_string()).collect())
+        Ok(self.list_manifests(prefix).await?.into_iter().map(|(name, _)| name.to_string()).collect())
+    }
+
+    pub(crate) async fn list_manifests(&self, prefix: &str) -> Result<Vec<(LogName, Option<Manifest>)>> {
+        let scope = self.authorize(Rights::Read, None).await.map_err(Error)?;
+        let prefix = scope.as_ref().map_or(Ok(prefix), |scope| scope.narrow(prefix)).map_err(Error)?;
+        self.connection.run(ListLogs::new(prefix).without_shards()).await.map_err(Error)
     }
 }

@@ -36,7 +36,7 @@ pub enum ErrorKind {
 
 /// Its text names the log, the cause and the next step.
 #[derive(Clone)]
-pub struct Error(btrlog_proto::Error);
+pub struct Error(pub(crate) btrlog_proto::Error);
 
 impl Error {
     /// What the caller should do next.
@@ -53,11 +53,6 @@ impl Error {
             Inner::Unauthorized => ErrorKind::Unauthorized,
             Inner::OverLimit => ErrorKind::OverLimit,
         }
-    }
-
-    #[doc(hidden)]
-    pub fn internal(error: btrlog_proto::Error) -> Error {
-        Error(error)
     }
 
     /// The name may be an invalid one, so it is quoted and cut short.

@@ -4,10 +4,12 @@
 //! History goes to an object store, whose URL is all that a client needs to know. With no nodes, a log commits to the
 //! store itself; see [`Mode`].
 //!
-//! ```no_run
-//! # async fn example() -> btrlog::Result<()> {
+//! ```
 //! # fn redo(_: btrlog::Lsn, _: &[u8]) {}
-//! let client = btrlog::Client::connect("s3://bucket/wal").await?;
+//! # let cluster = btrlog::testing::Cluster::start().unwrap();
+//! # let store = cluster.store();
+//! # pollster::block_on(async {
+//! let client = btrlog::Client::connect(store).await?; // such as "s3://bucket/wal"
 //! let log = client.create_if_missing("accounts", Default::default()).await?;
 //!
 //! // Fence the last writer, and replay all that it committed.
@@ -21,30 +23,35 @@
 //! let commit = writer.append(b"credit b 10").await?;
 //! writer.sync(commit).await?; // both records are durable
 //! writer.close().await
-//! # }
+//! # }).unwrap();
 //! ```
 //!
-//! The futures run on any executor. [`blocking`] has the same API for threads.
+//! The futures run on any executor. [`blocking`] has the same API for threads. With the feature `testing`, the module of
+//! that name runs nodes inside your tests.
 
 #![warn(missing_docs)]
 
 mod append;
-#[doc(hidden)]
-pub mod attachments;
 pub mod blocking;
 mod client;
 mod driver;
 mod error;
+mod info;
+#[doc(hidden)]
+pub mod internal;
 mod log;
 mod options;
 mod scan;
 mod shards;
 mod stats;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod writer;
 
 pub use client::Client;
 pub use error::{Error, ErrorKind, Result};
-pub use log::{Log, LogInfo, Member};
+pub use info::{LogInfo, Member};
+pub use log::Log;
 pub use options::{ClientOptions, LogOptions, Mode};
 pub use scan::{Record, Scan};
 pub use stats::{ClientStats, NodeStats};

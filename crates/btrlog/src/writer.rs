@@ -71,6 +71,23 @@ impl Writer {
     ///
     /// After [`Unavailable`](crate::ErrorKind::Unavailable) the outcome is unknown and the writer keeps trying: call
     /// `sync` again, and do not append the record a second time.
+    ///
+    /// ```
+    /// # let cluster = btrlog::testing::Cluster::with_nodes(0).unwrap();
+    /// # pollster::block_on(async {
+    /// # let client = btrlog::Client::connect(cluster.store()).await?;
+    /// # let log = client.create("accounts", Default::default()).await?;
+    /// # let writer = log.open().await?;
+    /// let lsn = writer.append(b"commit").await?;
+    /// while let Err(error) = writer.sync(lsn).await {
+    ///     if error.kind() != btrlog::ErrorKind::Unavailable {
+    ///         return Err(error);
+    ///     }
+    /// }
+    /// assert_eq!(writer.committed_lsn(), lsn);
+    /// # btrlog::Result::<()>::Ok(())
+    /// # }).unwrap();
+    /// ```
     pub async fn sync(&self, lsn: Lsn) -> Result<()> {
         let lsn = clamp(lsn);
         let synced = |writer: &mut Machine, cx: &mut proto::client::Context<'_>| {

@@ -15,6 +15,8 @@ use btrlog::{ClientOptions, LogOptions};
 #[path = "client/cluster.rs"]
 mod cluster;
 
+use cluster::OneLog;
+
 const SEGMENT_SIZE: usize = 2 << 20;
 /// Several fit in a segment, and so between two uploads, which do allocate.
 const STRETCH_SIZE: usize = SEGMENT_SIZE / 8;
@@ -83,7 +85,7 @@ fn await_all<F: Future<Output = btrlog::Result<()>>>(waker: &Waker, future: impl
 
 #[test]
 fn appends_allocate_nothing_in_the_steady_state() {
-    let cluster = cluster::Cluster::start();
+    let cluster = cluster::Cluster::start().unwrap();
     let options = ClientOptions::default().datagram_size_max(1472);
     let log_options = LogOptions::default().segment_size(SEGMENT_SIZE as u64);
     let client = cluster.client_with(options.clone());
@@ -99,7 +101,7 @@ fn appends_allocate_nothing_in_the_steady_state() {
         writer.close().unwrap();
     }
 
-    let client = pollster::block_on(btrlog::Client::connect_with(&cluster.store(), options)).unwrap();
+    let client = pollster::block_on(btrlog::Client::connect_with(cluster.store(), options)).unwrap();
     let writers: [_; 16] = std::array::from_fn(|index| {
         let log = pollster::block_on(client.create(&format!("async {index}"), log_options.clone())).unwrap();
         pollster::block_on(log.open()).unwrap()

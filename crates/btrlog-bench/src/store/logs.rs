@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use btrlog::blocking::{Log, Writer};
+use btrlog::internal::{ClientExt, LogExt, WriterExt};
 use btrlog::{LogOptions, Mode};
 use btrlog_proto::archive::Tidy;
 use btrlog_proto::limits::PUTS_PER_SECOND_MAX;
@@ -42,7 +43,7 @@ pub(super) fn chain(site: &Site<'_>, shards: usize) -> Result<Row> {
         }
     });
     // Even after a failure, or a write might land behind the clean-up.
-    logs.iter().for_each(Log::internal_finish_chores);
+    logs.iter().for_each(Log::finish_chores);
     outcome?;
     check(site, window.row(), &(0..shards).map(|index| lane(index).1).collect::<Vec<_>>())
 }
@@ -52,7 +53,7 @@ pub(super) fn bucket(site: &Site<'_>) -> Result<Row> {
     with_writer(site, Mode::Bucket, |writer| {
         let (window, mut counted) = (Window::start(site), 0);
         open_loop::drive(site, &window, writer, SATURATING_RATE, |due_at, acked_at| {
-            let commits = writer.internal_commits();
+            let commits = writer.commits();
             window.count(commits.saturating_sub(std::mem::replace(&mut counted, commits)));
             window.time(acked_at - due_at);
             Ok(())
@@ -93,7 +94,7 @@ fn check(site: &Site<'_>, row: Row, acked: &[u64]) -> Result<Row> {
     let (whole, verified, orphans) = (client.log(NAME)?, AtomicU64::new(0), AtomicU64::new(0));
     parallel::for_each(acked.len(), CHECKS_AT_ONCE, |index| {
         let log = whole.shard(index)?;
-        client.internal_run(Tidy::new(log.internal_ref().name))?;
+        client.run(Tidy::new(log.to_ref().name))?;
         orphans.fetch_add(orphans::count(site, &client, &log)?, Relaxed);
         let count = Payloads::new(log.name(), RECORD_SIZE).verify(&log, acked[index], &site.bench.stop)?;
         verified.fetch_add(count, Relaxed);

@@ -16,7 +16,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use btrlog_cost::Usage;
-use btrlog_proto::admin::{CheckStore, LoadCluster};
+use btrlog_proto::admin::{CheckStore, LoadRegistry};
 use btrlog_store::Store;
 use phase::Kind;
 pub use phase::Phase;
@@ -80,7 +80,7 @@ impl StoreBench {
         // Wrong settings show here, with nothing written that would have to be removed.
         let scratch = Store::open(&url)?;
         if !root.is_directory() {
-            scratch.run(LoadCluster::default(), self.timeout)?;
+            scratch.run(LoadRegistry::default(), self.timeout)?;
         }
         let outcome = self.run_phases(&scratch, observer);
         observer.progress("cleaning up");

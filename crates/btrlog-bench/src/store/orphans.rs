@@ -1,6 +1,7 @@
 //! Objects that a closed log has no use for. It shares no judgement with the collector that it checks.
 
 use btrlog::blocking::{Client, Log};
+use btrlog::internal::{ClientExt, LogExt};
 use btrlog_proto::format::keys::{self, ObjectKey};
 use btrlog_proto::format::slot::SEAL_SIZE;
 use btrlog_proto::reader::Survey;
@@ -10,13 +11,13 @@ use crate::Result;
 
 /// Only these may be there: the manifest, what it names, seals, and segments that no other contains.
 pub(super) fn count(site: &Site<'_>, client: &Client, log: &Log) -> Result<u64> {
-    let log = log.internal_ref();
-    let (manifest, folder) = (client.internal_run(Survey::new(log.clone(), None))?.manifest, keys::folder(&log.name));
+    let log = log.to_ref();
+    let (manifest, folder) = (client.run(Survey::new(log.clone(), None))?.manifest, keys::folder(&log.name));
     let blobs = manifest.links.iter().filter_map(|link| log.blob_of(link));
     let tails = manifest.tails().map(|(epoch, nonce, _)| log.tail(epoch, nonce));
     let named: Vec<String> = blobs.chain(tails).chain([keys::manifest(&log.name)]).collect();
     let (mut orphans, mut segments) = (0, Vec::new());
-    site.list(client.internal_store(), &folder, |entry| match keys::parse(&folder, &entry.key) {
+    site.list(client.store(), &folder, |entry| match keys::parse(&folder, &entry.key) {
         Some((id, ObjectKey::Slot(..))) if id == log.id && entry.size == SEAL_SIZE => {}
         Some((id, ObjectKey::Segment(it))) if id == log.id && it.lsns.end <= manifest.end() => segments.push(it.lsns),
         _ => orphans += u64::from(!named.contains(&entry.key)),
@@ -47,12 +48,12 @@ mod tests {
             let log = client.create("a", LogOptions::default().mode(Mode::Bucket)).unwrap();
             log.append(&["1", "2", "3"]).unwrap();
             assert_eq!(count(site, &client, &log).unwrap(), 0);
-            let keys = log.internal_ref();
+            let keys = log.to_ref();
             let segment = |lsns| keys.segment(&SegmentKey { lsns, epoch: Epoch(1) });
             let (inner, beyond) = (segment(Lsn(2)..Lsn(3)), segment(Lsn(4)..Lsn(9)));
             for (key, expected) in [keys.slot(Epoch(1), 0), keys.blob(1, Nonce(1)), inner, beyond].into_iter().zip(1..)
             {
-                client.internal_store().execute(Request::Create { key, body: vec!["x".into()] }).unwrap();
+                client.store().execute(Request::Create { key, body: vec!["x".into()] }).unwrap();
                 assert_eq!(count(site, &client, &log).unwrap(), expected);
             }
         });

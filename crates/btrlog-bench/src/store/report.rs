@@ -1,7 +1,5 @@
 //! The results of a run, which can be saved and loaded again.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,7 +11,6 @@ use crate::{Error, Latencies, Result, require};
 
 /// To be compared at once.
 pub const RUNS_MAX: usize = 8;
-const FILE_SIZE_MAX: u64 = 1 << 20;
 const LABEL_LENGTH_MAX: usize = 100;
 const FIGURE_MAX: f64 = 1e15;
 
@@ -112,10 +109,7 @@ impl Run {
     }
 
     fn read(path: &Path) -> Result<Run, Box<dyn std::error::Error>> {
-        let mut text = String::new();
-        let size = File::open(path)?.take(FILE_SIZE_MAX + 1).read_to_string(&mut text)?;
-        require(size as u64 <= FILE_SIZE_MAX, "it is larger than 1 MiB")?;
-        let run: Run = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+        let run: Run = serde_json::from_str(&btrlog_io::read_text(path)?)?;
         check_label(&run.label)?;
         let known = Run::row_names(std::slice::from_ref(&run)).len();
         require(known > 0 && known == run.phases.len(), "it has no phases, one twice, or one that this btrlog lacks")?;

@@ -4,6 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use btrlog::blocking::Client;
+use btrlog::internal::ClientExt;
 use btrlog::{ClientOptions, ErrorKind};
 use btrlog_cost::Usage;
 use btrlog_store::{Entry, FailureKind, Request, Requests, Response, Store};
@@ -41,7 +42,7 @@ impl<'a> Site<'a> {
     /// With connections of its own, and no knowledge of any log.
     pub fn connect(&self) -> Result<Client> {
         let client = Client::connect_with(&self.url, ClientOptions::default().timeout(self.bench.timeout))?;
-        self.count(client.internal_store());
+        self.count(client.store());
         Ok(client)
     }
 

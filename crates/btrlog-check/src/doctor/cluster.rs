@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use btrlog_proto::admin::failures_tolerated;
-use btrlog_proto::format::cluster::Registration;
+use btrlog_proto::format::registry::Registration;
 use btrlog_proto::format::settings::LogSettings;
 use btrlog_proto::wire::NodeLoad;
 

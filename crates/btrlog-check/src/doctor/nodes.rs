@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use btrlog::ErrorKind;
 use btrlog::blocking::Client;
+use btrlog::internal::ClientExt;
 use btrlog_io::path_datagram_max;
 use btrlog_proto::admin::{Path, ProbePaths, Status};
-use btrlog_proto::format::cluster::Registration;
+use btrlog_proto::format::registry::Registration;
 use btrlog_proto::limits::DATAGRAM_SIZES;
 use btrlog_proto::wire::NodeLoad;
 
@@ -20,7 +21,7 @@ const DATAGRAM_SIZE_SAFE: usize = 1200;
 const ROUNDS_MAX: usize = 5;
 
 pub(super) fn examine(client: &Client, report: Report<'_>) {
-    let (paths, nodes) = match client.internal_run(Status::default()).and_then(|it| Ok((probe(client, &it)?, it))) {
+    let (paths, nodes) = match client.run(Status::default()).and_then(|it| Ok((probe(client, &it)?, it))) {
         Ok(found) => found,
         Err(error) => {
             let fix = match error.kind() {
@@ -57,7 +58,7 @@ fn probe(client: &Client, nodes: &[(Registration, Option<NodeLoad>)]) -> btrlog:
         if sizes.iter().flatten().any(|size| size < DATAGRAM_SIZES.start()) {
             break;
         }
-        let mut paths = client.internal_run(ProbePaths::default())?;
+        let mut paths = client.run(ProbePaths::default())?;
         // An ICMP error from a narrower hop has cut this round short.
         if ask_kernel() != sizes {
             continue;

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use btrlog::ErrorKind;
 use btrlog::blocking::Client;
-use btrlog_proto::admin::{CheckStore, LoadCluster};
-use btrlog_proto::format::cluster::Cluster;
+use btrlog::internal::ClientExt;
+use btrlog_proto::admin::{CheckStore, LoadRegistry};
 use btrlog_proto::format::keys;
+use btrlog_proto::format::registry::Registry;
 use btrlog_store::{FailureKind, Request, Response, Store};
 
 use super::{Diagnosis, Grade, Report, micros, percentile, show_time};
@@ -20,10 +21,10 @@ const WRITES: &str = "store-writes";
 const LATENCY: &str = "store-latency";
 
 /// Returns the registry if it can be read.
-pub(super) fn examine<'a>(client: Result<&'a Client, String>, report: Report<'_>) -> Option<(&'a Client, Cluster)> {
-    let failure = match client.map(|client| (client, client.internal_run(LoadCluster::default()))) {
+pub(super) fn examine<'a>(client: Result<&'a Client, String>, report: Report<'_>) -> Option<(&'a Client, Registry)> {
+    let failure = match client.map(|client| (client, client.run(LoadRegistry::default()))) {
         Ok((client, Ok(registry))) => {
-            report(Diagnosis::ok("store", format!("{} can be read", client.internal_store().url())));
+            report(Diagnosis::ok("store", format!("{} can be read", client.store().url())));
             report(writes(client));
             report(latency(client));
             return Some((client, registry));
@@ -47,7 +48,7 @@ fn failed(check: &'static str, error: btrlog::Error) -> Diagnosis {
             "check --store, the endpoint's variable such as AWS_ENDPOINT_URL, and the network to it"
         }
         ErrorKind::Invalid => "keep no log in this store until it passes `btrlog store check`",
-        ErrorKind::Corrupt => "restore the key `cluster` from a backup",
+        ErrorKind::Corrupt => "restore the key `registry` from a backup",
         _ => "do as the message says",
     };
     Diagnosis::failure(check, error.to_string(), fix)
@@ -58,8 +59,8 @@ fn writes(client: &Client) -> Diagnosis {
         Ok(nonce) => nonce,
         Err(error) => return Diagnosis::failure(WRITES, format!("no randomness: {error}"), "allow getrandom"),
     };
-    let (store, prefix) = (client.internal_store(), format!("{}{nonce:016x}/", keys::CHECKS));
-    let verdict = client.internal_run(CheckStore::new(&prefix));
+    let (store, prefix) = (client.store(), format!("{}{nonce:016x}/", keys::CHECKS));
+    let verdict = client.run(CheckStore::new(&prefix));
     if store.is_directory() {
         // It deletes no document on request. What cannot be removed could not be written, which the verdict says.
         let _ = store.purge(&prefix, CLEANUP_PATIENCE);
@@ -89,7 +90,7 @@ fn latency(client: &Client) -> Diagnosis {
     let (mut times, began) = (Vec::new(), Instant::now());
     while times.len() < READS_MAX && (times.is_empty() || began.elapsed() < DURATION_MAX) {
         let start = Instant::now();
-        if let Err(error) = client.internal_run(LoadCluster::default()) {
+        if let Err(error) = client.run(LoadRegistry::default()) {
             return failed(LATENCY, error);
         }
         times.push(start.elapsed());

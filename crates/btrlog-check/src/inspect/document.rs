@@ -45,7 +45,7 @@ pub(super) fn recognise(source: &Source, remarks: &mut Remarks) -> Result<Option
     let kind = source.start().strip_prefix(b"btrlog-").and_then(|rest| rest.split(|&byte| byte == b' ').next());
     Ok(Some(match kind {
         Some(b"manifest") => Subject::Manifest(read(source, "the manifest", remarks)?),
-        Some(b"cluster") => Subject::Registry(read(source, "the registry", remarks)?),
+        Some(b"registry") => Subject::Registry(read(source, "the registry", remarks)?),
         Some(b"node") => Subject::Identity(read(source, "the identity file", remarks)?),
         _ => return Ok(None),
     }))

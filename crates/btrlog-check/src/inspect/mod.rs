@@ -11,9 +11,9 @@ mod source;
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
-use btrlog_proto::format::cluster::Cluster;
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::record::Stamp;
+use btrlog_proto::format::registry::Registry;
 use btrlog_proto::format::segment::Header;
 use btrlog_proto::format::{newer, slot};
 use btrlog_proto::node::Identity;
@@ -44,7 +44,7 @@ pub enum Subject {
     /// With the number of its slot.
     Seal(Option<(Stamp, u64)>),
     Manifest(Option<Manifest>),
-    Registry(Option<Cluster>),
+    Registry(Option<Registry>),
     Identity(Option<Identity>),
 }
 

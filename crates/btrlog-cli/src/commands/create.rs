@@ -2,7 +2,8 @@
 
 use btrlog::Mode;
 use btrlog::blocking::Client;
-use btrlog_proto::admin::LoadCluster;
+use btrlog::internal::ClientExt;
+use btrlog_proto::admin::LoadRegistry;
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::settings::LogSettings;
 use serde_json::Value;
@@ -57,8 +58,8 @@ impl Create {
     }
 
     fn await_nodes(&self, global: &Global, client: &Client) -> Result<usize> {
-        let count = || match client.internal_run(LoadCluster::default()) {
-            Ok(cluster) => Ok(cluster.nodes.iter().filter(|node| !node.draining).count()),
+        let count = || match client.run(LoadRegistry::default()) {
+            Ok(registry) => Ok(registry.nodes.iter().filter(|node| !node.draining).count()),
             Err(error) => Err(Failure::from(error).about_log(&self.name)),
         };
         match count()? {

@@ -1,8 +1,9 @@
 //! Commands that only look at logs: `info`, `list` and `verify`.
 
 use btrlog::blocking::Log;
+use btrlog::internal::{ClientExt, LogExt};
 use btrlog::{ErrorKind, LogInfo, Mode};
-use btrlog_proto::admin::{ListLogs, Verified, Verify};
+use btrlog_proto::admin::{Verified, Verify};
 use btrlog_proto::secure::Rights;
 use serde_json::{Value, json};
 
@@ -123,10 +124,7 @@ fn info_json(name: &str, info: &LogInfo) -> Value {
 }
 
 pub fn list(global: &Global, prefix: &str) -> Result<()> {
-    let client = global.connect()?;
-    let scope = client.internal_authorize(Rights::Read, None)?;
-    let prefix = scope.as_ref().map_or(Ok(prefix), |scope| scope.narrow(prefix))?;
-    let logs = client.internal_run(ListLogs::new(prefix).without_shards())?;
+    let logs = global.connect()?.list_manifests(prefix)?;
     if logs.is_empty() && global.json {
         return output::line(json!({ "logs": 0 }));
     }
@@ -143,7 +141,7 @@ pub fn verify(global: &Global, target: &Target) -> Result<()> {
     global.operate(
         target,
         Rights::Read,
-        |log| Verify::new(log.internal_ref()),
+        |log| Verify::new(log.to_ref()),
         |name, verified| report(global, name, verified),
     )
 }

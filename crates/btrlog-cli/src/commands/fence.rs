@@ -1,5 +1,6 @@
 //! `fence` and `force-close`.
 
+use btrlog::internal::LogExt;
 use btrlog_proto::admin::{Fence, Fenced};
 use btrlog_proto::secure::Rights;
 use serde_json::json;
@@ -10,7 +11,7 @@ use crate::options::{Global, Target};
 pub fn fence(global: &Global, target: &Target) -> Result<()> {
     target.each(&global.connect()?, |log| {
         let (name, end) = (log.name(), log.fence()?);
-        let text = match log.internal_is_chain() {
+        let text = match log.is_chain() {
             true => format!("fenced {name} at LSN {end}, but any process may go on appending to a chain"),
             false => format!("fenced {name}: it ends at LSN {end}"),
         };
@@ -41,6 +42,6 @@ impl ForceClose {
                 format!("closed {name} at LSN {}: {verdict}", fenced.end),
             )
         };
-        global.operate(&self.target, Rights::Admin, |log| Fence::new(log.internal_ref(), true), report)
+        global.operate(&self.target, Rights::Admin, |log| Fence::new(log.to_ref(), true), report)
     }
 }

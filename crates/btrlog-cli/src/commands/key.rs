@@ -62,7 +62,10 @@ pub enum Key {
         force: bool,
     },
     /// Print what a key allows, or a secret's fingerprints
-    Show { file: PathBuf },
+    Show {
+        /// A key's or a secret's file
+        file: PathBuf,
+    },
 }
 
 impl Key {

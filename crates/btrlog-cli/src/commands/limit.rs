@@ -1,6 +1,7 @@
 //! `limit`.
 
-use btrlog_proto::admin::{Amendment, LoadCluster};
+use btrlog::internal::ClientExt;
+use btrlog_proto::admin::{Amendment, LoadRegistry};
 use btrlog_proto::format::name::Prefix;
 use btrlog_proto::format::quota::Quota;
 use btrlog_proto::secure::Rights;
@@ -35,6 +36,7 @@ pub enum Limit {
     },
     /// Remove all limits on a prefix
     Remove {
+        /// As it was given to `limit set`
         #[arg(value_parser = Prefix::new)]
         prefix: Prefix,
     },
@@ -70,10 +72,10 @@ impl Limit {
             Limit::Remove { prefix } => (prefix.clone(), Amendment::Unlimit(prefix)),
             Limit::List => return list(global),
         };
-        let (cluster, unconfirmed) = amend(global, amendment, false)?;
-        let quota = cluster.limits.get(&prefix).copied().unwrap_or_default();
-        let mut wider = cluster.limits.keys().filter(|it| **it != prefix && prefix.as_str().starts_with(it.as_str()));
-        if let Some(wider) = wider.next_back().filter(|_| cluster.limits.contains_key(&prefix)) {
+        let (registry, unconfirmed) = amend(global, amendment, false)?;
+        let quota = registry.limits.get(&prefix).copied().unwrap_or_default();
+        let mut wider = registry.limits.keys().filter(|it| **it != prefix && prefix.as_str().starts_with(it.as_str()));
+        if let Some(wider) = wider.next_back().filter(|_| registry.limits.contains_key(&prefix)) {
             output::warn(format!(
                 "only the longest prefix counts, so the limits on {wider:?} do not apply to these logs"
             ));
@@ -89,8 +91,8 @@ impl Limit {
 
 fn list(global: &Global) -> Result<()> {
     let client = global.connect()?;
-    let scope = client.internal_authorize(Rights::Read, None)?;
-    let mut limits = client.internal_run(LoadCluster::default())?.limits;
+    let scope = client.authorize(Rights::Read, None)?;
+    let mut limits = client.run(LoadRegistry::default())?.limits;
     limits.retain(|prefix, _| scope.as_ref().is_none_or(|scope| scope.narrow(prefix.as_str()).is_ok()));
     if limits.is_empty() {
         return global.report(json!({ "limits": 0 }), "no limits; set some with `btrlog limit set`");

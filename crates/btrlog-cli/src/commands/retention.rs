@@ -1,5 +1,6 @@
 //! Commands that decide what is kept: `trim`, `hold`, `delete` and `tidy`.
 
+use btrlog::internal::LogExt;
 use btrlog::{ErrorKind, Lsn};
 use btrlog_proto::archive::{Tidied, Tidy};
 use btrlog_proto::secure::Rights;
@@ -116,5 +117,5 @@ pub fn tidy(global: &Global, target: &Target) -> Result<()> {
             format!("tidied {name}: {}, {} removed", counted(merged, "merge"), counted(removed, "object")),
         )
     };
-    global.operate(target, Rights::Write, |log| Tidy::new(log.internal_ref().name), report)
+    global.operate(target, Rights::Write, |log| Tidy::new(log.to_ref().name), report)
 }

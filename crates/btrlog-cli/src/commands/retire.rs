@@ -3,8 +3,9 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use btrlog::ErrorKind;
+use btrlog::internal::ClientExt;
 use btrlog_proto::NodeId;
-use btrlog_proto::admin::{Drain, LoadCluster};
+use btrlog_proto::admin::{Drain, LoadRegistry};
 use btrlog_proto::format::manifest::Member;
 use btrlog_proto::secure::Rights;
 use serde_json::json;
@@ -32,11 +33,11 @@ impl Target {
     fn retire(&self, global: &Global, machine: fn(NodeId) -> Drain, outcome: &str) -> Result<()> {
         let about = |failure: Failure| failure.about(format_args!("node {:?}", self.node));
         let client = global.connect()?;
-        client.internal_authorize(Rights::Admin, None).map_err(|error| about(error.into()))?;
-        let cluster = client.internal_run(LoadCluster::default()).map_err(|error| about(error.into()))?;
+        client.authorize(Rights::Admin, None).map_err(|error| about(error.into()))?;
+        let registry = client.run(LoadRegistry::default()).map_err(|error| about(error.into()))?;
         let Member { id, address, .. } =
-            find(&self.node, cluster.nodes.into_iter().map(|it| it.member)).map_err(about)?;
-        let closed = client.internal_run(machine(id)).map_err(|error| about(error.into()))?;
+            find(&self.node, registry.nodes.into_iter().map(|it| it.member)).map_err(about)?;
+        let closed = client.run(machine(id)).map_err(|error| about(error.into()))?;
         global.report(
             json!({ "node_id": id.to_string(), "address": address, "closed_epochs": closed }),
             format!("node {id} at {address} {outcome}; that closed {}", counted(closed as u64, "epoch")),

@@ -2,17 +2,15 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use btrlog::ErrorKind;
 use toml::de::{DeTable, DeValue};
 
-use super::{CONFIG, Kind, NodeOption, variable};
+use super::{CONFIG, Kind, NodeOption};
 use crate::failure::{Failure, Result};
+use crate::paths;
 
-const SIZE_MAX: u64 = 1 << 20;
 /// As clap's for a flag.
 const SIMILARITY_MIN: f64 = 0.7;
 
@@ -26,7 +24,8 @@ pub(super) struct Entry {
 pub(super) fn read(path: &Path, options: &[NodeOption]) -> Result<HashMap<String, Entry>> {
     let invalid = |place: &str, cause: String| Failure::new(ErrorKind::Invalid, cause).about(place);
     let file = format!("config file {}", path.display());
-    let text = load(path).map_err(|cause| invalid(&file, cause))?;
+    let text = btrlog_io::read_text(path)
+        .map_err(|error| invalid(&file, format!("{error} (it is named by --config or BTRLOG_CONFIG)")))?;
     let place =
         |offset: usize| format!("{file}, line {}", 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count());
     let table = DeTable::parse(&text).map_err(|error| {
@@ -52,21 +51,10 @@ pub(super) fn read(path: &Path, options: &[NodeOption]) -> Result<HashMap<String
 /// One text, from a file that may have mistakes.
 pub(super) fn peek(path: &Path, name: &str) -> Option<String> {
     // A pipe cannot be read twice.
-    let text = path.is_file().then(|| load(path))?.ok()?;
+    let text = path.is_file().then(|| btrlog_io::read_text(path))?.ok()?;
     let (table, _) = DeTable::parse_recoverable(&text);
     let (_, value) = table.get_ref().iter().find(|(key, _)| key.get_ref().replace('_', "-") == name)?;
     value.get_ref().as_str().map(str::to_owned)
-}
-
-fn load(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(SIZE_MAX + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| format!("it cannot be read: {error}; correct --config or BTRLOG_CONFIG"))? as u64 > SIZE_MAX
-    {
-        return Err(format!("it is larger than {} MiB; is it the right file?", SIZE_MAX >> 20));
-    }
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    text.ok_or("it is not UTF-8 text; save it as UTF-8".into())
 }
 
 fn find<'a>(options: &'a [NodeOption], key: &str, value: &DeValue) -> Result<&'a NodeOption, String> {
@@ -122,13 +110,9 @@ fn is_url(store: &str) -> bool {
     store.split_once(':').is_some_and(|(scheme, _)| !scheme.contains('/'))
 }
 
-/// No shell has seen the path, so `~` is still there.
 fn beside(file: &Path, path: &str) -> Result<OsString, String> {
     if path.trim().is_empty() {
         return Err("it is empty; give a path, or remove the line".into());
     }
-    Ok(match Path::new(path).strip_prefix("~") {
-        Ok(rest) => Path::new(&variable("HOME").ok_or("it starts with ~ but HOME is not set")?).join(rest).into(),
-        Err(_) => file.with_file_name("").join(path).into(),
-    })
+    Ok(file.with_file_name("").join(paths::expand(path)?).into())
 }

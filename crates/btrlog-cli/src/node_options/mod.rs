@@ -131,6 +131,8 @@ pub fn complete(words: &mut Vec<OsString>) -> Result<Option<Origins>> {
 
     let (options, mut origins) = (options(), Origins::default());
     let path = flags.get_one::<PathBuf>(CONFIG).cloned().or(variable(variable_name(CONFIG)).map(PathBuf::from));
+    let path = path.map(crate::paths::expand).transpose();
+    let path = path.map_err(|cause| Failure::new(ErrorKind::Invalid, cause).about("the config file"))?;
     let mut in_file = path.map(|path| file::read(&path, &options)).transpose()?.unwrap_or_default();
     for option in options.iter().filter(|option| !is_given(flags, option)) {
         let (flag, origin) = if let Some(value) = variable(&option.variable) {

@@ -101,8 +101,8 @@ fn slots_seals_and_documents_are_recognised() {
     files::flip(path, 20, 1);
     described(&cluster, path, 8, "the seal is damaged");
 
-    let body = &files::find(&cluster.store, ".cluster.doc/body")[0];
-    for path in [Path::new("store/cluster"), body.parent().unwrap(), body] {
+    let body = &files::find(&cluster.store, ".registry.doc/body")[0];
+    for path in [Path::new("store/registry"), body.parent().unwrap(), body] {
         assert_eq!(described(&cluster, path, 0, "")["document"]["nodes"][0]["id"], cluster.nodes[0].id());
     }
     assert!(inspect(&cluster, "node-0", "").quiet().contains("memory-only"));

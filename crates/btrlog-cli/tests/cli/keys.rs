@@ -71,7 +71,7 @@ fn a_key_survives_editors_and_no_error_repeats_it() {
         (key.clone(), "neither a btrlog key"),
         (format!("btrlog-key-1:{key}\nbtrlog-key-1:{key}"), "one too many"),
         (String::new(), "holds no key"),
-        (key.repeat(2000), "more than 65536 bytes"),
+        (key.repeat(2000), "larger than 65536 bytes"),
     ] {
         write(&cluster, "copy", text);
         let outcome = cluster.run("list --key copy");

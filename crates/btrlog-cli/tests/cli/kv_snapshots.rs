@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use btrlog::blocking::Client;
-use btrlog_kv::internal::Tuning;
+use btrlog_kv::internal::{OptionsExt, Tuning};
 use btrlog_kv::{Db, Options};
 use rustix::process::Signal;
 
@@ -39,7 +39,7 @@ fn records_during_snapshot(cluster: &Cluster) -> u64 {
 fn open(cluster: &Cluster, tuning: Tuning) -> Db {
     cluster.run("create shop").ok();
     let log = Client::connect(&cluster.store).unwrap().log("shop").unwrap();
-    let options = Options::default().log(log).internal_tuning(Tuning { export_object_size: 16 << 10, ..tuning });
+    let options = Options::default().log(log).tuning(Tuning { snapshot_object_size: 16 << 10, ..tuning });
     options.open(cluster.directory.path().join("a")).unwrap()
 }
 
@@ -96,7 +96,7 @@ fn a_snapshot_among_transfers_keeps_their_sum(cluster: Cluster) {
         })
     };
     let (is_done, transfers) = (AtomicBool::new(false), AtomicU64::new(0));
-    let exported = std::thread::scope(|scope| {
+    let uploaded = std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| {
                 while !is_done.load(Ordering::Relaxed) {
@@ -106,11 +106,11 @@ fn a_snapshot_among_transfers_keeps_their_sum(cluster: Cluster) {
             });
         }
         let overlapping =
-            (0..1000).map(|_| db.export()).find(|it| it.is_err() || records_during_snapshot(&cluster) > 2);
+            (0..1000).map(|_| db.upload_snapshot()).find(|it| it.is_err() || records_during_snapshot(&cluster) > 2);
         is_done.store(true, Ordering::Relaxed);
         overlapping.unwrap().unwrap()
     });
-    assert!(exported.objects > 4, "{exported:?}");
+    assert!(uploaded.objects > 4, "{uploaded:?}");
     let lines = db.range(..).map(Result::unwrap).flat_map(|it| [it.key(), b"\t", it.value(), b"\n"].concat());
     let expected = String::from_utf8(lines.collect()).unwrap();
 
@@ -119,13 +119,13 @@ fn a_snapshot_among_transfers_keeps_their_sum(cluster: Cluster) {
     assert!(restored == expected);
     // The old primary can neither replace the snapshot nor commit.
     let objects = snapshot_objects(&cluster);
-    assert_eq!(db.export().unwrap_err().kind(), btrlog_kv::ErrorKind::Fenced);
+    assert_eq!(db.upload_snapshot().unwrap_err().kind(), btrlog_kv::ErrorKind::Fenced);
     assert_eq!(db.put("too", "late").unwrap_err().kind(), btrlog_kv::ErrorKind::Fenced);
     assert!(objects.iter().all(|path| path.exists()));
 }
 
 fn a_growing_log_leads_to_snapshots(cluster: Cluster) {
-    let db = open(&cluster, Tuning { export_after: 32 << 10, ..Tuning::default() });
+    let db = open(&cluster, Tuning { snapshot_after: 32 << 10, ..Tuning::default() });
     let mut first_lsn = 1;
     for _ in 0..2 {
         eventually("a snapshot trims the log", || {
@@ -143,7 +143,7 @@ fn a_growing_log_leads_to_snapshots(cluster: Cluster) {
 fn with_snapshot(cluster: &Cluster) -> Db {
     let db = open(cluster, Tuning::default());
     put_entries(&db, &entries(1..=1000));
-    db.export().unwrap();
+    db.upload_snapshot().unwrap();
     put_entries(&db, &entries(1001..=1100));
     db
 }
@@ -171,7 +171,7 @@ fn a_damaged_snapshot_exits_8_and_fences_nobody() {
 
     fs::remove_file(victim).unwrap();
     put_entries(&db, &entries(1101..=1200));
-    db.export().unwrap();
+    db.upload_snapshot().unwrap();
     on(&cluster, "b", "restore").quiet();
     assert_eq!(count_entries(&cluster, "--db b --log shop"), 1200);
 }

@@ -159,7 +159,7 @@ fn a_newer_manifest_or_registry_stops_everything_that_needs_it() {
     cluster.pipe("append a", "1\n").ok();
     cluster.terminate(0).ok();
     let [manifest, registry] =
-        [".manifest.doc/body", ".cluster.doc/body"].map(|it| files::find(&cluster.store, it).remove(0));
+        [".manifest.doc/body", ".registry.doc/body"].map(|it| files::find(&cluster.store, it).remove(0));
     files::make_newer(&manifest, 0);
     files::make_newer(&registry, 0);
     let before = files::fingerprint(&cluster.store);

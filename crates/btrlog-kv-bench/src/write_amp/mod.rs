@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 use std::time::Instant;
 
 use btrlog_bench::{check_stop, parallel, require};
-use btrlog_kv::internal::{Directory, Tuning};
+use btrlog_kv::internal::{Directory, OptionsExt, Tuning};
 use btrlog_kv::{Db, Options};
 use fastrand::Rng;
 use serde::Serialize;
@@ -85,14 +85,14 @@ impl WriteAmp {
         self.validate()?;
         let meter = Meter::default();
         let buffered = meter.attach(Buffered::disk(directory));
-        let options = self.options.clone().internal_tuning(self.tuning);
+        let options = self.options.clone().tuning(self.tuning);
         // Settings that loading replaces are refused now, and not after it.
         with_db(&options, buffered.clone(), directory, |_| Ok(()))?;
         let versions = (0..self.records.count).map(|_| AtomicU16::new(0)).collect();
         let model = Model { records: self.records, versions, stop };
 
         announce("loading");
-        let loading = for_loading(&options, self.records).internal_tuning(Tuning { cache_pages: None, ..self.tuning });
+        let loading = for_loading(&options, self.records).tuning(Tuning { cache_pages: None, ..self.tuning });
         with_db(&loading, buffered.clone(), directory, |db| {
             load(db, self.records, stop, |index, value| record(index, 0, value))
         })?;

@@ -42,7 +42,7 @@ pub struct Body {
     /// `None` until the page is whole.
     pub id: Option<PageId>,
     pub page: Page,
-    /// No later commit has changed it, so a snapshot from here on can ignore the history.
+    /// No later commit has changed it, so a view from here on can ignore the history.
     pub version: u64,
     cycle: Cycle,
     is_dirty: bool,

@@ -2,9 +2,9 @@
 
 mod checkpoint;
 mod commit;
-mod export;
 mod open;
 mod read;
+mod snapshot;
 mod workers;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -15,7 +15,7 @@ use std::thread::Thread;
 use checkpoint::Checkpointer;
 pub use open::{Start, check_new};
 use parking_lot::{Mutex, ReentrantMutex};
-pub use read::Snapshot;
+pub use read::View;
 pub use workers::Workers;
 
 use crate::error::Health;
@@ -24,7 +24,7 @@ use crate::remote::Remote;
 use crate::tree::Tree;
 use crate::{Durability, Options, Result, Stats};
 
-/// Locks are taken in this order: `exporting`, `gate`, `checkpointer`, `turn`, latches, and then any other.
+/// Locks are taken in this order: `uploading`, `gate`, `checkpointer`, `turn`, latches, and then any other.
 #[derive(Debug)]
 pub struct Engine {
     options: Options,
@@ -44,12 +44,12 @@ pub struct Engine {
     checkpointed_bytes: AtomicU64,
     checkpoint_phase: AtomicU64,
     checkpoint_thread: OnceLock<Thread>,
-    exporting: Mutex<()>,
+    uploading: Mutex<()>,
     is_stopping: AtomicBool,
 }
 
 impl Engine {
-    /// The version that new snapshots get. If commits are durable, nobody sees one that could still be lost.
+    /// The version that new views get. If commits are durable, nobody sees one that could still be lost.
     #[inline]
     fn visible(&self) -> u64 {
         match self.options.durability {

@@ -63,7 +63,7 @@ impl Engine {
             checkpointed_bytes: checkpointed.bytes.into(),
             checkpoint_phase: 0.into(),
             checkpoint_thread: Default::default(),
-            exporting: Mutex::new(()),
+            uploading: Mutex::new(()),
             is_stopping: false.into(),
         };
         engine.checkpoint()?;

@@ -10,38 +10,38 @@ use crate::tree::{Stored, Tree};
 use crate::{ErrorKind, Result};
 
 /// Keeps the history from forgetting its version, for as long as there is room.
-pub struct Snapshot<'db> {
+pub struct View<'db> {
     pub engine: &'db Engine,
     pub version: u64,
 }
 
 impl Engine {
-    pub fn snapshot(&self) -> Result<Snapshot<'_>> {
-        self.snapshot_at(|| self.visible())
+    pub fn view(&self) -> Result<View<'_>> {
+        self.view_at(|| self.visible())
     }
 
     /// With commits that are not durable yet. Nothing that it shows may be reported before they are.
-    pub fn speculative_snapshot(&self) -> Result<Snapshot<'_>> {
-        self.snapshot_at(|| self.applied.load(Acquire))
+    pub fn speculative_view(&self) -> Result<View<'_>> {
+        self.view_at(|| self.applied.load(Acquire))
     }
 
-    fn snapshot_at(&self, version: impl Fn() -> u64) -> Result<Snapshot<'_>> {
+    fn view_at(&self, version: impl Fn() -> u64) -> Result<View<'_>> {
         loop {
             self.health.check()?;
-            let enter = || self.tree.history.enter(&version).map(|version| Snapshot { engine: self, version });
-            if let Some(snapshot) = enter() {
-                return Ok(snapshot);
+            let enter = || self.tree.history.enter(&version).map(|version| View { engine: self, version });
+            if let Some(view) = enter() {
+                return Ok(view);
             }
             // Commits that are not visible yet have outgrown the history, so nothing can be read until they are.
             let _turn = self.turn.lock();
             self.await_visible()?;
-            if let Some(snapshot) = enter() {
-                return Ok(snapshot);
+            if let Some(view) = enter() {
+                return Ok(view);
             }
         }
     }
 
-    /// Most reads are over before the history moves on, so they register no snapshot.
+    /// Most reads are over before the history moves on, so they register no view.
     #[inline]
     pub fn get_latest(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         match self.get_at(key, self.visible()) {
@@ -52,7 +52,7 @@ impl Engine {
 
     #[cold]
     fn get_patiently(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        match self.snapshot()?.get(key) {
+        match self.view()?.get(key) {
             Err(error) if error.kind() == ErrorKind::Conflict => {
                 let _turn = self.turn.lock();
                 self.await_visible()?;
@@ -90,7 +90,7 @@ impl Engine {
     }
 }
 
-impl Snapshot<'_> {
+impl View<'_> {
     pub fn tree(&self) -> Result<&Tree> {
         self.engine.health.check().map(|()| &self.engine.tree)
     }
@@ -105,14 +105,14 @@ impl Snapshot<'_> {
     }
 }
 
-impl Drop for Snapshot<'_> {
+impl Drop for View<'_> {
     fn drop(&mut self) {
         self.engine.tree.history.leave(self.version);
     }
 }
 
-impl fmt::Debug for Snapshot<'_> {
+impl fmt::Debug for View<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot").field("version", &self.version).finish_non_exhaustive()
+        f.debug_struct("View").field("version", &self.version).finish_non_exhaustive()
     }
 }

@@ -32,8 +32,8 @@ impl Workers {
         }
         if engine.remote.is_none() {
             workers.add("kv-mark", Engine::keep_marking)?;
-        } else if engine.options.auto_export {
-            workers.add("kv-export", Engine::keep_exporting)?;
+        } else if engine.options.auto_snapshot {
+            workers.add("kv-snapshot", Engine::keep_taking_snapshots)?;
         }
         Ok(workers)
     }
@@ -98,12 +98,12 @@ impl Engine {
         Ok(())
     }
 
-    fn keep_exporting(&self) -> Result<()> {
+    fn keep_taking_snapshots(&self) -> Result<()> {
         let mut delay = EXPORT_POLL_INTERVAL;
         while self.sleep(delay) {
             delay = EXPORT_POLL_INTERVAL;
-            if self.is_export_due()
-                && let Err(error) = self.export()
+            if self.is_snapshot_due()
+                && let Err(error) = self.upload_snapshot()
                 && !self.is_stopping.load(Relaxed)
             {
                 self.health.check()?;

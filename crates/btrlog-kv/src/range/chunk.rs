@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Span;
 use crate::Result;
-use crate::engine::Snapshot;
+use crate::engine::View;
 use crate::transaction::Work;
 use crate::tree::{CELL_HEADER, Node, Stored, Tree};
 
@@ -60,8 +60,8 @@ struct Draft {
 
 impl Chunk {
     /// Takes the entries at one end of `rest`, which is not empty and shrinks by as much.
-    pub fn fetch(snapshot: &Snapshot<'_>, work: Option<&Work>, rest: &mut Span, end: End) -> Result<Chunk> {
-        let (tree, version) = (snapshot.tree()?, snapshot.version);
+    pub fn fetch(view: &View<'_>, work: Option<&Work>, rest: &mut Span, end: End) -> Result<Chunk> {
+        let (tree, version) = (view.tree()?, view.version);
         let (mut draft, leaf_version) = Draft::copy_leaf(tree, rest, end)?;
         if leaf_version > version {
             let changes = tree.history.since(version)?;

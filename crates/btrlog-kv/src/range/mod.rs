@@ -11,7 +11,7 @@ use chunk::{Chunk, End, Row};
 pub use span::{KeyRange, Span};
 
 use crate::Result;
-use crate::engine::Snapshot;
+use crate::engine::View;
 use crate::transaction::Work;
 use crate::tree::Stored;
 
@@ -42,12 +42,12 @@ impl fmt::Debug for Entry {
     }
 }
 
-/// The entries of a range in one snapshot, in key order, or in reverse after [`rev`](Iterator::rev). It holds no lock,
+/// The entries of a range in one view, in key order, or in reverse after [`rev`](Iterator::rev). It holds no lock,
 /// and ends after an error.
 #[must_use = "it reads nothing until it is iterated over"]
 pub struct Range<'a> {
     /// An error is the next item. `None` after that, or after the last entry.
-    snapshot: Option<Result<Arc<Snapshot<'a>>>>,
+    view: Option<Result<Arc<View<'a>>>>,
     /// The keys between the two chunks.
     rest: Span,
     /// By [`End`].
@@ -79,12 +79,12 @@ impl Drop for Tracker<'_> {
 }
 
 impl<'a> Range<'a> {
-    pub(crate) fn new(mut snapshot: Result<Arc<Snapshot<'a>>>, span: Span, work: Option<&'a Work>) -> Range<'a> {
+    pub(crate) fn new(mut view: Result<Arc<View<'a>>>, span: Span, work: Option<&'a Work>) -> Range<'a> {
         let tracker = work.and_then(|work| {
-            let index = work.reads.lock().add_span(span.clone()).map_err(|error| snapshot = Err(error)).ok()?;
+            let index = work.reads.lock().add_span(span.clone()).map_err(|error| view = Err(error)).ok()?;
             Some(Tracker { work, index, last: [None, None], is_finished: false })
         });
-        Range { snapshot: Some(snapshot), rest: span, chunks: [None, None], tracker }
+        Range { view: Some(view), rest: span, chunks: [None, None], tracker }
     }
 
     #[inline]
@@ -104,12 +104,12 @@ impl<'a> Range<'a> {
     }
 
     fn step_slowly(&mut self, end: End, popped: Option<Entry>) -> Option<Result<Entry>> {
-        let item = self.snapshot.take()?.and_then(|snapshot| {
-            let entry = self.complete(&snapshot, end, popped)?;
-            self.snapshot = entry.is_some().then_some(Ok(snapshot));
+        let item = self.view.take()?.and_then(|view| {
+            let entry = self.complete(&view, end, popped)?;
+            self.view = entry.is_some().then_some(Ok(view));
             Ok(entry)
         });
-        if self.snapshot.is_none() {
+        if self.view.is_none() {
             self.chunks = [None, None];
         }
         match (&mut self.tracker, &item) {
@@ -120,16 +120,16 @@ impl<'a> Range<'a> {
         item.transpose()
     }
 
-    fn complete(&mut self, snapshot: &Snapshot<'_>, end: End, mut popped: Option<Entry>) -> Result<Option<Entry>> {
+    fn complete(&mut self, view: &View<'_>, end: End, mut popped: Option<Entry>) -> Result<Option<Entry>> {
         while popped.is_none() && !self.rest.is_empty() {
             let work = self.tracker.as_ref().map(|tracker| tracker.work);
-            self.chunks[end as usize] = Some(Chunk::fetch(snapshot, work, &mut self.rest, end)?);
+            self.chunks[end as usize] = Some(Chunk::fetch(view, work, &mut self.rest, end)?);
             popped = self.pop(end, end);
         }
         match popped.or_else(|| self.pop(if end == End::Front { End::Back } else { End::Front }, end)) {
             Some(entry) if entry.row.is_large => {
                 let mut bytes = entry.key().to_vec();
-                snapshot.read_large(entry.value(), &mut bytes)?;
+                view.read_large(entry.value(), &mut bytes)?;
                 let row = Row::new(0, entry.key(), Stored::plain(&bytes[entry.key().len()..]));
                 Ok(Some(Entry { bytes: Arc::new(bytes), row }))
             }

@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use btrlog::Lsn;
-use btrlog::attachments::Attachments;
 use btrlog::blocking::Log;
+use btrlog::internal::{Attachments, LogExt};
 use btrlog_proto::Nonce;
 use btrlog_proto::format::document::{Document, Revised};
 use serde::{Deserialize, Serialize};
@@ -44,7 +44,7 @@ pub struct Snapshot {
 
 impl Document for Catalog {
     const KIND: &'static str = "kv-catalog";
-    const VERSION: u32 = 1;
+    const VERSION: u8 = 1;
 
     fn is_consistent(&self) -> bool {
         let is_sound = |it: &Snapshot| it.lsn <= it.until && it.until.max(it.log_bytes) < 1 << 62;
@@ -74,17 +74,17 @@ pub struct Remote {
     owner: Nonce,
     pub(super) attachments: Attachments,
     /// The newest snapshot's `log_bytes`.
-    exported_bytes: AtomicU64,
+    covered_bytes: AtomicU64,
 }
 
 impl Remote {
     pub fn new(log: Log, owner: u64) -> Remote {
-        let attachments = log.internal_attachments("kv");
-        Remote { log, owner: Nonce(owner), attachments, exported_bytes: AtomicU64::new(0) }
+        let attachments = log.attachments("kv");
+        Remote { log, owner: Nonce(owner), attachments, covered_bytes: AtomicU64::new(0) }
     }
 
-    pub fn exported_bytes(&self) -> u64 {
-        self.exported_bytes.load(Relaxed)
+    pub fn covered_bytes(&self) -> u64 {
+        self.covered_bytes.load(Relaxed)
     }
 
     /// Makes this directory the owner.
@@ -171,7 +171,7 @@ impl Remote {
 
     fn update(&self, change: impl FnMut(Option<Catalog>) -> Result<Catalog>) -> Result<Catalog> {
         let catalog = self.attachments.update(CATALOG, change)?;
-        self.exported_bytes.fetch_max(catalog.snapshot.as_ref().map_or(0, |it| it.log_bytes), Relaxed);
+        self.covered_bytes.fetch_max(catalog.snapshot.as_ref().map_or(0, |it| it.log_bytes), Relaxed);
         Ok(catalog)
     }
 

@@ -7,6 +7,7 @@ mod catalog;
 mod snapshot;
 
 use btrlog::blocking::{Log, Writer};
+use btrlog::internal::LogExt;
 use btrlog::{Lsn, Mode};
 use catalog::Claim;
 pub use catalog::{Remote, Snapshot};
@@ -24,11 +25,8 @@ const FRAGMENT_SIZE_MAX: usize = 1 << 20;
 
 /// How a superblock names this log.
 pub fn describe(log: &Log) -> Result<Redo> {
-    if log.shards() > 1 || log.internal_is_chain() {
-        let message = format!("log {:?} is a chain or has shards: use one in mode quorum or bucket", log.name());
-        return Err(ErrorKind::Invalid.because(message));
-    }
-    Ok(Redo::Remote { id: log.internal_ref().id.0, name: log.name().into() })
+    log.check_single_writer()?;
+    Ok(Redo::Remote { id: log.id(), name: log.name().into() })
 }
 
 #[derive(Debug)]
@@ -77,7 +75,7 @@ impl Remote {
     }
 
     fn tag(&self) -> [u8; TAG_SIZE] {
-        let [a, b, c, d, ..] = self.log.internal_ref().id.0.to_le_bytes();
+        let [a, b, c, d, ..] = self.log.id().to_le_bytes();
         [b'k', b'v', a, b, c, d]
     }
 

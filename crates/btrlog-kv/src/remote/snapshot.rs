@@ -1,7 +1,7 @@
 //! A snapshot's objects: puts in key order, compressed.
 
 use btrlog::Lsn;
-use btrlog::attachments::in_parallel;
+use btrlog::internal::in_parallel;
 use btrlog_proto::Nonce;
 
 use super::{Remote, Snapshot};

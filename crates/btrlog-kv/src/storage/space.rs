@@ -28,7 +28,7 @@ pub struct Changes {
     pub freed_count: u64,
 }
 
-/// A freed page is used again only when no checkpoint names it and no snapshot can read it.
+/// A freed page is used again only when no checkpoint names it and no view can read it.
 #[derive(Debug, Default)]
 pub struct Space {
     /// The count of each run, by its start. Runs never touch.
@@ -97,7 +97,7 @@ impl Space {
         self.retired.extend(changes.freed);
     }
 
-    /// A run that no snapshot from `floor` on can read. The caller gives it back.
+    /// A run that no view from `floor` on can read. The caller gives it back.
     pub fn take_retired(&mut self, floor: u64) -> Option<Run> {
         self.retired.front().filter(|(version, _)| *version <= floor)?;
         self.retired.pop_front().map(|(_, run)| run)

@@ -91,7 +91,7 @@ impl Tree {
         }
     }
 
-    /// Snapshots from before `version` may still read these pages.
+    /// Views from before `version` may still read these pages.
     pub(super) fn free(&self, version: u64, run: Run) {
         let mut space = self.space.lock();
         // A replay takes no checkpoints, however long it is, and nobody reads meanwhile.
@@ -144,7 +144,7 @@ impl Tree {
         Ok(())
     }
 
-    /// Frees the pages that no checkpoint names and no snapshot can read any more.
+    /// Frees the pages that no checkpoint names and no view can read any more.
     pub fn reclaim(&self, release: Release) -> Result<()> {
         let next = || self.space.lock().take_retired(self.history.floor());
         std::iter::from_fn(next).try_for_each(|run| {

@@ -105,7 +105,7 @@ impl Tree {
                 }
                 None => {
                     self.cache.discard(pin.frame, body);
-                    // No snapshot reads an old node, so only the checkpoint keeps it.
+                    // No view reads an old node, so only the checkpoint keeps it.
                     self.free(0, Run { start: pin.id, count: 1 });
                 }
             }

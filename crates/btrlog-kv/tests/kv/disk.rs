@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
-use btrlog_kv::internal::{Disk, File, names};
+use btrlog_kv::internal::{Disk, File, OptionsExt, names};
 use btrlog_kv::{Db, Options, Result};
 
 use crate::dice::Dice;
@@ -166,7 +166,7 @@ impl SimDisk {
     }
 
     pub fn open(&self, options: &Options) -> Result<Db> {
-        options.clone().internal_disk(self.mount()).open("simulated")
+        options.clone().disk(self.mount()).open("simulated")
     }
 
     pub fn set_trap(&self, trap: Option<Trap>) {

@@ -7,7 +7,6 @@ mod damage;
 mod dice;
 mod disk;
 mod failures;
-mod golden;
 mod medium;
 mod model;
 mod on_a_log;

@@ -78,7 +78,7 @@ fn bad_settings_are_refused_before_anything_is_created() {
     refusal(options().restore(&path), Invalid, "log");
     refusal(options().take_over(&path), Invalid, "log");
     assert_eq!(count_files(directory.path()), 0);
-    refusal(new_db().export(), Invalid, "log");
+    refusal(new_db().upload_snapshot(), Invalid, "log");
 }
 
 #[test]

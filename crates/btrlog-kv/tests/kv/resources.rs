@@ -1,6 +1,6 @@
 //! Disk space and memory.
 
-use btrlog_kv::internal::Tuning;
+use btrlog_kv::internal::{OptionsExt, Tuning};
 use btrlog_kv::{Options, VALUE_SIZE_MAX};
 
 use crate::dice::Dice;
@@ -66,7 +66,7 @@ fn the_heap_stays_near_the_caches_budget_with_far_more_data() {
     const ALLOWANCE: usize = 3 << 20;
     let (directory, dice) = (tempfile::tempdir().unwrap(), &mut Dice::new(0));
     let options = Options::default().cache_size(BUDGET).durability(durability(false, NEVER));
-    let options = options.internal_tuning(Tuning { threads: false, ..Tuning::default() });
+    let options = options.tuning(Tuning { threads: false, ..Tuning::default() });
     let heap = allocation_counter::measure(|| {
         let db = options.open(directory.path()).unwrap();
         (0..20_000).for_each(|number| db.put(numbered(number), dice.bytes(1500)).unwrap());
@@ -84,7 +84,7 @@ fn the_heap_stays_near_the_caches_budget_with_far_more_data() {
 fn the_largest_value_survives_a_crash_and_a_close() {
     let (disk, value) = (new_disk(), Dice::new(0).bytes(VALUE_SIZE_MAX));
     let tuning = Tuning { redo_segment_size: 2 << 20, ..tiny() };
-    let options = Options::default().checkpoint_size(1 << 30).internal_tuning(tuning);
+    let options = Options::default().checkpoint_size(1 << 30).tuning(tuning);
     let db = disk.open(&options).unwrap();
     db.put("large", &value).unwrap();
     disk.crash(Fault::PowerCut);

@@ -1,4 +1,4 @@
-//! Snapshots, and which transactions conflict.
+//! Views, and which transactions conflict.
 
 use btrlog_kv::{Db, ErrorKind, Result, WriteTransaction};
 

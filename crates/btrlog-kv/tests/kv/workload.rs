@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use btrlog_kv::internal::Tuning;
+use btrlog_kv::internal::{OptionsExt, Tuning};
 use btrlog_kv::{Db, Durability, KEY_SIZE_MAX, Options, Policy, Release};
 
 use crate::dice::Dice;
@@ -41,7 +41,7 @@ impl Layout {
             .release(dice.pick(&[Release::Keep, Release::Zero, Release::Trim]))
             .checkpoint_size(16 << 10 << dice.below(6))
             .checkpoint_interval(NEVER)
-            .internal_tuning(Tuning { cache_pages: Some(24 + dice.skewed(64)), ..self.tuning })
+            .tuning(Tuning { cache_pages: Some(24 + dice.skewed(64)), ..self.tuning })
     }
 }
 
@@ -161,11 +161,11 @@ impl Workload {
 
 /// For tests that are not random: one thread, and little cache.
 pub fn plain_options() -> Options {
-    Options::default().internal_tuning(tiny())
+    Options::default().tuning(tiny())
 }
 
 pub fn threaded_options() -> Options {
-    Options::default().internal_tuning(Tuning { threads: true, ..tiny() })
+    Options::default().tuning(Tuning { threads: true, ..tiny() })
 }
 
 /// For what a background thread does. The deadline only ends a test that has failed.

@@ -119,7 +119,7 @@ impl Subject {
             Condition::Stopping
         } else if !silent.is_empty() {
             Condition::Stuck(silent)
-        } else if policy.cluster.node(serving.id).is_some_and(|node| node.member.address == serving.address) {
+        } else if policy.registry.node(serving.id).is_some_and(|node| node.member.address == serving.address) {
             Condition::Serving
         } else {
             Condition::Unlisted

@@ -6,8 +6,8 @@ mod machine;
 use std::sync::Mutex;
 
 use adapter::Adapter;
+use btrlog::testing::Cluster;
 use btrlog::{Client, Log, LogOptions, Mode};
-use btrlog_node::{Config, Node};
 use machine::Machine;
 use openraft::StorageError;
 use openraft::alias::{EntryOf, LogIdOf, VoteOf};
@@ -17,28 +17,19 @@ use openraft::testing::log::{StoreBuilder, Suite};
 
 openraft::declare_raft_types!(pub Types: D = String, R = ());
 
-struct Cluster {
+struct Rig {
     opened: Mutex<Vec<Adapter>>,
-    store: String,
-    _nodes: [Node; 3],
-    _root: tempfile::TempDir,
+    cluster: Cluster,
 }
 
-impl Cluster {
-    fn start() -> Cluster {
-        let root = tempfile::tempdir().unwrap();
-        let store = root.path().join("store").display().to_string();
-        let nodes = ["a", "b", "c"].map(|name| {
-            let mut config = Config::new(store.clone(), root.path().join(name), ([127, 0, 0, 1], 0).into());
-            config.journal_size = Some(64 << 20);
-            Node::start(config).unwrap()
-        });
-        Cluster { opened: Mutex::default(), store, _nodes: nodes, _root: root }
+impl Rig {
+    fn start() -> Rig {
+        Rig { opened: Mutex::default(), cluster: Cluster::start().unwrap() }
     }
 
     /// Through a new client, which shares no memory with any writer.
     async fn log(&self, number: usize) -> Log {
-        let client = Client::connect(&self.store).await.unwrap();
+        let client = Client::connect(self.cluster.store()).await.unwrap();
         client.create_if_missing(&format!("raft/{number}"), LogOptions::default().mode(Mode::Quorum)).await.unwrap()
     }
 
@@ -47,7 +38,7 @@ impl Cluster {
     }
 }
 
-impl StoreBuilder<Types, Adapter, Machine> for &Cluster {
+impl StoreBuilder<Types, Adapter, Machine> for &Rig {
     async fn build(&self) -> Result<((), Adapter, Machine), StorageError<Types>> {
         let number = self.opened.lock().unwrap().len();
         let adapter = self.take_over(number).await;
@@ -58,14 +49,14 @@ impl StoreBuilder<Types, Adapter, Machine> for &Cluster {
 
 #[tokio::test]
 async fn the_storage_suite_passes_and_a_takeover_finds_what_each_case_left() {
-    let cluster = Cluster::start();
-    Suite::test_all(&cluster).await.unwrap();
+    let rig = Rig::start();
+    Suite::test_all(&rig).await.unwrap();
 
-    let opened = std::mem::take(&mut *cluster.opened.lock().unwrap());
+    let opened = std::mem::take(&mut *rig.opened.lock().unwrap());
     assert_eq!(opened.len(), 48, "47 cases, of which one has two logs: if the suite has changed, so must the docs");
     for (number, mut old) in opened.into_iter().enumerate() {
         let entries = old.try_get_log_entries(..).await.unwrap();
-        let mut new = cluster.take_over(number).await;
+        let mut new = rig.take_over(number).await;
         assert_eq!(new.state(), old.state(), "log {number}");
         assert_eq!(new.try_get_log_entries(..).await.unwrap(), entries, "log {number}");
     }
@@ -81,8 +72,8 @@ fn entry(term: u64, index: u64) -> EntryOf<Types> {
 
 #[tokio::test]
 async fn cuts_votes_and_purges_survive_a_takeover_that_fences_the_old_adapter() {
-    let cluster = Cluster::start();
-    let (mut old, vote) = (cluster.take_over(0).await, VoteOf::<Types>::new(2, 1));
+    let rig = Rig::start();
+    let (mut old, vote) = (rig.take_over(0).await, VoteOf::<Types>::new(2, 1));
     old.save_vote(&vote).await.unwrap();
     old.save_committed(Some(id(1, 3))).await.unwrap();
     old.blocking_append((1..=8).map(|index| entry(1, index))).await.unwrap();
@@ -90,9 +81,9 @@ async fn cuts_votes_and_purges_survive_a_takeover_that_fences_the_old_adapter() 
     old.blocking_append([entry(2, 5), entry(2, 6)]).await.unwrap();
     old.purge(id(1, 2)).await.unwrap();
     // The first records of the vote and the commit point are gone, with two entries.
-    assert_eq!(cluster.log(0).await.info().await.unwrap().first_lsn, 5);
+    assert_eq!(rig.log(0).await.info().await.unwrap().first_lsn, 5);
 
-    let mut new = cluster.take_over(0).await;
+    let mut new = rig.take_over(0).await;
     assert!(old.save_vote(&VoteOf::<Types>::new(3, 1)).await.unwrap_err().to_string().contains("fenced"));
     assert_eq!(new.try_get_log_entries(..).await.unwrap(), [entry(1, 3), entry(1, 4), entry(2, 5), entry(2, 6)]);
     assert_eq!(new.read_vote().await.unwrap(), Some(vote));
@@ -102,6 +93,6 @@ async fn cuts_votes_and_purges_survive_a_takeover_that_fences_the_old_adapter() 
 
     // Entries come from the log, not from the adapter's memory.
     new.save_vote(&vote).await.unwrap();
-    cluster.log(0).await.trim(6).await.unwrap();
+    rig.log(0).await.trim(6).await.unwrap();
     assert!(new.try_get_log_entries(..).await.unwrap_err().to_string().contains("trimmed"));
 }

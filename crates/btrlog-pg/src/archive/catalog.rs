@@ -90,7 +90,7 @@ impl System {
 
 impl Document for Catalog {
     const KIND: &'static str = "pg-catalog";
-    const VERSION: u32 = 1;
+    const VERSION: u8 = 1;
 
     fn is_consistent(&self) -> bool {
         let follows = |one: &Timeline, next: &Timeline| {

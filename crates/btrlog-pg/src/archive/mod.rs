@@ -8,8 +8,8 @@ pub mod record;
 mod walk;
 
 use btrlog::ErrorKind;
-use btrlog::attachments::Attachments;
 use btrlog::blocking::Log;
+use btrlog::internal::{Attachments, LogExt};
 pub use catalog::{Backup, Catalog, Reservation, System, Tar, Timeline};
 pub use objects::OBJECT_SIZE;
 pub use read::End;
@@ -29,11 +29,8 @@ pub struct Archive {
 
 impl Archive {
     pub fn new(log: Log) -> Result<Archive> {
-        let archive = Archive { attachments: log.internal_attachments("pg"), log };
-        if archive.log.shards() > 1 || archive.log.internal_is_chain() {
-            return Err(archive.refuse(ErrorKind::Invalid, "it is a chain or has shards: use mode quorum or bucket"));
-        }
-        Ok(archive)
+        log.check_single_writer()?;
+        Ok(Archive { attachments: log.attachments("pg"), log })
     }
 
     pub(crate) fn refuse(&self, kind: ErrorKind, problem: impl std::fmt::Display) -> Error {

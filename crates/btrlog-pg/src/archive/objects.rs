@@ -1,7 +1,7 @@
 //! A base backup's objects: pieces of its tar files, compressed.
 
 use btrlog::ErrorKind;
-use btrlog::attachments::in_parallel;
+use btrlog::internal::in_parallel;
 
 use super::{Archive, Backup};
 use crate::{Error, Position, Result};

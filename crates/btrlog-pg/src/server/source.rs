@@ -1,8 +1,6 @@
 //! Where a server is and how to log in: a connection string, completed as libpq would.
 
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -35,7 +33,7 @@ const IGNORED: [&str; 6] = [
     "fallback_application_name",
     "tcp_user_timeout",
 ];
-const FILE_SIZE_MAX: u64 = 4 << 20;
+const FILE_SIZE_MAX: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SslMode {
@@ -112,12 +110,7 @@ fn hosts(options: &Options) -> Result<Vec<Host>> {
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(FILE_SIZE_MAX + 1).read_to_end(&mut bytes));
-    match read.map_err(|error| Error::invalid(Error::file("read", path)(error)))? as u64 {
-        ..=FILE_SIZE_MAX => Ok(bytes),
-        _ => Err(Error::invalid(format!("{} has more than 4 MiB: check the path", path.display()))),
-    }
+    btrlog_io::read_small(path, FILE_SIZE_MAX).map_err(|error| Error::invalid(Error::file("read", path)(error)))
 }
 
 impl Source {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::RollCall;
 use crate::client::{Context, Edit, Machine, Update};
-use crate::format::cluster::Cluster;
 use crate::format::keys;
 use crate::format::manifest::Member;
 use crate::format::name::Prefix;
 use crate::format::quota::Quota;
+use crate::format::registry::Registry;
 use crate::limits::{REVOKED_MAX, TENANTS_MAX};
 use crate::{ErrorKind, Instant, KeyId, Result};
 
@@ -32,11 +32,11 @@ pub enum Amendment {
 }
 
 impl Amendment {
-    fn apply(&self, cluster: &mut Cluster) -> Result<()> {
+    fn apply(&self, registry: &mut Registry) -> Result<()> {
         match self {
-            &Amendment::Revoke { id, force } => revoke(cluster, id, force)?,
+            &Amendment::Revoke { id, force } => revoke(registry, id, force)?,
             Amendment::Limit { prefix, changes } => {
-                let quota = cluster.limits.entry(prefix.clone()).or_default();
+                let quota = registry.limits.entry(prefix.clone()).or_default();
                 let Quota { logs, appends_per_second, bytes_per_second, unarchived_bytes } = quota;
                 for (part, change) in
                     [logs, appends_per_second, bytes_per_second, unarchived_bytes].into_iter().zip(changes)
@@ -44,21 +44,21 @@ impl Amendment {
                     *part = change.unwrap_or(*part);
                 }
                 quota.check()?;
-                if cluster.limits.len() > TENANTS_MAX {
+                if registry.limits.len() > TENANTS_MAX {
                     let message = format!("{TENANTS_MAX} prefixes have limits, which is the most: remove some");
                     return Err(ErrorKind::Invalid.because(message));
                 }
             }
-            Amendment::Unlimit(prefix) => _ = cluster.limits.remove(prefix),
+            Amendment::Unlimit(prefix) => _ = registry.limits.remove(prefix),
         }
         Ok(())
     }
 }
 
-fn revoke(cluster: &mut Cluster, id: KeyId, force: bool) -> Result<()> {
-    let mut secrets = cluster.secrets();
+fn revoke(registry: &mut Registry, id: KeyId, force: bool) -> Result<()> {
+    let mut secrets = registry.secrets();
     if secrets.remove(&id) {
-        let stranded = cluster.nodes.iter().find(|node| !node.secrets.iter().any(|it| secrets.contains(it)));
+        let stranded = registry.nodes.iter().find(|node| !node.secrets.iter().any(|it| secrets.contains(it)));
         if let Some(node) = stranded.filter(|_| !force) {
             return Err(ErrorKind::Conflict.because(format!(
                 "node {} has no other secret, and would serve nobody; add one with `btrlog key rotate` and copy the \
@@ -67,18 +67,18 @@ fn revoke(cluster: &mut Cluster, id: KeyId, force: bool) -> Result<()> {
             )));
         }
         // Its keys need no entries of their own any more.
-        let is_held = |id: &KeyId| cluster.nodes.iter().any(|node| node.secrets.contains(id));
+        let is_held = |id: &KeyId| registry.nodes.iter().any(|node| node.secrets.contains(id));
         let matters = |key: &KeyId| !key.may_come_from(id) || secrets.iter().any(|&it| key.may_come_from(it));
-        cluster.revoked.retain(|key| matters(key) || is_held(key));
-    } else if cluster.revoked.iter().any(|&it| it == id) {
+        registry.revoked.retain(|key| matters(key) || is_held(key));
+    } else if registry.revoked.iter().any(|&it| it == id) {
         return Ok(());
     } else if !force && !secrets.iter().any(|&secret| id.may_come_from(secret)) {
         let message =
             format!("{id} does not come from a secret that this cluster's nodes accept; check it, and --store");
         return Err(ErrorKind::NotFound.because(message));
     }
-    cluster.revoked.insert(id);
-    if cluster.revoked.len() > REVOKED_MAX {
+    registry.revoked.insert(id);
+    if registry.revoked.len() > REVOKED_MAX {
         let message = format!("{REVOKED_MAX} keys are revoked, which is the most: rotate the secret and revoke that");
         return Err(ErrorKind::Invalid.because(message));
     }
@@ -87,7 +87,7 @@ fn revoke(cluster: &mut Cluster, id: KeyId, force: bool) -> Result<()> {
 
 #[derive(Debug)]
 pub struct Amended {
-    pub cluster: Cluster,
+    pub registry: Registry,
     /// The nodes that have not said that the change is in force. They read the registry of their own accord too.
     pub unconfirmed: Vec<Member>,
 }
@@ -95,8 +95,8 @@ pub struct Amended {
 #[derive(Debug)]
 pub struct Amend {
     amendment: Amendment,
-    update: Update<Cluster>,
-    telling: Option<(Cluster, RollCall, Instant)>,
+    update: Update<Registry>,
+    telling: Option<(Registry, RollCall, Instant)>,
 }
 
 impl Amend {
@@ -109,22 +109,22 @@ impl Machine for Amend {
     type Output = Amended;
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Amended>> {
-        let (cluster, roll_call, deadline) = match &mut self.telling {
+        let (registry, roll_call, deadline) = match &mut self.telling {
             Some(telling) => telling,
             None => {
                 let store_id = crate::Nonce(cx.rng.word());
-                let edit = |cluster: Option<Cluster>| {
-                    let before = cluster.unwrap_or_else(|| Cluster { store_id, ..Cluster::default() });
-                    let mut cluster = before.clone();
-                    self.amendment.apply(&mut cluster)?;
-                    Ok(if cluster == before { Edit::Keep(cluster) } else { Edit::Write(cluster) })
+                let edit = |registry: Option<Registry>| {
+                    let before = registry.unwrap_or_else(|| Registry { store_id, ..Registry::default() });
+                    let mut registry = before.clone();
+                    self.amendment.apply(&mut registry)?;
+                    Ok(if registry == before { Edit::Keep(registry) } else { Edit::Write(registry) })
                 };
-                let cluster = ready!(self.update.poll(cx, keys::CLUSTER, edit))?;
-                cx.links.follow(cx.now, &cluster);
-                let roll_call = RollCall::new(cluster.nodes.iter().map(|node| node.member.clone()));
+                let registry = ready!(self.update.poll(cx, keys::REGISTRY, edit))?;
+                cx.links.follow(cx.now, &registry);
+                let roll_call = RollCall::new(registry.nodes.iter().map(|node| node.member.clone()));
                 let deadline = cx.now + CONFIRMATION_PATIENCE.min(cx.settings.timeout);
-                let roll_call = roll_call.awaiting(cluster.revision);
-                self.telling.insert((cluster, roll_call, deadline))
+                let roll_call = roll_call.awaiting(registry.revision);
+                self.telling.insert((registry, roll_call, deadline))
             }
         };
         let is_complete = roll_call.poll(cx);
@@ -132,6 +132,6 @@ impl Machine for Amend {
         if !is_complete && !unconfirmed().all(|member| cx.links.is_down(cx.now, member.id)) {
             ready!(cx.sleep_until(*deadline));
         }
-        Poll::Ready(Ok(Amended { cluster: cluster.clone(), unconfirmed: unconfirmed().cloned().collect() }))
+        Poll::Ready(Ok(Amended { registry: registry.clone(), unconfirmed: unconfirmed().cloned().collect() }))
     }
 }

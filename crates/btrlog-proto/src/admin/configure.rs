@@ -55,7 +55,9 @@ impl Machine for Configure {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<LogSettings>> {
         loop {
             self.step = match &mut self.step {
-                Step::CountNodes(call) => Step::Swap(ready!(cx.cluster(call))?.candidates().count(), Update::default()),
+                Step::CountNodes(call) => {
+                    Step::Swap(ready!(cx.registry(call))?.candidates().count(), Update::default())
+                }
                 Step::Swap(nodes, update) => {
                     let edit = |manifest| {
                         let manifest = self.log.check(manifest)?;

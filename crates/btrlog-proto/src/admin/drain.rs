@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::{ListLogs, Status, failures_tolerated};
 use crate::client::{Context, Edit, Machine, Update};
-use crate::format::cluster::Cluster;
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::OpenEpoch;
+use crate::format::registry::Registry;
 use crate::transition::{Goal, Transition};
 use crate::{Error, ErrorKind, Instant, NodeId, Result};
 
@@ -20,13 +20,13 @@ enum Step {
     Status(Status),
     /// With the nodes that would be left.
     Check(<Status as Machine>::Output, ListLogs),
-    Mark(Update<Cluster>),
+    Mark(Update<Registry>),
     List(Instant, ListLogs),
     Close {
         waiting: Vec<(LogRef, OpenEpoch)>,
         running: Vec<(LogRef, Transition)>,
     },
-    Remove(Update<Cluster>),
+    Remove(Update<Registry>),
 }
 
 /// Marks a node as draining, and closes every epoch that names it. Their writers go on without it. Returns how many
@@ -69,13 +69,13 @@ impl Machine for Drain {
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<usize>> {
         let node = self.node;
-        let edit = |cluster: Option<Cluster>, change: fn(&mut Cluster, usize)| {
-            let mut cluster = cluster.unwrap_or_default();
-            let before = cluster.clone();
-            if let Some(index) = cluster.nodes.iter().position(|it| it.member.id == node) {
-                change(&mut cluster, index);
+        let edit = |registry: Option<Registry>, change: fn(&mut Registry, usize)| {
+            let mut registry = registry.unwrap_or_default();
+            let before = registry.clone();
+            if let Some(index) = registry.nodes.iter().position(|it| it.member.id == node) {
+                change(&mut registry, index);
             }
-            Ok(if cluster == before { Edit::Keep(cluster) } else { Edit::Write(cluster) })
+            Ok(if registry == before { Edit::Keep(registry) } else { Edit::Write(registry) })
         };
         loop {
             self.step = match &mut self.step {
@@ -110,8 +110,8 @@ impl Machine for Drain {
                 }
                 Step::Mark(update) => {
                     ready!(
-                        update.poll(cx, keys::CLUSTER, |it| edit(it, |cluster, index| cluster.nodes[index].draining =
-                            true))
+                        update.poll(cx, keys::REGISTRY, |it| edit(it, |registry, index| registry.nodes[index]
+                            .draining = true))
                     )?;
                     Step::List(cx.now, ListLogs::new(""))
                 }
@@ -147,8 +147,8 @@ impl Machine for Drain {
                     Step::List(cx.now + SETTLING_TIME, ListLogs::new(""))
                 }
                 Step::Remove(update) => {
-                    let remove = |it| edit(it, |cluster, index| drop(cluster.nodes.remove(index)));
-                    return update.poll(cx, keys::CLUSTER, remove).map_ok(|_| self.closed);
+                    let remove = |it| edit(it, |registry, index| drop(registry.nodes.remove(index)));
+                    return update.poll(cx, keys::REGISTRY, remove).map_ok(|_| self.closed);
                 }
             };
         }

@@ -80,12 +80,12 @@ impl Machine for CreateLog {
         let (id, nodes) = match self.drawn {
             Some(drawn) => drawn,
             None => {
-                let cluster = ready!(cx.cluster(&mut self.load))?;
+                let registry = ready!(cx.registry(&mut self.load))?;
                 if self.chooses_mode {
-                    self.settings.mode = if cluster.nodes.is_empty() { Mode::Bucket } else { Mode::Quorum };
+                    self.settings.mode = if registry.nodes.is_empty() { Mode::Bucket } else { Mode::Quorum };
                 }
-                let nodes = cluster.candidates().count();
-                self.headroom = Headroom::new(cluster.limits, &self.name, self.settings.shards);
+                let nodes = registry.candidates().count();
+                self.headroom = Headroom::new(registry.limits, &self.name, self.settings.shards);
                 *self.drawn.insert((LogId(cx.rng.word().max(1)), nodes))
             }
         };

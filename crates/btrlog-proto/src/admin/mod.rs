@@ -22,7 +22,7 @@ pub use drain::Drain;
 pub use list::ListLogs;
 pub use logs::{CreateLog, Created, DeleteLog, Fence, Fenced, FindLog};
 pub(crate) use nodes::no_nodes;
-pub use nodes::{LoadCluster, Register, Status, failures_tolerated};
+pub use nodes::{LoadRegistry, Register, Status, failures_tolerated};
 pub use paths::{Path, ProbePaths};
 pub(crate) use roll_call::RollCall;
 pub use trim::{Hold, Trim};

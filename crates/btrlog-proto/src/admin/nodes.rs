@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::RollCall;
 use crate::client::{Call, Context, Edit, Machine, Update};
-use crate::format::cluster::{Cluster, Registration};
 use crate::format::keys;
+use crate::format::registry::{Registration, Registry};
 use crate::limits::NODES_MAX;
 use crate::wire::NodeLoad;
 use crate::{Error, ErrorKind, Instant, KeyId, NodeId, Nonce, Result};
@@ -26,13 +26,13 @@ pub(crate) fn no_nodes(registered: usize, write_quorum: usize) -> Error {
 }
 
 #[derive(Debug, Default)]
-pub struct LoadCluster(Option<Call>);
+pub struct LoadRegistry(Option<Call>);
 
-impl Machine for LoadCluster {
-    type Output = Cluster;
+impl Machine for LoadRegistry {
+    type Output = Registry;
 
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Cluster>> {
-        cx.cluster(&mut self.0)
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Registry>> {
+        cx.registry(&mut self.0)
     }
 }
 
@@ -40,27 +40,27 @@ impl Machine for LoadCluster {
 #[derive(Debug, Default)]
 pub struct Status {
     load: Option<Call>,
-    asking: Option<(Cluster, RollCall, Instant)>,
+    asking: Option<(Registry, RollCall, Instant)>,
 }
 
 impl Machine for Status {
     type Output = Vec<(Registration, Option<NodeLoad>)>;
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Self::Output>> {
-        let (cluster, roll_call, deadline) = match &mut self.asking {
+        let (registry, roll_call, deadline) = match &mut self.asking {
             Some(asking) => asking,
             None => {
-                let cluster = ready!(cx.cluster(&mut self.load))?;
-                cluster.check_keys(cx.links.keys())?;
-                let roll_call = RollCall::new(cluster.nodes.iter().map(|node| node.member.clone()));
-                self.asking.insert((cluster, roll_call, cx.now + ROLL_CALL_PATIENCE))
+                let registry = ready!(cx.registry(&mut self.load))?;
+                registry.check_keys(cx.links.keys())?;
+                let roll_call = RollCall::new(registry.nodes.iter().map(|node| node.member.clone()));
+                self.asking.insert((registry, roll_call, cx.now + ROLL_CALL_PATIENCE))
             }
         };
         if !roll_call.poll(cx) {
             ready!(cx.sleep_until(*deadline));
             roll_call.check_welcome(cx, Duration::ZERO)?;
         }
-        Poll::Ready(Ok(cluster.nodes.iter().cloned().zip(roll_call.answers().map(|(_, load)| load)).collect()))
+        Poll::Ready(Ok(registry.nodes.iter().cloned().zip(roll_call.answers().map(|(_, load)| load)).collect()))
     }
 }
 
@@ -71,9 +71,9 @@ pub fn failures_tolerated(
     replicas: usize,
     write_quorum: usize,
 ) -> Option<usize> {
-    let cluster = Cluster { nodes: nodes.iter().map(|(node, _)| node.clone()).collect(), ..Cluster::default() };
+    let registry = Registry { nodes: nodes.iter().map(|(node, _)| node.clone()).collect(), ..Registry::default() };
     let is_up = |id| nodes.iter().any(|(node, load)| node.member.id == id && load.is_some());
-    let candidates: Vec<_> = cluster.candidates_for(replicas).map(|member| (member, is_up(member.id))).collect();
+    let candidates: Vec<_> = registry.candidates_for(replicas).map(|member| (member, is_up(member.id))).collect();
     crate::transition::failures_tolerated(&candidates, replicas, write_quorum)
 }
 
@@ -86,7 +86,7 @@ pub struct Register {
     /// The identity that the node has given up.
     previous: Option<NodeId>,
     is_update: bool,
-    update: Update<Cluster>,
+    update: Update<Registry>,
 }
 
 impl Register {
@@ -101,9 +101,9 @@ impl Register {
 }
 
 /// A node must share a secret with the others, if they have one.
-fn check_secrets(cluster: &Cluster, node: &Registration) -> Result<()> {
-    let is_usable = |secret: &&KeyId| !cluster.revoked.contains(secret);
-    let others = cluster.nodes.iter().filter(|other| other.member.id != node.member.id);
+fn check_secrets(registry: &Registry, node: &Registration) -> Result<()> {
+    let is_usable = |secret: &&KeyId| !registry.revoked.contains(secret);
+    let others = registry.nodes.iter().filter(|other| other.member.id != node.member.id);
     let theirs: Vec<_> = others.flat_map(|other| &other.secrets).filter(is_usable).collect();
     let mut own = node.secrets.iter().filter(is_usable).peekable();
     let problem = match (node.secrets.is_empty(), own.peek().is_some()) {
@@ -118,31 +118,31 @@ fn check_secrets(cluster: &Cluster, node: &Registration) -> Result<()> {
 }
 
 impl Machine for Register {
-    type Output = Cluster;
+    type Output = Registry;
 
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Cluster>> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Registry>> {
         let (fresh_id, member) = (Nonce(cx.rng.word()), &self.registration.member);
-        let edit = |cluster: Option<Cluster>| {
-            if self.store_id.is_some() && self.store_id != cluster.as_ref().map(|cluster| cluster.store_id) {
+        let edit = |registry: Option<Registry>| {
+            if self.store_id.is_some() && self.store_id != registry.as_ref().map(|registry| registry.store_id) {
                 let message = "it belongs to another store; give the --store that it was first started with, or use an empty directory";
                 return Err(ErrorKind::Conflict.because(message));
             }
-            let before = cluster.unwrap_or_else(|| Cluster { store_id: fresh_id, ..Cluster::default() });
+            let before = registry.unwrap_or_else(|| Registry { store_id: fresh_id, ..Registry::default() });
             if self.is_update && before.node(member.id).is_none() {
                 return Ok(Edit::Keep(before));
             }
-            let mut cluster = before.clone();
+            let mut registry = before.clone();
             // Two nodes cannot share an address, so whoever had this one is gone or will register anew.
-            cluster.nodes.retain(|Registration { member: other, .. }| {
+            registry.nodes.retain(|Registration { member: other, .. }| {
                 other.id == member.id || (other.address != member.address && Some(other.id) != self.previous)
             });
             if !self.is_update {
-                check_secrets(&cluster, &self.registration)?;
+                check_secrets(&registry, &self.registration)?;
             }
-            let has_room = cluster.nodes.len() < NODES_MAX;
-            match cluster.nodes.iter_mut().find(|node| node.member.id == member.id) {
+            let has_room = registry.nodes.len() < NODES_MAX;
+            match registry.nodes.iter_mut().find(|node| node.member.id == member.id) {
                 Some(node) => (node.member, node.secrets) = (member.clone(), self.registration.secrets.clone()),
-                None if has_room => cluster.nodes.push(self.registration.clone()),
+                None if has_room => registry.nodes.push(self.registration.clone()),
                 None => {
                     let message = format!(
                         "the store has the most nodes it can, {NODES_MAX}: drop dead ones with `btrlog forget`"
@@ -150,8 +150,8 @@ impl Machine for Register {
                     return Err(ErrorKind::Invalid.because(message));
                 }
             }
-            Ok(if cluster == before { Edit::Keep(cluster) } else { Edit::Write(cluster) })
+            Ok(if registry == before { Edit::Keep(registry) } else { Edit::Write(registry) })
         };
-        self.update.poll(cx, keys::CLUSTER, edit)
+        self.update.poll(cx, keys::REGISTRY, edit)
     }
 }

@@ -4,8 +4,8 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use crate::client::{Call, Context, Machine};
-use crate::format::cluster::Registration;
 use crate::format::record::Stamp;
+use crate::format::registry::Registration;
 use crate::wire::{Body, Frame};
 use crate::{Epoch, Instant, Result};
 
@@ -99,8 +99,8 @@ impl Machine for ProbePaths {
         let probes = match &mut self.probes {
             Some(probes) => probes,
             None => {
-                let cluster = ready!(cx.cluster(&mut self.load))?;
-                cluster.check_keys(cx.links.keys())?;
+                let registry = ready!(cx.registry(&mut self.load))?;
+                registry.check_keys(cx.links.keys())?;
                 let (round_trips, bounds) = (Vec::new, (0, None));
                 let probe = |node| Probe {
                     node,
@@ -111,7 +111,7 @@ impl Machine for ProbePaths {
                     failures: 0,
                     is_done: false,
                 };
-                self.probes.insert(cluster.nodes.into_iter().map(probe).collect())
+                self.probes.insert(registry.nodes.into_iter().map(probe).collect())
             }
         };
         probes.iter_mut().filter(|probe| !probe.is_done).for_each(|probe| probe.poll(cx, &mut self.serial));

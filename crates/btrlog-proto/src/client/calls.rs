@@ -6,10 +6,10 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use super::{Context, TaskId};
-use crate::format::cluster::Cluster;
 use crate::format::document::{Document, Revised};
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
+use crate::format::registry::Registry;
 use crate::rules::Rule;
 use crate::store::{FailureKind, Outcome, Request, Response, Version};
 use crate::{Backoff, Error, ErrorKind, Instant, Result};
@@ -18,7 +18,7 @@ const RETRY_FIRST: Duration = Duration::from_millis(10);
 const RETRY_LONGEST: Duration = Duration::from_secs(2);
 /// In bytes a second.
 const TRANSFER_RATE_MIN: usize = 512 << 10;
-const CLUSTER_AGE_MAX: Duration = Duration::from_millis(400);
+const REGISTRY_AGE_MAX: Duration = Duration::from_millis(400);
 const TURN_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How long this many bytes may take on a slow path.
@@ -64,9 +64,9 @@ pub(super) struct Calls {
     unanswered: BTreeMap<Ticket, (TaskId, Weak<Mailbox>)>,
     issued: u64,
     /// The registry as it was last read, and when.
-    cluster: Option<(Instant, Cluster)>,
+    registry: Option<(Instant, Registry)>,
     /// Until then, some task is reading it for all.
-    cluster_awaited_until: Instant,
+    registry_awaited_until: Instant,
     next_turn_at: Instant,
 }
 
@@ -222,11 +222,11 @@ impl Context<'_> {
     }
 
     /// The registry, which is empty until a node or a log has been added. Links follow its addresses.
-    pub(crate) fn cluster(&mut self, slot: &mut Option<Call>) -> Poll<Result<Cluster>> {
-        let cluster = ready!(self.load::<Cluster>(slot, keys::CLUSTER))?.map(|it| it.document).unwrap_or_default();
-        self.links.follow(self.now, &cluster);
-        self.calls.cluster = Some((self.now, cluster.clone()));
-        Poll::Ready(Ok(cluster))
+    pub(crate) fn registry(&mut self, slot: &mut Option<Call>) -> Poll<Result<Registry>> {
+        let registry = ready!(self.load::<Registry>(slot, keys::REGISTRY))?.map(|it| it.document).unwrap_or_default();
+        self.links.follow(self.now, &registry);
+        self.calls.registry = Some((self.now, registry.clone()));
+        Poll::Ready(Ok(registry))
     }
 
     /// Rations requests that will probably find nothing, however many tasks have one to make.
@@ -239,20 +239,20 @@ impl Context<'_> {
     }
 
     /// The registry as of a moment ago, so that thousands of stalled writers share one request.
-    pub(crate) fn recent_cluster(&mut self, slot: &mut Option<Call>) -> Poll<Result<Cluster>> {
+    pub(crate) fn recent_registry(&mut self, slot: &mut Option<Call>) -> Poll<Result<Registry>> {
         if slot.is_none() {
-            if let Some((_, cluster)) =
-                self.calls.cluster.as_ref().filter(|(at, _)| self.now.since(*at) < CLUSTER_AGE_MAX)
+            if let Some((_, registry)) =
+                self.calls.registry.as_ref().filter(|(at, _)| self.now.since(*at) < REGISTRY_AGE_MAX)
             {
-                return Poll::Ready(Ok(cluster.clone()));
+                return Poll::Ready(Ok(registry.clone()));
             }
-            if self.now < self.calls.cluster_awaited_until {
-                self.reached(self.now + CLUSTER_AGE_MAX / 8);
+            if self.now < self.calls.registry_awaited_until {
+                self.reached(self.now + REGISTRY_AGE_MAX / 8);
                 return Poll::Pending;
             }
-            self.calls.cluster_awaited_until = self.now + CLUSTER_AGE_MAX;
+            self.calls.registry_awaited_until = self.now + REGISTRY_AGE_MAX;
         }
-        self.cluster(slot)
+        self.registry(slot)
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) use links::{Links, REBUFF_PATIENCE, Sender, denied};
 pub use stats::{Counters, Stats};
 pub(crate) use update::{Edit, Update};
 
-use crate::admin::LoadCluster;
+use crate::admin::LoadRegistry;
 use crate::secure::Keyring;
 use crate::store::{Outcome, Request};
 use crate::wire::{Body, Datagram, Direction, Envelope, Outbox};
@@ -155,7 +155,7 @@ pub struct Client {
     /// The datagram that is being handled, decrypted.
     plain: Vec<u8>,
     /// Looks for silent nodes at new addresses.
-    lookup: Option<Handle<Operation<LoadCluster>>>,
+    lookup: Option<Handle<Operation<LoadRegistry>>>,
 }
 
 impl Client {
@@ -353,7 +353,7 @@ impl Client {
             if let Some(previous) = self.lookup.take() {
                 self.remove(previous.id());
             }
-            self.lookup = Some(self.run(now, LoadCluster::default()));
+            self.lookup = Some(self.run(now, LoadRegistry::default()));
         }
     }
 

@@ -4,11 +4,18 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::codec::Crc;
+use super::newer;
 use crate::{ErrorKind, Result};
+
+/// It covers the version, so that damage there does not pass for a newer format.
+fn checksum(tag: &str, json: &str) -> String {
+    format!("{:08x}", Crc::new().of(tag.as_bytes(), json.as_bytes()))
+}
 
 pub trait Document: Serialize + DeserializeOwned {
     const KIND: &'static str;
-    const VERSION: u32;
+    const VERSION: u8;
 
     /// Whether the fields make sense together. Code that holds a document relies on that.
     fn is_consistent(&self) -> bool;
@@ -16,7 +23,8 @@ pub trait Document: Serialize + DeserializeOwned {
     fn encode(&self) -> Bytes {
         assert!(self.is_consistent(), "refusing to write an inconsistent {}", Self::KIND);
         let json = serde_json::to_string(self).expect("documents have string keys only") + "\n";
-        format!("btrlog-{} {} {:08x}\n{json}", Self::KIND, Self::VERSION, crc_fast::crc32_iscsi(json.as_bytes())).into()
+        let tag = format!("btrlog-{} {}", Self::KIND, Self::VERSION);
+        format!("{tag} {}\n{json}", checksum(&tag, &json)).into()
     }
 
     /// `place` is the key or path that the bytes came from.
@@ -27,18 +35,17 @@ pub trait Document: Serialize + DeserializeOwned {
         };
         let text = std::str::from_utf8(bytes).ok().and_then(|text| text.split_once('\n'));
         let (line, json) = text.ok_or_else(|| damaged("it has no header line"))?;
-        let fields = line.strip_prefix(&format!("btrlog-{} ", Self::KIND)).and_then(|rest| rest.split_once(' '));
-        let (version, checksum) = fields.ok_or_else(|| damaged(&format!("it is not a btrlog {}", Self::KIND)))?;
-        match version.parse::<u32>() {
-            Ok(version) if version == Self::VERSION => {}
-            Ok(version) if version > Self::VERSION => {
-                let message = format!("{place} has format {version}, which is newer than this btrlog: upgrade");
-                return Err(ErrorKind::Other.because(message));
-            }
-            _ => return Err(damaged("it has no valid version")),
-        }
-        if checksum != format!("{:08x}", crc_fast::crc32_iscsi(json.as_bytes())) {
+        let fields = line
+            .rsplit_once(' ')
+            .and_then(|(tag, sum)| Some((tag, tag.strip_prefix(&format!("btrlog-{} ", Self::KIND))?, sum)));
+        let (tag, version, sum) = fields.ok_or_else(|| damaged(&format!("it is not a btrlog {}", Self::KIND)))?;
+        if sum != checksum(tag, json) {
             return Err(damaged("its checksum is wrong"));
+        }
+        match version.parse::<u8>() {
+            Ok(version) if version == Self::VERSION => {}
+            Ok(version) if version > Self::VERSION => return Err(newer::refusal(place, version)),
+            _ => return Err(damaged("it has no valid version")),
         }
         let document: Self = serde_json::from_str(json).map_err(|error| damaged(&error.to_string()))?;
         if document.is_consistent() { Ok(document) } else { Err(damaged("its fields contradict each other")) }

@@ -8,7 +8,7 @@ use crate::{Epoch, LogId, Lsn, Nonce, Result};
 
 /// Where nodes and `btrlog store check` try the store out.
 pub const CHECKS: &str = "checks/";
-pub const CLUSTER: &str = "cluster";
+pub const REGISTRY: &str = "registry";
 pub const LOGS: &str = "logs/";
 /// Ends a log's folder. Names cannot produce it, so the prefix of log `a` never contains log `a/b`.
 pub const LOG_MARKER: &str = "@log";

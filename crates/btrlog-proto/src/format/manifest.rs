@@ -256,7 +256,7 @@ impl Manifest {
 
 impl Document for Manifest {
     const KIND: &'static str = "manifest";
-    const VERSION: u32 = 1;
+    const VERSION: u8 = 1;
 
     fn is_consistent(&self) -> bool {
         let valid = |lsn: Lsn| (Lsn::FIRST..Lsn::MAX).contains(&lsn);

@@ -1,6 +1,5 @@
 //! What is kept in the store, and the record encoding that every other format embeds. `docs/formats.md` has the layouts.
 
-pub mod cluster;
 pub(crate) mod codec;
 pub mod document;
 pub mod keys;
@@ -10,6 +9,7 @@ pub mod name;
 pub mod newer;
 pub mod quota;
 pub mod record;
+pub mod registry;
 pub mod segment;
 pub mod settings;
 pub mod slot;

@@ -65,7 +65,7 @@ impl Identity {
 
 impl Document for Identity {
     const KIND: &'static str = "node";
-    const VERSION: u32 = 1;
+    const VERSION: u8 = 1;
 
     fn is_consistent(&self) -> bool {
         self.journal.as_ref().is_none_or(JournalInfo::is_consistent)

@@ -202,7 +202,7 @@ impl Worker {
             refuses_logs: !space.has_room_for_log(false),
             threads: self.crew.seat.count as u64,
             log_moves: self.counters.log_moves,
-            revision: self.policy.cluster.revision,
+            revision: self.policy.registry.revision,
         }
     }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::Worker;
 use super::tenants::Tenants;
 use crate::Instant;
-use crate::format::cluster::Cluster;
+use crate::format::registry::Registry;
 use crate::secure::{Secrets, Session};
 
 /// All of a node's workers get the same one.
 #[derive(Debug, Default)]
 pub struct Policy {
-    pub cluster: Cluster,
+    pub registry: Registry,
     /// With `None`, the node serves anybody in the clear.
     pub(super) secrets: Option<Secrets>,
     pub tenants: Tenants,
@@ -19,16 +19,16 @@ pub struct Policy {
 
 impl Policy {
     /// What tenants have used carries over from `self`.
-    pub fn succeed(&self, secrets: Option<Secrets>, cluster: &Cluster) -> Policy {
+    pub fn succeed(&self, secrets: Option<Secrets>, registry: &Registry) -> Policy {
         let secrets = secrets.map(|Secrets(all)| {
-            Secrets(all.into_iter().filter(|secret| !cluster.revoked.contains(&secret.fingerprint())).collect())
+            Secrets(all.into_iter().filter(|secret| !registry.revoked.contains(&secret.fingerprint())).collect())
         });
-        Policy { cluster: cluster.clone(), secrets, tenants: self.tenants.succeed(&cluster.limits) }
+        Policy { registry: registry.clone(), secrets, tenants: self.tenants.succeed(&registry.limits) }
     }
 
     fn admits(&self, session: &Session) -> bool {
         let terms = session.terms();
-        !self.cluster.revoked.contains(&terms.scope.id)
+        !self.registry.revoked.contains(&terms.scope.id)
             && self.secrets.iter().flat_map(|secrets| &secrets.0).any(|secret| secret.fingerprint() == terms.secret)
     }
 }
@@ -43,8 +43,8 @@ impl Worker {
             self.client.set_keys(secrets.keyring());
             self.client.links().is_guarded = true;
         }
-        if policy.cluster.nodes != self.policy.cluster.nodes {
-            self.client.links().follow(now, &policy.cluster);
+        if policy.registry.nodes != self.policy.registry.nodes {
+            self.client.links().follow(now, &policy.registry);
         }
         if !policy.tenants.is_same(&self.policy.tenants) {
             for stored in self.storage.logs.values_mut() {

@@ -133,7 +133,7 @@ impl Worker {
             Body::Flushing(_) => self.archivist.hear_flushing(now, caller.stamp.log),
             Body::Ping => self.send_load(caller),
             Body::Refresh(revision) => {
-                self.wants_refresh |= revision > self.policy.cluster.revision;
+                self.wants_refresh |= revision > self.policy.registry.revision;
                 self.send_load(caller);
             }
             _ => return false,

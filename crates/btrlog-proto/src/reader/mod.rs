@@ -258,7 +258,7 @@ impl Reader {
                 Fetched::Exhausted | Fetched::Stale => self.look_again(cx)?,
             },
             Phase::FindLookouts(manifest, call) => {
-                let lookouts: Vec<_> = ready!(cx.cluster(call))?.candidates().take(LOOKOUTS_MAX).cloned().collect();
+                let lookouts: Vec<_> = ready!(cx.registry(call))?.candidates().take(LOOKOUTS_MAX).cloned().collect();
                 self.ask_nodes(manifest.epoch.next(), &lookouts, manifest.clone())
             }
             Phase::Links(links) => match ready!(links.poll(cx))? {

@@ -68,10 +68,10 @@ impl Machine for Placement {
             let Some(roll_call) = &mut self.roll_call else {
                 // Only a first look must be fresh, so that it misses no node that has just started or is draining.
                 let is_first = !self.is_thorough && self.reload_at == Instant(0);
-                let cluster = if is_first { cx.cluster(&mut self.load) } else { cx.recent_cluster(&mut self.load) };
-                let cluster = ready!(cluster)?;
-                cluster.check_keys(cx.links.keys())?;
-                let mut candidates: Vec<_> = cluster.candidates_for(replicas).cloned().collect();
+                let registry = if is_first { cx.registry(&mut self.load) } else { cx.recent_registry(&mut self.load) };
+                let registry = ready!(registry)?;
+                registry.check_keys(cx.links.keys())?;
+                let mut candidates: Vec<_> = registry.candidates_for(replicas).cloned().collect();
                 if candidates.len() < write_quorum {
                     return Poll::Ready(Err(no_nodes(candidates.len(), write_quorum)));
                 }

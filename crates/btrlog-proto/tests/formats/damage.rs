@@ -69,7 +69,7 @@ fn documents() {
     }
     check(samples::manifest());
     check(samples::chain_manifest());
-    check(samples::cluster());
+    check(samples::registry());
     check(samples::identity());
 }
 

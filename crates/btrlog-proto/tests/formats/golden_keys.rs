@@ -2,10 +2,10 @@
 //! computed with another implementation of HMAC.
 
 use btrlog_proto::KeyId;
-use btrlog_proto::format::cluster::Cluster;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::name::Prefix;
 use btrlog_proto::format::quota::Quota;
+use btrlog_proto::format::registry::Registry;
 use btrlog_proto::secure::{KeyFile, Rights, Scope, Secrets};
 
 use crate::{rig, samples};
@@ -30,17 +30,17 @@ fn a_secret_and_a_key() {
 
 #[test]
 fn a_registry_with_secrets_revocations_and_limits() {
-    let mut cluster = samples::cluster();
-    cluster.nodes.truncate(1);
-    cluster.nodes[0].secrets = vec![KeyId(1), KeyId(2)];
-    cluster.revoked.insert(KeyId(1));
-    cluster.limits.insert(Prefix::new("a/").unwrap(), Quota { logs: Some(3), ..Quota::default() });
-    let encoded = cluster.encode();
+    let mut registry = samples::registry();
+    registry.nodes.truncate(1);
+    registry.nodes[0].secrets = vec![KeyId(1), KeyId(2)];
+    registry.revoked.insert(KeyId(1));
+    registry.limits.insert(Prefix::new("a/").unwrap(), Quota { logs: Some(3), ..Quota::default() });
+    let encoded = registry.encode();
     let golden = concat!(
         r#""secrets":["0000000000000001","0000000000000002"]}],"revoked":["0000000000000001"],"limits":{"a/":"#,
         r#"{"logs":3,"appends_per_second":null,"bytes_per_second":null,"unarchived_bytes":null}}}"#,
         "\n"
     );
     assert!(encoded.ends_with(golden.as_bytes()), "{encoded:?}");
-    assert_eq!(Cluster::decode("it", &encoded), Ok(cluster));
+    assert_eq!(Registry::decode("it", &encoded), Ok(registry));
 }

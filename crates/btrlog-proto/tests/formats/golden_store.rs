@@ -2,12 +2,12 @@
 
 use std::fmt::Debug;
 
-use btrlog_proto::format::cluster::Cluster;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, ObjectKey, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::record::{self, Record, Stamp};
+use btrlog_proto::format::registry::Registry;
 use btrlog_proto::format::segment;
 use btrlog_proto::node::Identity;
 use btrlog_proto::{Epoch, ErrorKind, LogId, Lsn, Nonce};
@@ -24,7 +24,7 @@ const TWO_SECTIONS: &str =
      0b00000000000000 0200000000000000 0200000000000000 1200000000000000 03000000 92be0646 6f6c64
      02000000 765fcbcf 6869 00000000 f2cff61c";
 const MANIFEST: &str = concat!(
-    "btrlog-manifest 1 3b6a8aaa\n",
+    "btrlog-manifest 1 d22ff727\n",
     r#"{"revision":4,"log_id":"1122334455667788","deleted":false,"predecessors":["000000000000000d"],"#,
     r#""settings":{"mode":"quorum","falls_back":false,"replicas":3,"write_quorum":2,"segment_size":1024,"#,
     r#""puts_in_flight":4,"puts_per_second":200,"shards":1},"trim_lsn":2,"#,
@@ -35,7 +35,7 @@ const MANIFEST: &str = concat!(
     "\n"
 );
 const BUCKET_MANIFEST: &str = concat!(
-    "btrlog-manifest 1 1c6c2bac\n",
+    "btrlog-manifest 1 768e64c8\n",
     r#"{"revision":4,"log_id":"1122334455667788","deleted":false,"predecessors":["000000000000000d"],"#,
     r#""settings":{"mode":"quorum","falls_back":true,"replicas":3,"write_quorum":2,"segment_size":1024,"#,
     r#""puts_in_flight":4,"puts_per_second":200,"shards":1},"trim_lsn":2,"holds":{"backup":3},"#,
@@ -45,7 +45,7 @@ const BUCKET_MANIFEST: &str = concat!(
     "\n"
 );
 const CHAIN_MANIFEST: &str = concat!(
-    "btrlog-manifest 1 d0ac427c\n",
+    "btrlog-manifest 1 607d80d3\n",
     r#"{"revision":4,"log_id":"1122334455667788","deleted":false,"predecessors":[],"settings":{"mode":"chain","#,
     r#""falls_back":false,"replicas":3,"write_quorum":2,"segment_size":1024,"puts_in_flight":4,"#,
     r#""puts_per_second":200,"shards":1},"trim_lsn":1,"holds":{},"owner":null,"epoch":1,"next_lsn":5,"open":null,"#,
@@ -53,8 +53,8 @@ const CHAIN_MANIFEST: &str = concat!(
     r#"{"id":"000000000000000b","count":1,"blob":{"revision":3,"size":10}}],"blobs_from":2}"#,
     "\n"
 );
-const CLUSTER: &str = concat!(
-    "btrlog-cluster 1 bd3f6c08\n",
+const REGISTRY: &str = concat!(
+    "btrlog-registry 1 74efb232\n",
     r#"{"revision":3,"store_id":"000000000000000e","nodes":[{"id":"0000000000000001","address":"192.0.2.1:7000","#,
     r#""zone":null,"memory_only":false,"draining":false},{"id":"0000000000000002","address":"192.0.2.2:7000","#,
     r#""zone":null,"memory_only":true,"draining":false},{"id":"0000000000000003","address":"192.0.2.3:7000","#,
@@ -62,7 +62,7 @@ const CLUSTER: &str = concat!(
     "\n"
 );
 const IDENTITY: &str = concat!(
-    "btrlog-node 1 11293c7b\n",
+    "btrlog-node 1 e4b64338\n",
     r#"{"node_id":"0000000000000001","previous_id":"000000000000000f","store_id":"000000000000000e","#,
     r#""store_url":"s3://bucket/wal","journal":{"nonce":"0123456789abcdef","size":67108864,"path":null,"#,
     r#""is_formatted":true,"trusted_from":[5]}}"#,
@@ -130,7 +130,7 @@ fn slots_and_blobs() {
 #[test]
 fn keys() {
     let (log, folder) = (samples::log(), "logs/a/b@log/");
-    assert_eq!(keys::CLUSTER, "cluster");
+    assert_eq!(keys::REGISTRY, "registry");
     assert_eq!(keys::manifest(&log.name), "logs/a/b@log/manifest");
     assert_eq!(keys::manifest(&LogName::new("café 1/.a@b.c.").unwrap()), "logs/café=201/=2Ea=40b.c=2E@log/manifest");
 
@@ -160,9 +160,11 @@ fn check_document<D: Document + PartialEq + Debug>(document: D, golden: &str) {
     assert_eq!(str::from_utf8(&document.encode()), Ok(golden));
     assert_eq!(D::decode("file", golden.as_bytes()), Ok(document));
 
+    let mut newer = golden.replacen(" 1 ", " 2 ", 1).into_bytes();
+    assert_eq!(D::decode("file", &newer).unwrap_err().kind, ErrorKind::Corrupt);
     // Not `Corrupt`, which would have a node replace its identity file.
-    let newer = D::decode("file", golden.replacen(" 1 ", " 2 ", 1).as_bytes());
-    assert_eq!(newer, Err(ErrorKind::Other.because("file has format 2, which is newer than this btrlog: upgrade")));
+    crate::repair::document(&mut newer);
+    assert_eq!(D::decode("file", &newer), Err(btrlog_proto::format::newer::refusal("file", 2)));
 }
 
 #[test]
@@ -173,8 +175,8 @@ fn manifest() {
 }
 
 #[test]
-fn cluster_registry() {
-    check_document::<Cluster>(samples::cluster(), CLUSTER);
+fn registry() {
+    check_document::<Registry>(samples::registry(), REGISTRY);
 }
 
 #[test]

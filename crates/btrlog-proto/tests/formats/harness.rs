@@ -9,11 +9,11 @@ use std::time::Duration;
 use btrlog_proto::admin::Verify;
 use btrlog_proto::archive::Tidy;
 use btrlog_proto::client::{Handle, Machine};
-use btrlog_proto::format::cluster::Cluster;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::name::LogName;
+use btrlog_proto::format::registry::Registry;
 use btrlog_proto::format::segment::{self, Batch};
 use btrlog_proto::journal::BLOCK_SIZE;
 use btrlog_proto::node::Identity;
@@ -240,7 +240,7 @@ pub fn manifest(input: &[u8]) -> bool {
         let (mut store, mut found) = (samples::store(&samples::manifest()), None);
         for (_, text) in texts {
             document::<Identity>(text);
-            store.0.extend(document::<Cluster>(text).map(|cluster| (keys::CLUSTER.into(), cluster.encode())));
+            store.0.extend(document::<Registry>(text).map(|registry| (keys::REGISTRY.into(), registry.encode())));
             found = found.or(document::<Manifest>(text));
             str::from_utf8(text).into_iter().for_each(|text| name_or_key(text, &mut store));
         }

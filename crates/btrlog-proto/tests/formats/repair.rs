@@ -75,8 +75,8 @@ pub fn segment(mut bytes: &mut [u8]) {
 }
 
 pub fn document(bytes: &mut [u8]) {
-    if let Some(end @ 8..) = bytes.iter().position(|&byte| byte == b'\n') {
-        let checksum = format!("{:08x}", crc32c::crc32c(&bytes[end + 1..]));
+    if let Some(end @ 9..) = bytes.iter().position(|&byte| byte == b'\n') {
+        let checksum = format!("{:08x}", crc32c::crc32c_append(crc32c::crc32c(&bytes[..end - 9]), &bytes[end + 1..]));
         bytes[end - 8..end].copy_from_slice(checksum.as_bytes());
     }
 }

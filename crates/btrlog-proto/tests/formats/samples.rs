@@ -5,7 +5,6 @@ use std::time::Duration;
 use std::borrow::Cow;
 use std::ops::Range;
 
-use btrlog_proto::format::cluster::{Cluster, Registration};
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, SegmentKey};
 use btrlog_proto::format::link::{self, Link, Place};
@@ -13,6 +12,7 @@ use btrlog_proto::format::manifest::{Bookmark, ClosedEpoch, Ending, Manifest, Me
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::quota::Limit;
 use btrlog_proto::format::record::{self, Run, Stamp};
+use btrlog_proto::format::registry::{Registration, Registry};
 use btrlog_proto::format::segment::{self, Section};
 use btrlog_proto::format::settings::{LogSettings, Mode};
 use btrlog_proto::format::slot::{self, Position};
@@ -91,12 +91,12 @@ pub fn slot(number: u64) -> Bytes {
     slot::records(STAMP, lsn..lsn + 1, vec![records(STAMP, lsn, &[b"hi"]).into()]).concat().into()
 }
 
-pub fn cluster() -> Cluster {
+pub fn registry() -> Registry {
     let node =
         |host| Registration { member: member(host), memory_only: host == 2, draining: false, secrets: Vec::new() };
     let mut nodes = vec![node(1), node(2), node(3)];
     nodes[2].member.zone = Some("east".into());
-    Cluster { revision: 3, store_id: Nonce(0xe), nodes, ..Cluster::default() }
+    Registry { revision: 3, store_id: Nonce(0xe), nodes, ..Registry::default() }
 }
 
 pub fn identity() -> Identity {
@@ -112,7 +112,7 @@ pub fn identity() -> Identity {
 }
 
 pub fn store(manifest: &Manifest) -> Store {
-    Store([(keys::CLUSTER.into(), cluster().encode()), (keys::manifest(&log().name), manifest.encode())].into())
+    Store([(keys::REGISTRY.into(), registry().encode()), (keys::manifest(&log().name), manifest.encode())].into())
 }
 
 pub fn records(stamp: Stamp, first: Lsn, payloads: &[&[u8]]) -> Vec<u8> {
@@ -283,7 +283,7 @@ pub fn manifest_inputs() -> Vec<Vec<u8>> {
     let keys = [segment(1, 3), segment(3, 5), log().tail(Epoch(1), Nonce(0xb))].map(Bytes::from);
     let input = |goal: u8| {
         let manifest = Manifest { open: manifest().open.filter(|_| goal < 7), ..manifest() };
-        let others = [identity().encode(), cluster().encode()].into_iter().filter(|_| goal == 7);
+        let others = [identity().encode(), registry().encode()].into_iter().filter(|_| goal == 7);
         let texts: Vec<_> = [manifest.encode()].into_iter().chain(keys.clone()).chain(others).collect();
         [vec![goal], texts.join(&0)].concat()
     };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use btrlog_proto::admin::{Fence, LoadCluster, Verify};
+use btrlog_proto::admin::{Fence, LoadRegistry, Verify};
 use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey};
 use btrlog_proto::format::link::Link;
@@ -94,7 +94,7 @@ impl Trial {
                 return;
             }
             let candidates =
-                must("reading the registry", self.world.finish(client, LoadCluster::default())).candidates().count();
+                must("reading the registry", self.world.finish(client, LoadRegistry::default())).candidates().count();
             (candidates..self.settings.replicas).for_each(|_| self.add_node());
             for index in 0..self.names.len() {
                 let (log, open) = (self.log(index), self.world.manifest(&self.names[index]).open.clone());

@@ -1,6 +1,6 @@
 //! Nodes come and go while writers go on.
 
-use btrlog_proto::admin::{Drain, Fence, LoadCluster};
+use btrlog_proto::admin::{Drain, Fence, LoadRegistry};
 use btrlog_proto::reader::Selection;
 use btrlog_proto::{ErrorKind, Lsn};
 
@@ -126,7 +126,7 @@ fn a_drain_is_refused_if_it_would_stop_a_log_and_a_live_node_is_not_forgotten() 
         assert_eq!(scene.commit(1), Lsn(4));
         assert_eq!(scene.world.finish(scene.new, Drain::new(b)).unwrap_err().kind, ErrorKind::Conflict);
         assert_eq!(scene.world.finish(scene.new, Drain::and_forget(a)), Ok(0));
-        assert_eq!(scene.world.finish(scene.new, LoadCluster::default()).unwrap().nodes.len(), 2);
+        assert_eq!(scene.world.finish(scene.new, LoadRegistry::default()).unwrap().nodes.len(), 2);
     });
 }
 

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use btrlog::testing::Cluster;
 use btrlog::{Client, ClientOptions, Log};
-use btrlog_node::{Config, Node};
 use btrlog_slatedb::Wal;
 use slatedb::config::{
     CheckpointOptions, CheckpointScope, CloseOptions, FlushOptions, FlushType, GarbageCollectorDirectoryOptions,
@@ -15,29 +15,28 @@ use slatedb::object_store::ObjectStore;
 use slatedb::object_store::local::LocalFileSystem;
 use slatedb::{CheckpointCreateResult, CloseReason, Db, DbReadOps, ErrorKind, Settings};
 
-/// Three nodes, their store, and a store for SlateDB, all in a directory that other processes can use.
+/// Three nodes, and a directory with SlateDB's store and a link to theirs, which other processes can use.
 pub struct Rig {
-    pub nodes: [Option<Node>; 3],
+    pub cluster: Cluster,
     pub root: tempfile::TempDir,
 }
 
 impl Rig {
     pub fn start() -> Rig {
-        let mut rig = Rig::without_nodes();
-        (0..3).for_each(|index| rig.restart(index));
-        rig
+        Rig::with_nodes(3)
     }
 
     /// Its logs are in mode `bucket`.
     pub fn without_nodes() -> Rig {
-        Rig { nodes: [None, None, None], root: tempfile::tempdir().unwrap() }
+        Rig::with_nodes(0)
     }
 
-    pub fn restart(&mut self, index: usize) {
-        let root = self.root.path();
-        let mut config = Config::new(url(root), root.join(index.to_string()), ([127, 0, 0, 1], 0).into());
-        (config.journal_size, config.threads) = (Some(64 << 20), Some(1));
-        self.nodes[index] = Some(Node::start(config).unwrap());
+    fn with_nodes(count: usize) -> Rig {
+        let (cluster, root) = (Cluster::with_nodes(count).unwrap(), tempfile::tempdir().unwrap());
+        if count > 0 {
+            std::os::unix::fs::symlink(cluster.store(), url(root.path())).unwrap();
+        }
+        Rig { cluster, root }
     }
 
     pub fn store(&self) -> Arc<dyn ObjectStore> {

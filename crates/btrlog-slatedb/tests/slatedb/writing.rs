@@ -61,14 +61,14 @@ async fn an_outage_delays_a_write_and_does_not_repeat_it() {
         Wal::new(client, "db", rig.store()).db_builder(settings()).build().await.unwrap()
     };
     put(&db, 0..1).await;
-    (rig.nodes[0], rig.nodes[1]) = (None, None);
+    (0..2).for_each(|index| rig.cluster.stop_node(index));
     let write = db.put(1_u32.to_be_bytes(), "1").await.unwrap();
     // Long enough for a `sync` to fail as unavailable.
     let either = async { tokio::select!(it = write.await_durable() => it, it = db.flush() => it) };
     assert!(tokio::time::timeout(Duration::from_secs(3), either).await.is_err(), "it ended without a quorum");
     assert!(db.status().durable_seq < write.seqnum());
 
-    (0..2).for_each(|index| rig.restart(index));
+    (0..2).for_each(|index| rig.cluster.start_node(index).unwrap());
     write.await_durable().await.unwrap();
     assert_eq!(rig.log().await.fence().await.unwrap(), 2);
     expect(&rig.open().await, 0..2).await;
@@ -78,11 +78,11 @@ async fn an_outage_delays_a_write_and_does_not_repeat_it() {
 async fn writes_wait_once_too_much_is_not_durable() {
     let mut rig = Rig::start();
     let db = rig.open().await;
-    (rig.nodes[0], rig.nodes[1]) = (None, None);
+    (0..2).for_each(|index| rig.cluster.stop_node(index));
     db.put("large", vec![7; 16 << 20]).await.unwrap();
     let mut next = std::pin::pin!(db.put("small", "1"));
     assert!(tokio::time::timeout(Duration::from_millis(300), &mut next).await.is_err(), "it did not wait");
-    (0..2).for_each(|index| rig.restart(index));
+    (0..2).for_each(|index| rig.cluster.start_node(index).unwrap());
     next.await.unwrap().await_durable().await.unwrap();
     assert_eq!(rig.open().await.get("large").await.unwrap().unwrap().len(), 16 << 20);
 }

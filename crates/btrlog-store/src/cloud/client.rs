@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use btrlog_proto::limits::DOCUMENT_SIZE_MAX;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use object_store::path::Path;
@@ -13,7 +14,7 @@ use object_store::{GetOptions, ObjectMeta, ObjectStoreExt, PutMode, PutPayload, 
 use super::errors::Error;
 use super::settings::Connection;
 use crate::counts::Counters;
-use crate::downloads::{DOCUMENT_SIZE_MAX, Downloads};
+use crate::downloads::Downloads;
 use crate::location::{Bucket, Provider};
 use crate::{FailureKind, Outcome, Request, Response, Version};
 

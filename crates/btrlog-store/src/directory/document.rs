@@ -76,7 +76,8 @@ impl Directory {
             // A listing that overlaps a rename may show both names, or neither.
             let head = names.iter().filter_map(|name| Stamp::parse(name.strip_prefix(HEAD)?)).max();
             if let Some(stamp) = head
-                && let Some(body) = folder.read(&stamp.body(), crate::downloads::DOCUMENT_SIZE_MAX, &self.downloads)?
+                && let Some(body) =
+                    folder.read(&stamp.body(), btrlog_proto::limits::DOCUMENT_SIZE_MAX, &self.downloads)?
             {
                 if !self.durable.contains(key, &stamp) {
                     // The first version appears by a rename in the parent. Later ones need no sync there, because

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use btrlog_proto::admin::LoadCluster;
+use btrlog_proto::admin::LoadRegistry;
 use btrlog_proto::client::Operation;
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::secure::{KEY_FILE_SIZE_MAX, KeyFile, Keyring, Rights, Scope};
@@ -62,11 +62,11 @@ impl Connection {
     /// has once succeeded.
     pub fn admission(&self) -> impl Future<Output = Result<()>> {
         let is_admitted = &self.driver().is_admitted;
-        let loading = (!is_admitted.load(Relaxed)).then(|| self.start(|_| Operation::Running(LoadCluster::default())));
+        let loading = (!is_admitted.load(Relaxed)).then(|| self.start(|_| Operation::Running(LoadRegistry::default())));
         async move {
             if let Some(loading) = loading {
-                let cluster = loading.wait(Wait::NEWS, |operation, _| operation.take_result()).await?;
-                cluster.check_keys(self.lock().client.keys())?;
+                let registry = loading.wait(Wait::NEWS, |operation, _| operation.take_result()).await?;
+                registry.check_keys(self.lock().client.keys())?;
                 is_admitted.store(true, Relaxed);
             }
             Ok(())

@@ -64,9 +64,7 @@ impl Connection {
         let keys = key_file.as_deref().map(access::read_key).transpose()?;
         let store = Store::open(url)?;
         let failed = |error: std::io::Error| ErrorKind::Other.because(format!("the client cannot start: {error}"));
-        let mut entropy = [0; 32];
-        getrandom::fill(&mut entropy).map_err(|error| failed(std::io::Error::other(error.to_string())))?;
-        let mut client = Client::new(settings, Rng::from_entropy(entropy));
+        let mut client = Client::new(settings, btrlog_store::new_rng()?);
         keys.into_iter().for_each(|keys| client.set_keys(keys));
         let driver = Arc::new(Driver {
             core: Mutex::new(Core::new(client)),

@@ -5,12 +5,12 @@ use std::task::{Context, Waker};
 
 use btrlog::{Client, ClientOptions, LogOptions};
 
-use crate::cluster::{Cluster, contents};
+use crate::cluster::{Cluster, OneLog, contents};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn many_tasks_commit_through_one_writer() {
-    let cluster = Cluster::start();
-    let log = Client::connect(&cluster.store()).await.unwrap().create("log", LogOptions::default()).await.unwrap();
+    let cluster = Cluster::start().unwrap();
+    let log = Client::connect(cluster.store()).await.unwrap().create("log", LogOptions::default()).await.unwrap();
     let writer = Arc::new(log.open().await.unwrap());
     let mut follower = log.follow(..=2000);
     let append = |task| {
@@ -41,19 +41,19 @@ async fn many_tasks_commit_through_one_writer() {
 
 #[test]
 fn dropped_futures_leave_no_hole_and_cancel_no_record() {
-    let mut cluster = Cluster::start();
+    let mut cluster = Cluster::start().unwrap();
     let store = cluster.store();
     let writer = pollster::block_on(async {
         let client = Client::connect_with(&store, ClientOptions::default().window_size(1)).await.unwrap();
         client.create("log", LogOptions::default()).await.unwrap().open().await.unwrap()
     });
-    (cluster.nodes[0], cluster.nodes[1]) = (None, None);
+    (0..2).for_each(|index| cluster.stop_node(index));
     assert_eq!(writer.try_append(b"first").unwrap(), Some(1));
     let mut context = Context::from_waker(Waker::noop());
     assert!(pin!(writer.append(b"dropped")).poll(&mut context).is_pending());
     assert!(pin!(writer.sync(1)).poll(&mut context).is_pending());
 
-    cluster.restart(0);
+    cluster.start_node(0).unwrap();
     pollster::block_on(async {
         assert_eq!(writer.append(b"second").await.unwrap(), 2);
         writer.close().await.unwrap();

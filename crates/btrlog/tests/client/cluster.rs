@@ -1,70 +1,42 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use btrlog::blocking::{Client, Log};
+pub use btrlog::testing::Cluster;
 use btrlog::{ClientOptions, LogOptions};
-use btrlog_node::{Config, DriverKind, Node};
 
-pub struct Cluster {
-    pub nodes: Vec<Option<Node>>,
-    root: tempfile::TempDir,
-}
+/// Most tests have one log, named `log`.
+pub trait OneLog {
+    fn client_with(&self, options: ClientOptions) -> Client;
 
-impl Cluster {
-    /// Every test has nodes on both drivers, where io_uring is allowed.
-    pub fn start() -> Cluster {
-        let mut cluster = Cluster::without_nodes();
-        for index in 0..3 {
-            cluster.nodes.push(None);
-            cluster.restart(index);
-        }
-        cluster
-    }
+    /// The log's files of one kind, in order.
+    fn objects(&self, kind: &str) -> Vec<PathBuf>;
 
-    pub fn without_nodes() -> Cluster {
-        Cluster { nodes: Vec::new(), root: tempfile::tempdir().unwrap() }
-    }
-
-    pub fn restart(&mut self, index: usize) {
-        self.nodes[index] = None;
-        let mut config =
-            Config::new(self.store(), self.root.path().join(index.to_string()), ([127, 0, 0, 1], 0).into());
-        config.journal_size = Some(64 << 20);
-        // On a loaded machine a node can miss heartbeats, which must not change what is archived.
-        config.settings.degraded_flush_age = config.settings.flush_age;
-        config.io = if index == 0 { DriverKind::Portable } else { DriverKind::Auto };
-        self.nodes[index] = Some(Node::start(config).unwrap());
-    }
-
-    pub fn store(&self) -> String {
-        self.root.path().join("store").to_str().unwrap().into()
-    }
-
-    pub fn client(&self) -> Client {
+    fn client(&self) -> Client {
         self.client_with(ClientOptions::default())
     }
 
-    pub fn client_with(&self, options: ClientOptions) -> Client {
-        Client::connect_with(&self.store(), options).unwrap()
-    }
-
-    pub fn create(&self, options: LogOptions) -> Log {
+    fn create(&self, options: LogOptions) -> Log {
         self.client().create("log", options).unwrap()
     }
 
     /// The same log, as another process would see it.
-    pub fn log(&self) -> Log {
+    fn log(&self) -> Log {
         self.client().log("log").unwrap()
     }
 
-    /// The segment files of the log, in order.
-    pub fn segments(&self) -> Vec<PathBuf> {
+    fn segments(&self) -> Vec<PathBuf> {
         self.objects("seg")
     }
+}
 
-    /// The log's files of one kind, in order.
-    pub fn objects(&self, kind: &str) -> Vec<PathBuf> {
-        let ids = children(self.root.path().join("store/logs/log@log"));
+impl OneLog for Cluster {
+    fn client_with(&self, options: ClientOptions) -> Client {
+        Client::connect_with(self.store(), options).unwrap()
+    }
+
+    fn objects(&self, kind: &str) -> Vec<PathBuf> {
+        let ids = children(Path::new(self.store()).join("logs/log@log"));
         let files = |path: PathBuf| if path.is_dir() { children(path) } else { vec![path] };
         ids.into_iter().flat_map(|id| children(id.join(kind))).flat_map(files).collect()
     }

@@ -3,7 +3,7 @@
 use btrlog::blocking::Log;
 use btrlog::{ErrorKind, LogOptions, Mode, RECORD_SIZE_MAX};
 
-use crate::cluster::{Cluster, contents, payload};
+use crate::cluster::{Cluster, OneLog, contents, payload};
 
 macro_rules! in_every_mode {
     ($($case:ident),* $(,)?) => {$(
@@ -52,7 +52,7 @@ struct Case {
 }
 
 fn run(mode: Mode, case: fn(Case)) {
-    let cluster = if mode == Mode::Quorum { Cluster::start() } else { Cluster::without_nodes() };
+    let cluster = if mode == Mode::Quorum { Cluster::start().unwrap() } else { Cluster::with_nodes(0).unwrap() };
     let options = LogOptions::default().mode(mode).segment_size(10 * (120 + 8)).puts_per_second(100_000);
     let log = cluster.create(options.clone());
     assert_eq!(log.info().unwrap().mode, mode);
@@ -76,7 +76,9 @@ fn records_of_every_size_come_back_whole(Case { mut cluster, log, .. }: Case) {
     assert!(contents(&log) == records);
     writer.close().unwrap();
     assert_eq!(writer.append(b"late").unwrap_err().kind(), ErrorKind::Invalid);
-    cluster.nodes.clear();
+    if log.info().unwrap().mode == Mode::Quorum {
+        (0..3).for_each(|index| cluster.stop_node(index));
+    }
     assert!(contents(&cluster.log()) == records);
 }
 

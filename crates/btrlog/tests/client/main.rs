@@ -6,4 +6,5 @@ mod conformance;
 mod modes;
 mod reading;
 mod stats;
+mod testing;
 mod writing;

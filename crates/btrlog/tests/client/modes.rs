@@ -1,9 +1,10 @@
 //! What only some modes do, and the changes between them.
 
+use btrlog::internal::{ClientExt, LogExt};
 use btrlog::{ErrorKind, LogOptions, Mode};
 use btrlog_proto::transition::{Goal, Transition};
 
-use crate::cluster::{Cluster, contents, eventually, payload};
+use crate::cluster::{Cluster, OneLog, contents, eventually, payload};
 
 fn in_mode(mode: Mode) -> LogOptions {
     LogOptions::default().mode(mode)
@@ -11,15 +12,15 @@ fn in_mode(mode: Mode) -> LogOptions {
 
 #[test]
 fn the_default_mode_follows_the_registry_and_not_the_nodes_health() {
-    assert_eq!(Cluster::without_nodes().create(LogOptions::default()).info().unwrap().mode, Mode::Bucket);
-    let mut cluster = Cluster::start();
-    cluster.nodes.clear();
+    assert_eq!(Cluster::with_nodes(0).unwrap().create(LogOptions::default()).info().unwrap().mode, Mode::Bucket);
+    let mut cluster = Cluster::start().unwrap();
+    (0..3).for_each(|index| cluster.stop_node(index));
     assert_eq!(cluster.create(LogOptions::default()).info().unwrap().mode, Mode::Quorum);
 }
 
 #[test]
 fn clients_and_threads_append_to_a_chain_at_once() {
-    let cluster = Cluster::without_nodes();
+    let cluster = Cluster::with_nodes(0).unwrap();
     cluster.create(in_mode(Mode::Chain));
     let (logs, follower) = ([(); 3].map(|()| cluster.log()), cluster.log().follow(..=360));
     let append = |thread: u64| {
@@ -42,7 +43,7 @@ fn clients_and_threads_append_to_a_chain_at_once() {
 
 #[test]
 fn a_writer_of_a_chain_is_fenced_by_any_other_append() {
-    let cluster = Cluster::without_nodes();
+    let cluster = Cluster::with_nodes(0).unwrap();
     let writer = cluster.create(in_mode(Mode::Chain)).open().unwrap();
     writer.sync(writer.append(b"one").unwrap()).unwrap();
     cluster.log().append(&["two"]).unwrap();
@@ -52,7 +53,7 @@ fn a_writer_of_a_chain_is_fenced_by_any_other_append() {
 
 #[test]
 fn a_live_log_changes_mode_with_no_gap_and_no_error() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start().unwrap();
     let log = cluster.create(in_mode(Mode::Quorum));
     let (writer, mut follower) = (log.open().unwrap(), cluster.log().follow(..));
     std::thread::scope(|scope| {
@@ -80,11 +81,11 @@ fn a_live_log_changes_mode_with_no_gap_and_no_error() {
 
 #[test]
 fn a_delete_of_shards_that_was_cut_short_is_finished_by_the_next() {
-    let cluster = Cluster::without_nodes();
+    let cluster = Cluster::with_nodes(0).unwrap();
     let log = cluster.create(LogOptions::default().shards(2));
     log.shard(0).unwrap().append(&["secret"]).unwrap();
-    let (client, shard) = (cluster.client(), log.shard(0).unwrap().internal_ref());
-    client.internal_run(Transition::new(shard.clone(), Goal::Delete)).unwrap();
+    let (client, shard) = (cluster.client(), log.shard(0).unwrap().to_ref());
+    client.run(Transition::new(shard.clone(), Goal::Delete)).unwrap();
     let count = || std::fs::read_dir(format!("{}/{}", cluster.store(), shard.segments())).map_or(0, Iterator::count);
     assert_eq!(count(), 1);
     log.delete().unwrap();
@@ -93,7 +94,7 @@ fn a_delete_of_shards_that_was_cut_short_is_finished_by_the_next() {
 
 #[test]
 fn impossible_changes_are_refused() {
-    let cluster = Cluster::without_nodes();
+    let cluster = Cluster::with_nodes(0).unwrap();
     let (bucket, chain) = (cluster.create(LogOptions::default()), cluster.client().create("b", in_mode(Mode::Chain)));
     for (log, options, kind) in [
         (&bucket, in_mode(Mode::Chain), ErrorKind::Invalid),

@@ -1,7 +1,7 @@
 use btrlog::blocking::{Log, Scan};
 use btrlog::{ErrorKind, LogOptions};
 
-use crate::cluster::{Cluster, eventually, payload};
+use crate::cluster::{Cluster, OneLog, eventually, payload};
 
 /// A closed log of 100 records in 10 segments.
 fn filled(cluster: &Cluster) -> Log {
@@ -19,7 +19,7 @@ fn lsns(scan: Scan) -> Vec<u64> {
 
 #[test]
 fn ranges_cross_from_the_store_to_the_nodes() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start().unwrap();
     let log = filled(&cluster);
     let writer = log.open().unwrap();
     (101..=105).for_each(|lsn| _ = writer.append(&payload(lsn, 120)).unwrap());
@@ -38,13 +38,13 @@ fn ranges_cross_from_the_store_to_the_nodes() {
 
 #[test]
 fn without_nodes_an_open_log_reads_as_far_as_the_store_goes_and_says_so() {
-    let mut cluster = Cluster::start();
+    let mut cluster = Cluster::start().unwrap();
     let log = filled(&cluster);
     let writer = log.open().unwrap();
     (101..=115).for_each(|lsn| _ = writer.append(&payload(lsn, 120)).unwrap());
     writer.sync(115).unwrap();
     eventually("the full segment is archived", || log.info().unwrap().archived_lsn == 110);
-    cluster.nodes.clear();
+    (0..3).for_each(|index| cluster.stop_node(index));
     let mut scan = cluster.log().scan(..);
     assert!(scan.by_ref().map(Result::unwrap).count() >= 110);
     assert!(!scan.is_complete());
@@ -52,7 +52,7 @@ fn without_nodes_an_open_log_reads_as_far_as_the_store_goes_and_says_so() {
 
 #[test]
 fn a_trim_stops_at_holds_and_at_the_commit_point() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start().unwrap();
     let log = filled(&cluster);
     assert_eq!(log.trim(102).unwrap_err().kind(), ErrorKind::Invalid);
     log.hold("backup", 35).unwrap();
@@ -69,7 +69,7 @@ fn a_trim_stops_at_holds_and_at_the_commit_point() {
 
 #[test]
 fn a_damaged_or_missing_segment_is_an_error_and_never_the_end() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start().unwrap();
     let log = filled(&cluster);
     let segments = cluster.segments();
     let mut bytes = std::fs::read(&segments[2]).unwrap();

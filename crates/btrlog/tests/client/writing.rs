@@ -2,11 +2,11 @@ use std::time::Duration;
 
 use btrlog::{ClientOptions, ErrorKind, LogOptions, RECORD_SIZE_MAX};
 
-use crate::cluster::{Cluster, contents, eventually, payload};
+use crate::cluster::{Cluster, OneLog, contents, eventually, payload};
 
 #[test]
 fn records_of_every_size_are_whole_on_nodes_and_in_the_store() {
-    let mut cluster = Cluster::start();
+    let mut cluster = Cluster::start().unwrap();
     let client = cluster.client_with(ClientOptions::default().datagram_size_max(1472));
     let log = client.create("log", LogOptions::default()).unwrap();
     let writer = log.open().unwrap();
@@ -23,13 +23,13 @@ fn records_of_every_size_are_whole_on_nodes_and_in_the_store() {
 
     writer.close().unwrap();
     assert_eq!(writer.append(b"late").unwrap_err().kind(), ErrorKind::Invalid);
-    cluster.nodes.clear();
+    (0..3).for_each(|index| cluster.stop_node(index));
     assert!(contents(&cluster.log()) == records);
 }
 
 #[test]
 fn a_takeover_keeps_every_commit_and_fences_the_old_writer() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start().unwrap();
     let old = cluster.create(LogOptions::default()).open().unwrap();
     old.sync(old.append(b"one").unwrap()).unwrap();
     let log = cluster.log();
@@ -49,13 +49,13 @@ fn a_takeover_keeps_every_commit_and_fences_the_old_writer() {
 
 #[test]
 fn a_lost_quorum_leaves_the_outcome_open_until_it_returns_at_another_address() {
-    let mut cluster = Cluster::start();
+    let mut cluster = Cluster::start().unwrap();
     cluster.create(LogOptions::default());
     let options = ClientOptions::default().timeout(Duration::from_secs(2)).window_size(100);
     let log = cluster.client_with(options).log("log").unwrap();
     let writer = log.open().unwrap();
     writer.sync(writer.append(b"one").unwrap()).unwrap();
-    (cluster.nodes[0], cluster.nodes[1]) = (None, None);
+    (0..2).for_each(|index| cluster.stop_node(index));
 
     let lsn = writer.append(&[2; 80]).unwrap();
     assert_eq!(writer.try_append(&[3; 80]).unwrap(), None, "the window is full");
@@ -64,18 +64,18 @@ fn a_lost_quorum_leaves_the_outcome_open_until_it_returns_at_another_address() {
     assert!(error.to_string().contains("quorum is 2 of 3"), "{error}");
     assert_eq!(writer.read(lsn).unwrap().data(), [2; 80], "a rollback needs no node");
 
-    cluster.restart(1);
+    cluster.start_node(1).unwrap();
     eventually("the record commits", || writer.sync(lsn).is_ok());
     assert_eq!(contents(&log), [&b"one"[..], &[2; 80]]);
 }
 
 #[test]
 fn a_sync_that_runs_out_of_time_cancels_nothing() {
-    let mut cluster = Cluster::start();
+    let mut cluster = Cluster::start().unwrap();
     let writer = cluster.create(LogOptions::default()).open().unwrap();
     assert!(writer.sync_timeout(writer.append(b"one").unwrap(), Duration::MAX).unwrap());
     assert_eq!(writer.sync_timeout(2, Duration::ZERO).unwrap_err().kind(), ErrorKind::Invalid);
-    (cluster.nodes[0], cluster.nodes[1]) = (None, None);
+    (0..2).for_each(|index| cluster.stop_node(index));
 
     let lsn = writer.append(b"two").unwrap();
     let run_out = || {
@@ -88,14 +88,14 @@ fn a_sync_that_runs_out_of_time_cancels_nothing() {
         // While this thread reads the socket, the other one has to sleep instead.
         scope.spawn(|| writer.sync(lsn).unwrap());
         run_out();
-        cluster.restart(1);
+        cluster.start_node(1).unwrap();
         eventually("the record commits", || writer.sync_timeout(lsn, Duration::ZERO).unwrap());
     });
 }
 
 #[test]
 fn each_full_segment_becomes_one_object() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start().unwrap();
     let log = cluster.create(LogOptions::default().segment_size(10 * (1016 + 8)));
     let writer = log.open().unwrap();
     for lsn in 1..=55 {
@@ -111,7 +111,7 @@ fn each_full_segment_becomes_one_object() {
 
 #[test]
 fn threads_share_writers_and_logs_share_a_client() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start().unwrap();
     let client = cluster.client();
     let logs: Vec<_> =
         (0..3).map(|index| client.create(&format!("shop/{index}"), LogOptions::default()).unwrap()).collect();

@@ -8,6 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use btrlog::Lsn;
 use btrlog::blocking::Log;
+use btrlog::internal::LogExt;
 
 use super::{Append, INPUT_BUFFER_SIZE, print_acks};
 use crate::failure::Result;
@@ -108,7 +109,7 @@ impl Append {
         }
         let printed = if count > 0 || outcome.is_ok() { self.summarise(global, log, span, count) } else { Ok(()) };
         if outcome.is_ok() {
-            log.internal_finish_chores();
+            log.finish_chores();
         }
         outcome.and(printed)
     }

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use btrlog::blocking::{Client, Log, Writer};
+use btrlog::internal::LogExt;
 use btrlog::{ErrorKind, Lsn};
 use serde_json::json;
 
@@ -81,7 +82,7 @@ impl Append {
     pub fn run(self, global: &Global) -> Result<()> {
         let log = self.target.one(&Client::connect_with(&global.store, self.zone.apply(global.client_options()))?)?;
         self.check_before_opening(&log)?;
-        if log.internal_is_chain() {
+        if log.is_chain() {
             return self.run_on_chain(global, &log);
         }
         let (events, inbox) = mpsc::sync_channel(1);

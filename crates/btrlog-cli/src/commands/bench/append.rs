@@ -4,8 +4,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use btrlog::Mode;
 use btrlog::blocking::Client;
+use btrlog::internal::ClientExt;
 use btrlog_bench::{AppendReport, AppendWorkload, Interval, latency_svg};
-use btrlog_proto::admin::LoadCluster;
+use btrlog_proto::admin::LoadRegistry;
 use serde_json::{Value, json};
 
 use super::{Common, RecordSize, announce, checked_row, milliseconds};
@@ -68,8 +69,9 @@ struct CrossZone {
 
 impl CrossZone {
     fn count(client: &Client, zone: &str) -> Result<CrossZone> {
-        let (traffic, cluster) = (client.internal_traffic(), client.internal_run(LoadCluster::default())?);
-        let is_near = |id| cluster.nodes.iter().any(|it| it.member.id == id && it.member.zone.as_deref() == Some(zone));
+        let (traffic, registry) = (client.traffic(), client.run(LoadRegistry::default())?);
+        let is_near =
+            |id| registry.nodes.iter().any(|it| it.member.id == id && it.member.zone.as_deref() == Some(zone));
         let mut total = CrossZone::default();
         for (_, traffic) in traffic.into_iter().filter(|(id, _)| !is_near(*id)) {
             total.sent += traffic.direct;

@@ -132,7 +132,8 @@ impl Kv {
             Command::Snapshot => {
                 let log = database.log_for("snapshot")?;
                 // Without a new record, it would keep the last snapshot, even a damaged one.
-                let made = database.with(global, Purpose::Use, |db| Ok(db.sync().and_then(|()| db.export())?))?;
+                let made =
+                    database.with(global, Purpose::Use, |db| Ok(db.sync().and_then(|()| db.upload_snapshot())?))?;
                 let (keys, size) = (output::counted(made.entries, "key"), show_size(made.bytes));
                 let json = json!({
                     "name": log, "lsn": made.lsn, "entries": made.entries, "objects": made.objects, "bytes": made.bytes,

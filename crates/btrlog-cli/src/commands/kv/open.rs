@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use btrlog::ErrorKind;
 use btrlog::blocking::Log;
+use btrlog_kv::internal::OptionsExt;
 use btrlog_kv::{Db, Options};
 
 use super::invalid;
@@ -89,7 +90,7 @@ impl Database {
 
     pub fn open(&self, global: &Global, purpose: Purpose) -> Result<Db> {
         let directory = self.directory()?;
-        let mut options = self.engine.apply(Options::default().auto_export(purpose == Purpose::Import))?;
+        let mut options = self.engine.apply(Options::default().auto_snapshot(purpose == Purpose::Import))?;
         if self.take_over {
             self.log_for("--take-over")?;
         }
@@ -119,7 +120,7 @@ impl Database {
             found => return Ok(found?),
         }
         if purpose != Purpose::Restore {
-            options.internal_check_new(self.directory()?, name).map_err(|error| self.about(error.into()))?;
+            options.check_new(self.directory()?, name).map_err(|error| self.about(error.into()))?;
         }
         // A failover to the wrong store must not start serving an empty database.
         if purpose == Purpose::Restore || self.take_over {

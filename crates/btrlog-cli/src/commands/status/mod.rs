@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use btrlog::blocking::Client;
+use btrlog::internal::ClientExt;
 use btrlog_proto::LogId;
 use btrlog_proto::admin::{self, ListLogs, failures_tolerated};
-use btrlog_proto::format::cluster::Registration;
+use btrlog_proto::format::registry::Registration;
 use btrlog_proto::limits::REPLICAS_MAX;
 use btrlog_proto::wire::NodeLoad;
 use serde_json::{Value, json};
@@ -36,7 +37,7 @@ impl LogNames {
         if nodes.iter().all(|(_, load)| load.and_then(|load| load.throttled_log).is_none()) {
             return LogNames::default();
         }
-        let logs = client.internal_run(ListLogs::new("")).unwrap_or_else(|error| {
+        let logs = client.run(ListLogs::new("")).unwrap_or_else(|error| {
             output::warn(format!("throttled logs are shown by id, since their names cannot be read: {error}"));
             Vec::new()
         });
@@ -82,7 +83,7 @@ struct Cluster {
 
 impl Cluster {
     fn ask(client: &Client) -> Result<Cluster> {
-        let nodes = client.internal_run(admin::Status::default())?;
+        let nodes = client.run(admin::Status::default())?;
         let names = LogNames::for_throttled(client, &nodes);
         let up = nodes.iter().filter(|(_, load)| load.is_some()).count();
 

@@ -14,8 +14,8 @@ pub(crate) use sender::Sender;
 
 use super::TaskId;
 use super::flight::{Flight, Piece};
-use crate::format::cluster::Cluster;
 use crate::format::manifest::Member;
+use crate::format::registry::Registry;
 use crate::limits::{DATAGRAM_SIZES, THREADS_MAX};
 use crate::secure::{Dial, Dialer};
 use crate::wire::{Body, Direction, Frame, Header, Outbox};
@@ -267,12 +267,12 @@ impl Links {
     }
 
     /// Takes the registry's addresses, and drops idle links to nodes that have left it.
-    pub fn follow(&mut self, now: Instant, cluster: &Cluster) {
+    pub fn follow(&mut self, now: Instant, registry: &Registry) {
         self.links.retain(|link| {
             let is_idle = link.lanes.iter().all(Lane::is_idle);
-            !is_idle || now.since(link.used_at) < LINK_IDLE_MAX || cluster.node(link.node).is_some()
+            !is_idle || now.since(link.used_at) < LINK_IDLE_MAX || registry.node(link.node).is_some()
         });
-        for node in &cluster.nodes {
+        for node in &registry.nodes {
             let link = self.reach(&node.member);
             link.is_confirmed = true;
             if link.address != node.member.address {

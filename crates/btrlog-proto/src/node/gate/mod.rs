@@ -53,7 +53,7 @@ impl Worker {
     /// `Ok(false)` is junk that draws no answer.
     #[inline]
     fn handle_envelope(&mut self, now: Instant, from: SocketAddr, envelope: Envelope<'_>) -> Result<bool, Reason> {
-        let Policy { secrets, cluster, .. } = &*self.policy;
+        let Policy { secrets, registry, .. } = &*self.policy;
         match (envelope, secrets) {
             (Envelope::Clear(datagram), None) if datagram.header.direction == Direction::Request => {
                 Ok(self.let_in(now, from, None, datagram))
@@ -72,7 +72,7 @@ impl Worker {
             }
             (Envelope::Hello(hello), Some(secrets)) => {
                 let welcome =
-                    self.listener.handle_hello(now, from, &hello, secrets, |id| cluster.revoked.contains(&id))?;
+                    self.listener.handle_hello(now, from, &hello, secrets, |id| registry.revoked.contains(&id))?;
                 if let Some(welcome) = welcome.filter(|_| !self.replies.is_full()) {
                     self.replies.ready().push(from, welcome);
                 }

@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::format::cluster::Cluster;
 use crate::format::manifest::{Member, OpenEpoch};
 use crate::format::name::{LogName, Prefix};
 use crate::format::quota::Quota;
 use crate::format::record::{self, Stamp};
+use crate::format::registry::Registry;
 use crate::node::{Capacity, Outboxes, Policy, Replay, Seat, Settings, Worker};
 use crate::secure::{Dial, Dialer, Key, Keyring, Rights, Secret, Secrets};
 use crate::wire::{Assignment, Body, Direction, Envelope, Fetch, Frame, Header, Outbox, Reason, Refusal};
@@ -53,7 +53,7 @@ impl Node {
         let (now, replay) = (Instant(1), Replay::new(Capacity { size: 1 << 20, record_size: 8 << 10 }));
         let worker = Worker::new(now, NODE, Settings::default(), Seat::ONLY, replay, None, Rng::from_seed(1));
         let mut node = Node { worker, now };
-        node.follow(&Cluster::default());
+        node.follow(&Registry::default());
         node
     }
 
@@ -67,9 +67,9 @@ impl Node {
         (node, writer)
     }
 
-    fn follow(&mut self, cluster: &Cluster) {
+    fn follow(&mut self, registry: &Registry) {
         self.worker
-            .handle_policy(self.now, Arc::new(Policy::default().succeed(Some(Secrets(vec![secret()])), cluster)));
+            .handle_policy(self.now, Arc::new(Policy::default().succeed(Some(Secrets(vec![secret()])), registry)));
     }
 
     /// Epoch, last record, floor and seal.
@@ -238,7 +238,7 @@ fn probes_get_a_tenant_neither_past_its_limit_on_logs_nor_all_the_room_for_them(
     let mut node = Node::new();
     let quota = |logs| Quota { logs, ..Quota::default() };
     let limits = [("b/", quota(Some(1))), ("c/", quota(None))].map(|(prefix, it)| (Prefix::new(prefix).unwrap(), it));
-    node.follow(&Cluster { limits: limits.into(), ..Cluster::default() });
+    node.follow(&Registry { limits: limits.into(), ..Registry::default() });
     let mut tenant = Caller::connect(&mut node, 2, key(Rights::Write, ""));
     for log in 0..2000 {
         tenant.ask(&mut node, own_stamp(log, 1), &[Body::Probe(assignment("b/log", 1), FETCH)]);
@@ -376,9 +376,9 @@ fn revoking_a_key_or_its_secret_ends_its_sessions() {
     for revokes_secret in [false, true] {
         let (mut node, mut writer) = Node::with_log();
         let key = writer.dialer.keys().unwrap().0[0].clone();
-        node.follow(&Cluster {
+        node.follow(&Registry {
             revoked: [if revokes_secret { key.secret } else { key.scope.id }].into(),
-            ..Cluster::default()
+            ..Registry::default()
         });
         let close = writer.seal(node.now, STAMP, &[Body::Closed("a/log")]);
         assert_eq!(node.notice(writer.address, &close), Some(Reason::UnknownSession));

@@ -11,14 +11,14 @@ use super::Engine;
 use crate::codec::random;
 use crate::redo::{Batch, Position};
 use crate::remote::{Remote, Snapshot, Upload};
-use crate::{ErrorKind, Exported, KeyRange, Range, Result};
+use crate::{ErrorKind, KeyRange, Range, Result, SnapshotInfo};
 
 impl Engine {
-    pub fn export(&self) -> Result<Exported> {
+    pub fn upload_snapshot(&self) -> Result<SnapshotInfo> {
         let local =
             || ErrorKind::Invalid.because("only a database with a log has snapshots; this one's redo log is local");
         let remote = self.remote.as_ref().ok_or_else(local)?;
-        let _exporting = self.exporting.lock();
+        let _uploading = self.uploading.lock();
         // Starting at a checkpoint means that trimming takes nothing that this directory's own recovery needs.
         let start = self.checkpoint()?;
         let newest = match remote.check_owner()? {
@@ -27,15 +27,20 @@ impl Engine {
         };
         remote.clean_behind(&newest)?;
         let Snapshot { lsn, entries, objects, .. } = newest;
-        Ok(Exported { lsn, entries, objects: objects.len() as u64, bytes: objects.iter().map(|(size, _)| size).sum() })
+        Ok(SnapshotInfo {
+            lsn,
+            entries,
+            objects: objects.len() as u64,
+            bytes: objects.iter().map(|(size, _)| size).sum(),
+        })
     }
 
     /// Once the log is as large as the data, a snapshot at most doubles what is written, and halves a restore.
-    pub(super) fn is_export_due(&self) -> bool {
+    pub(super) fn is_snapshot_due(&self) -> bool {
         let Some(remote) = &self.remote else { return false };
         let stats = self.stats();
-        let size = self.options.tuning.export_after.max(stats.pages_used * stats.page_size as u64);
-        self.queue.log_bytes().saturating_sub(remote.exported_bytes()) >= size
+        let size = self.options.tuning.snapshot_after.max(stats.pages_used * stats.page_size as u64);
+        self.queue.log_bytes().saturating_sub(remote.covered_bytes()) >= size
     }
 
     fn upload(&self, remote: &Remote, start: Position) -> Result<Snapshot> {
@@ -55,18 +60,18 @@ impl Engine {
     /// Moves `from` past the entries that it takes, and to `None` after the last.
     fn next_object(&self, from: &mut Option<Bound<Vec<u8>>>, entries: &mut u64) -> Result<Option<Batch>> {
         let mut batch = Batch::default();
-        'snapshot: while let Some(start) = from.clone() {
+        'view: while let Some(start) = from.clone() {
             if self.is_stopping.load(Relaxed) {
                 return Err(ErrorKind::Other.because("the database was closed during a snapshot"));
             }
-            for entry in Range::new(self.snapshot().map(Arc::new), (start, Bound::Unbounded).into_span(), None) {
+            for entry in Range::new(self.view().map(Arc::new), (start, Bound::Unbounded).into_span(), None) {
                 let entry = match entry {
-                    Err(error) if error.kind() == ErrorKind::Conflict => continue 'snapshot,
+                    Err(error) if error.kind() == ErrorKind::Conflict => continue 'view,
                     entry => entry?,
                 };
                 batch.push(entry.key(), Some(entry.value()));
                 (*from, *entries) = (Some(Bound::Excluded(entry.key().to_vec())), *entries + 1);
-                if batch.0.len() >= self.options.tuning.export_object_size {
+                if batch.0.len() >= self.options.tuning.snapshot_object_size {
                     return Ok(Some(batch));
                 }
             }

@@ -25,7 +25,7 @@ pub struct Registration {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cluster {
+pub struct Registry {
     /// Rises with every change, so that no two versions have the same bytes.
     pub revision: u64,
     /// A node's directory remembers it, so that the node never archives into another store.
@@ -38,7 +38,7 @@ pub struct Cluster {
     pub limits: BTreeMap<Prefix, Quota>,
 }
 
-impl Cluster {
+impl Registry {
     pub fn node(&self, id: NodeId) -> Option<&Registration> {
         self.nodes.iter().find(|node| node.member.id == id)
     }
@@ -82,9 +82,9 @@ impl Cluster {
     }
 }
 
-impl Document for Cluster {
-    const KIND: &'static str = "cluster";
-    const VERSION: u32 = 1;
+impl Document for Registry {
+    const KIND: &'static str = "registry";
+    const VERSION: u8 = 1;
 
     fn is_consistent(&self) -> bool {
         let ids: BTreeSet<_> = self.nodes.iter().map(|node| node.member.id).collect();
@@ -98,7 +98,7 @@ impl Document for Cluster {
     }
 }
 
-impl Revised for Cluster {
+impl Revised for Registry {
     fn revision_mut(&mut self) -> &mut u64 {
         &mut self.revision
     }

@@ -1,4 +1,4 @@
-//! What the engine and the integrations keep in the store beside a log. Not part of the stable API.
+//! What the engine and the integrations keep in the store beside a log.
 
 use std::collections::VecDeque;
 use std::thread::{self, Scope, ScopedJoinHandle};
@@ -6,14 +6,13 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use btrlog_proto::ErrorKind;
 use btrlog_proto::admin::Ask;
 use btrlog_proto::format::document::Revised;
+use btrlog_proto::limits::DOCUMENT_SIZE_MAX;
 use btrlog_proto::store::{Request, Response, Version};
 use bytes::Bytes;
 
 use crate::{Error, Log, Result};
 
 const SWAPS_MAX: usize = 20;
-/// A store reads no more of a document.
-const DOCUMENT_SIZE_MAX: usize = 8 << 20;
 const TRANSFERS_MAX: usize = 4;
 const LISTING_SIZE: usize = 1000;
 
@@ -95,7 +94,7 @@ impl Attachments {
         let Response::Document { body, version } = self.read(Request::Load { key: key.clone() })? else {
             return Ok(None);
         };
-        Ok(Some((D::decode(&key, &body).map_err(Error::internal)?, version)))
+        Ok(Some((D::decode(&key, &body).map_err(Error)?, version)))
     }
 
     /// Stores what `change` makes of a document, if that is something else. A swap that seems lost may have landed,
@@ -114,7 +113,7 @@ impl Attachments {
             }
             *new.revision_mut() += 1;
             let body = new.encode();
-            if body.len() > DOCUMENT_SIZE_MAX {
+            if body.len() as u64 > DOCUMENT_SIZE_MAX {
                 return Err(refuse(ErrorKind::Invalid, "would exceed 8 MiB: remove old backups").into());
             }
             if let Response::Swapped(_) = self.write(Request::Swap { key: self.key(name), expected, body })? {
@@ -135,7 +134,7 @@ pub fn in_parallel<I: Send, O: Send, E: From<Error> + Send>(
         running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
     let work = &work;
-    let no_thread = |error| Error::internal(ErrorKind::Other.because(format!("cannot start a thread: {error}")));
+    let no_thread = |error| Error(ErrorKind::Other.because(format!("cannot start a thread: {error}")));
     thread::scope(|scope: &Scope<'_, '_>| {
         let mut running = VecDeque::new();
         for input in inputs {

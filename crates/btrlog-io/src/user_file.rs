@@ -1,0 +1,39 @@
+//! Paths that users give, and small files that they write.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+/// Replaces a leading `~`, which no shell does after `--flag=`, in quotes, or in a unit file's variable.
+pub fn expand_home(path: &Path, home: Option<&OsStr>) -> Result<PathBuf, &'static str> {
+    let Ok(rest) = path.strip_prefix("~") else { return Ok(path.into()) };
+    let home = home.filter(|home| !home.is_empty()).ok_or("it starts with ~ but HOME is not set")?;
+    Ok(Path::new(home).components().chain(rest.components()).collect())
+}
+
+/// Refuses a file that has more than `size_max` bytes.
+pub fn read_small(path: &Path, size_max: usize) -> io::Result<Vec<u8>> {
+    read_bounded(File::open(path)?, size_max)
+}
+
+/// Up to 1 MiB of UTF-8, without its BOM.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let bytes = read_small(path, 1 << 20).map_err(|error| match error.raw_os_error() {
+        Some(_) => io::Error::other(format!("it cannot be read: {error}; check the path")),
+        None => error,
+    });
+    // UTF-16 without a BOM is often valid UTF-8.
+    let text = String::from_utf8(bytes?).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| io::Error::other("it is not UTF-8 text; save it as UTF-8"))?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).into())
+}
+
+pub(crate) fn read_bounded(file: File, size_max: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if file.take(size_max as u64 + 1).read_to_end(&mut bytes)? > size_max {
+        let limit = if size_max < 1 << 20 { format!("{size_max} bytes") } else { format!("{} MiB", size_max >> 20) };
+        return Err(io::Error::other(format!("it is larger than {limit}; check the path")));
+    }
+    Ok(bytes)
+}

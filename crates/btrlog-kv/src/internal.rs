@@ -1,0 +1,68 @@
+//! For btrlog's own command, tests and benchmarks. Not part of the stable API.
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use crate::disk::{Directory, Disk, File, names};
+use crate::engine::Start;
+use crate::{Db, Options, Result};
+
+/// What only tests and benchmarks change.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// Of a new local log: a multiple of 16 KiB.
+    pub redo_segment_size: usize,
+    /// A new local log packs its records, and so writes its last block again and again: the paper's baseline.
+    pub packed_redo: bool,
+    /// Without threads, commits take the checkpoints, and one caller always causes the same I/O.
+    pub threads: bool,
+    /// Replaces the number of pages that the cache's size allows: 24 or more.
+    pub cache_pages: Option<usize>,
+    /// The bytes of entries in each object of a snapshot.
+    pub snapshot_object_size: usize,
+    /// The least growth of a remote log that leads to a snapshot.
+    pub snapshot_after: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Tuning {
+        Tuning {
+            redo_segment_size: 2 << 20,
+            packed_redo: false,
+            threads: true,
+            cache_pages: None,
+            snapshot_object_size: 8 << 20,
+            snapshot_after: 256 << 20,
+        }
+    }
+}
+
+pub trait OptionsExt {
+    /// All I/O goes to `disk`, and the directory's name is only for messages.
+    fn disk(self, disk: Arc<dyn Disk>) -> Options;
+
+    fn tuning(self, tuning: Tuning) -> Options;
+
+    /// Fails unless `open` could create a database in `directory`, for a log `name` that does not exist yet.
+    fn check_new(&self, directory: &Path, name: &str) -> Result<()>;
+}
+
+impl OptionsExt for Options {
+    fn disk(self, disk: Arc<dyn Disk>) -> Options {
+        Options { disk: Some(disk), ..self }
+    }
+
+    fn tuning(self, tuning: Tuning) -> Options {
+        Options { tuning, ..self }
+    }
+
+    fn check_new(&self, directory: &Path, name: &str) -> Result<()> {
+        self.validate(Start::Open)?;
+        crate::engine::check_new(&Directory::lock(directory)?, name)
+    }
+}
+
+/// Rises as each checkpoint begins and ends, so it is odd during one.
+pub fn checkpoint_phase(db: &Db) -> u64 {
+    db.engine.checkpoint_phase()
+}
