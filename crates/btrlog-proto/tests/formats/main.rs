@@ -3,6 +3,7 @@
 mod damage;
 mod golden_journal;
 mod golden_keys;
+mod golden_session;
 mod golden_store;
 mod golden_wire;
 mod properties;

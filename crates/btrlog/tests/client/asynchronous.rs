@@ -44,7 +44,7 @@ fn dropped_futures_leave_no_hole_and_cancel_no_record() {
     let mut cluster = Cluster::start().unwrap();
     let store = cluster.store();
     let writer = pollster::block_on(async {
-        let client = Client::connect_with(&store, ClientOptions::default().window_size(1)).await.unwrap();
+        let client = Client::connect_with(store, ClientOptions::default().window_size(1)).await.unwrap();
         client.create("log", LogOptions::default()).await.unwrap().open().await.unwrap()
     });
     (0..2).for_each(|index| cluster.stop_node(index));

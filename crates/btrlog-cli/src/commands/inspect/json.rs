@@ -76,8 +76,8 @@ fn log((id, holding): (&LogId, &Holding)) -> Value {
         "epoch": holding.epoch,
         "sealed": state.map(|it| it.sealed),
         "closed": state.map(|it| it.closed),
-        "floor_lsn": state.map(|it| it.floor),
-        "commit_lsn": holding.commit,
+        "archived_lsn": state.map(|it| it.floor),
+        "committed_lsn": holding.commit,
         "held": holding.held.ranges().iter().map(lsns).collect::<Value>(),
     })
 }

@@ -1,0 +1,5 @@
+//! Keys, encryption and tenants.
+
+pub mod keys;
+pub mod security;
+pub mod tenants;

@@ -1,0 +1,185 @@
+//! What each release has stored opens whole. `compatibility/make-fixtures` says how it was written.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::harness::files;
+use crate::harness::process::{Outcome, Process, btrlog, scratch};
+
+const BUCKET: &str = "café 1/.bucket";
+
+struct Fixture(TempDir);
+
+/// The archive of this name, from each release.
+fn fixtures(name: &str) -> Vec<Fixture> {
+    let archives = files::find(super::folder().join("fixtures"), &format!("/{name}.tar.gz"));
+    assert!(!archives.is_empty(), "there is no fixture {name}");
+    let unpack = |archive: PathBuf| {
+        let directory = scratch();
+        tar::Archive::new(flate2::read::GzDecoder::new(File::open(archive).unwrap())).unpack(&directory).unwrap();
+        Fixture(directory)
+    };
+    archives.into_iter().map(unpack).collect()
+}
+
+impl Fixture {
+    fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(path)
+    }
+
+    fn expected(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path("expected").join(name)).unwrap()
+    }
+
+    /// `LOG` stands for a name with a space.
+    fn spawn(&self, arguments: &str) -> Process {
+        let words = arguments.split(' ').map(|word| if word == "LOG" { BUCKET } else { word });
+        Process::spawn(btrlog(self.0.path()).env("BTRLOG_STORE", "store").args(words))
+    }
+
+    #[track_caller]
+    fn run(&self, arguments: &str) -> Outcome {
+        self.spawn(arguments).finish("")
+    }
+
+    #[track_caller]
+    fn json(&self, arguments: &str) -> Value {
+        self.run(&format!("--json {arguments}")).json()
+    }
+
+    #[track_caller]
+    fn assert_prints(&self, arguments: &str, expected: &[u8]) {
+        let outcome = self.run(arguments);
+        outcome.quiet();
+        assert!(!expected.is_empty() && outcome.stdout == expected, "`{arguments}` prints something else");
+    }
+
+    /// It has these records and no others, and takes more.
+    #[track_caller]
+    fn assert_log(&self, log: &str, records: &[u8]) {
+        self.assert_prints(&format!("read {log}"), records);
+        assert_eq!(self.json(&format!("verify {log}"))["ok"], true);
+        self.spawn(&format!("append {log} --take-over")).finish("new\n").ok();
+        self.run(&format!("tidy {log}")).ok();
+        self.assert_prints(&format!("read {log}"), &[records, b"new\n"].concat());
+    }
+
+    /// So that a fixture cannot come to lack what it is there for.
+    #[track_caller]
+    fn assert_has(&self, folder: &str, parts: &[&str]) {
+        parts.iter().for_each(|part| assert!(!files::find(self.path(folder), part).is_empty(), "no {part}"));
+    }
+}
+
+#[test]
+fn a_node_directory_with_its_keys_and_config_file() {
+    for fixture in fixtures("node") {
+        let (before, records) = (fixture.expected("ready.json"), fixture.expected("orders"));
+        let before: Value = serde_json::from_slice(&before).unwrap();
+        let node = fixture.spawn("node --config node.toml --json --exit-with-stdin");
+        let ready = node.json_line();
+        assert_eq!((&ready["node_id"], ready["ports"].as_array().unwrap().len()), (&before["node_id"], 2));
+
+        let info = fixture.json("info shop/orders --key reader.key");
+        assert!(info["archived_lsn"].as_u64().unwrap() < 11, "only the journal has the rest: {info}");
+        assert_eq!(info["members"][0]["zone"], "east");
+        assert_eq!(fixture.json("fence shop/orders --key old.key")["end_lsn"], 30);
+        fixture.assert_prints("read shop/orders --key reader.key", &records);
+        fixture.assert_log("shop/orders --key old.key", &records);
+
+        fixture.run("fence shop/orders --key reader.key").exits(9, "only `read` rights");
+        fixture.run("read shop/orders --key revoked.key").exits(9, "revoked");
+        assert_eq!(fixture.json("key show secret")["fingerprints"].as_array().unwrap().len(), 2);
+        let limit = fixture.json("limit list --key secret");
+        assert_eq!(
+            [&limit["prefix"], &limit["logs"], &limit["bytes_per_second"]],
+            [&json!("shop/"), &json!(9), &json!(1 << 30)]
+        );
+        assert!(fixture.run("cost --prices prices.toml").ok().contains("quorum"));
+    }
+}
+
+#[test]
+fn a_store_with_a_log_in_each_mode() {
+    for fixture in fixtures("store") {
+        fixture.assert_has("store/logs/quorum@log", &["/seg/", "/tail/"]);
+        fixture.assert_has("store/logs/café=201", &["/seg/", "/slot/"]);
+        fixture.assert_has("store/logs/chain@log", &["/seg/", "/blob/"]);
+        fixture.assert_prints("list", format!("{BUCKET}\nchain\nquorum\nsharded\n").as_bytes());
+        fixture.run("read deleted").exits(3, "");
+
+        let info = fixture.json("info quorum");
+        assert_eq!(
+            [&info["mode"], &info["fallback"], &info["segment_size"]],
+            [&json!("quorum"), &json!("bucket"), &json!(1024)]
+        );
+        // Its nodes are gone.
+        fixture.assert_prints("read quorum", &fixture.expected("quorum"));
+        fixture.run("set quorum --mode bucket").ok();
+        fixture.assert_log("quorum", &fixture.expected("quorum"));
+
+        let (info, records) = (fixture.json("info LOG"), fixture.expected("bucket"));
+        assert_eq!(
+            [&info["holds"], &info["first_lsn"], &info["open"]],
+            [&json!({ "backup": 4 }), &json!(4), &json!(true)]
+        );
+        fixture.assert_log("LOG", &records.split_inclusive(|&byte| byte == b'\n').skip(3).collect::<Vec<_>>().concat());
+
+        fixture.assert_log("chain", &fixture.expected("chain"));
+
+        // Each key still leads to the shard that has its record.
+        let mut shards = [0, 1].map(|index| fixture.expected(&format!("shard-{index}")));
+        for key in 'a'..='h' {
+            let name = fixture.json(&format!("info sharded --shard-key {key}"))["name"].take();
+            shards[usize::from(name == "sharded/@1")].extend(fixture.expected(&format!("key-{key}")));
+        }
+        (0..2).for_each(|index| fixture.assert_log(&format!("sharded/@{index}"), &shards[index]));
+    }
+}
+
+#[test]
+fn a_database_and_its_snapshot() {
+    for fixture in fixtures("kv") {
+        fixture.assert_has("store", &["/app/kv/snapshot/"]);
+        let entries = fixture.expected("entries");
+        for database in ["--db local", "--db primary --log shop"] {
+            fixture.assert_prints(&format!("kv {database} scan"), &entries);
+            assert_eq!(fixture.json(&format!("kv {database} check"))["depth"], 2);
+        }
+    }
+    // Again, since opening the primary has changed the store.
+    for fixture in fixtures("kv") {
+        fixture.run("kv --db new --log shop restore").ok();
+        fixture.assert_prints("kv --db new --log shop scan", &fixture.expected("entries"));
+    }
+}
+
+#[test]
+fn a_postgresql_log_and_its_backup() {
+    for fixture in fixtures("postgres") {
+        let end = String::from_utf8(fixture.expected("wal-end")).unwrap();
+        let info = fixture.json("pg info main");
+        assert_eq!((&info["timelines"][0]["end"], info["backups"].as_array().unwrap().len()), (&json!(end.trim()), 1));
+
+        assert_eq!(fixture.json("pg restore main --pgdata data")["wal_end"], end.trim());
+        let originals = files::find(fixture.path("expected/data"), "");
+        assert!(originals.len() > 40);
+        for original in originals {
+            let name = original.strip_prefix(fixture.path("expected/data")).unwrap();
+            assert!(fs::read(fixture.path("data").join(name)).unwrap() == fs::read(&original).unwrap(), "{name:?}");
+        }
+
+        let segments = files::find(fixture.path("expected/wal"), "");
+        assert!(segments.len() > 2);
+        for segment in segments {
+            let name = segment.file_name().unwrap().to_str().unwrap();
+            fixture.run(&format!("pg fetch-wal main {name} fetched")).ok();
+            let mut original = fs::read(&segment).unwrap();
+            original.resize(1 << 20, 0);
+            assert!(fs::read(fixture.path("fetched")).unwrap() == original, "{name}");
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! No acknowledged record is lost, whatever happens to nodes and writers.
+
+pub mod chaos;
+pub mod durability;
+pub mod membership;
+pub mod relocation;
+pub mod rolling;
+pub mod soak;
+pub mod zones;

@@ -1,0 +1,6 @@
+//! The key-value engine.
+
+pub mod faults;
+pub mod local;
+pub mod log;
+pub mod snapshots;

@@ -1,0 +1,7 @@
+//! The commands on logs, in every mode.
+
+pub mod commands;
+pub mod errors;
+pub mod modes;
+pub mod paths;
+pub mod streams;

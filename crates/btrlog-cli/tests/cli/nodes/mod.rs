@@ -1,0 +1,11 @@
+//! Running a node, and watching it.
+
+pub mod addresses;
+pub mod dashboards;
+pub mod journal;
+pub mod local;
+pub mod log;
+pub mod monitoring;
+pub mod options;
+pub mod threads;
+pub mod watch;

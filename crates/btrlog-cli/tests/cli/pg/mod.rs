@@ -1,0 +1,6 @@
+//! PostgreSQL.
+
+pub mod connect;
+pub mod drill;
+pub mod restore;
+pub mod stream;
