@@ -1,23 +1,20 @@
 //! How records look on stdin and stdout.
 
 use std::borrow::Cow;
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use base64::Engine;
-use base64::engine::general_purpose::{PAD, STANDARD};
-use base64::engine::{DecodePaddingMode, GeneralPurpose};
+use base64::engine::general_purpose::STANDARD;
 use btrlog::{ErrorKind, Lsn, RECORD_SIZE_MAX};
 use serde::Deserialize;
 
 use crate::failure::{Failure, Result};
+use crate::lines::Lines;
 use crate::output;
 
-pub const BOM: &[u8] = b"\xef\xbb\xbf";
 const TOO_LARGE: &str = "is over the limit of 8 MiB for a record: split it up";
 /// The largest record in base64, even from a JSON writer that escapes every `/`.
 const JSON_LINE_SIZE_MAX: usize = 3 * RECORD_SIZE_MAX;
-const PADDING_OPTIONAL: GeneralPurpose =
-    GeneralPurpose::new(&base64::alphabet::STANDARD, PAD.with_decode_padding_mode(DecodePaddingMode::Indifferent));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -86,87 +83,6 @@ struct JsonRecord<'a> {
     data: Cow<'a, str>,
 }
 
-/// Splits input into numbered lines of a bounded size.
-#[derive(Debug)]
-pub struct Lines<R> {
-    input: R,
-    number: u64,
-    text: Vec<u8>,
-    has_newline: bool,
-    /// Completes "line 7 ...".
-    too_large: &'static str,
-}
-
-impl<R: BufRead> Lines<R> {
-    pub fn new(input: R, too_large: &'static str) -> Lines<R> {
-        Lines { input, number: 0, text: Vec::new(), has_newline: false, too_large }
-    }
-
-    /// Returns false at the end of the input.
-    pub fn advance(&mut self, size_max: usize) -> Result<bool> {
-        self.text.clear();
-        self.number += 1;
-        let limit = (BOM.len() + size_max + b"\r\n".len()) as u64;
-        self.input.by_ref().take(limit).read_until(b'\n', &mut self.text).map_err(unreadable)?;
-        if self.number == 1 && self.text.starts_with(BOM) {
-            self.text.drain(..BOM.len());
-        }
-        if self.text.is_empty() {
-            return Ok(false);
-        }
-        self.has_newline = self.text.pop_if(|last| *last == b'\n').is_some();
-        if self.has_newline {
-            self.text.pop_if(|last| *last == b'\r');
-        }
-        if self.text.len() > size_max { Err(self.invalid(self.too_large)) } else { Ok(true) }
-    }
-
-    pub fn number(&self) -> u64 {
-        self.number
-    }
-
-    /// Without its ending, and the first without its BOM.
-    pub fn text(&self) -> &[u8] {
-        &self.text
-    }
-
-    pub fn has_newline(&self) -> bool {
-        self.has_newline
-    }
-
-    pub fn is_utf16(&self) -> bool {
-        self.number == 1 && starts_like_utf16(&self.text)
-    }
-
-    pub fn invalid(&self, problem: impl std::fmt::Display) -> Failure {
-        Failure::new(ErrorKind::Invalid, format!("line {} of the input {problem}", self.number))
-    }
-
-    /// Parses the line as an object.
-    pub fn json<'a, T: Deserialize<'a>>(&'a self, what: &str, advice: &str) -> Result<T> {
-        // The parser would take an array for the fields in order.
-        if !self.text.trim_ascii_start().starts_with(b"{") {
-            return Err(self.invalid(format!("is not a JSON object; {advice}")));
-        }
-        serde_json::from_slice(&self.text).map_err(|error| {
-            // The parser sees one line at a time, so its own line number would mislead.
-            let cause = error.to_string().replace(" at line 1 column ", " at column ");
-            self.invalid(format!("is not {what}: {cause:.200}; {advice}"))
-        })
-    }
-
-    /// Decodes one of the line's fields into `out`.
-    pub fn base64(&self, field: &str, what: &str, advice: &str, out: &mut Vec<u8>) -> Result<()> {
-        out.clear();
-        let decoded = PADDING_OPTIONAL.decode_vec(field, out);
-        decoded.map_err(|error| self.invalid(format!("has {what} that is not base64 ({error}); {advice}")))
-    }
-}
-
-pub fn starts_like_utf16(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff")
-}
-
 /// Splits input into records, and never holds much more than one.
 #[derive(Debug)]
 pub struct Decoder<R> {
@@ -184,7 +100,7 @@ impl<R: BufRead> Decoder<R> {
         match self.format {
             Format::Lines => Ok(self.read_line(RECORD_SIZE_MAX)?.then_some(self.lines.text())),
             Format::Jsonl => self.next_json(),
-            Format::Raw => self.read_all(),
+            Format::Raw => Ok(self.lines.take_all(RECORD_SIZE_MAX)?.then_some(self.lines.text())),
         }
     }
 
@@ -212,28 +128,14 @@ impl<R: BufRead> Decoder<R> {
         }
         Ok(None)
     }
-
-    fn read_all(&mut self) -> Result<Option<&[u8]>> {
-        if std::mem::replace(&mut self.lines.number, 1) > 0 {
-            return Ok(None);
-        }
-        let mut input = self.lines.input.by_ref().take(RECORD_SIZE_MAX as u64 + 1);
-        if input.read_to_end(&mut self.decoded).map_err(unreadable)? > RECORD_SIZE_MAX {
-            return Err(Failure::new(ErrorKind::Invalid, format!("the input {TOO_LARGE}")));
-        }
-        Ok(Some(&self.decoded))
-    }
-}
-
-fn unreadable(error: std::io::Error) -> Failure {
-    Failure::new(ErrorKind::Invalid, format!("stdin cannot be read: {error}; give it a file or a pipe"))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::{BufReader, repeat};
+    use std::io::{BufReader, Read, repeat};
 
     use super::*;
+    use crate::lines::BOM;
 
     fn decode(format: Format, input: impl Read) -> Result<Vec<Vec<u8>>> {
         let (mut decoder, mut records) = (Decoder::new(BufReader::new(input), format), Vec::new());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use btrlog_proto::chain::{Appender, Condition, Receipt};
+use btrlog_proto::chain::{Appender, Condition, Promise};
 use btrlog_proto::client::Handle;
 use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::{LogId, Lsn, Result};
@@ -21,7 +21,7 @@ struct Submission {
     process: Process,
     values: Vec<Value>,
     /// Until it is answered or withdrawn.
-    receipt: Option<Receipt>,
+    promise: Option<Promise>,
     outcome: Option<Result<Lsn>>,
 }
 
@@ -46,16 +46,16 @@ impl World {
         let known = self.submissions.appenders.remove(&(process, log.id));
         let client = self.alive(process);
         let handle = known.unwrap_or_else(|| client.start(now, Appender::new(log.clone())));
-        let receipt = client.with(now, &handle, |appender, cx| {
+        let promise = client.with(now, &handle, |appender, cx| {
             appender.submit(cx, payloads.iter().map(Vec::as_slice), Condition { lsn, epoch: None })
         });
         self.submissions.appenders.insert((process, log.id), handle);
-        let receipt = receipt.expect("the records are within the limits");
-        let is_taken = receipt.is_some();
+        let promise = promise.expect("the records are within the limits");
+        let is_taken = promise.is_some();
         if is_taken {
             let values: Vec<_> = payloads.iter().map(|payload| value(payload)).collect();
             self.checker.submitted(&values, lsn);
-            self.submissions.all.push(Submission { process, values, receipt, outcome: None });
+            self.submissions.all.push(Submission { process, values, promise, outcome: None });
         }
         self.pump(process);
         is_taken.then_some(id)
@@ -68,23 +68,23 @@ impl World {
 
     /// Its caller stops waiting.
     pub fn withdraw(&mut self, id: SubmissionId) {
-        self.submissions.all[id.0].receipt = None;
+        self.submissions.all[id.0].promise = None;
     }
 
     pub fn has_pending_submissions(&self) -> bool {
-        self.submissions.all.iter().any(|it| it.receipt.is_some() && self.is_alive(it.process))
+        self.submissions.all.iter().any(|it| it.promise.is_some() && self.is_alive(it.process))
     }
 
     pub(crate) fn observe_submissions(&mut self, process: Process) {
         let mut all = std::mem::take(&mut self.submissions.all);
         for submission in all.iter_mut().filter(|it| it.process == process) {
-            let Some(outcome) = submission.receipt.as_ref().and_then(Receipt::outcome) else { continue };
+            let Some(outcome) = submission.promise.as_ref().and_then(Promise::outcome) else { continue };
             self.checker.answered(&submission.values, &outcome);
             match &outcome {
                 Ok(_) => self.stats.submitted += submission.values.len() as u64,
                 Err(error) => self.judge(error),
             }
-            (submission.receipt, submission.outcome) = (None, Some(outcome));
+            (submission.promise, submission.outcome) = (None, Some(outcome));
         }
         self.submissions.all = all;
     }

@@ -47,12 +47,12 @@ impl Log {
     async fn append_to_chain(&self, lsn: Option<Lsn>, records: &[impl AsRef<[u8]>]) -> Result<Lsn> {
         self.check_writable()?;
         let appender = self.appender.get_or_init(|| self.connection.start(|_| Appender::new(self.log.clone())));
-        let (condition, mut receipt, mut began_at) = (Condition { lsn: lsn.map(clamp), epoch: None }, None, None);
+        let (condition, mut promise, mut began_at) = (Condition { lsn: lsn.map(clamp), epoch: None }, None, None);
         let first = appender.wait(Wait::NEWS.with_timeout(), |appender, cx| {
-            if receipt.is_none() {
-                receipt = appender.submit(cx, records.iter().map(AsRef::as_ref), condition)?;
+            if promise.is_none() {
+                promise = appender.submit(cx, records.iter().map(AsRef::as_ref), condition)?;
             }
-            match receipt.as_ref().and_then(|receipt| receipt.outcome()) {
+            match promise.as_ref().and_then(|promise| promise.outcome()) {
                 Some(outcome) => Poll::Ready(outcome.inspect(|_| {
                     cx.count_committed(records.len() as u64, records.iter().map(|it| it.as_ref().len() as u64).sum())
                 })),

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use btrlog_proto::client::{LinkStats, Stats};
+use btrlog_proto::client::{ContactStats, Stats};
 
 use crate::Client;
 
@@ -55,7 +55,7 @@ impl Client {
     /// Reads counters, and sends nothing.
     pub fn stats(&self) -> ClientStats {
         let Stats { counters, handshakes, nodes } = self.connection.stats();
-        let node = |LinkStats { node, address, is_down, round_trip, traffic }| NodeStats {
+        let node = |ContactStats { node, address, is_down, round_trip, traffic }| NodeStats {
             node_id: node.to_string(),
             address,
             up: !is_down,

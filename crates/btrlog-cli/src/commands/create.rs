@@ -11,7 +11,8 @@ use serde_json::Value;
 use super::describe::{describe_mode, settings_json};
 use crate::dev_directory::DevDirectory;
 use crate::failure::{Failure, Result};
-use crate::options::{Global, Settings};
+use crate::log_options::Settings;
+use crate::options::Global;
 use crate::output::{self, counted};
 
 #[derive(Debug, clap::Args)]

@@ -4,7 +4,8 @@ use btrlog::ErrorKind;
 
 use super::describe::{describe_mode, settings_json};
 use crate::failure::{Failure, Result};
-use crate::options::{Global, Settings};
+use crate::log_options::Settings;
+use crate::options::Global;
 
 #[derive(Debug, clap::Args)]
 pub struct Set {

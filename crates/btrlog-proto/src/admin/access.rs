@@ -120,7 +120,7 @@ impl Machine for Amend {
                     Ok(if registry == before { Edit::Keep(registry) } else { Edit::Write(registry) })
                 };
                 let registry = ready!(self.update.poll(cx, keys::REGISTRY, edit))?;
-                cx.links.follow(cx.now, &registry);
+                cx.contacts.follow(cx.now, &registry);
                 let roll_call = RollCall::new(registry.nodes.iter().map(|node| node.member.clone()));
                 let deadline = cx.now + CONFIRMATION_PATIENCE.min(cx.settings.timeout);
                 let roll_call = roll_call.awaiting(registry.revision);
@@ -129,7 +129,7 @@ impl Machine for Amend {
         };
         let is_complete = roll_call.poll(cx);
         let unconfirmed = || roll_call.answers().filter(|(_, load)| load.is_none()).map(|(member, _)| member);
-        if !is_complete && !unconfirmed().all(|member| cx.links.is_down(cx.now, member.id)) {
+        if !is_complete && !unconfirmed().all(|member| cx.contacts.is_down(cx.now, member.id)) {
             ready!(cx.sleep_until(*deadline));
         }
         Poll::Ready(Ok(Amended { registry: registry.clone(), unconfirmed: unconfirmed().cloned().collect() }))

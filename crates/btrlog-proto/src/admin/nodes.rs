@@ -51,7 +51,7 @@ impl Machine for Status {
             Some(asking) => asking,
             None => {
                 let registry = ready!(cx.registry(&mut self.load))?;
-                registry.check_keys(cx.links.keys())?;
+                registry.check_keys(cx.contacts.keys())?;
                 let roll_call = RollCall::new(registry.nodes.iter().map(|node| node.member.clone()));
                 self.asking.insert((registry, roll_call, cx.now + ROLL_CALL_PATIENCE))
             }

@@ -59,7 +59,7 @@ impl Probe {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, serial: &mut u64) {
-        self.expected = self.expected.or(cx.links.datagram_size(self.node.member.id));
+        self.expected = self.expected.or(cx.contacts.datagram_size(self.node.member.id));
         if let Some((stamp, size, sent_at)) = self.sent {
             let slowest = self.round_trips.iter().max().filter(|_| size > SIZE_SMALL);
             if cx.take_reply(stamp).is_some_and(|reply| reply.is_genuine) {
@@ -78,7 +78,7 @@ impl Probe {
         self.sent = self.next_size().map(|size| (stamp, size, cx.now));
         self.is_done = self.sent.is_none();
         if let Some((_, size, _)) = self.sent {
-            cx.links.send_padded(&self.node.member, Frame { task: cx.task.0, stamp, body: Body::Ping }, size);
+            cx.contacts.send_padded(&self.node.member, Frame { task: cx.task.0, stamp, body: Body::Ping }, size);
             cx.reached(cx.now + PATIENCE_MIN);
         }
     }
@@ -100,7 +100,7 @@ impl Machine for ProbePaths {
             Some(probes) => probes,
             None => {
                 let registry = ready!(cx.registry(&mut self.load))?;
-                registry.check_keys(cx.links.keys())?;
+                registry.check_keys(cx.contacts.keys())?;
                 let (round_trips, bounds) = (Vec::new, (0, None));
                 let probe = |node| Probe {
                     node,
@@ -118,7 +118,7 @@ impl Machine for ProbePaths {
         if probes.iter().any(|probe| !probe.is_done) {
             return Poll::Pending;
         }
-        cx.links.check_welcome(cx.now, probes.iter().map(|probe| &probe.node.member), Duration::ZERO)?;
+        cx.contacts.check_welcome(cx.now, probes.iter().map(|probe| &probe.node.member), Duration::ZERO)?;
         Poll::Ready(Ok(probes.iter().map(|probe| (probe.node.clone(), probe.path())).collect()))
     }
 }

@@ -32,7 +32,7 @@ impl RollCall {
 
     /// Fails if most nodes have turned us away for as long as `patience`.
     pub fn check_welcome(&self, cx: &Context<'_>, patience: Duration) -> Result<()> {
-        cx.links.check_welcome(cx.now, self.nodes.iter().map(|(member, _)| member), patience)
+        cx.contacts.check_welcome(cx.now, self.nodes.iter().map(|(member, _)| member), patience)
     }
 
     pub fn answers(&self) -> impl Iterator<Item = (&Member, Option<NodeLoad>)> {

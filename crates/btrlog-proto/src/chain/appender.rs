@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::courtesy::Courtesy;
 use super::fold::backlog;
-use super::queue::{Condition, Queue, Receipt};
+use super::queue::{Condition, Promise, Queue};
 use super::settle::{Fate, Settle};
 use super::upkeep::Upkeep;
 use crate::client::{Call, Context, Task, Versioned, transfer_time};
@@ -96,7 +96,7 @@ impl Appender {
         cx: &mut Context<'_>,
         payloads: impl Iterator<Item = &'a [u8]> + Clone,
         condition: Condition,
-    ) -> Result<Option<Receipt>> {
+    ) -> Result<Option<Promise>> {
         payloads.clone().try_for_each(|payload| check_record_size(payload.len()))?;
         let size: usize = payloads.clone().map(|payload| record::HEADER_SIZE + payload.len()).sum();
         if !(1..=BATCH_SIZE_MAX).contains(&size) {
@@ -111,9 +111,9 @@ impl Appender {
             self.step(cx);
             return Ok(None);
         }
-        let receipt = self.queue.push(cx, &self.log, payloads, size, condition);
+        let promise = self.queue.push(cx, &self.log, payloads, size, condition);
         self.step(cx);
-        Ok(Some(receipt))
+        Ok(Some(promise))
     }
 
     /// Fails if a caller who began to wait at `began_at` should give up.

@@ -16,5 +16,5 @@ pub use courtesy::LISTEN_INTERVAL;
 pub(crate) use courtesy::knock;
 pub use fold::{FOLD_SIZE_MAX, INLINE_SIZE_DUE};
 pub(crate) use links::Links;
-pub use queue::{Condition, Receipt};
+pub use queue::{Condition, Promise};
 pub use upkeep::FOLDS_PER_TIDY;

@@ -29,9 +29,9 @@ pub struct Condition {
 
 /// Dropping it withdraws the records, unless they are on their way or share a batch with others.
 #[derive(Debug)]
-pub struct Receipt(Arc<OnceLock<Result<Lsn>>>);
+pub struct Promise(Arc<OnceLock<Result<Lsn>>>);
 
-impl Receipt {
+impl Promise {
     /// The LSN of the first record, once they are all committed.
     pub fn outcome(&self) -> Option<Result<Lsn>> {
         self.0.get().cloned()
@@ -106,7 +106,7 @@ impl Queue {
         payloads: impl Iterator<Item = &'a [u8]>,
         size: usize,
         condition: Condition,
-    ) -> Receipt {
+    ) -> Promise {
         let is_shared = |batch: &Batch| {
             [condition, batch.condition] == [Condition::default(); 2]
                 && matches!(batch.body, Body::Open(_))
@@ -116,17 +116,17 @@ impl Queue {
             let (id, body, waiters) = (Nonce(cx.rng.word()), Body::Open(Vec::with_capacity(size)), Vec::new());
             self.batches.push_back(Batch { id, count: 0, condition, is_rechecked: false, size: 0, body, waiters });
         }
-        let receipt = Receipt(Arc::default());
+        let promise = Promise(Arc::default());
         let Some(Batch { id, count, size, body: Body::Open(bytes), waiters, .. }) = self.batches.back_mut() else {
             unreachable!("the last batch is open")
         };
-        waiters.push((*count, Arc::downgrade(&receipt.0)));
+        waiters.push((*count, Arc::downgrade(&promise.0)));
         for payload in payloads {
             *count += 1;
             record::encode(link::stamp(log.id, *id), Lsn(*count), payload, false, bytes);
         }
         *size = bytes.len();
-        receipt
+        promise
     }
 
     /// Tells the first batch's waiters its first LSN, or why it has none, and returns its number of records.

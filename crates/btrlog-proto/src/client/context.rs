@@ -3,7 +3,7 @@
 use std::task::Poll;
 
 use super::calls::Calls;
-use super::{Counters, Links, Settings, TaskId};
+use super::{Contacts, Counters, Settings, TaskId};
 use crate::format::manifest::Member;
 use crate::format::record::Stamp;
 use crate::wire::{Body, Frame};
@@ -13,7 +13,7 @@ use crate::{Instant, NodeId, Pool, Rng};
 pub(super) struct Shared {
     pub settings: Settings,
     pub rng: Rng,
-    pub links: Links,
+    pub contacts: Contacts,
     pub calls: Calls,
     pub pool: Pool,
     pub counters: Counters,
@@ -34,7 +34,7 @@ pub struct Context<'a> {
     pub(crate) task: TaskId,
     pub(crate) settings: &'a Settings,
     pub(crate) rng: &'a mut Rng,
-    pub(crate) links: &'a mut Links,
+    pub(crate) contacts: &'a mut Contacts,
     pub(crate) pool: &'a mut Pool,
     pub(crate) counters: &'a mut Counters,
     pub(super) calls: &'a mut Calls,
@@ -45,13 +45,13 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub(super) fn new(now: Instant, task: TaskId, shared: &'a mut Shared, reply: Option<Reply<'a>>) -> Context<'a> {
-        let Shared { settings, rng, links, calls, pool, counters } = shared;
+        let Shared { settings, rng, contacts, calls, pool, counters } = shared;
         Context {
             now,
             task,
             settings,
             rng,
-            links,
+            contacts,
             pool,
             counters,
             calls,
@@ -76,7 +76,7 @@ impl<'a> Context<'a> {
 
     /// Sends a request once. Whoever needs the answer sends it again.
     pub(crate) fn send(&mut self, to: &Member, stamp: Stamp, body: Body<'_>) {
-        self.links.send(self.now, to, &Frame { task: self.task.0, stamp, body });
+        self.contacts.send(self.now, to, &Frame { task: self.task.0, stamp, body });
     }
 
     /// Whether `at` has come. If not, the task is stepped again then; each step must ask anew.

@@ -1,32 +1,36 @@
-//! The client's core: any number of tasks (writers, readers, one-off operations) that share links and a store.
+//! The client's core: any number of tasks (writers, readers, one-off operations) that share contacts and a store.
 //!
 //! A task is a state machine that is *stepped* whenever something it waits for has happened. It looks at its
 //! [`Context`], does what it can, and says what it waits for next. Machines nest by passing the context on.
 
 mod calls;
+mod contacts;
 mod context;
+mod documents;
 mod flight;
-mod links;
+mod settings;
 mod stats;
+mod task;
 mod timers;
 mod update;
 
 use std::any::Any;
 use std::collections::BTreeSet;
-use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::task::Poll;
-use std::time::Duration;
 
 pub(crate) use calls::transfer_time;
-pub use calls::{Call, Ticket, Versioned};
+pub use calls::{Call, Ticket};
+pub use contacts::{ContactStats, Traffic};
+pub(crate) use contacts::{Contacts, REBUFF_PATIENCE, Sender, denied};
 pub use context::Context;
 pub(crate) use context::Reply;
+pub use documents::Versioned;
 pub(crate) use flight::{Piece, Position};
-pub use links::{LinkStats, Traffic};
-pub(crate) use links::{Links, REBUFF_PATIENCE, Sender, denied};
+pub use settings::Settings;
 pub use stats::{Counters, Stats};
+pub use task::{Handle, Machine, Operation, Task, TaskId};
 pub(crate) use update::{Edit, Update};
 
 use crate::admin::LoadRegistry;
@@ -36,101 +40,13 @@ use crate::wire::{Body, Datagram, Direction, Envelope, Outbox};
 use crate::writer::Writer;
 use crate::{Instant, LogId, Map, NodeId, Pool, Result, Rng};
 
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// How long an operation waits without progress before it reports that it is unavailable.
-    pub timeout: Duration,
-    pub datagram_size_max: usize,
-    /// The bytes that a writer may have appended but not committed.
-    pub window_size: usize,
-    /// The bytes of committed records that a writer keeps until they are archived.
-    pub tail_size: usize,
-    /// With a zone, a record crosses into each other zone once, and is relayed there.
-    pub zone: Option<String>,
-    /// The longest that a follower of a log without nodes waits before it asks the store again.
-    pub poll_interval: Duration,
-    /// A `bucket` writer folds this many slots into a segment, and a chain's appender half as many links.
-    pub fold_commits: usize,
-    /// Between a `bucket` writer's swaps of the manifest. Some stores take one write a second to a key.
-    pub floor_interval: Duration,
-    /// A larger batch for a chain is uploaded by itself first, at the price of a second round trip.
-    pub inline_size: usize,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Settings {
-            timeout: Duration::from_secs(30),
-            datagram_size_max: 8952,
-            window_size: 16 << 20,
-            tail_size: 32 << 20,
-            zone: None,
-            poll_interval: Duration::from_millis(200),
-            fold_commits: 128,
-            floor_interval: Duration::from_secs(1),
-            inline_size: 64 << 10,
-        }
-    }
-}
-
-pub trait Task: Any + Send + Debug {
-    fn step(&mut self, cx: &mut Context<'_>);
-}
-
-/// A state machine that ends with one result. It is not polled again after that.
-pub trait Machine: Send + Debug + 'static {
-    type Output: Send + Debug;
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Self::Output>>;
-}
-
-/// A [`Machine`] as a task.
 #[derive(Debug)]
-pub enum Operation<M: Machine> {
-    Running(M),
-    Done(Option<Result<M::Output>>),
-}
-
-impl<M: Machine> Operation<M> {
-    /// Ready once.
-    pub fn take_result(&mut self) -> Poll<Result<M::Output>> {
-        match self {
-            Operation::Running(_) => Poll::Pending,
-            Operation::Done(result) => result.take().map_or(Poll::Pending, Poll::Ready),
-        }
-    }
-}
-
-impl<M: Machine> Task for Operation<M> {
-    fn step(&mut self, cx: &mut Context<'_>) {
-        if let Operation::Running(machine) = self
-            && let Poll::Ready(result) = machine.poll(cx)
-        {
-            *self = Operation::Done(Some(result));
-            cx.notify();
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TaskId(pub(crate) u32);
-
-/// The one reference to a task. The task lives until the handle is given to [`Client::remove`].
-#[derive(Debug)]
-pub struct Handle<T>(TaskId, PhantomData<fn() -> T>);
-
-impl<T> Handle<T> {
-    pub fn id(&self) -> TaskId {
-        self.0
-    }
-}
-
-#[derive(Debug)]
-struct Slot {
+struct Entry {
     task: Box<dyn Task>,
     wake_at: Instant,
 }
 
-impl Slot {
+impl Entry {
     fn get_mut<T: Task>(&mut self) -> Option<&mut T> {
         (&mut *self.task as &mut dyn Any).downcast_mut()
     }
@@ -145,7 +61,7 @@ impl Slot {
 #[derive(Debug)]
 pub struct Client {
     shared: context::Shared,
-    tasks: Map<TaskId, Slot>,
+    tasks: Map<TaskId, Entry>,
     /// The tasks that are writers.
     writers: BTreeSet<(LogId, TaskId)>,
     timers: timers::Timers,
@@ -162,10 +78,10 @@ impl Client {
     pub fn new(settings: Settings, mut rng: Rng) -> Client {
         // Random, so that replies meant for an earlier process at this port rarely reach a task.
         let next_task = rng.word() as u32;
-        let links = Links::new(settings.datagram_size_max);
+        let contacts = Contacts::new(settings.datagram_size_max);
         let (calls, pool, counters) = Default::default();
         Client {
-            shared: context::Shared { settings, rng, links, calls, pool, counters },
+            shared: context::Shared { settings, rng, contacts, calls, pool, counters },
             tasks: Map::default(),
             writers: BTreeSet::new(),
             timers: timers::Timers::default(),
@@ -185,8 +101,8 @@ impl Client {
         &mut self.shared.rng
     }
 
-    pub(crate) fn links(&mut self) -> &mut Links {
-        &mut self.shared.links
+    pub(crate) fn contacts(&mut self) -> &mut Contacts {
+        &mut self.shared.contacts
     }
 
     pub fn start<T: Task>(&mut self, now: Instant, task: T) -> Handle<T> {
@@ -195,7 +111,7 @@ impl Client {
         }
         let id = TaskId(self.next_task);
         self.next_task = self.next_task.wrapping_add(1);
-        self.tasks.insert(id, Slot { task: Box::new(task), wake_at: Instant::NEVER });
+        self.tasks.insert(id, Entry { task: Box::new(task), wake_at: Instant::NEVER });
         self.writers.extend(self.writer(id).map(|writer| (writer.log().id, id)));
         self.step(now, id, None);
         Handle(id, PhantomData)
@@ -222,7 +138,7 @@ impl Client {
         handle: &Handle<T>,
         call: impl FnOnce(&mut T, &mut Context<'_>) -> R,
     ) -> R {
-        self.enter(now, handle.0, None, |slot, cx| call(slot.get_mut().expect("a handle has its task's type"), cx))
+        self.enter(now, handle.0, None, |entry, cx| call(entry.get_mut().expect("a handle has its task's type"), cx))
             .expect("a task outlives its handle")
     }
 
@@ -237,7 +153,7 @@ impl Client {
     }
 
     fn prune_timers(&mut self) {
-        self.timers.prune(self.tasks.len(), |at, id| self.tasks.get(&id).is_some_and(|slot| slot.wake_at == at));
+        self.timers.prune(self.tasks.len(), |at, id| self.tasks.get(&id).is_some_and(|entry| entry.wake_at == at));
     }
 
     pub fn writer(&self, id: TaskId) -> Option<&Writer> {
@@ -253,16 +169,16 @@ impl Client {
         now: Instant,
         id: TaskId,
         reply: Option<Reply<'_>>,
-        call: impl FnOnce(&mut Slot, &mut Context<'_>) -> R,
+        call: impl FnOnce(&mut Entry, &mut Context<'_>) -> R,
     ) -> Option<R> {
-        let slot = self.tasks.get_mut(&id)?;
+        let entry = self.tasks.get_mut(&id)?;
         let mut cx = Context::new(now, id, &mut self.shared, reply);
-        let result = call(slot, &mut cx);
+        let result = call(entry, &mut cx);
         let (wake_at, has_news) = cx.finish();
         // A timer that has moved later just fires early, which saves work on every append.
-        if wake_at < slot.wake_at {
+        if wake_at < entry.wake_at {
             self.timers.push(wake_at, id);
-            slot.wake_at = wake_at;
+            entry.wake_at = wake_at;
         }
         if has_news && self.news.last() != Some(&id) {
             self.news.push(id);
@@ -271,16 +187,16 @@ impl Client {
     }
 
     fn step(&mut self, now: Instant, id: TaskId, reply: Option<Reply<'_>>) {
-        self.enter(now, id, reply, |slot, cx| slot.task.step(cx));
+        self.enter(now, id, reply, |entry, cx| entry.task.step(cx));
     }
 
     /// From now on it speaks only in sessions, and makes new ones with these keys.
     pub fn set_keys(&mut self, keys: Keyring) {
-        self.shared.links.set_keys(keys);
+        self.shared.contacts.set_keys(keys);
     }
 
     pub fn keys(&self) -> Option<&Keyring> {
-        self.shared.links.keys()
+        self.shared.contacts.keys()
     }
 
     /// Returns false for junk.
@@ -294,13 +210,13 @@ impl Client {
             Envelope::Clear(datagram) => return self.keys().is_none() && self.handle_replies(now, datagram),
             Envelope::SealedReply(sealed) => {
                 let mut plain = std::mem::take(&mut self.plain);
-                let opened = self.shared.links.open(&sealed, &mut plain);
+                let opened = self.shared.contacts.open(&sealed, &mut plain);
                 let is_sound = opened.is_some_and(|datagram| self.handle_replies(now, datagram));
                 self.plain = plain;
                 return is_sound;
             }
-            Envelope::Welcome(welcome) => self.shared.links.handle_welcome(now, &welcome),
-            Envelope::Notice(notice) => self.shared.links.handle_notice(now, notice),
+            Envelope::Welcome(welcome) => self.shared.contacts.handle_welcome(now, &welcome),
+            Envelope::Notice(notice) => self.shared.contacts.handle_notice(now, notice),
             Envelope::Foreign | Envelope::Hello(_) | Envelope::SealedRequest(_) => return false,
         }
         true
@@ -312,11 +228,11 @@ impl Client {
         }
         let node = datagram.header.node;
         let is_genuine = datagram.header.direction == Direction::Reply;
-        self.shared.links.heard_from(node, is_genuine);
+        self.shared.contacts.heard_from(node, is_genuine);
         for frame in datagram {
             let Ok(frame) = frame else { return false };
             if is_genuine {
-                self.shared.links.handle_reply(now, &datagram.header, &frame, &mut self.lost);
+                self.shared.contacts.handle_reply(now, &datagram.header, &frame, &mut self.lost);
             }
             if !matches!(frame.body, Body::Receipt(_)) {
                 let reply = Reply { node, is_genuine, stamp: frame.stamp, body: frame.body };
@@ -337,19 +253,19 @@ impl Client {
 
     /// Hand over waiting datagrams first, or a client that was descheduled takes them for lost.
     pub fn handle_timeout(&mut self, now: Instant) {
-        self.shared.links.handle_timeout(now, &mut self.lost);
+        self.shared.contacts.handle_timeout(now, &mut self.lost);
         self.requeue_lost();
         while let Some((at, id)) = self.timers.first().filter(|(at, _)| *at <= now) {
             self.timers.pop();
-            self.enter(now, id, None, |slot, cx| {
-                if slot.wake_at == at {
-                    slot.wake_at = Instant::NEVER;
-                    slot.task.step(cx);
+            self.enter(now, id, None, |entry, cx| {
+                if entry.wake_at == at {
+                    entry.wake_at = Instant::NEVER;
+                    entry.task.step(cx);
                 }
             });
         }
         self.prune_timers();
-        if self.shared.links.take_lookup_due(now) {
+        if self.shared.contacts.take_lookup_due(now) {
             if let Some(previous) = self.lookup.take() {
                 self.remove(previous.id());
             }
@@ -360,37 +276,37 @@ impl Client {
     fn requeue_lost(&mut self) {
         self.shared.counters.lost_frames += self.lost.len() as u64;
         for (node, piece) in self.lost.drain(..) {
-            if let Some(writer) = self.tasks.get_mut(&piece.task).and_then(Slot::get_mut::<Writer>) {
-                writer.handle_loss(node, piece, &mut self.shared.links);
+            if let Some(writer) = self.tasks.get_mut(&piece.task).and_then(Entry::get_mut::<Writer>) {
+                writer.handle_loss(node, piece, &mut self.shared.contacts);
             }
         }
     }
 
     /// An address whose path's datagram size the driver should report to [`handle_path`](Self::handle_path).
     pub fn poll_path(&mut self) -> Option<SocketAddr> {
-        self.shared.links.poll_path()
+        self.shared.contacts.poll_path()
     }
 
     pub fn handle_path(&mut self, address: SocketAddr, datagram_size: Option<usize>) {
-        self.shared.links.handle_path(address, datagram_size);
+        self.shared.contacts.handle_path(address, datagram_size);
     }
 
     /// The kernel refused a datagram as too large, so some path has changed.
     pub fn handle_too_large(&mut self) {
-        self.shared.links.forget_paths();
+        self.shared.contacts.forget_paths();
     }
 
     /// Returns true if it has more, for another call once these are sent. Only writers ever have.
     pub fn poll_transmit(&mut self, now: Instant, outbox: &mut Outbox) -> bool {
         let tasks = &mut self.tasks;
-        self.shared.links.transmit(now, outbox, |id, sender| {
-            tasks.get_mut(&id).and_then(Slot::get_mut::<Writer>).is_some_and(|writer| writer.fill(now, sender))
+        self.shared.contacts.transmit(now, outbox, |id, sender| {
+            tasks.get_mut(&id).and_then(Entry::get_mut::<Writer>).is_some_and(|writer| writer.fill(now, sender))
         })
     }
 
     /// Whether any record is on its way, so that a reply will soon give cause to transmit.
     pub fn has_records_in_flight(&self) -> bool {
-        self.shared.links.all_have_flight()
+        self.shared.contacts.all_have_flight()
     }
 
     pub fn poll_store(&mut self) -> Option<(Ticket, Request)> {
@@ -403,6 +319,6 @@ impl Client {
     }
 
     pub fn poll_timeout(&self) -> Instant {
-        self.timers.first().map_or(Instant::NEVER, |(at, _)| at).min(self.shared.links.poll_timeout())
+        self.timers.first().map_or(Instant::NEVER, |(at, _)| at).min(self.shared.contacts.poll_timeout())
     }
 }

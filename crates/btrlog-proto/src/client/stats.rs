@@ -23,7 +23,7 @@ pub struct Counters {
 pub struct Stats {
     pub counters: Counters,
     pub handshakes: u64,
-    pub nodes: Vec<super::links::LinkStats>,
+    pub nodes: Vec<super::contacts::ContactStats>,
 }
 
 impl Context<'_> {
@@ -37,7 +37,11 @@ impl Context<'_> {
 
 impl Client {
     pub fn stats(&self, now: Instant) -> Stats {
-        let links = &self.shared.links;
-        Stats { counters: self.shared.counters, handshakes: links.handshakes(), nodes: links.stats(now).collect() }
+        let contacts = &self.shared.contacts;
+        Stats {
+            counters: self.shared.counters,
+            handshakes: contacts.handshakes(),
+            nodes: contacts.stats(now).collect(),
+        }
     }
 }

@@ -248,7 +248,7 @@ impl Worker {
                 self.storage.space.pool.release_if_idle();
             }
             let is_pressed = self.storage.space.is_pressed() || self.policy.tenants.is_any_pressed();
-            if self.peers.beat(now, self.client.links()) || is_pressed {
+            if self.peers.beat(now, self.client.contacts()) || is_pressed {
                 self.archivist.review_all(now);
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use crate::client::Links;
+use crate::client::Contacts;
 use crate::format::manifest::Member;
 use crate::journal::LogState;
 use crate::limits::REPLICAS_MAX;
@@ -88,15 +88,15 @@ impl Peers {
         down > 0 && down >= open.members.len() - open.write_quorum
     }
 
-    pub fn address(&self, node: NodeId, links: &Links) -> Option<SocketAddr> {
-        self.peers.get(&node).filter(|_| !links.is_stranger(node)).map(|peer| links.address(&peer.member))
+    pub fn address(&self, node: NodeId, contacts: &Contacts) -> Option<SocketAddr> {
+        self.peers.get(&node).filter(|_| !contacts.is_stranger(node)).map(|peer| contacts.address(&peer.member))
     }
 
     /// Pings every peer. Returns whether the health of any has changed since the last beat.
-    pub fn beat(&mut self, now: Instant, links: &mut Links) -> bool {
+    pub fn beat(&mut self, now: Instant, contacts: &mut Contacts) -> bool {
         let mut has_changed = false;
         for (&id, peer) in &mut self.peers {
-            let health = match (links.is_displaced(id), links.is_down(now, id), peer.health) {
+            let health = match (contacts.is_displaced(id), contacts.is_down(now, id), peer.health) {
                 (true, _, Health::Replaced { since }) => Health::Replaced { since },
                 (true, ..) => Health::Replaced { since: now },
                 (_, true, Health::Down { since }) => Health::Down { since },
@@ -104,7 +104,7 @@ impl Peers {
                 _ => Health::Up,
             };
             has_changed |= std::mem::replace(&mut peer.health, health) != health;
-            links.send(now, &peer.member, &Frame::bare(Body::Ping));
+            contacts.send(now, &peer.member, &Frame::bare(Body::Ping));
         }
         has_changed
     }

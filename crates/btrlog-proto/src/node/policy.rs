@@ -41,10 +41,10 @@ impl Worker {
         self.listener.retain(|session| policy.admits(session));
         if let Some(secrets) = &policy.secrets {
             self.client.set_keys(secrets.keyring());
-            self.client.links().is_guarded = true;
+            self.client.contacts().is_guarded = true;
         }
         if policy.registry.nodes != self.policy.registry.nodes {
-            self.client.links().follow(now, &policy.registry);
+            self.client.contacts().follow(now, &policy.registry);
         }
         if !policy.tenants.is_same(&self.policy.tenants) {
             for stored in self.storage.logs.values_mut() {

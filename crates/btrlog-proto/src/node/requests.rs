@@ -150,19 +150,19 @@ impl Worker {
 
     /// Passes records on unchanged, ahead of our own disk write. The peer checks them, and answers the writer itself.
     fn relay(&mut self, now: Instant, from: &Route, session: SessionId, header: Header, frames: &[u8]) {
-        let (links, outbox) = (self.client.links(), self.replies.ready());
-        let Some(mut address) = self.peers.address(header.node, links) else { return };
+        let (contacts, outbox) = (self.client.contacts(), self.replies.ready());
+        let Some(mut address) = self.peers.address(header.node, contacts) else { return };
         if header.reply_to != 0 {
             address.set_port(header.reply_to);
         }
         let place = (header.node, header.reply_to);
-        if !links.has_session(now, place) {
+        if !contacts.has_session(now, place) {
             if !self.cold_relays.has_room(from.key(), 1) {
                 return;
             }
             self.cold_relays.take(from.key(), 1);
         }
-        let Some(own_session) = links.dial_now(now, place, address, outbox) else { return };
+        let Some(own_session) = contacts.dial_now(now, place, address, outbox) else { return };
         let mut packer = outbox.pack(address, header, own_session);
         if Body::RELAY_SIZE + frames.len() <= packer.room() {
             packer.push(&Frame::bare(from.voucher(session)));

@@ -145,7 +145,9 @@ impl Pull {
 
     /// Leaves out members that are known to be down.
     pub fn has_heard_from_all(&self, cx: &Context<'_>) -> bool {
-        self.sources.iter().all(|source| !self.is_open_question(source) || cx.links.is_down(cx.now, source.member.id))
+        self.sources
+            .iter()
+            .all(|source| !self.is_open_question(source) || cx.contacts.is_down(cx.now, source.member.id))
     }
 
     /// Fails if the key does not allow this, or if most members have turned us away for as long as `patience`.
@@ -153,17 +155,17 @@ impl Pull {
         if self.is_denied {
             return Err(denied());
         }
-        cx.links.check_welcome(cx.now, self.sources.iter().map(|source| &source.member), patience)
+        cx.contacts.check_welcome(cx.now, self.sources.iter().map(|source| &source.member), patience)
     }
 
     pub fn check_none_refuses(&self, cx: &Context<'_>) -> Result<()> {
-        let rebuff = |source: &Source| cx.links.rebuff(cx.now, source.member.id, Duration::ZERO);
+        let rebuff = |source: &Source| cx.contacts.rebuff(cx.now, source.member.id, Duration::ZERO);
         self.sources.iter().find_map(rebuff).map_or_else(|| self.check_access(cx, Duration::ZERO), Err)
     }
 
     pub fn describe_silence(&self, cx: &Context<'_>) -> String {
-        let silent = self.sources.iter().map(|it| &it.member).filter(|member| cx.links.is_down(cx.now, member.id));
-        let states: Vec<_> = silent.map(|member| cx.links.describe_silence(cx.now, member)).collect();
+        let silent = self.sources.iter().map(|it| &it.member).filter(|member| cx.contacts.is_down(cx.now, member.id));
+        let states: Vec<_> = silent.map(|member| cx.contacts.describe_silence(cx.now, member)).collect();
         if states.is_empty() { "too few of them answer".into() } else { states.join(" and ") }
     }
 
@@ -230,7 +232,7 @@ impl Pull {
                 if transfer.received + bytes.len() <= self.burst {
                     self.bytes.extend_from_slice(bytes);
                     transfer.received += bytes.len();
-                    transfer.deadline = cx.now + cx.links.patience(reply.node, self.stamp.log);
+                    transfer.deadline = cx.now + cx.contacts.patience(reply.node, self.stamp.log);
                 }
             }
             Body::Summary { serial, sent, mut holdings } => {
@@ -279,7 +281,7 @@ impl Pull {
             self.stamp,
             self.request(Fetch { serial: self.serial, from: self.next, offset, through, size_max }),
         );
-        let deadline = cx.now + cx.links.patience(source.member.id, self.stamp.log) * (1 << source.failures.min(6));
+        let deadline = cx.now + cx.contacts.patience(source.member.id, self.stamp.log) * (1 << source.failures.min(6));
         cx.reached(deadline);
         self.transfer = Some(Transfer { source: index, received: 0, deadline });
     }
@@ -304,7 +306,7 @@ impl Pull {
             source.failures += 1;
             source.holdings.take_if(|holdings| holdings.holds(self.next));
             if source.failures >= 2 {
-                cx.links.be_cautious(cx.now, source.member.id);
+                cx.contacts.be_cautious(cx.now, source.member.id);
             }
         } else {
             source.failures = 0;
@@ -329,8 +331,8 @@ impl Pull {
                 source.backoff.reset();
             }
             source.asked = question;
-            source.ask_at =
-                cx.now + source.backoff.next(cx.links.patience(source.member.id, self.stamp.log), ASK_LONGEST, cx.rng);
+            source.ask_at = cx.now
+                + source.backoff.next(cx.contacts.patience(source.member.id, self.stamp.log), ASK_LONGEST, cx.rng);
             cx.reached(source.ask_at);
         }
     }

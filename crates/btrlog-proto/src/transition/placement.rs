@@ -70,7 +70,7 @@ impl Machine for Placement {
                 let is_first = !self.is_thorough && self.reload_at == Instant(0);
                 let registry = if is_first { cx.registry(&mut self.load) } else { cx.recent_registry(&mut self.load) };
                 let registry = ready!(registry)?;
-                registry.check_keys(cx.links.keys())?;
+                registry.check_keys(cx.contacts.keys())?;
                 let mut candidates: Vec<_> = registry.candidates_for(replicas).cloned().collect();
                 if candidates.len() < write_quorum {
                     return Poll::Ready(Err(no_nodes(candidates.len(), write_quorum)));
@@ -91,7 +91,7 @@ impl Machine for Placement {
             if placed.healthy >= write_quorum {
                 let has_choice = self.is_thorough || nodes.len() > replicas;
                 let is_awaited =
-                    |node: &(&Member, Option<u64>)| node.1.is_none() && !cx.links.is_down(cx.now, node.0.id);
+                    |node: &(&Member, Option<u64>)| node.1.is_none() && !cx.contacts.is_down(cx.now, node.0.id);
                 if has_choice && (nodes.iter().any(is_awaited) || self.is_thorough && placed.healthy < replicas) {
                     ready!(cx.sleep_until(*self.enough_since.get_or_insert(cx.now) + LATECOMER_PATIENCE));
                 }

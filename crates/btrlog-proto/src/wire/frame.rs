@@ -249,7 +249,7 @@ impl Ranges {
 }
 
 impl<'a> Frame<'a> {
-    /// A frame about the link, not about a log.
+    /// A frame about the node, not about a log.
     pub fn bare(body: Body<'a>) -> Frame<'a> {
         Frame { task: 0, stamp: Stamp::default(), body }
     }

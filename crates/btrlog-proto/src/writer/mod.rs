@@ -1,28 +1,26 @@
 //! The writer: assigns LSNs, and carries a log from one epoch to the next without its application noticing.
+//!
+//! Its records wait in one `Tail`, whatever the mode. Each mode has a module here that makes them durable.
 
-mod chaining;
+mod bucket;
+mod chain;
 mod confirm;
-mod feed;
-mod folding;
 mod phases;
-mod pipeline;
-mod replication;
-mod restraint;
+mod quorum;
 mod tail;
-mod vigil;
 
 use std::time::Duration;
 
-use chaining::Chaining;
+use bucket::Pipeline;
+pub use bucket::SLOT_SIZE_MAX;
+use chain::Chaining;
 pub use confirm::Confirm;
-use pipeline::Pipeline;
-pub use pipeline::SLOT_SIZE_MAX;
-use replication::Replication;
-pub use replication::commit_point;
+use quorum::Replication;
+pub use quorum::commit_point;
 use tail::Tail;
 
 use crate::archive::Chores;
-use crate::client::{Context, Links, Piece, REBUFF_PATIENCE, Sender, Task};
+use crate::client::{Contacts, Context, Piece, REBUFF_PATIENCE, Sender, Task};
 use crate::format::keys::LogRef;
 use crate::format::manifest::Member;
 use crate::limits::check_record_size;
@@ -44,9 +42,9 @@ enum Trouble {
 #[derive(Debug)]
 enum Phase {
     Opening(Transition),
-    Replicating(Replication),
-    Pipelining(Box<Pipeline>),
-    Chaining(Box<Chaining>),
+    Quorum(Replication),
+    Bucket(Box<Pipeline>),
+    Chain(Box<Chaining>),
     /// The epoch takes no more records. The next one is opened once there is something to put in it.
     Between {
         not_before: Instant,
@@ -130,7 +128,7 @@ impl Writer {
     /// The slots or swaps that have been acknowledged in this epoch, in the modes that have them.
     pub fn commits(&self) -> u64 {
         match &self.phase {
-            Phase::Chaining(chaining) => chaining.appender.commits(),
+            Phase::Chain(chaining) => chaining.appender.commits(),
             _ => self.tail.slot.unwrap_or(0),
         }
     }
@@ -182,9 +180,9 @@ impl Writer {
         cx.counters.appended_records += 1;
         cx.counters.appended_size += payload.len() as u64;
         match &mut self.phase {
-            Phase::Replicating(replication) => replication.handle_append(cx, &self.tail),
+            Phase::Quorum(replication) => replication.handle_append(cx, &self.tail),
             Phase::Between { .. } => self.step(cx),
-            Phase::Pipelining(_) | Phase::Chaining(_) => {
+            Phase::Bucket(_) | Phase::Chain(_) => {
                 self.tail.linger(lsn, cx.now);
                 // At the latest when this record is due, so that a full pipeline costs an append no step.
                 let due_at = self.tail.due_at(lsn);
@@ -200,7 +198,7 @@ impl Writer {
     /// Somebody is about to wait for `lsn`, so it waits no longer for company.
     #[inline]
     pub fn hurry(&mut self, cx: &mut Context<'_>, lsn: Lsn) {
-        if matches!(self.phase, Phase::Pipelining(_) | Phase::Chaining(_)) && lsn >= self.tail.awaited {
+        if matches!(self.phase, Phase::Bucket(_) | Phase::Chain(_)) && lsn >= self.tail.awaited {
             self.tail.awaited = self.tail.next;
             self.step(cx);
         }
@@ -220,8 +218,8 @@ impl Writer {
 
     fn setback(&self) -> Option<&Error> {
         match &self.phase {
-            Phase::Pipelining(pipeline) => pipeline.setback.as_ref(),
-            Phase::Chaining(chaining) => chaining.appender.setback(),
+            Phase::Bucket(pipeline) => pipeline.setback.as_ref(),
+            Phase::Chain(chaining) => chaining.appender.setback(),
             _ => self.setback.as_ref(),
         }
     }
@@ -229,8 +227,8 @@ impl Writer {
     /// A refusal that waiting will not end. The writer goes on trying all the same, since a key or a limit may change.
     fn obstacle(&self, cx: &Context<'_>) -> Option<Error> {
         match &self.phase {
-            Phase::Replicating(_) if cx.now.since(self.progress_at) < REBUFF_PATIENCE => None,
-            Phase::Replicating(replication) if self.tail.has_pending() => replication.obstacle(cx),
+            Phase::Quorum(_) if cx.now.since(self.progress_at) < REBUFF_PATIENCE => None,
+            Phase::Quorum(replication) if self.tail.has_pending() => replication.obstacle(cx),
             _ => self.setback().filter(|setback| setback.kind.is_refusal()).cloned(),
         }
     }
@@ -250,9 +248,9 @@ impl Writer {
                 let message = format!("its records have not reached the store for {timeout:?}, and it holds no more");
                 return Err(ErrorKind::Unavailable.because(message + "; check that the store is up"));
             }
-            (Phase::Replicating(replication), _) => replication.explain(cx, &self.tail),
-            (Phase::Pipelining(pipeline), _) => unavailable(pipeline.explain()),
-            (Phase::Chaining(chaining), _) => unavailable(chaining.appender.explain()),
+            (Phase::Quorum(replication), _) => replication.explain(cx, &self.tail),
+            (Phase::Bucket(pipeline), _) => unavailable(pipeline.explain()),
+            (Phase::Chain(chaining), _) => unavailable(chaining.appender.explain()),
             (_, Some(setback)) => unavailable(format!("the next epoch cannot be opened: {setback}")),
             _ => unavailable(
                 "the next epoch is still being opened, which needs the store and, in mode quorum, the nodes".into(),
@@ -275,21 +273,21 @@ impl Writer {
 
     /// Tells the members the commit point now, because this writer is about to vanish.
     pub fn publish(&mut self, cx: &mut Context<'_>) {
-        if let Phase::Replicating(replication) = &mut self.phase {
+        if let Phase::Quorum(replication) = &mut self.phase {
             replication.publish(cx, &self.tail);
         }
     }
 
     pub(crate) fn fill(&mut self, now: Instant, sender: &mut Sender<'_>) -> bool {
-        let Phase::Replicating(replication) = &mut self.phase else { return false };
+        let Phase::Quorum(replication) = &mut self.phase else { return false };
         replication.fill(now, sender, &self.tail)
     }
 
-    pub(crate) fn handle_loss(&mut self, node: NodeId, piece: Piece, links: &mut Links) {
-        if let Phase::Replicating(replication) = &mut self.phase
+    pub(crate) fn handle_loss(&mut self, node: NodeId, piece: Piece, contacts: &mut Contacts) {
+        if let Phase::Quorum(replication) = &mut self.phase
             && piece.epoch == self.tail.stamp.epoch
         {
-            replication.handle_loss(node, piece, links);
+            replication.handle_loss(node, piece, contacts);
         }
     }
 }

@@ -37,7 +37,7 @@ impl Writer {
                 }
                 Some(self.conclude(cx, outcome, is_release))
             }
-            Phase::Replicating(replication) => {
+            Phase::Quorum(replication) => {
                 let trouble = replication.poll(cx, &mut self.tail, self.progress_at);
                 let awaits_archive = self.is_closing && replication.awaits_archive(cx, &self.tail);
                 self.note_progress(cx, before);
@@ -46,13 +46,13 @@ impl Writer {
                 }
                 self.leave_epoch(cx, trouble, !awaits_archive)
             }
-            Phase::Pipelining(pipeline) => {
+            Phase::Bucket(pipeline) => {
                 let trouble = pipeline.poll(cx, &mut self.tail, &mut self.chores);
                 self.tail.slot = Some(pipeline.confirmed_slots());
                 self.note_progress(cx, before);
                 self.leave_epoch(cx, trouble, true)
             }
-            Phase::Chaining(chaining) => {
+            Phase::Chain(chaining) => {
                 let outcome = chaining.poll(cx, &mut self.tail);
                 let is_idle = chaining.appender.is_idle();
                 self.note_progress(cx, before);
@@ -128,12 +128,12 @@ impl Writer {
             self.return_backoff.reset();
         }
         match manifest.open {
-            None => Phase::Chaining(Box::new(Chaining::new(self.log.clone()))),
+            None => Phase::Chain(Box::new(Chaining::new(self.log.clone()))),
             Some(open) if open.members.is_empty() => {
                 let search_at = cx.now + self.return_backoff.next(RETURN_FIRST, RETURN_LONGEST, cx.rng);
-                Phase::Pipelining(Box::new(Pipeline::new(&self.log, first, settings, search_at)))
+                Phase::Bucket(Box::new(Pipeline::new(&self.log, first, settings, search_at)))
             }
-            Some(open) => Phase::Replicating(Replication::new(cx, &self.log, open, settings)),
+            Some(open) => Phase::Quorum(Replication::new(cx, &self.log, open, settings)),
         }
     }
 

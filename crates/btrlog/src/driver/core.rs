@@ -166,7 +166,7 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// Before a caller waits. Tasks that find the links busy leave the sending to the helper, and so share datagrams.
+    /// Before a caller waits. Tasks that find the contacts busy leave the sending to the helper, and so share datagrams.
     pub(super) fn send_before_waiting(&mut self) {
         if self.driver.is_blocking || !self.client.has_records_in_flight() {
             self.send_now();

@@ -47,7 +47,7 @@ impl ClientExt for Client {
     }
 
     fn traffic(&self) -> Vec<(NodeId, Traffic)> {
-        self.0.connection.stats().nodes.iter().map(|link| (link.node, link.traffic)).collect()
+        self.0.connection.stats().nodes.iter().map(|contact| (contact.node, contact.traffic)).collect()
     }
 
     fn authorize(&self, rights: Rights, log: Option<&LogName>) -> Result<Option<Scope>> {

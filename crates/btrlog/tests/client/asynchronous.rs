@@ -60,3 +60,15 @@ fn dropped_futures_leave_no_hole_and_cancel_no_record() {
     });
     assert_eq!(contents(&cluster.log()), [&b"first"[..], b"second"]);
 }
+
+/// The lists in `compatibility/api` do not show this.
+#[expect(dead_code, reason = "it only has to compile")]
+fn every_future_is_send(client: &Client, log: &btrlog::Log, writer: &btrlog::Writer, scan: &mut btrlog::Scan) {
+    fn is_send(_: impl Send) {}
+    is_send((Client::connect(""), Client::connect_with("", ClientOptions::default()), client.list("")));
+    is_send((client.create("", LogOptions::default()), client.create_if_missing("", LogOptions::default())));
+    is_send((client.log(""), log.open(), log.take_over(), log.take_over_in_term(1), log.fence(), log.info()));
+    is_send((log.append(&[b""]), log.append_at(1, &[b""]), log.read(1), log.trim(1), log.shard(0), log.delete()));
+    is_send((log.hold("", 1), log.release(""), log.configure(LogOptions::default()), scan.next()));
+    is_send((writer.append(b""), writer.sync(1), writer.confirm(), writer.read(1), writer.close()));
+}

@@ -17,7 +17,8 @@ use serde_json::{Value, json};
 
 use crate::dev_directory::DevDirectory;
 use crate::failure::{Result, failed};
-use crate::options::{Durability, Global, Zone};
+use crate::log_options::Durability;
+use crate::options::{Global, Zone};
 use crate::{output, signals, units};
 
 #[derive(Debug, clap::Subcommand)]

@@ -15,7 +15,8 @@ use serde_json::json;
 use super::{Common, with_fields};
 use crate::engine_options::EngineOptions;
 use crate::failure::{Failure, Result};
-use crate::options::{Durability, Global};
+use crate::log_options::Durability;
+use crate::options::Global;
 use crate::output::{self, counted};
 use crate::{signals, units};
 

@@ -9,7 +9,7 @@ use btrlog_kv::{KEY_SIZE_MAX, VALUE_SIZE_MAX};
 use serde::Deserialize;
 
 use crate::failure::Result;
-use crate::formats::{BOM, Lines, starts_like_utf16};
+use crate::lines::{BOM, Lines, starts_like_utf16};
 
 const ENTRY_SIZE_MAX: usize = KEY_SIZE_MAX + 1 + VALUE_SIZE_MAX;
 const TOO_LARGE: &str = "is over the limit of 64 MiB for a value: split it up";

@@ -27,7 +27,7 @@ fn log_ref(state: &LogState) -> LogRef {
 fn tell_members(now: Instant, client: &mut Client, state: &LogState, body: Body<'_>) {
     let notice = Frame { task: 0, stamp: state.stamp(), body };
     for member in state.assignment.open.members.iter().filter(|member| member.id != state.member) {
-        client.links().send(now, member, &notice);
+        client.contacts().send(now, member, &notice);
     }
 }
 

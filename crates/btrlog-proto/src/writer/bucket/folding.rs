@@ -4,8 +4,6 @@
 use std::collections::VecDeque;
 use std::task::Poll;
 
-use super::tail::Tail;
-use super::{RETRY_DELAY, Trouble};
 use crate::archive::{Chores, Writes};
 use crate::client::{Context, Edit, Update};
 use crate::format::keys::{self, LogRef};
@@ -13,6 +11,8 @@ use crate::format::manifest::Manifest;
 use crate::format::slot::Position;
 use crate::rules::Rule;
 use crate::store::Request;
+use crate::writer::tail::Tail;
+use crate::writer::{RETRY_DELAY, Trouble};
 use crate::{ErrorKind, Instant, Lsn};
 
 #[derive(Debug)]

@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::restraint::Restraint;
-use super::tail::Tail;
-use crate::client::{Context, Links, Piece, Position, Sender, TaskId};
+use crate::client::{Contacts, Context, Piece, Position, Sender, TaskId};
 use crate::format::manifest::Member;
 use crate::format::record::Record;
 use crate::wire::{Body, Frame};
+use crate::writer::tail::Tail;
 use crate::{Backoff, Instant, LogId, Lsn, RangeSet};
 
 /// A smaller fragment is not worth its header.
@@ -71,9 +71,9 @@ impl Feed {
         self.is_open && self.busy_until.is_none()
     }
 
-    pub fn ask_for_turn(&mut self, task: TaskId, links: &mut Links) {
+    pub fn ask_for_turn(&mut self, task: TaskId, contacts: &mut Contacts) {
         if self.takes_records() && !std::mem::replace(&mut self.has_turn, true) {
-            links.enqueue(&self.member, task, self.log);
+            contacts.enqueue(&self.member, task, self.log);
         }
     }
 
@@ -104,7 +104,7 @@ impl Feed {
         }
     }
 
-    /// Sends as much of `range` as the link takes, and moves its start along. Returns whether that was all.
+    /// Sends as much of `range` as the contact takes, and moves its start along. Returns whether that was all.
     pub fn send(
         &mut self,
         now: Instant,

@@ -1,6 +1,7 @@
 //! The client's view of each node: where it is, whether it answers, and what waits to be sent to it.
 
 mod access;
+mod contact;
 mod lane;
 mod sender;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use access::Rebuff;
 pub(crate) use access::{REBUFF_PATIENCE, denied};
+use contact::Contact;
 use lane::Lane;
 pub(crate) use sender::Sender;
 
@@ -16,10 +18,9 @@ use super::TaskId;
 use super::flight::{Flight, Piece};
 use crate::format::manifest::Member;
 use crate::format::registry::Registry;
-use crate::limits::{DATAGRAM_SIZES, THREADS_MAX};
 use crate::secure::{Dial, Dialer};
 use crate::wire::{Body, Direction, Frame, Header, Outbox};
-use crate::{Instant, LogId, Map, NodeId};
+use crate::{Instant, LogId, NodeId};
 
 /// A node that leaves requests unanswered for this long is taken to be down. Safety never depends on that.
 const SILENCE_MAX: Duration = Duration::from_secs(1);
@@ -31,8 +32,6 @@ const LINK_IDLE_MAX: Duration = Duration::from_secs(600);
 const DATAGRAM_SIZE_SAFE: usize = 1200;
 /// How long to stay with small datagrams after a path has swallowed large ones without a word.
 const CAUTION: Duration = Duration::from_secs(10);
-/// Beyond this many logs, all their ports are forgotten. Those in use are learned again with the next reply.
-const PORTS_MAX: usize = 1 << 17;
 
 /// Bytes of datagrams that carried records to one node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,7 +43,7 @@ pub struct Traffic {
 
 /// Of one node that has been sent something.
 #[derive(Clone, Copy, Debug)]
-pub struct LinkStats {
+pub struct ContactStats {
     pub node: NodeId,
     pub address: SocketAddr,
     pub is_down: bool,
@@ -54,75 +53,10 @@ pub struct LinkStats {
 }
 
 #[derive(Debug)]
-struct Link {
-    node: NodeId,
-    address: SocketAddr,
-    /// The registry or a reply has vouched for the address.
-    is_confirmed: bool,
-    /// `None` until the driver has said.
-    path_size: Option<usize>,
-    cautious_until: Instant,
-    /// The first is for the well-known port.
-    lanes: Vec<Lane>,
-    /// The last `reply_to` of each log that is not at the well-known port.
-    ports: Map<LogId, u16>,
-    unanswered_since: Option<Instant>,
-    /// Another node has answered at its address.
-    displaced: bool,
-    rebuff: Option<Rebuff>,
-    used_at: Instant,
-    traffic: Traffic,
-}
-
-impl Link {
-    fn datagram_size(&self, now: Instant, size_max: usize) -> usize {
-        let path_size = self.path_size.unwrap_or(DATAGRAM_SIZE_SAFE).min(size_max);
-        let size = if now < self.cautious_until { path_size.min(DATAGRAM_SIZE_SAFE) } else { path_size };
-        size.clamp(*DATAGRAM_SIZES.start(), *DATAGRAM_SIZES.end())
-    }
-
-    fn is_down(&self, now: Instant) -> bool {
-        self.displaced || self.unanswered_since.is_some_and(|since| now.since(since) >= SILENCE_MAX)
-    }
-
-    fn lane_at(&self, port: u16) -> Option<usize> {
-        self.lanes.iter().position(|lane| lane.port == port)
-    }
-
-    /// The lane for requests about `log`. The well-known port passes on what no other is known to take.
-    fn route(&self, log: LogId) -> usize {
-        let lane = self.ports.get(&log).and_then(|&port| self.lane_at(port));
-        lane.filter(|&lane| self.lanes[lane].is_open).unwrap_or(0)
-    }
-
-    fn follow_log(&mut self, now: Instant, log: LogId, port: u16) {
-        if port == 0 {
-            self.ports.swap_remove(&log);
-            return;
-        }
-        if self.ports.insert(log, port).is_none() && self.ports.len() > PORTS_MAX {
-            self.ports.clear();
-        }
-        if self.lane_at(port).is_none() {
-            // A node has other ports after each restart.
-            self.lanes.retain(|lane| !lane.is_disused(now));
-            self.lanes.extend((self.lanes.len() < 2 * THREADS_MAX).then(|| Lane::new(port)));
-        }
-        self.lanes.iter_mut().filter(|lane| lane.port == port).for_each(|lane| lane.hear_of(now));
-    }
-
-    /// Hands what waits for ports that have fallen silent to the well-known one.
-    fn fall_back(&mut self, now: Instant) {
-        let (first, others) = self.lanes.split_first_mut().expect("the first lane stays");
-        others.iter_mut().for_each(|lane| lane.close_if_silent(now, first));
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Links {
+pub(crate) struct Contacts {
     /// Sorted by node.
-    links: Vec<Link>,
-    /// Nothing goes to a node that the registry has not named. A node's links are, since tenants choose the members.
+    contacts: Vec<Contact>,
+    /// Nothing goes to a node that the registry has not named. A node's contacts are, since tenants choose the members.
     pub is_guarded: bool,
     dialer: Dialer,
     /// When a lane that waits for its session needs another look.
@@ -134,12 +68,12 @@ pub(crate) struct Links {
     lookup_wanted: bool,
 }
 
-impl Links {
-    pub fn new(datagram_size_max: usize) -> Links {
+impl Contacts {
+    pub fn new(datagram_size_max: usize) -> Contacts {
         let (lookup_at, lookup_interval) = (Instant(0), SILENCE_MAX);
         let (dialer, dial_at) = (Dialer::default(), Instant::NEVER);
-        Links {
-            links: Vec::new(),
+        Contacts {
+            contacts: Vec::new(),
             is_guarded: false,
             dialer,
             dial_at,
@@ -151,37 +85,23 @@ impl Links {
     }
 
     fn index(&self, node: NodeId) -> Result<usize, usize> {
-        self.links.binary_search_by_key(&node, |link| link.node)
+        self.contacts.binary_search_by_key(&node, |contact| contact.node)
     }
 
-    fn get(&self, node: NodeId) -> Option<&Link> {
-        self.index(node).ok().map(|index| &self.links[index])
+    fn get(&self, node: NodeId) -> Option<&Contact> {
+        self.index(node).ok().map(|index| &self.contacts[index])
     }
 
-    fn get_mut(&mut self, node: NodeId) -> Option<&mut Link> {
-        self.index(node).ok().map(|index| &mut self.links[index])
+    fn get_mut(&mut self, node: NodeId) -> Option<&mut Contact> {
+        self.index(node).ok().map(|index| &mut self.contacts[index])
     }
 
-    fn reach(&mut self, member: &Member) -> &mut Link {
+    fn reach(&mut self, member: &Member) -> &mut Contact {
         let index = self.index(member.id).unwrap_or_else(|index| {
-            let link = Link {
-                node: member.id,
-                address: member.address,
-                is_confirmed: false,
-                path_size: None,
-                cautious_until: Instant(0),
-                lanes: vec![Lane::new(0)],
-                ports: Map::default(),
-                unanswered_since: None,
-                displaced: false,
-                rebuff: None,
-                used_at: Instant(0),
-                traffic: Traffic::default(),
-            };
-            self.links.insert(index, link);
+            self.contacts.insert(index, Contact::new(member));
             index
         });
-        &mut self.links[index]
+        &mut self.contacts[index]
     }
 
     pub fn send(&mut self, now: Instant, to: &Member, frame: &Frame<'_>) {
@@ -189,14 +109,14 @@ impl Links {
             self.lookup_wanted = true;
             return;
         }
-        let link = self.reach(to);
+        let contact = self.reach(to);
         let is_answered = !matches!(frame.body, Body::Closed(_) | Body::Archived { .. } | Body::Flushing(_));
         // Nothing would show that a notice went to a port that is gone.
-        let lane = if is_answered { link.route(frame.stamp.log) } else { 0 };
-        link.lanes[lane].push_control(now, frame);
+        let lane = if is_answered { contact.route(frame.stamp.log) } else { 0 };
+        contact.lanes[lane].push_control(now, frame);
         if is_answered {
-            let silence = now.since(*link.unanswered_since.get_or_insert(now));
-            self.lookup_wanted |= link.is_down(now) || (!link.is_confirmed && silence >= HINT_PATIENCE);
+            let silence = now.since(*contact.unanswered_since.get_or_insert(now));
+            self.lookup_wanted |= contact.is_down(now) || (!contact.is_confirmed && silence >= HINT_PATIENCE);
         }
     }
 
@@ -207,19 +127,19 @@ impl Links {
 
     /// The size that datagrams to `node` get, going by the kernel. `None` before the first has been sent.
     pub fn datagram_size(&self, node: NodeId) -> Option<usize> {
-        let link = self.get(node)?;
-        link.path_size.map(|_| link.datagram_size(Instant::NEVER, self.datagram_size_max))
+        let contact = self.get(node)?;
+        contact.path_size.map(|_| contact.datagram_size(Instant::NEVER, self.datagram_size_max))
     }
 
     /// Gives a writer a turn to send to `member`. It must not be waiting for one already.
     pub fn enqueue(&mut self, member: &Member, writer: TaskId, log: LogId) {
-        let link = self.reach(member);
-        let lane = link.route(log);
-        link.lanes[lane].writers.push_back((writer, log));
+        let contact = self.reach(member);
+        let lane = contact.route(log);
+        contact.lanes[lane].writers.push_back((writer, log));
     }
 
     pub fn is_down(&self, now: Instant, node: NodeId) -> bool {
-        self.get(node).map_or(self.is_guarded, |link| link.is_down(now))
+        self.get(node).map_or(self.is_guarded, |contact| contact.is_down(now))
     }
 
     pub fn is_stranger(&self, node: NodeId) -> bool {
@@ -227,34 +147,39 @@ impl Links {
     }
 
     pub fn is_displaced(&self, node: NodeId) -> bool {
-        self.get(node).is_some_and(|link| link.displaced)
+        self.get(node).is_some_and(|contact| contact.displaced)
     }
 
     /// How long an answer from `node` about `log` may take.
     pub fn patience(&self, node: NodeId, log: LogId) -> Duration {
         self.get(node)
-            .map_or_else(|| Flight::default().patience(), |link| link.lanes[link.route(log)].flight.patience())
+            .map_or_else(|| Flight::default().patience(), |contact| contact.lanes[contact.route(log)].flight.patience())
     }
 
     /// Where `member` is now thought to be.
     pub fn address(&self, member: &Member) -> SocketAddr {
-        self.get(member.id).map_or(member.address, |link| link.address)
+        self.get(member.id).map_or(member.address, |contact| contact.address)
     }
 
     /// Large datagrams to or from `node` keep getting lost.
     pub fn be_cautious(&mut self, now: Instant, node: NodeId) {
-        if let Some(link) = self.get_mut(node) {
-            link.cautious_until = now + CAUTION;
+        if let Some(contact) = self.get_mut(node) {
+            contact.cautious_until = now + CAUTION;
         }
     }
 
-    pub fn stats(&self, now: Instant) -> impl Iterator<Item = LinkStats> {
-        self.links.iter().filter(|link| link.used_at != Instant(0)).map(move |link| LinkStats {
-            node: link.node,
-            address: link.address,
-            is_down: link.is_down(now),
-            round_trip: link.lanes.iter().filter(|lane| lane.is_open).filter_map(|lane| lane.flight.round_trip).max(),
-            traffic: link.traffic,
+    pub fn stats(&self, now: Instant) -> impl Iterator<Item = ContactStats> {
+        self.contacts.iter().filter(|contact| contact.used_at != Instant(0)).map(move |contact| ContactStats {
+            node: contact.node,
+            address: contact.address,
+            is_down: contact.is_down(now),
+            round_trip: contact
+                .lanes
+                .iter()
+                .filter(|lane| lane.is_open)
+                .filter_map(|lane| lane.flight.round_trip)
+                .max(),
+            traffic: contact.traffic,
         })
     }
 
@@ -263,50 +188,50 @@ impl Links {
     }
 
     fn lanes(&self) -> impl Iterator<Item = &Lane> {
-        self.links.iter().flat_map(|link| &link.lanes)
+        self.contacts.iter().flat_map(|contact| &contact.lanes)
     }
 
-    /// Takes the registry's addresses, and drops idle links to nodes that have left it.
+    /// Takes the registry's addresses, and drops idle contacts with nodes that have left it.
     pub fn follow(&mut self, now: Instant, registry: &Registry) {
-        self.links.retain(|link| {
-            let is_idle = link.lanes.iter().all(Lane::is_idle);
-            !is_idle || now.since(link.used_at) < LINK_IDLE_MAX || registry.node(link.node).is_some()
+        self.contacts.retain(|contact| {
+            let is_idle = contact.lanes.iter().all(Lane::is_idle);
+            !is_idle || now.since(contact.used_at) < LINK_IDLE_MAX || registry.node(contact.node).is_some()
         });
         for node in &registry.nodes {
-            let link = self.reach(&node.member);
-            link.is_confirmed = true;
-            if link.address != node.member.address {
-                (link.address, link.path_size) = (node.member.address, None);
-                (link.displaced, link.unanswered_since, link.rebuff) = (false, None, None);
-                link.ports.clear();
+            let contact = self.reach(&node.member);
+            contact.is_confirmed = true;
+            if contact.address != node.member.address {
+                (contact.address, contact.path_size) = (node.member.address, None);
+                (contact.displaced, contact.unanswered_since, contact.rebuff) = (false, None, None);
+                contact.ports.clear();
             }
         }
     }
 
     pub fn heard_from(&mut self, node: NodeId, is_genuine: bool) {
-        if let Some(link) = self.get_mut(node) {
-            (link.displaced, link.rebuff) = (!is_genuine, None);
+        if let Some(contact) = self.get_mut(node) {
+            (contact.displaced, contact.rebuff) = (!is_genuine, None);
             if is_genuine {
-                (link.unanswered_since, link.is_confirmed) = (None, true);
+                (contact.unanswered_since, contact.is_confirmed) = (None, true);
             }
         }
     }
 
     /// Learns from a frame of a genuine reply where the node has its log, and which of its ports can be reached.
     pub fn handle_reply(&mut self, now: Instant, header: &Header, frame: &Frame<'_>, lost: &mut Vec<(NodeId, Piece)>) {
-        let Some(link) = self.get_mut(header.node) else { return };
+        let Some(contact) = self.get_mut(header.node) else { return };
         let port = if matches!(frame.body, Body::Receipt(_)) { frame.task as u16 } else { header.reply_to };
         if frame.stamp.log != LogId::default() {
-            link.follow_log(now, frame.stamp.log, port);
+            contact.follow_log(now, frame.stamp.log, port);
         }
-        let Some(lane) = link.lanes.iter_mut().find(|lane| lane.port == port) else { return };
+        let Some(lane) = contact.lanes.iter_mut().find(|lane| lane.port == port) else { return };
         lane.unanswered_since = None;
         match &frame.body {
             Body::Receipt(numbers) => {
                 if lane.flight.is_suspect() && lane.flight.is_cleared_by(numbers) {
-                    link.cautious_until = now;
+                    contact.cautious_until = now;
                 }
-                lane.flight.handle_receipt(now, numbers, link.node, lost);
+                lane.flight.handle_receipt(now, numbers, contact.node, lost);
             }
             // No thread passes a ping on.
             Body::Load(_) => lane.open(),
@@ -318,12 +243,12 @@ impl Links {
         if self.dial_at <= now {
             self.dial_at = Instant::NEVER;
         }
-        for link in &mut self.links {
-            let is_down = link.is_down(now);
-            for lane in link.lanes.iter_mut().filter(|lane| lane.flight.timeout_at() <= now) {
-                lane.flight.handle_timeout(now, link.node, lost);
+        for contact in &mut self.contacts {
+            let is_down = contact.is_down(now);
+            for lane in contact.lanes.iter_mut().filter(|lane| lane.flight.timeout_at() <= now) {
+                lane.flight.handle_timeout(now, contact.node, lost);
                 if lane.flight.is_suspect() {
-                    link.cautious_until = now + CAUTION;
+                    contact.cautious_until = now + CAUTION;
                 }
                 self.lookup_wanted |= is_down;
             }
@@ -348,18 +273,18 @@ impl Links {
     }
 
     pub fn poll_path(&self) -> Option<SocketAddr> {
-        let is_needed = |link: &&Link| link.path_size.is_none() && link.lanes.iter().any(Lane::has_waiting);
-        self.links.iter().find(is_needed).map(|link| link.address)
+        let is_needed = |contact: &&Contact| contact.path_size.is_none() && contact.lanes.iter().any(Lane::has_waiting);
+        self.contacts.iter().find(is_needed).map(|contact| contact.address)
     }
 
     pub fn handle_path(&mut self, address: SocketAddr, size: Option<usize>) {
-        for link in self.links.iter_mut().filter(|link| link.address == address) {
-            link.path_size = Some(size.unwrap_or(DATAGRAM_SIZE_SAFE));
+        for contact in self.contacts.iter_mut().filter(|contact| contact.address == address) {
+            contact.path_size = Some(size.unwrap_or(DATAGRAM_SIZE_SAFE));
         }
     }
 
     pub fn forget_paths(&mut self) {
-        self.links.iter_mut().for_each(|link| link.path_size = None);
+        self.contacts.iter_mut().for_each(|contact| contact.path_size = None);
     }
 
     /// `fill` lets a writer send, and returns whether it has more. Returns whether to call again at once.
@@ -371,21 +296,21 @@ impl Links {
     ) -> bool {
         let (mut has_more, mut nowhere) = (false, Outbox::default());
         self.dial_at = Instant::NEVER;
-        for index in 0..self.links.len() {
-            self.links[index].fall_back(now);
+        for index in 0..self.contacts.len() {
+            self.contacts[index].fall_back(now);
             // The well-known port comes last, because writers on other lanes may be sent back to it.
-            for lane_index in (0..self.links[index].lanes.len()).rev() {
-                let link = &mut self.links[index];
-                let datagram_size = link.datagram_size(now, self.datagram_size_max);
-                let lane = &mut link.lanes[lane_index];
+            for lane_index in (0..self.contacts[index].lanes.len()).rev() {
+                let contact = &mut self.contacts[index];
+                let datagram_size = contact.datagram_size(now, self.datagram_size_max);
+                let lane = &mut contact.lanes[lane_index];
                 if !lane.has_waiting() {
                     continue;
                 }
-                link.used_at = now;
+                contact.used_at = now;
                 let (direction, reply_to) = (Direction::Request, lane.port);
-                let header = Header { direction, node: link.node, number: 0, datagram_size, reply_to };
-                let address = lane.address(link.address);
-                let mut packer = match self.dialer.dial(now, (link.node, lane.port), address, outbox) {
+                let header = Header { direction, node: contact.node, number: 0, datagram_size, reply_to };
+                let address = lane.address(contact.address);
+                let mut packer = match self.dialer.dial(now, (contact.node, lane.port), address, outbox) {
                     Dial::Send(session) => outbox.pack(address, header, session),
                     Dial::Lose => nowhere.pack(address, header, None),
                     Dial::Wait(until) => {

@@ -2,12 +2,15 @@
 //!
 //! A slot's bytes never change and no slot is skipped, so a request that lands twice or late does no harm.
 
+mod folding;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use super::folding::Folding;
+use folding::Folding;
+
 use super::tail::Tail;
 use super::{RETRY_DELAY, Trouble};
 use crate::archive::Chores;

@@ -2,7 +2,7 @@
 //! writer is finished as soon as anybody else appends.
 
 use super::tail::Tail;
-use crate::chain::{Appender, Condition, Receipt};
+use crate::chain::{Appender, Condition, Promise};
 use crate::client::{Context, Task};
 use crate::format::keys::LogRef;
 use crate::{ErrorKind, Lsn, Result};
@@ -13,7 +13,7 @@ const BATCH_SIZE_MAX: usize = 16 << 20;
 pub(super) struct Chaining {
     pub appender: Appender,
     /// With its last record.
-    batch: Option<(Receipt, Lsn)>,
+    batch: Option<(Promise, Lsn)>,
 }
 
 impl Chaining {
@@ -26,8 +26,8 @@ impl Chaining {
         self.appender.step(cx);
         loop {
             let first = tail.commit + 1;
-            if let Some((receipt, last)) = &self.batch {
-                let Some(outcome) = receipt.outcome() else { return Ok(()) };
+            if let Some((promise, last)) = &self.batch {
+                let Some(outcome) = promise.outcome() else { return Ok(()) };
                 outcome.map_err(|error| {
                     let cause = match error.kind {
                         ErrorKind::Conflict => "another process appended",
@@ -49,8 +49,8 @@ impl Chaining {
                 let lsns = tail.batch_from(first, BATCH_SIZE_MAX);
                 let records = (lsns.start.0..lsns.end.0).filter_map(|lsn| tail.records.record(Lsn(lsn)));
                 let condition = Condition { lsn: Some(first), epoch: Some(tail.stamp.epoch) };
-                let receipt = self.appender.submit(cx, records.map(|record| record.payload()), condition)?;
-                self.batch = Some((receipt.expect("an empty queue has room"), lsns.end - 1));
+                let promise = self.appender.submit(cx, records.map(|record| record.payload()), condition)?;
+                self.batch = Some((promise.expect("an empty queue has room"), lsns.end - 1));
             } else {
                 return Ok(());
             }

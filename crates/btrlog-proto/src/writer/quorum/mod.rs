@@ -1,22 +1,28 @@
-//! One open epoch, seen from its writer: send to all members, commit at a quorum, publish the watermark.
+//! One open `quorum` epoch, seen from its writer: send to all members, commit at a quorum, publish the watermark.
 
-use std::task::Poll;
+mod explain;
+mod feed;
+mod restraint;
+mod search;
+mod send;
+mod vigil;
+
 use std::time::Duration;
 
+use feed::Feed;
+use search::Search;
+use vigil::Vigil;
+
 use super::Trouble;
-use super::feed::Feed;
 use super::tail::Tail;
-use super::vigil::Vigil;
-use crate::client::{Context, Links, Machine, Piece, REBUFF_PATIENCE, Sender, TaskId, denied};
+use crate::client::{Context, TaskId};
 use crate::format::keys::LogRef;
-use crate::format::manifest::{Member, OpenEpoch};
-use crate::format::quota::Limit;
+use crate::format::manifest::OpenEpoch;
 use crate::format::settings::LogSettings;
 use crate::limits::REPLICAS_MAX;
 use crate::rules::Rule;
-use crate::transition::Placement;
 use crate::wire::{Assignment, Body, Refusal};
-use crate::{Backoff, Error, ErrorKind, Instant, Lsn, NodeId, RangeSet};
+use crate::{Instant, Lsn, NodeId, RangeSet};
 
 /// The watermark rides on the next append, unless none comes within this time.
 const IDLE_DELAY: Duration = Duration::from_millis(1);
@@ -27,11 +33,6 @@ const PROMPT_LONGEST_IDLE: Duration = Duration::from_secs(30);
 const STALL_MIN: Duration = Duration::from_millis(100);
 /// How long a closing writer leaves full segments to the nodes, so that each is uploaded once.
 const ARCHIVE_PATIENCE: Duration = Duration::from_secs(1);
-/// With more than this unarchived, a busy writer waits for the next flush before it changes members, but not for long.
-const MOVE_SIZE: usize = 1 << 20;
-const MOVE_PATIENCE: Duration = Duration::from_millis(1500);
-const SEARCH_FIRST: Duration = Duration::from_millis(500);
-const SEARCH_LONGEST: Duration = Duration::from_secs(10);
 
 /// The highest LSN such that it, and each one after `commit`, is in at least `quorum` of the sets.
 pub fn commit_point<'a>(mut commit: Lsn, acks: impl Iterator<Item = &'a RangeSet<Lsn>> + Clone, quorum: usize) -> Lsn {
@@ -61,12 +62,7 @@ pub(super) struct Replication {
     twins: Vec<Option<usize>>,
     /// When the commit point or the floor last moved.
     moved_at: Instant,
-    /// Looks for healthier members while appends go on.
-    search: Option<Placement>,
-    search_at: Instant,
-    search_backoff: Backoff,
-    /// Its result, with the floor and the time when it came.
-    found: Option<(Vec<Member>, Lsn, Instant)>,
+    search: Search,
     vigil: Vigil,
 }
 
@@ -87,10 +83,7 @@ impl Replication {
             assignment: Assignment { name: log.name.clone(), open },
             settings,
             moved_at: cx.now,
-            search: None,
-            search_at: cx.now + SEARCH_FIRST,
-            search_backoff: Backoff::default(),
-            found: None,
+            search: Search::new(cx.now),
             vigil: Vigil::default(),
         }
     }
@@ -101,68 +94,11 @@ impl Replication {
 
     pub fn handle_append(&mut self, cx: &mut Context<'_>, tail: &Tail) {
         for feed in &mut self.feeds {
-            feed.ask_for_turn(self.task, cx.links);
+            feed.ask_for_turn(self.task, cx.contacts);
         }
         if tail.commit + 2 == tail.next {
             cx.reached(cx.now + STALL_MIN);
         }
-    }
-
-    pub fn handle_loss(&mut self, node: NodeId, piece: Piece, links: &mut Links) {
-        if let Some(index) = self.index(node) {
-            self.feeds[index].add_lost(piece.range);
-            self.feeds[index].ask_for_turn(self.task, links);
-        }
-    }
-
-    /// Sends to the sender's node, oldest first. Returns whether there is more.
-    pub fn fill(&mut self, now: Instant, sender: &mut Sender<'_>, tail: &Tail) -> bool {
-        let Some(index) = self.index(sender.node()) else { return false };
-        let has_more = self.feeds[index].takes_records()
-            && !(self.send_lost(now, index, sender, tail) && self.send_new(now, index, sender, tail));
-        if !has_more {
-            self.feeds[index].end_turn();
-        }
-        has_more
-    }
-
-    fn send_lost(&mut self, now: Instant, index: usize, sender: &mut Sender<'_>, tail: &Tail) -> bool {
-        let feed = &mut self.feeds[index];
-        if sender.is_suspect() && feed.cursor.lsn <= tail.commit {
-            // If it comes back it is of most use at the head. The others archive what it missed.
-            feed.seek(tail.commit + 1);
-        }
-        while let Some(mut lost) = feed.lost.pop_front() {
-            // Never by relay: the relay may be what lost it.
-            sender.relay_to(None);
-            if !feed.send(now, self.task, &mut lost, sender, tail) {
-                feed.lost.push_front(lost);
-                return false;
-            }
-        }
-        true
-    }
-
-    /// Whichever of two twins has its turn first relays for the other, so a dead relay is simply passed over.
-    fn send_new(&mut self, now: Instant, index: usize, sender: &mut Sender<'_>, tail: &Tail) -> bool {
-        let mut range = self.feeds[index].cursor..tail.next.min(self.feeds[index].restraint.end()).into();
-        if range.start >= range.end {
-            return true;
-        }
-        let twin = self.twins[index].filter(|&twin| {
-            let twin = &self.feeds[twin];
-            let is_new = self.feeds[index].acked.from(range.start.lsn).is_empty();
-            is_new && twin.takes_records() && twin.cursor == range.start && sender.can_relay_to(twin.member.id)
-        });
-        sender.relay_to(twin.map(|twin| self.feeds[twin].member.id));
-        let is_done = self.feeds[index].send(now, self.task, &mut range, sender, tail);
-        let Feed { head_sent_at, prompt_at, .. } = self.feeds[index];
-        for index in twin.into_iter().chain([index]) {
-            let feed = &mut self.feeds[index];
-            (feed.cursor, feed.head_sent_at) = (range.start, feed.head_sent_at.max(head_sent_at));
-            feed.prompt_at = prompt_at;
-        }
-        is_done
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>, tail: &mut Tail, progress_at: Instant) -> Option<Trouble> {
@@ -184,17 +120,7 @@ impl Replication {
         if let Some(trouble) = self.vigil.poll(cx, &log, &mut self.feeds, &self.settings, tail) {
             return Some(trouble);
         }
-        if self.found.is_none() {
-            self.found = self.search(cx, tail, progress_at).map(|members| (members, tail.floor, cx.now));
-        }
-        // Appends pause while the writer uploads what is not archived, and there is least of that just after a flush.
-        let is_time = |(_, floor, since): &mut (_, Lsn, Instant)| {
-            tail.floor > *floor
-                || tail.unarchived_size() <= MOVE_SIZE
-                || cx.reached(*since + MOVE_PATIENCE)
-                || cx.reached(progress_at + STALL_MIN)
-        };
-        self.found.take_if(is_time).map(|(members, ..)| Trouble::Move(members))
+        self.search.poll(cx, &self.feeds, self.settings, tail, progress_at).map(Trouble::Move)
     }
 
     fn handle_reply(
@@ -214,12 +140,12 @@ impl Replication {
                 }
                 (feed.commit, feed.has_answered) = (feed.commit.max(commit), true);
                 if feed.busy_until.is_none() && feed.restraint.hear_ack(feed.cursor.lsn) {
-                    feed.ask_for_turn(self.task, cx.links);
+                    feed.ask_for_turn(self.task, cx.contacts);
                 }
                 if !std::mem::replace(&mut feed.is_open, true) {
                     feed.prompt_backoff.reset();
                     feed.prompt_at = cx.now;
-                    feed.ask_for_turn(self.task, cx.links);
+                    feed.ask_for_turn(self.task, cx.contacts);
                 }
                 self.advance(cx, tail, floor);
             }
@@ -272,8 +198,8 @@ impl Replication {
         if cx.reached(feed.prompt_at) {
             let body = if feed.is_open { Body::Commit(tail.commit) } else { Body::Open(self.assignment.clone()) };
             cx.send(&feed.member, tail.stamp, body);
-            feed.prompt_at =
-                cx.now + feed.prompt_backoff.next(cx.links.patience(feed.member.id, tail.stamp.log), longest, cx.rng);
+            feed.prompt_at = cx.now
+                + feed.prompt_backoff.next(cx.contacts.patience(feed.member.id, tail.stamp.log), longest, cx.rng);
             cx.reached(feed.prompt_at);
         }
     }
@@ -288,7 +214,7 @@ impl Replication {
     fn unstall(&mut self, cx: &mut Context<'_>, index: usize, tail: &Tail, progress_at: Instant) {
         let (feed, head) = (&mut self.feeds[index], tail.commit + 1);
         if feed.busy_until.take_if(|until| cx.reached(*until)).is_some() {
-            feed.ask_for_turn(self.task, cx.links);
+            feed.ask_for_turn(self.task, cx.contacts);
         }
         if !tail.has_pending() || feed.acked.contains(head) {
             return;
@@ -297,7 +223,7 @@ impl Replication {
         if !cx.reached(since + STALL_MIN) {
             return;
         }
-        let patience = STALL_MIN.max(2 * cx.links.patience(feed.member.id, tail.stamp.log));
+        let patience = STALL_MIN.max(2 * cx.contacts.patience(feed.member.id, tail.stamp.log));
         if cx.reached(since + patience) {
             let is_under_way = feed.cursor.lsn == head || feed.lost.iter().any(|lost| lost.start.lsn == head);
             if !is_under_way {
@@ -305,80 +231,14 @@ impl Replication {
             }
             feed.restraint.release(head);
             feed.head_sent_at = cx.now;
-            feed.ask_for_turn(self.task, cx.links);
+            feed.ask_for_turn(self.task, cx.contacts);
             cx.reached(cx.now + patience);
         }
-    }
-
-    fn healthy(&self, cx: &Context<'_>) -> usize {
-        self.feeds.iter().filter(|feed| !cx.links.is_down(cx.now, feed.member.id)).count()
-    }
-
-    /// A set of members with more healthy ones than this epoch has, if the epoch is short of some.
-    fn search(&mut self, cx: &mut Context<'_>, tail: &Tail, progress_at: Instant) -> Option<Vec<Member>> {
-        if self.search.is_none() {
-            let is_stalled = tail.has_pending() && cx.now.since(progress_at) > SEARCH_FIRST;
-            if is_stalled {
-                self.search_backoff.reset();
-                self.search_at = self.search_at.min(cx.now + SEARCH_FIRST);
-            }
-            // No timer: an idle log is left to the nodes' janitor.
-            if cx.now < self.search_at {
-                return None;
-            }
-            if self.healthy(cx) >= self.settings.replicas {
-                self.search_backoff.reset();
-                self.search_at = cx.now + STALL_MIN;
-                return None;
-            }
-        }
-        let Poll::Ready(found) = self.search.get_or_insert_with(|| Placement::thorough(self.settings)).poll(cx) else {
-            return None;
-        };
-        self.search = None;
-        self.search_at = cx.now + self.search_backoff.next(SEARCH_FIRST, SEARCH_LONGEST, cx.rng);
-        let is_new = |member: &Member| self.index(member.id).is_none();
-        let found = found.ok().filter(|found| found.healthy > self.healthy(cx) && found.members.iter().any(is_new))?;
-        Some(found.members)
     }
 
     /// Whether the nodes are about to archive a full segment that closing would upload too.
     pub fn awaits_archive(&self, cx: &mut Context<'_>, tail: &Tail) -> bool {
         tail.records.segment_end(tail.floor + 1).is_some_and(|end| end <= tail.commit)
             && !cx.reached(self.moved_at + ARCHIVE_PATIENCE)
-    }
-
-    /// Whether so many members are of this kind that the others make no quorum.
-    fn are_too_many(&self, is_one: impl Fn(&Feed) -> bool) -> bool {
-        self.feeds.iter().filter(|feed| is_one(feed)).count() >= self.assignment.open.read_quorum()
-    }
-
-    /// A refusal that only somebody's action will end.
-    pub fn obstacle(&self, cx: &Context<'_>) -> Option<Error> {
-        let rebuff = |feed: &Feed| cx.links.rebuff(cx.now, feed.member.id, REBUFF_PATIENCE);
-        let limit = |feed: &Feed| feed.restraint.limit(cx.now).filter(|limit| limit.is_on_logs());
-        if self.are_too_many(|feed| feed.restraint.is_denied) {
-            Some(denied())
-        } else if self.are_too_many(|feed| limit(feed).is_some()) {
-            self.feeds.iter().find_map(limit).map(Limit::error)
-        } else {
-            self.feeds.iter().find_map(rebuff).filter(|_| self.are_too_many(|feed| rebuff(feed).is_some()))
-        }
-    }
-
-    /// Why the oldest uncommitted record has no quorum.
-    pub fn explain(&self, cx: &Context<'_>, tail: &Tail) -> Error {
-        let missing = self.feeds.iter().filter(|feed| !feed.acked.contains(tail.commit + 1));
-        if let Some(limit) = missing.clone().find_map(|feed| feed.restraint.limit(cx.now)) {
-            return limit.error();
-        }
-        let state = |feed: &Feed| match feed.busy_backoff.tries() > 0 && !cx.links.is_down(cx.now, feed.member.id) {
-            true => format!("{} is full (is the store down?)", cx.links.address(&feed.member)),
-            false => cx.links.describe_silence(cx.now, &feed.member),
-        };
-        let states = missing.map(state).collect::<Vec<_>>().join(" and ");
-        let (quorum, count) = (self.assignment.open.write_quorum, self.feeds.len());
-        ErrorKind::Unavailable
-            .because(format!("a quorum is {quorum} of {count} nodes, but {states}; see `btrlog status`"))
     }
 }

@@ -3,13 +3,13 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use super::Trouble;
 use super::feed::Feed;
-use super::tail::Tail;
 use crate::client::{Call, Context};
 use crate::format::keys::LogRef;
 use crate::format::settings::LogSettings;
 use crate::wire::Body;
+use crate::writer::Trouble;
+use crate::writer::tail::Tail;
 use crate::{Backoff, Instant, Lsn};
 
 const ROUND: Duration = Duration::from_millis(500);

@@ -1,6 +1,6 @@
 //! Putting a writer's frames into numbered datagrams, within the lane's window.
 
-use super::{Lane, Links};
+use super::{Contacts, Lane};
 use crate::client::{Piece, TaskId};
 use crate::wire::{Body, Frame, Packer};
 use crate::{Instant, LogId, NodeId, SessionId};
@@ -10,7 +10,7 @@ const TURN_SIZE: usize = 62 << 10;
 /// What a lane gets before the driver sends: datagrams then leave while they are in the cache, and to all nodes alike.
 const ROUND_SIZE: usize = TURN_SIZE;
 
-/// The index of a link, and of one of its lanes.
+/// The index of a contact, and of one of its lanes.
 type Place = (usize, usize);
 
 /// A writer's turn on one lane.
@@ -18,7 +18,7 @@ type Place = (usize, usize);
 pub(crate) struct Sender<'a> {
     now: Instant,
     packer: Packer<'a>,
-    links: &'a mut Links,
+    contacts: &'a mut Contacts,
     place: Place,
     /// That of the writer whose turn it is.
     log: LogId,
@@ -28,8 +28,8 @@ pub(crate) struct Sender<'a> {
 }
 
 impl<'a> Sender<'a> {
-    pub(super) fn new(now: Instant, packer: Packer<'a>, links: &'a mut Links, place: Place) -> Sender<'a> {
-        Sender { now, packer, links, place, log: LogId::default(), twin: None, turn_size: 0 }
+    pub(super) fn new(now: Instant, packer: Packer<'a>, contacts: &'a mut Contacts, place: Place) -> Sender<'a> {
+        Sender { now, packer, contacts, place, log: LogId::default(), twin: None, turn_size: 0 }
     }
 
     /// Gives the waiting writers turns until the window is full, or returns true at the end of a round. `fill` returns
@@ -43,7 +43,7 @@ impl<'a> Sender<'a> {
             self.log = log;
             if fill(writer, &mut self) {
                 // Its log may have moved.
-                let lane = self.links.links[self.place.0].route(log);
+                let lane = self.contacts.contacts[self.place.0].route(log);
                 self.lane_mut((self.place.0, lane)).writers.push_back((writer, log));
             }
             size += std::mem::take(&mut self.turn_size);
@@ -52,25 +52,25 @@ impl<'a> Sender<'a> {
         size >= ROUND_SIZE
     }
 
-    fn lane(&self, (link, lane): Place) -> &Lane {
-        &self.links.links[link].lanes[lane]
+    fn lane(&self, (contact, lane): Place) -> &Lane {
+        &self.contacts.contacts[contact].lanes[lane]
     }
 
-    fn lane_mut(&mut self, (link, lane): Place) -> &mut Lane {
-        &mut self.links.links[link].lanes[lane]
+    fn lane_mut(&mut self, (contact, lane): Place) -> &mut Lane {
+        &mut self.contacts.contacts[contact].lanes[lane]
     }
 
     fn place_of(&self, node: NodeId) -> Option<Place> {
-        self.links.index(node).ok().map(|link| (link, self.links.links[link].route(self.log)))
+        self.contacts.index(node).ok().map(|contact| (contact, self.contacts.contacts[contact].route(self.log)))
     }
 
     /// What the node calls our session with this lane's port.
     fn session(&self, place: Place) -> Option<SessionId> {
-        self.links.dialer.remote_id(self.now, (self.links.links[place.0].node, self.lane(place).port))
+        self.contacts.dialer.remote_id(self.now, (self.contacts.contacts[place.0].node, self.lane(place).port))
     }
 
     pub fn node(&self) -> NodeId {
-        self.links.links[self.place.0].node
+        self.contacts.contacts[self.place.0].node
     }
 
     pub fn is_suspect(&self) -> bool {
@@ -83,7 +83,7 @@ impl<'a> Sender<'a> {
             && self
                 .place_of(twin)
                 .is_some_and(|place| self.lane(place).flight.has_room_by_relay() && self.session(place).is_some())
-            && !self.links.is_down(self.now, twin)
+            && !self.contacts.is_down(self.now, twin)
     }
 
     /// Chooses who else gets the following frames.
@@ -112,7 +112,7 @@ impl<'a> Sender<'a> {
         if self.packer.is_fresh() {
             self.packer.header.number = self.lane(self.place).flight.next_number();
             if let Some(twin) = self.twin {
-                let (to, lane) = (self.links.links[twin.0].node, self.lane(twin));
+                let (to, lane) = (self.contacts.contacts[twin.0].node, self.lane(twin));
                 let session = self.session(twin).unwrap_or_default();
                 let relay = Body::Relay { to, number: lane.flight.next_number(), port: lane.port, session };
                 self.packer.push(&Frame::bare(relay));
@@ -143,10 +143,11 @@ impl<'a> Sender<'a> {
         }
         self.turn_size += size;
         for place in self.twin.into_iter().chain([self.place]) {
-            let link = &mut self.links.links[place.0];
-            link.lanes[place.1].flight.add_datagram(self.now, size);
-            link.unanswered_since.get_or_insert(self.now);
-            *if place == self.place { &mut link.traffic.direct } else { &mut link.traffic.relayed } += size as u64;
+            let contact = &mut self.contacts.contacts[place.0];
+            contact.lanes[place.1].flight.add_datagram(self.now, size);
+            contact.unanswered_since.get_or_insert(self.now);
+            *if place == self.place { &mut contact.traffic.direct } else { &mut contact.traffic.relayed } +=
+                size as u64;
         }
     }
 }

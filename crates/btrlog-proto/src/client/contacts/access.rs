@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::Links;
+use super::Contacts;
 use crate::format::manifest::Member;
 use crate::secure::{Dial, Keyring, Session};
 use crate::wire::{Body, Datagram, Frame, Notice, Outbox, Reason, Sealed, Subject, Versions, Welcome};
@@ -48,7 +48,7 @@ pub(crate) fn denied() -> Error {
         .because("not authorized: the nodes say that the key does not allow this; get another with `btrlog key issue`")
 }
 
-impl Links {
+impl Contacts {
     /// `None` if traffic is in the clear.
     pub fn keys(&self) -> Option<&Keyring> {
         self.dialer.keys()
@@ -56,7 +56,7 @@ impl Links {
 
     pub fn set_keys(&mut self, keys: Keyring) {
         if self.keys() != Some(&keys) {
-            self.links.iter_mut().for_each(|link| link.rebuff = None);
+            self.contacts.iter_mut().for_each(|contact| contact.rebuff = None);
             self.dialer.set_keys(keys);
         }
     }
@@ -86,8 +86,8 @@ impl Links {
     }
 
     pub fn handle_welcome(&mut self, now: Instant, welcome: &Welcome<'_>) {
-        if let Some(link) = self.dialer.handle_welcome(now, welcome).and_then(|node| self.get_mut(node)) {
-            link.rebuff = None;
+        if let Some(contact) = self.dialer.handle_welcome(now, welcome).and_then(|node| self.get_mut(node)) {
+            contact.rebuff = None;
         }
     }
 
@@ -99,26 +99,26 @@ impl Links {
             Some(Subject::Sealed(id)) => {
                 // This starts the handshake, so that it is over when what was lost is sent again.
                 if let Some((node, port)) = self.dialer.handle_unknown_session(id)
-                    && let Some(link) = self.get_mut(node)
-                    && let Some(lane) = link.lane_at(port)
+                    && let Some(contact) = self.get_mut(node)
+                    && let Some(lane) = contact.lane_at(port)
                 {
-                    link.lanes[lane].push_control(now, &Frame::bare(Body::Ping));
+                    contact.lanes[lane].push_control(now, &Frame::bare(Body::Ping));
                 }
                 None
             }
             _ => None,
         };
-        if let Some(link) = node.and_then(|node| self.get_mut(node)) {
-            let since = link.rebuff.filter(|it| now.since(it.last_at) < REBUFF_MEMORY).map_or(now, |it| it.since);
-            link.rebuff = Some(Rebuff { notice, since, last_at: now });
+        if let Some(contact) = node.and_then(|node| self.get_mut(node)) {
+            let since = contact.rebuff.filter(|it| now.since(it.last_at) < REBUFF_MEMORY).map_or(now, |it| it.since);
+            contact.rebuff = Some(Rebuff { notice, since, last_at: now });
         }
     }
 
     /// Why `node` has turned us away for as long as `patience`, if it has.
     pub fn rebuff(&self, now: Instant, node: NodeId, patience: Duration) -> Option<Error> {
-        let link = self.get(node)?;
+        let contact = self.get(node)?;
         let counts = |it: &Rebuff| it.last_at.since(it.since) >= patience && now.since(it.last_at) < REBUFF_MEMORY;
-        link.rebuff.filter(counts).map(|rebuff| rebuff.error(link.address))
+        contact.rebuff.filter(counts).map(|rebuff| rebuff.error(contact.address))
     }
 
     /// Why there is no answer from `member`.

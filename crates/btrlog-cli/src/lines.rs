@@ -1,0 +1,111 @@
+//! Reading stdin as people write it: with a BOM, CRLF or no last newline, and perhaps without end.
+
+use std::io::{BufRead, Read};
+
+use base64::Engine;
+use base64::engine::general_purpose::PAD;
+use base64::engine::{DecodePaddingMode, GeneralPurpose};
+use btrlog::ErrorKind;
+use serde::Deserialize;
+
+use crate::failure::{Failure, Result};
+
+pub const BOM: &[u8] = b"\xef\xbb\xbf";
+const PADDING_OPTIONAL: GeneralPurpose =
+    GeneralPurpose::new(&base64::alphabet::STANDARD, PAD.with_decode_padding_mode(DecodePaddingMode::Indifferent));
+
+/// Splits input into numbered lines of a bounded size.
+#[derive(Debug)]
+pub struct Lines<R> {
+    input: R,
+    number: u64,
+    text: Vec<u8>,
+    has_newline: bool,
+    /// Completes "line 7 ...".
+    too_large: &'static str,
+}
+
+impl<R: BufRead> Lines<R> {
+    pub fn new(input: R, too_large: &'static str) -> Lines<R> {
+        Lines { input, number: 0, text: Vec::new(), has_newline: false, too_large }
+    }
+
+    /// Returns false at the end of the input.
+    pub fn advance(&mut self, size_max: usize) -> Result<bool> {
+        self.text.clear();
+        self.number += 1;
+        let limit = (BOM.len() + size_max + b"\r\n".len()) as u64;
+        self.input.by_ref().take(limit).read_until(b'\n', &mut self.text).map_err(unreadable)?;
+        if self.number == 1 && self.text.starts_with(BOM) {
+            self.text.drain(..BOM.len());
+        }
+        if self.text.is_empty() {
+            return Ok(false);
+        }
+        self.has_newline = self.text.pop_if(|last| *last == b'\n').is_some();
+        if self.has_newline {
+            self.text.pop_if(|last| *last == b'\r');
+        }
+        if self.text.len() > size_max { Err(self.invalid(self.too_large)) } else { Ok(true) }
+    }
+
+    /// All of the input in one piece. Returns false if it has been taken already.
+    pub fn take_all(&mut self, size_max: usize) -> Result<bool> {
+        if std::mem::replace(&mut self.number, 1) > 0 {
+            return Ok(false);
+        }
+        if self.input.by_ref().take(size_max as u64 + 1).read_to_end(&mut self.text).map_err(unreadable)? > size_max {
+            return Err(Failure::new(ErrorKind::Invalid, format!("the input {}", self.too_large)));
+        }
+        Ok(true)
+    }
+
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// Without its ending, and the first without its BOM.
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    pub fn has_newline(&self) -> bool {
+        self.has_newline
+    }
+
+    pub fn is_utf16(&self) -> bool {
+        self.number == 1 && starts_like_utf16(&self.text)
+    }
+
+    pub fn invalid(&self, problem: impl std::fmt::Display) -> Failure {
+        Failure::new(ErrorKind::Invalid, format!("line {} of the input {problem}", self.number))
+    }
+
+    /// Parses the line as an object.
+    pub fn json<'a, T: Deserialize<'a>>(&'a self, what: &str, advice: &str) -> Result<T> {
+        // The parser would take an array for the fields in order.
+        if !self.text.trim_ascii_start().starts_with(b"{") {
+            return Err(self.invalid(format!("is not a JSON object; {advice}")));
+        }
+        serde_json::from_slice(&self.text).map_err(|error| {
+            // The parser sees one line at a time, so its own line number would mislead.
+            let cause = error.to_string().replace(" at line 1 column ", " at column ");
+            self.invalid(format!("is not {what}: {cause:.200}; {advice}"))
+        })
+    }
+
+    /// Decodes one of the line's fields into `out`.
+    pub fn base64(&self, field: &str, what: &str, advice: &str, out: &mut Vec<u8>) -> Result<()> {
+        out.clear();
+        let decoded = PADDING_OPTIONAL.decode_vec(field, out);
+        decoded.map_err(|error| self.invalid(format!("has {what} that is not base64 ({error}); {advice}")))
+    }
+}
+
+pub fn starts_like_utf16(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff")
+}
+
+fn unreadable(error: std::io::Error) -> Failure {
+    Failure::new(ErrorKind::Invalid, format!("stdin cannot be read: {error}; give it a file or a pipe"))
+}

@@ -1,0 +1,43 @@
+//! Saying why nothing commits.
+
+use super::{Feed, Replication};
+use crate::client::{Context, REBUFF_PATIENCE, denied};
+use crate::format::quota::Limit;
+use crate::writer::tail::Tail;
+use crate::{Error, ErrorKind};
+
+impl Replication {
+    /// Whether so many members are of this kind that the others make no quorum.
+    fn are_too_many(&self, is_one: impl Fn(&Feed) -> bool) -> bool {
+        self.feeds.iter().filter(|feed| is_one(feed)).count() >= self.assignment.open.read_quorum()
+    }
+
+    /// A refusal that only somebody's action will end.
+    pub fn obstacle(&self, cx: &Context<'_>) -> Option<Error> {
+        let rebuff = |feed: &Feed| cx.contacts.rebuff(cx.now, feed.member.id, REBUFF_PATIENCE);
+        let limit = |feed: &Feed| feed.restraint.limit(cx.now).filter(|limit| limit.is_on_logs());
+        if self.are_too_many(|feed| feed.restraint.is_denied) {
+            Some(denied())
+        } else if self.are_too_many(|feed| limit(feed).is_some()) {
+            self.feeds.iter().find_map(limit).map(Limit::error)
+        } else {
+            self.feeds.iter().find_map(rebuff).filter(|_| self.are_too_many(|feed| rebuff(feed).is_some()))
+        }
+    }
+
+    /// Why the oldest uncommitted record has no quorum.
+    pub fn explain(&self, cx: &Context<'_>, tail: &Tail) -> Error {
+        let missing = self.feeds.iter().filter(|feed| !feed.acked.contains(tail.commit + 1));
+        if let Some(limit) = missing.clone().find_map(|feed| feed.restraint.limit(cx.now)) {
+            return limit.error();
+        }
+        let state = |feed: &Feed| match feed.busy_backoff.tries() > 0 && !cx.contacts.is_down(cx.now, feed.member.id) {
+            true => format!("{} is full (is the store down?)", cx.contacts.address(&feed.member)),
+            false => cx.contacts.describe_silence(cx.now, &feed.member),
+        };
+        let states = missing.map(state).collect::<Vec<_>>().join(" and ");
+        let (quorum, count) = (self.assignment.open.write_quorum, self.feeds.len());
+        ErrorKind::Unavailable
+            .because(format!("a quorum is {quorum} of {count} nodes, but {states}; see `btrlog status`"))
+    }
+}
