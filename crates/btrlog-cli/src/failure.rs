@@ -66,7 +66,7 @@ impl From<btrlog_proto::Error> for Failure {
 
 impl From<btrlog_kv::Error> for Failure {
     fn from(error: btrlog_kv::Error) -> Failure {
-        Failure::new(error.kind().into(), error.to_string())
+        Failure::new(btrlog_kv::internal::nearest_kind(error.kind()), error.to_string())
     }
 }
 

@@ -109,6 +109,8 @@ impl<R: BufRead> Decoder<R> {
         let outcome = self.lines.advance(size_max);
         if self.lines.is_utf16() {
             output::warn("the input starts like UTF-16 but is taken as bytes; convert it with `iconv -f UTF-16`");
+        } else if self.lines.has_only_carriage_returns() {
+            output::warn(r"the input has a carriage return and no newline, so it is one line; see `tr '\r' '\n'`");
         }
         outcome
     }

@@ -69,8 +69,9 @@ impl<R: BufRead> Lines<R> {
         &self.text
     }
 
-    pub fn has_newline(&self) -> bool {
-        self.has_newline
+    /// Whether the input seems to end its lines with `\r` alone, and so has been read as one line.
+    pub fn has_only_carriage_returns(&self) -> bool {
+        self.number == 1 && !self.has_newline && self.text.contains(&b'\r')
     }
 
     pub fn is_utf16(&self) -> bool {

@@ -23,7 +23,7 @@ fn check_threads(threads: usize) -> Result<()> {
 
 /// For `map_err`.
 pub fn kv_error(error: btrlog_kv::Error) -> Error {
-    Error::new(error.kind().into(), error.to_string())
+    Error::new(btrlog_kv::internal::nearest_kind(error.kind()), error.to_string())
 }
 
 fn wrong_data(what: impl std::fmt::Display) -> Error {

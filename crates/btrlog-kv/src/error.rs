@@ -41,23 +41,6 @@ impl ErrorKind {
     }
 }
 
-/// The nearest kind, which decides the `btrlog` command's exit code.
-impl From<ErrorKind> for btrlog::ErrorKind {
-    fn from(kind: ErrorKind) -> btrlog::ErrorKind {
-        match kind {
-            ErrorKind::Other | ErrorKind::DiskFull => btrlog::ErrorKind::Other,
-            ErrorKind::Invalid => btrlog::ErrorKind::Invalid,
-            ErrorKind::Conflict | ErrorKind::InUse => btrlog::ErrorKind::Conflict,
-            ErrorKind::Corrupt => btrlog::ErrorKind::Corrupt,
-            ErrorKind::NotFound => btrlog::ErrorKind::NotFound,
-            ErrorKind::Fenced => btrlog::ErrorKind::Fenced,
-            ErrorKind::Unavailable => btrlog::ErrorKind::Unavailable,
-            ErrorKind::Trimmed => btrlog::ErrorKind::Trimmed,
-            ErrorKind::Unauthorized => btrlog::ErrorKind::Unauthorized,
-        }
-    }
-}
-
 /// Its text names the cause and the next step.
 #[derive(Clone)]
 pub struct Error {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 pub use crate::disk::{Directory, Disk, File, names};
 use crate::engine::Start;
-use crate::{Db, Options, Result};
+use crate::{Db, ErrorKind, Options, Result};
 
 /// What only tests and benchmarks change.
 #[derive(Clone, Copy, Debug)]
@@ -65,4 +65,19 @@ impl OptionsExt for Options {
 /// Rises as each checkpoint begins and ends, so it is odd during one.
 pub fn checkpoint_phase(db: &Db) -> u64 {
     db.engine.checkpoint_phase()
+}
+
+/// The nearest kind, which decides the `btrlog` command's exit code.
+pub fn nearest_kind(kind: ErrorKind) -> btrlog::ErrorKind {
+    match kind {
+        ErrorKind::Other | ErrorKind::DiskFull => btrlog::ErrorKind::Other,
+        ErrorKind::Invalid => btrlog::ErrorKind::Invalid,
+        ErrorKind::Conflict | ErrorKind::InUse => btrlog::ErrorKind::Conflict,
+        ErrorKind::Corrupt => btrlog::ErrorKind::Corrupt,
+        ErrorKind::NotFound => btrlog::ErrorKind::NotFound,
+        ErrorKind::Fenced => btrlog::ErrorKind::Fenced,
+        ErrorKind::Unavailable => btrlog::ErrorKind::Unavailable,
+        ErrorKind::Trimmed => btrlog::ErrorKind::Trimmed,
+        ErrorKind::Unauthorized => btrlog::ErrorKind::Unauthorized,
+    }
 }

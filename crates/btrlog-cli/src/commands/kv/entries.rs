@@ -109,7 +109,7 @@ impl<R: BufRead> Decoder<R> {
     fn split(&self) -> Result<(Vec<u8>, Vec<u8>)> {
         let (lines, text) = (&self.lines, self.lines.text());
         // Otherwise a whole file with such line ends would become one value.
-        if lines.number() == 1 && !lines.has_newline() && text.contains(&b'\r') {
+        if lines.has_only_carriage_returns() {
             return Err(lines.invalid(r"has a carriage return and no newline: convert it with `tr '\r' '\n'`"));
         }
         match text.iter().position(|byte| *byte == b'\t') {

@@ -6,6 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use btrlog_proto::Rng;
+use btrlog_proto::format::slot::SEAL_SIZE;
 
 use crate::harness::cluster::{Cluster, Setup};
 use crate::harness::load::{Load, Writer};
@@ -58,6 +59,12 @@ impl Samples {
         self.add(Measure::OpenFiles, subject, process.open_files());
     }
 
+    fn add_folder(&mut self, subject: &str, path: &Path) {
+        let (bytes, entries) = usage(path);
+        self.add(Measure::StoredKiB, subject, bytes >> 10);
+        self.add(Measure::StoredEntries, subject, entries);
+    }
+
     /// Those whose median in the last quarter of the run is above that in the second, by when pools have filled.
     fn growing(&self) -> Vec<&(Measure, String)> {
         let grows = |(key, values): &(&(Measure, String), &Vec<u64>)| {
@@ -73,10 +80,17 @@ impl Samples {
     }
 }
 
-/// The bytes and the number of files and folders. Others remove some meanwhile.
+/// The bytes and the number of files and folders. Others remove some meanwhile. Seals stay by design, one for each
+/// epoch in mode `bucket`, so they and the folders that have only them are left out.
 fn usage(path: &Path) -> (u64, u64) {
-    let Ok(children) = path.read_dir() else { return (path.metadata().map_or(0, |it| it.len()), 1) };
-    children.flatten().map(|child| usage(&child.path())).fold((0, 1), |sum, it| (sum.0 + it.0, sum.1 + it.1))
+    let Ok(children) = path.read_dir() else {
+        let size = path.metadata().map_or(0, |it| it.len());
+        let is_seal = size == SEAL_SIZE && path.to_string_lossy().contains("/slot/");
+        return if is_seal { (0, 0) } else { (size, 1) };
+    };
+    let children: Vec<_> = children.flatten().map(|child| usage(&child.path())).collect();
+    let has_only_seals = !children.is_empty() && children.iter().all(|child| *child == (0, 0));
+    children.iter().fold((0, u64::from(!has_only_seals)), |sum, it| (sum.0 + it.0, sum.1 + it.1))
 }
 
 struct Soak {
@@ -114,7 +128,10 @@ impl Soak {
         self.cluster.run("create brief").ok();
         self.cluster.pipe("append brief", numbered(1..=100)).ok();
         self.cluster.run("delete brief --yes").ok();
-        self.logs.iter_mut().for_each(|(load, _)| load.trim(&self.cluster));
+        for (load, _) in &mut self.logs {
+            load.trim(&self.cluster);
+            self.samples.add_folder(load.log, &Path::new(&self.cluster.store).join(format!("logs/{}@log", load.log)));
+        }
         self.sample();
     }
 
@@ -150,9 +167,7 @@ impl Soak {
                 self.samples.add_process(&format!("the writer of {name}"), &writer.process);
             }
         }
-        let (bytes, entries) = usage(Path::new(&self.cluster.store));
-        self.samples.add(Measure::StoredKiB, "the store", bytes >> 10);
-        self.samples.add(Measure::StoredEntries, "the store", entries);
+        self.samples.add_folder("the whole store", Path::new(&self.cluster.store));
     }
 }
 

@@ -19,6 +19,8 @@ fn formats_round_trip(setup: Setup) {
     let binary: Vec<u8> = (0..=255).cycle().take(100_000).collect();
     assert_eq!(cluster.pipe("append a", b"\xef\xbb\xbfone\r\n\n\xff\0\nlast").quiet(), "committed 1..4\n");
     assert_eq!(cluster.run("read a").stdout, b"one\n\n\xff\0\nlast\n");
+    cluster.run("create returns").ok();
+    assert_eq!(cluster.pipe("append returns", "a\rb\r").exits(0, "carriage return"), "committed 1..1\n");
     assert_eq!(cluster.pipe("append a --format raw --json", &binary).json()["last_lsn"], 5);
     assert!(cluster.run("read a --format raw --from 4").stdout == [&b"last"[..], &binary].concat());
     cluster.run("read a").exits(0, "record 5 spans several lines");
