@@ -167,6 +167,7 @@ impl Soak {
                 self.samples.add_process(&format!("the writer of {name}"), &writer.process);
             }
         }
+        self.samples.add_folder("killed processes' writes", &Path::new(&self.cluster.store).join(".tmp"));
         self.samples.add_folder("the whole store", Path::new(&self.cluster.store));
     }
 }
