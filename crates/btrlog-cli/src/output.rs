@@ -30,11 +30,7 @@ pub fn note(text: impl AsRef<str>) {
 /// A message may repeat a misplaced argument, such as a part of a connection string, or a URL whose query holds a
 /// signature.
 pub fn without_secrets(text: &str) -> String {
-    let shown = |word: &str| {
-        let word = match word.split_once('?') {
-            Some((url, _)) if url.contains("://") && !url.contains("postgres") => &format!("{url}?…"),
-            _ => word,
-        };
+    let without_password = |word: &str| {
         let login = word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?)));
         match (word.split_once("password="), login) {
             (Some((before, _)), _) => format!("{before}password=…"),
@@ -44,7 +40,12 @@ pub fn without_secrets(text: &str) -> String {
             _ => word.into(),
         }
     };
-    text.split(' ').map(shown).collect::<Vec<_>>().join(" ")
+    // Second, since a password may have a `?` in it.
+    let without_query = |word: String| match word.split_once('?') {
+        Some((url, _)) if url.contains("://") => format!("{url}?…"),
+        _ => word,
+    };
+    text.split(' ').map(without_password).map(without_query).collect::<Vec<_>>().join(" ")
 }
 
 pub fn warn(text: impl Display) {
@@ -108,5 +109,17 @@ pub fn figures(rows: &[Vec<String>]) -> Result<()> {
 pub fn progress(text: &str) {
     if io::stderr().is_terminal() {
         let _ = io::stderr().write_all(format!("\r\x1b[K{}", printable(text)).as_bytes());
+    }
+}
+
+#[test]
+fn no_signature_or_password_is_shown() {
+    for (text, shown) in [
+        ("at s3://postgres-wal/a?sig=hunter2 it", "at s3://postgres-wal/a?… it"),
+        ("postgresql://me:hun?ter2@db", "postgresql://…@db"),
+        ("postgresql://db?password=hunter2", "postgresql://db?…"),
+        ("host=db password=hunter2 why?", "host=db password=… why?"),
+    ] {
+        assert_eq!(without_secrets(text), shown);
     }
 }
