@@ -250,9 +250,7 @@ impl<'a> Chaos<'a> {
             let members = self.cluster.members(LOG);
             !members.is_empty() && !members.contains(&id)
         });
-        // So that no later epoch names it. A successor at the same address has removed it already.
-        let forgotten = self.cluster.run(&format!("forget {id}"));
-        assert!(matches!(forgotten.code, Some(0 | 3)), "{}", forgotten.stderr);
+        self.cluster.forget_wiped(&id);
     }
 }
 

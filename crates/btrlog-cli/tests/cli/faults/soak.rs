@@ -154,9 +154,7 @@ impl Soak {
         for (name, ..) in LOGS {
             eventually("the writer has left the wiped node", || !self.cluster.members(name).contains(id));
         }
-        // A successor at the same address has removed it already.
-        let forgotten = self.cluster.run(&format!("forget {id}"));
-        assert!(matches!(forgotten.code, Some(0 | 3)), "{}", forgotten.stderr);
+        self.cluster.forget_wiped(id);
     }
 
     fn sample(&mut self) {

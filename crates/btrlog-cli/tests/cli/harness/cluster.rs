@@ -243,6 +243,13 @@ impl Cluster {
         self.nodes[index].process().signal(Signal::CONT);
     }
 
+    /// So that no later epoch names it. A successor at the same address has removed it already.
+    #[track_caller]
+    pub fn forget_wiped(&self, id: &str) {
+        let forgotten = self.run(&format!("forget {id}"));
+        assert!(matches!(forgotten.code, Some(0 | 3)), "{}", forgotten.stderr);
+    }
+
     /// Kills the node and loses its disk.
     pub fn wipe(&mut self, index: usize) {
         self.kill([index]);
