@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 use std::io;
 use std::sync::OnceLock;
 
+use parking_lot::Mutex;
+
 /// The result of any operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -116,12 +118,16 @@ impl std::error::Error for Error {}
 /// The first failure after which memory and disk may disagree. A failed sync is never tried again, since the second
 /// attempt can succeed with the data lost.
 #[derive(Debug, Default)]
-pub(crate) struct Health(OnceLock<Error>);
+pub(crate) struct Health {
+    failure: OnceLock<Error>,
+    /// Held from the start of a sync until its outcome is known here.
+    syncing: Mutex<()>,
+}
 
 impl Health {
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.0.get().map_or(Ok(()), |error| Err(error.clone()))
+        self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
     pub fn fail(&self, error: Error) -> Error {
@@ -129,7 +135,21 @@ impl Health {
             let message = format!("{error}; the database has stopped, and commits in progress have an unknown outcome");
             Error { needs_reopen: true, ..error.kind.because(message) }
         };
-        self.0.get_or_init(fatal).clone()
+        self.failure.get_or_init(fatal).clone()
+    }
+
+    /// Runs the sync of a file that others read meanwhile.
+    pub fn guard_sync(&self, sync: impl FnOnce() -> Result<()>) -> Result<()> {
+        let _syncing = self.syncing.lock();
+        self.guard(sync)
+    }
+
+    /// The true cause of a failed read. A failing sync can drop unsynced writes before it returns, and to call that
+    /// damage would send the user to a backup when opening again is enough.
+    #[cold]
+    pub fn explain(&self, error: Error) -> Error {
+        let _syncing = self.syncing.lock();
+        self.check().err().unwrap_or(error)
     }
 
     /// Runs a step that must not be left half done, by an error or by a panic.

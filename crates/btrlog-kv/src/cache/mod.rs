@@ -233,7 +233,8 @@ impl Cache {
             self.table.remove(index);
         }
         self.changed.notify_all();
-        loaded.map(|_| Some(pin))
+        drop(pool);
+        loaded.map(|_| Some(pin)).map_err(|error| self.health.explain(error))
     }
 
     /// A frame for a page that is new to the tree. The caller fills it.

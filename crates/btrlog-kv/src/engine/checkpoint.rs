@@ -101,7 +101,7 @@ impl Engine {
         let Tree { cache, storage, space, .. } = &self.tree;
         // The bulk of the work is done while commits go on, so that the pause below has little left to sync.
         cache.drain()?;
-        storage.pages.sync()?;
+        self.health.guard_sync(|| storage.pages.sync())?;
 
         let turn = self.turn.lock();
         cache.cut(&mut checkpointer.cut)?;
@@ -116,7 +116,7 @@ impl Engine {
         self.enter_in_map(&changes);
         let epoch = checkpointer.superblock.epoch + 1;
         let map_crc = self.tree.write_map(epoch, page_count)?;
-        storage.pages.sync()?;
+        self.health.guard_sync(|| storage.pages.sync())?;
         storage.map_of(epoch).sync()?;
         // The pages hold commits that the log may yet lose.
         self.queue.wait(version)?;

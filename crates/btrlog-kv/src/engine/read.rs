@@ -86,7 +86,8 @@ impl Engine {
     fn read_large(&self, reference: &[u8], version: u64, output: &mut Vec<u8>) -> Result<()> {
         let read = self.tree.storage.read_value(&LargeValue::decode(reference)?, output);
         // Its pages may have been used again if the history has moved past this version meanwhile.
-        self.tree.history.check(version).and(read)
+        self.tree.history.check(version)?;
+        read.map_err(|error| self.health.explain(error))
     }
 }
 

@@ -6,15 +6,15 @@ use std::thread;
 use std::time::Duration;
 
 use btrlog_kv::internal::Tuning;
-use btrlog_kv::internal::names::{MAPS, SUPER};
+use btrlog_kv::internal::names::{MAPS, PAGES, SUPER};
 use btrlog_kv::{Db, ErrorKind, Result, WriteTransaction};
 
 use crate::dice::{Dice, for_seeds};
-use crate::disk::{Fault, SimDisk, Trap};
+use crate::disk::{Call, Fault, SimDisk, Trap};
 use crate::model::{self, History, Map};
 use crate::tally::Tally;
 use crate::workload::{
-    Layout, NEVER, Workload, durability, fill, new_db, new_disk, numbered, threaded_options, wait_until,
+    Layout, NEVER, Workload, durability, fill, new_db, new_disk, numbered, plain_options, threaded_options, wait_until,
 };
 
 const WRITERS: usize = 4;
@@ -292,6 +292,30 @@ fn no_commit_that_was_acknowledged_or_read_is_lost_in_a_crash_among_threads() {
     if is_whole {
         tally.require(5, &["checkpoints", "commits that shared a sync", "crashes in a checkpoint", "torn writes"]);
     }
+}
+
+/// The sync takes unsynced pages and values with it, and readers miss them before it has returned.
+#[test]
+fn a_read_during_a_failing_sync_reports_that_failure_and_no_damage() {
+    for_seeds(30, |mut dice| {
+        let (disk, mut map) = (SimDisk::new(&mut dice), Map::new());
+        let (count, size) = dice.pick(&[(20, 9000), (600, 1500)]);
+        let options = plain_options().checkpoint_size(1 << 30);
+        let db = disk.open(&options).unwrap();
+        fill(&db, &mut map, 0..count, size, &mut dice);
+        disk.slow_syncs();
+        let fault = Fault::Error(io::ErrorKind::Other);
+        disk.set_trap(Some(Trap { fault, calls: &[Call::Sync], file: Some(PAGES), after: 0 }));
+        let read =
+            || map.iter().try_for_each(|(key, value)| db.get(key).map(|it| assert_eq!(it.as_ref(), Some(value))));
+        let error = thread::scope(|scope| {
+            scope.spawn(|| db.checkpoint().unwrap_err());
+            std::iter::repeat_with(read).find_map(Result::err).unwrap()
+        });
+        assert!(error.needs_reopen() && error.kind() == ErrorKind::Other, "{error:?}");
+        drop(db);
+        model::assert_holds(&disk.open(&options).unwrap(), &map);
+    });
 }
 
 #[test]
