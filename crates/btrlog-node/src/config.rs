@@ -129,7 +129,22 @@ impl Config {
                 "each thread needs {each} MiB of the journal: lower --threads, or raise --journal-size to {all}MiB"
             )));
         }
-        Ok(count)
+        // Once the journal is formatted, it is too late to lower the count.
+        self.cores_to_pin(count).map(|_| count)
+    }
+
+    /// None without `pin`.
+    pub(crate) fn cores_to_pin(&self, count: usize) -> Result<Vec<usize>> {
+        if !self.pin {
+            return Ok(Vec::new());
+        }
+        let cores = btrlog_io::allowed_cores().map_err(crate::failed("its cores are unknown"))?;
+        if cores.len() < count {
+            let message =
+                format!("{count} threads cannot be pinned to the {} cores that it may use; drop --pin", cores.len());
+            return Err(ErrorKind::Invalid.because(message));
+        }
+        Ok(cores)
     }
 
     /// The address to register, given the one that the socket got.

@@ -74,16 +74,6 @@ pub(crate) fn choose_driver(config: &Config, opened: &Opened) -> (DriverKind, Op
     (trial.map_or(DriverKind::Portable, |trial| trial.winner()), trial)
 }
 
-fn cores(config: &Config, count: usize) -> Result<Vec<usize>> {
-    let cores = btrlog_io::allowed_cores().map_err(failed("its cores are unknown"))?;
-    if config.pin && cores.len() < count {
-        let message =
-            format!("{count} threads cannot be pinned to the {} cores that it may use; drop --pin", cores.len());
-        return Err(ErrorKind::Invalid.because(message));
-    }
-    Ok(cores)
-}
-
 impl Plan<'_> {
     /// Adds each thread to `threads` as it starts, so that the caller can join them after a failure too.
     pub fn start(
@@ -94,7 +84,7 @@ impl Plan<'_> {
     ) -> Result<Waiting> {
         let (courier, origin) = (courier::start(self.store.clone(), self.control.clone())?, std::time::Instant::now());
         let (count, mut waiting) = (self.sockets.len(), Waiting(Vec::new()));
-        let cores = if self.config.pin { cores(self.config, count)? } else { Vec::new() };
+        let cores = self.config.cores_to_pin(count)?;
         let (mut logs, mut open_logs, mut unarchived_bytes) = (0, 0, 0);
         for (index, (region, mailbox)) in opened.regions.into_iter().zip(mailboxes).enumerate() {
             let (socket, well_known) = (self.sockets[index].clone(), self.sockets[0].clone());

@@ -66,3 +66,17 @@ fn impossible_threads_are_refused() {
         Process::spawn(&mut command).wait().exits(code, message);
     }
 }
+
+#[test]
+fn too_many_threads_to_pin_are_refused_before_the_journal_is_formatted() {
+    let cluster = Cluster::start_with(Setup::AUTO, 0, "");
+    // The node inherits this thread's one core.
+    btrlog_io::pin_thread(btrlog_io::allowed_cores().unwrap()[0]).unwrap();
+    let node = |threads: usize| {
+        let arguments =
+            format!("node --exit-with-stdin --json --dir node --journal-size 128M --pin --threads {threads}");
+        Process::spawn(&mut cluster.command(&arguments))
+    };
+    node(2).wait().exits(2, "2 threads cannot be pinned");
+    assert!(node(1).line().contains("\"ports\""));
+}
