@@ -1,5 +1,6 @@
-//! What this machine's kernel offers a node.
+//! What this machine offers a process.
 
+use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::{fs, io};
 
@@ -94,6 +95,18 @@ impl FileSystem {
         let kind = fields.next().map(String::from);
         let options = fields.nth(1).into_iter().flat_map(|options| options.split(',')).map(String::from).collect();
         Ok(FileSystem { kind, options, available })
+    }
+}
+
+/// The name of the process's effective user, if the system knows one.
+pub fn user_name() -> Option<String> {
+    let (mut texts, mut found) = (vec![0; 16 << 10], std::ptr::null_mut());
+    // SAFETY: zero is valid for its integers and pointers. The call gets the true size of `texts`, and if it finds the
+    // user, `pw_name` points to a terminated string in there.
+    unsafe {
+        let mut entry: libc::passwd = std::mem::zeroed();
+        libc::getpwuid_r(libc::geteuid(), &mut entry, texts.as_mut_ptr(), texts.len(), &mut found);
+        (!found.is_null()).then(|| CStr::from_ptr(entry.pw_name).to_string_lossy().into_owned())
     }
 }
 

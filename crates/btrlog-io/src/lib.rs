@@ -27,7 +27,7 @@ mod waker;
 pub use buffer::{AlignedBuffer, BLOCK_SIZE};
 pub use disk::{Disk, FILLER};
 pub use driver::{Driver, DriverKind, Event, Trial, open_driver};
-pub use host::{FileSystem, SocketBuffers, UringObstacle};
+pub use host::{FileSystem, SocketBuffers, UringObstacle, user_name};
 pub use private_file::{read_private, write_private};
 pub use signals::without_signals;
 pub use socket::{ReceiveBuffers, SendReport, Socket, path_datagram_max};

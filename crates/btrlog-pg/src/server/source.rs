@@ -132,7 +132,7 @@ impl Source {
                 options.entry(key.into()).or_insert(value);
             }
         }
-        let user = options.get("user").cloned().or_else(|| variable("USER")).or_else(|| variable("LOGNAME"));
+        let user = options.get("user").cloned().or_else(btrlog_io::user_name);
         let seconds = options.get("connect_timeout").map_or(Ok(10), |seconds| seconds.parse::<u16>());
         let seconds = seconds.map_err(|_| Error::invalid("connect_timeout must be a number of seconds"))?;
         let modes = [
@@ -194,7 +194,7 @@ mod tests {
     use super::*;
 
     fn source(text: &str) -> Result<Source> {
-        let variables = [("PGPORT", "7"), ("USER", "me"), ("PGSSLMODE", "require")];
+        let variables = [("PGPORT", "7"), ("PGUSER", "me"), ("PGSSLMODE", "require")];
         Source::complete(conninfo::parse(text)?, |name| variables.iter().find(|it| it.0 == name).map(|it| it.1.into()))
     }
 
@@ -205,6 +205,15 @@ mod tests {
         assert_eq!(hosts, [("a", "a", 7), ("b", "127.0.0.2", 7)]);
         assert_eq!((&*it.user, it.ssl_mode), ("me", SslMode::VerifyCa));
         assert!(!format!("{it:?}").contains("hunter2"));
+    }
+
+    /// As in libpq. A container often has no `USER`, and `su` may leave a wrong one.
+    #[test]
+    fn the_default_user_is_the_one_who_runs_it() {
+        let id = std::process::Command::new("id").arg("-un").output().unwrap();
+        let source = Source::complete(Options::new(), |name| (name == "USER").then(|| "another".into()));
+        let expected = id.status.success().then(|| String::from_utf8(id.stdout).unwrap().trim_end().to_owned());
+        assert_eq!(source.ok().map(|source| source.user), expected);
     }
 
     #[test]
