@@ -22,13 +22,18 @@ impl Tidy {
     pub(super) fn doubtful_blobs(&self, entries: &[Entry], manifest: &Manifest) -> Option<u64> {
         let (folder, age) = (keys::folder(&self.name), if self.is_routine { BLOB_AGE_MAX } else { 0 });
         let doubtful = entries.iter().filter_map(|entry| match keys::parse(&folder, &entry.key)? {
-            (log, ObjectKey::Blob(revision, id)) if log == manifest.log_id && !manifest.deleted => {
+            (log, ObjectKey::Blob(revision, _)) if log == manifest.log_id && !manifest.deleted => {
                 let is_old = revision >= manifest.blobs_from && manifest.revision.checked_sub(revision)? >= age;
-                (is_old && !manifest.links.iter().any(|link| link.id == id)).then_some(revision + 1)
+                (is_old && !self.names_blob(manifest, &entry.key)).then_some(revision + 1)
             }
             _ => None,
         });
         doubtful.max().filter(|_| Rule::BlobIsCondemnedFirst.holds())
+    }
+
+    /// By the whole key, since a link that was uploaded twice has two blobs with its id.
+    fn names_blob(&self, manifest: &Manifest, key: &str) -> bool {
+        manifest.links.iter().any(|link| self.log(manifest).blob_of(link).as_deref() == Some(key))
     }
 
     /// The keys among `entries`, and among those seen before, that can go.
@@ -60,8 +65,7 @@ impl Tidy {
                 }
                 Some((_, ObjectKey::Slot(epoch, _))) => epoch <= manifest.epoch,
                 Some((_, ObjectKey::Blob(revision, _))) => {
-                    let is_named =
-                        manifest.links.iter().any(|link| self.log(manifest).blob_of(link).as_ref() == Some(&key));
+                    let is_named = self.names_blob(manifest, &key);
                     (revision < manifest.blobs_from || !Rule::BlobIsCondemnedFirst.holds()) && !is_named
                 }
                 Some((_, ObjectKey::Segment(segment))) => {
