@@ -61,7 +61,7 @@ impl UringDriver {
                     // SAFETY: both values come from this completion, which has left the queue.
                     unsafe {
                         self.ring.buffers.consume(id, length, |message| {
-                            message.split(|from, bytes| handle(Event::Datagram { from, bytes }));
+                            message.split(&self.socket, |from, bytes| handle(Event::Datagram { from, bytes }));
                         });
                     }
                 }

@@ -1,8 +1,10 @@
 //! The UDP socket and its options.
 
 mod address;
+mod control;
 pub(crate) mod receive;
 mod send;
+mod sources;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -16,6 +18,7 @@ pub(crate) use address::ADDRESS_SIZE;
 use address::canonical;
 pub use receive::ReceiveBuffers;
 pub use send::SendReport;
+use sources::Sources;
 
 /// Asked for in each direction. The kernel caps it at `net.core.rmem_max` and `net.core.wmem_max`.
 pub(crate) const KERNEL_BUFFER_SIZE: usize = 8 << 20;
@@ -36,18 +39,31 @@ pub struct Socket {
     ipv6: bool,
     /// Whether to use segmentation offload (GSO). Cleared for good once the kernel refuses it.
     segmenting: AtomicBool,
+    /// For a socket that serves on a wildcard address.
+    sources: Option<Sources>,
 }
 
 impl Socket {
-    /// Binds to `address`. `[::]` serves IPv4 as well as IPv6.
+    /// Binds to `address`. `[::]` serves IPv4 as well as IPv6. On such a wildcard address, what is sent to a peer
+    /// leaves from the address that the peer last sent to.
     pub fn bind(address: SocketAddr) -> io::Result<Socket> {
         let address = canonical(address);
+        Socket::open(address, address.ip().is_unspecified().then(Sources::new))
+    }
+
+    fn open(address: SocketAddr, sources: Option<Sources>) -> io::Result<Socket> {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
         // An IPv6 socket needs the IPv4 option too, for its IPv4 peers.
         sys::set_option(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)?;
         if address.is_ipv6() {
             socket.set_only_v6(false)?;
             sys::set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO)?;
+        }
+        match address {
+            _ if sources.is_none() => {}
+            SocketAddr::V4(_) => sys::set_option(&socket, libc::IPPROTO_IP, libc::IP_PKTINFO, 1)?,
+            // It reports IPv4 addresses too, as mapped ones.
+            SocketAddr::V6(_) => sys::set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, 1)?,
         }
         socket.set_recv_buffer_size(KERNEL_BUFFER_SIZE)?;
         socket.set_send_buffer_size(KERNEL_BUFFER_SIZE)?;
@@ -56,12 +72,13 @@ impl Socket {
         // Ask first: a kernel without GSO would ignore the segment size and send a batch as one datagram.
         let segmenting = sys::get_option(&socket, libc::SOL_UDP, libc::UDP_SEGMENT).is_ok();
         socket.bind(&address.into())?;
-        Ok(Socket { udp: socket.into(), ipv6: address.is_ipv6(), segmenting: AtomicBool::new(segmenting) })
+        Ok(Socket { udp: socket.into(), ipv6: address.is_ipv6(), segmenting: AtomicBool::new(segmenting), sources })
     }
 
     /// Binds to an ephemeral port that reaches IPv4 and IPv6 peers, or only IPv4 ones on a host without IPv6.
     pub fn client() -> io::Result<Socket> {
-        Socket::bind((Ipv6Addr::UNSPECIFIED, 0).into()).or_else(|_| Socket::bind((Ipv4Addr::UNSPECIFIED, 0).into()))
+        Socket::open((Ipv6Addr::UNSPECIFIED, 0).into(), None)
+            .or_else(|_| Socket::open((Ipv4Addr::UNSPECIFIED, 0).into(), None))
     }
 
     /// The address that the socket is bound to.

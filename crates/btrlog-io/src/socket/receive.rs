@@ -6,14 +6,13 @@ use std::{fmt, io, ptr};
 
 use libc::c_int;
 
-use super::address::{self, field};
-use super::{ADDRESS_SIZE, Socket};
+use super::control::Arrival;
+pub(crate) use super::control::CONTROL_SIZE;
+use super::{ADDRESS_SIZE, Socket, address};
 use crate::{AlignedBuffer, sys};
 
 /// Holds any datagram and any GRO batch.
 pub(crate) const PAYLOAD_SIZE: usize = 64 << 10;
-/// Holds the only control message that the socket asks for, the GRO segment size.
-pub(crate) const CONTROL_SIZE: usize = size_of::<libc::cmsghdr>() + size_of::<usize>();
 /// The kernel's limit for one `recvmmsg`.
 const BUFFERS_MAX: usize = libc::UIO_MAXIOV as usize;
 
@@ -26,14 +25,18 @@ pub(crate) struct Message<'a> {
 }
 
 impl Message<'_> {
-    /// Calls `each` per datagram and returns how many there were.
-    pub fn split(&self, mut each: impl FnMut(SocketAddr, &[u8])) -> usize {
+    /// Calls `each` per datagram and returns how many there were. `socket` is the one that received it.
+    pub fn split(&self, socket: &Socket, mut each: impl FnMut(SocketAddr, &[u8])) -> usize {
         // Losing a datagram is allowed; delivering part of one, or several as one, is not.
         if self.flags & (libc::MSG_TRUNC | libc::MSG_CTRUNC) != 0 {
             return 0;
         }
         let Some(from) = address::decode(self.sender) else { return 0 };
-        match self.segment_size() {
+        let Arrival { segment_size, local } = Arrival::decode(self.control);
+        if let Some((sources, local)) = socket.sources.as_ref().zip(local) {
+            sources.note(from, local);
+        }
+        match segment_size {
             Some(size) if size > 0 && size < self.payload.len() => {
                 self.payload.chunks(size).for_each(|datagram| each(from, datagram));
                 self.payload.len().div_ceil(size)
@@ -43,15 +46,6 @@ impl Message<'_> {
                 1
             }
         }
-    }
-
-    fn segment_size(&self) -> Option<usize> {
-        // After its length, a control message has a level, a type and the value.
-        let integer = |index: usize| field(self.control, size_of::<usize>() + index * 4).map(c_int::from_ne_bytes);
-        if (integer(0)?, integer(1)?) != (libc::SOL_UDP, libc::UDP_GRO) {
-            return None;
-        }
-        usize::try_from(integer(2)?).ok()
     }
 }
 
@@ -139,6 +133,6 @@ impl Socket {
             Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => 0,
             Err(error) => return Err(error),
         };
-        Ok((0..buffers.stale).map(|index| buffers.message(index).split(&mut each)).sum())
+        Ok((0..buffers.stale).map(|index| buffers.message(index).split(self, &mut each)).sum())
     }
 }

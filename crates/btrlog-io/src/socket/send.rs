@@ -1,13 +1,13 @@
 //! Sending many datagrams with few system calls.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::ptr;
 use std::sync::atomic::Ordering;
 
-use libc::c_int;
-
+use super::control::Departure;
+use super::sources::Sources;
 use super::{ADDRESS_SIZE, IPV4_PAYLOAD_MAX, Socket, address};
 use crate::sys;
 
@@ -55,38 +55,23 @@ impl<'a> Run<'a> {
     }
 }
 
-/// A `cmsghdr` followed by the value of `UDP_SEGMENT`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct SegmentControl {
-    length: usize,
-    level: c_int,
-    kind: c_int,
-    segment_size: u16,
-}
-
 /// What a message's header points to.
 #[derive(Clone, Copy)]
 struct Parts {
     destination: [u8; ADDRESS_SIZE],
     payload: libc::iovec,
-    control: SegmentControl,
+    control: Departure,
 }
 
 impl Parts {
     const EMPTY: Parts = Parts {
         destination: [0; ADDRESS_SIZE],
         payload: libc::iovec { iov_base: ptr::null_mut(), iov_len: 0 },
-        control: SegmentControl {
-            length: size_of::<libc::cmsghdr>() + size_of::<u16>(),
-            level: libc::SOL_UDP,
-            kind: libc::UDP_SEGMENT,
-            segment_size: 0,
-        },
+        control: Departure::EMPTY,
     };
 
     /// Returns a header for `message` that points into it and into `self`.
-    fn describe(&mut self, message: Run<'_>, ipv6_socket: bool) -> libc::mmsghdr {
+    fn describe(&mut self, message: Run<'_>, source: Option<IpAddr>, ipv6_socket: bool) -> libc::mmsghdr {
         let (destination, segment_size) = message.datagrams[0];
         self.destination = address::encode(destination, ipv6_socket);
         self.payload = libc::iovec { iov_base: message.bytes.as_ptr().cast_mut().cast(), iov_len: message.bytes.len() };
@@ -97,9 +82,14 @@ impl Parts {
         header.msg_hdr.msg_iovlen = 1;
         if message.datagrams.len() > 1 {
             // It fits, because the whole message does.
-            self.control.segment_size = segment_size as u16;
-            header.msg_hdr.msg_control = (&raw mut self.control).cast();
-            header.msg_hdr.msg_controllen = size_of::<SegmentControl>() as _;
+            self.control.set_segment_size(segment_size as u16);
+        }
+        if let Some(source) = source {
+            self.control.set_source(source);
+        }
+        if self.control.size > 0 {
+            header.msg_hdr.msg_controllen = self.control.size as _;
+            header.msg_hdr.msg_control = (&raw mut self.control.bytes).cast();
         }
         header
     }
@@ -118,11 +108,11 @@ impl Socket {
     pub fn send(&self, bytes: &[u8], datagrams: &[(SocketAddr, usize)]) -> SendReport {
         let segments_max = if self.segmenting.load(Ordering::Relaxed) { SEGMENTS_MAX } else { 1 };
         let mut report = SendReport::default();
-        self.send_run(Run { bytes, datagrams }, segments_max, &mut report);
+        self.send_run(Run { bytes, datagrams }, segments_max, self.sources.as_ref(), &mut report);
         report
     }
 
-    fn send_run(&self, mut run: Run<'_>, segments_max: usize, report: &mut SendReport) {
+    fn send_run(&self, mut run: Run<'_>, segments_max: usize, sources: Option<&Sources>, report: &mut SendReport) {
         while !run.datagrams.is_empty() {
             let mut messages = [Run::default(); MESSAGES_MAX];
             let mut parts = [Parts::EMPTY; MESSAGES_MAX];
@@ -133,7 +123,8 @@ impl Socket {
                     break;
                 }
                 messages[count] = run.take_message(segments_max);
-                headers[count] = parts.describe(messages[count], self.ipv6);
+                let source = sources.and_then(|sources| sources.get(messages[count].datagrams[0].0));
+                headers[count] = parts.describe(messages[count], source, self.ipv6);
                 count += 1;
             }
 
@@ -146,20 +137,24 @@ impl Socket {
                     libc::sendmmsg(self.udp.as_raw_fd(), left.as_mut_ptr(), left.len() as _, libc::MSG_DONTWAIT as _)
                 });
                 next += result.unwrap_or_else(|error| {
-                    self.handle_refusal(messages[next], &error, report);
+                    self.handle_refusal(messages[next], &error, sources, report);
                     1
                 });
             }
         }
     }
 
-    fn handle_refusal(&self, message: Run<'_>, error: &io::Error, report: &mut SendReport) {
+    fn handle_refusal(&self, message: Run<'_>, error: &io::Error, sources: Option<&Sources>, report: &mut SendReport) {
         let code = error.raw_os_error().unwrap_or(0);
         // Segments above the MTU give EINVAL or EMSGSIZE, by kernel version; a device that can't segment gives EIO.
         let may_be_segmentation = matches!(code, libc::EINVAL | libc::EMSGSIZE | libc::EIO | libc::EOPNOTSUPP);
-        if message.datagrams.len() > 1 && may_be_segmentation {
+        // The machine may have lost that address since, and another is better than none.
+        let may_be_source = matches!(code, libc::EINVAL | libc::ENETUNREACH | libc::EADDRNOTAVAIL);
+        if may_be_source && sources.is_some_and(|sources| sources.get(message.datagrams[0].0).is_some()) {
+            self.send_run(message, message.datagrams.len(), None, report);
+        } else if message.datagrams.len() > 1 && may_be_segmentation {
             let dropped_before = report.dropped;
-            self.send_run(message, 1, report);
+            self.send_run(message, 1, sources, report);
             // They all went singly, so the fault was neither their size nor their destination.
             if report.dropped == dropped_before {
                 self.segmenting.store(false, Ordering::Relaxed);

@@ -25,6 +25,7 @@ macro_rules! on_both_drivers {
 on_both_drivers!(
     batches_are_split_and_echoed,
     both_families_reach_a_dual_stack_node,
+    a_reply_leaves_from_the_address_that_was_asked,
     a_flood_arrives_whole_and_in_bounded_turns,
     polling_delivers_datagrams_and_results,
     wait_ends_on_a_wake_or_a_timeout,
@@ -57,6 +58,22 @@ fn both_families_reach_a_dual_stack_node(kind: DriverKind) {
         assert_eq!(node.receive(3), sent);
         let from = SocketAddr::new(ip, client.local_address().unwrap().port());
         assert_eq!(std::mem::take(&mut node.senders), [from; 3]);
+    }
+}
+
+fn a_reply_leaves_from_the_address_that_was_asked(kind: DriverKind) {
+    for wildcard in ["0.0.0.0:0", "[::]:0"] {
+        let (mut node, clients) = (Node::open_at(kind, wildcard, None), [loopback(), loopback()]);
+        for (hosts, sent) in [([2, 3], payloads([80, 80, 3])), ([4, 1], payloads([9]))] {
+            let asked = hosts.map(|host| SocketAddr::from(([127, 0, 0, host], node.address.port())));
+            clients.iter().zip(asked).for_each(|((client, _), to)| _ = send_all(client, to, &sent));
+            node.receive(2 * sent.len());
+            for ((client, address), asked) in clients.iter().zip(asked) {
+                let replies: Vec<_> = sent.iter().map(|payload| (*address, payload.len())).collect();
+                assert_eq!(node.driver.send(&sent.concat(), &replies).dropped, 0);
+                assert_eq!(receive(client, sent.len()), (vec![asked; sent.len()], sent.clone()));
+            }
+        }
     }
 }
 

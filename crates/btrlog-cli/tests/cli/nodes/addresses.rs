@@ -105,6 +105,30 @@ fn dual_stack_nodes_advertise_either_family() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_node_on_a_wildcard_address_answers_through_a_firewall_that_tracks_connections() {
+    let scenario: fn(Setup) = |setup| {
+        let host = Host::new("sources");
+        // The route prefers another address, and any datagram from that one to a client is dropped.
+        let script =
+            "for n in 2 3; do ip address add 2001:db8::$n dev lo; ip -6 route del local 2001:db8::$n table local
+            ip -6 route add local 2001:db8::$n dev lo table local src ::1; done
+            nft 'table inet t { chain c { type filter hook input priority 0;
+                ct state new udp sport 7400-7499 udp dport != 7400-7499 drop; }; }'";
+        Process::spawn(Command::new("ip").args(["netns", "exec", &host.0, "sh", "-ec", script])).wait().ok();
+        let nodes = [
+            ("--listen 0.0.0.0:7400 --thread-ports 7401 --advertise 127.0.0.2", "127.0.0.2"),
+            ("--listen [::]:7410 --thread-ports 7411 --advertise 127.0.0.3", "127.0.0.3"),
+            ("--listen [::]:7420 --thread-ports 7421 --advertise 2001:db8::2", "2001:db8::2"),
+            ("--listen [::]:7430 --thread-ports 7431 --advertise 2001:db8::3", "2001:db8::3"),
+        ];
+        every_thread_serves(&start(setup.restless().secure(), Some(&host.0), &nodes), "");
+    };
+    scenario(Setup::PORTABLE);
+    Setup::with_uring(scenario);
+}
+
+#[test]
 #[ignore = "needs root and iproute2"]
 fn an_address_that_cannot_work_is_refused() {
     let host = Host::new("refusals");
