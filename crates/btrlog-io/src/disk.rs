@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
-use crate::{AlignedBuffer, BLOCK_SIZE, sys};
+use crate::{AlignedBuffer, BLOCK_SIZE, as_owner_of, sys};
 
 /// What [`Disk::prewrite`] writes. Not zero, because thin and virtual disks store zeros as holes and allocate on the
 /// first real write.
@@ -69,6 +69,11 @@ impl Disk {
     pub fn size(&self) -> io::Result<u64> {
         // A device's metadata has no length. Nothing else uses the file position.
         (&self.file).seek(SeekFrom::End(0))
+    }
+
+    /// Gives a file's space back, and leaves it empty. A device stays as it is.
+    pub fn discard(&self) -> io::Result<()> {
+        if self.device { Ok(()) } else { self.file.set_len(0).and_then(|()| self.file.sync_all()) }
     }
 
     /// Overwrites `range` with a non-zero filler, so that later writes there allocate nothing and change no
@@ -147,7 +152,8 @@ fn open_or_create(path: &Path) -> io::Result<File> {
         }
         result => return result,
     }
-    match options.clone().create_new(true).open(path) {
+    let directory = fs::metadata(std::path::absolute(path)?.parent().unwrap_or(path))?;
+    match as_owner_of(&directory, || options.clone().create_new(true).open(path)) {
         // Another process created it first; the lock decides between us.
         Err(error) if error.kind() == ErrorKind::AlreadyExists => options.open(path),
         result => result,

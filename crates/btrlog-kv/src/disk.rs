@@ -59,7 +59,7 @@ impl Directory {
         if path.as_os_str().is_empty() || path.exists() && !path.is_dir() {
             return Err(ErrorKind::Invalid.because(format!("{path:?} is not a directory: name one for the database")));
         }
-        create_durably(&std::path::absolute(path).map_err(failed)?).map_err(failed)?;
+        btrlog_io::create_private_directory(path).map_err(failed)?;
         let names: Vec<_> = fs::read_dir(path).map_err(failed)?.flatten().map(|entry| entry.file_name()).collect();
         let has = |wanted: &str| names.iter().any(|name| name == wanted);
         // A backup may lack the lock. One familiar name is not enough, since creating a database would overwrite it.
@@ -79,15 +79,9 @@ impl Directory {
     }
 }
 
-fn create_durably(path: &Path) -> io::Result<()> {
-    let Some(parent) = path.parent().filter(|_| !path.exists()) else { return Ok(()) };
-    create_durably(parent)?;
-    fs::create_dir_all(path)?;
-    fs::File::open(parent)?.sync_all()
-}
-
 fn open_or_create(path: &Path) -> io::Result<fs::File> {
-    OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+    let open = || OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path);
+    btrlog_io::as_owner_of(&fs::metadata(path.parent().unwrap_or(path))?, open)
 }
 
 impl Disk for Directory {
