@@ -1,17 +1,19 @@
 //! Formatting or recovering the journal, and deciding whether the node is still who it was.
 
+mod format;
 mod read;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use btrlog_io::{AlignedBuffer, Disk};
+use btrlog_io::Disk;
+use btrlog_proto::Rng;
 use btrlog_proto::format::record;
-use btrlog_proto::journal::{self, BLOCK_SIZE, Geometry, HEAD_SIZE, Journal};
+use btrlog_proto::journal::{BLOCK_SIZE, Geometry, Journal};
 use btrlog_proto::limits::JOURNAL_SIZES;
 use btrlog_proto::node::{Capacity, Identity, JournalInfo, Replay};
-use btrlog_proto::{Nonce, Rng};
+use format::{format, undo};
 use read::{Content, count_regions, recover, refuse_any_newer, sample};
 use tracing::warn;
 
@@ -71,6 +73,7 @@ pub(crate) fn open(directory: &Directory, config: &Config, identity: &mut Identi
         let count = config.thread_count(config.journal_size())?;
         identity.renew(rng);
         directory.write_identity(identity)?;
+        directory.reserve_room();
         let region = |_| Region {
             offset: 0,
             journal: None,
@@ -93,6 +96,7 @@ pub(crate) fn open(directory: &Directory, config: &Config, identity: &mut Identi
             path.display()
         )));
     }
+    let is_our_file = !path.exists() || path == directory.default_journal();
     let disk = open_disk(&path)?;
     let content = sample(&disk)?;
     let is_usable = match (&identity.journal, content) {
@@ -123,7 +127,9 @@ pub(crate) fn open(directory: &Directory, config: &Config, identity: &mut Identi
     }
     let mut info = match identity.journal.clone().filter(|info| info.is_formatted) {
         Some(info) => JournalInfo { path: own_path, ..info },
-        None => format(directory, &disk, config, own_path, identity, rng)?,
+        None => format(directory, &disk, config, own_path, identity, rng).inspect_err(|_| {
+            undo(directory, &disk, is_our_file.then_some(&path), identity);
+        })?,
     };
     if config.journal_size.is_some_and(|size| size != info.size) {
         warn!("the journal keeps the size of {} bytes that it was formatted with", info.size);
@@ -152,6 +158,7 @@ pub(crate) fn open(directory: &Directory, config: &Config, identity: &mut Identi
     if *identity != before || directory.read_identity().ok().flatten().is_none() {
         directory.write_identity(identity)?;
     }
+    directory.reserve_room();
     Ok(Opened { disk: Some(Arc::new(disk)), scratch_offset, regions })
 }
 
@@ -163,49 +170,6 @@ fn open_disk(path: &Path) -> Result<Disk> {
         false => ErrorKind::Invalid
             .because(format!("journal {} cannot be opened: {error}; correct --journal", path.display())),
     })
-}
-
-/// Claims the disk in the identity file first, so that a crash halfway leaves it recognisably ours.
-fn format(
-    directory: &Directory,
-    disk: &Disk,
-    config: &Config,
-    path: Option<String>,
-    identity: &mut Identity,
-    rng: &mut Rng,
-) -> Result<JournalInfo> {
-    let mut size = config.journal_size();
-    if disk.is_device() {
-        let available = disk.size().map_err(failed("its journal has no size"))?;
-        size = config.journal_size.unwrap_or(size.min(available));
-        if size > available || !JOURNAL_SIZES.contains(&size) {
-            let message = format!(
-                "the journal's device has only {available} bytes; give a larger one, or a smaller --journal-size"
-            );
-            return Err(ErrorKind::Invalid.because(message));
-        }
-    }
-    let nonce = identity.journal.as_ref().map_or_else(|| Nonce(rng.word()), |info| info.nonce);
-    let info =
-        JournalInfo { nonce, size, path, is_formatted: false, trusted_from: vec![0; config.thread_count(size)?] };
-    if identity.store_id.is_some() {
-        // It has served before, from memory or from a journal that is gone.
-        identity.renew(rng);
-    }
-    identity.journal = Some(info.clone());
-    directory.write_identity(identity)?;
-    let mut head = AlignedBuffer::zeroed(HEAD_SIZE);
-    let write_head = |(offset, geometry): (u64, Geometry)| {
-        journal::format(geometry.nonce, &mut head);
-        disk.write(offset, &head)
-    };
-    let prewritten = disk.prewrite(0..Geometry::scratch_offset(size) + BLOCK_SIZE as u64);
-    prewritten.and_then(|()| info.regions().try_for_each(write_head)).map_err(|error| {
-        ErrorKind::Other.because(format!(
-            "a journal of {size} bytes cannot be written: {error}; free some space, or lower --journal-size"
-        ))
-    })?;
-    Ok(JournalInfo { is_formatted: true, ..info })
 }
 
 #[cfg(test)]

@@ -21,8 +21,13 @@ pub trait Document: Serialize + DeserializeOwned {
     fn is_consistent(&self) -> bool;
 
     fn encode(&self) -> Bytes {
+        self.encode_padded(0)
+    }
+
+    /// With that many spaces after the JSON.
+    fn encode_padded(&self, padding: usize) -> Bytes {
         assert!(self.is_consistent(), "refusing to write an inconsistent {}", Self::KIND);
-        let json = serde_json::to_string(self).expect("documents have string keys only") + "\n";
+        let json = serde_json::to_string(self).expect("documents have string keys only") + &" ".repeat(padding) + "\n";
         let tag = format!("btrlog-{} {}", Self::KIND, Self::VERSION);
         format!("{tag} {}\n{json}", checksum(&tag, &json)).into()
     }

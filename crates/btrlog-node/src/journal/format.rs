@@ -1,0 +1,88 @@
+//! Writing a new journal, and taking back one that could not be finished.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use btrlog_io::{AlignedBuffer, Disk};
+use btrlog_proto::journal::{self, BLOCK_SIZE, Geometry, HEAD_SIZE};
+use btrlog_proto::limits::JOURNAL_SIZES;
+use btrlog_proto::node::{Identity, JournalInfo};
+use btrlog_proto::{Nonce, Rng};
+
+use crate::directory::Directory;
+use crate::{Config, ErrorKind, Result, failed};
+
+/// Claims the disk in the identity file first, so that a crash halfway leaves it recognisably ours.
+pub(super) fn format(
+    directory: &Directory,
+    disk: &Disk,
+    config: &Config,
+    path: Option<String>,
+    identity: &mut Identity,
+    rng: &mut Rng,
+) -> Result<JournalInfo> {
+    let mut size = config.journal_size();
+    if disk.is_device() {
+        let available = disk.size().map_err(failed("its journal has no size"))?;
+        size = config.journal_size.unwrap_or(size.min(available));
+        if size > available || !JOURNAL_SIZES.contains(&size) {
+            let message = format!(
+                "the journal's device has only {available} bytes; give a larger one, or a smaller --journal-size"
+            );
+            return Err(ErrorKind::Invalid.because(message));
+        }
+    }
+    if identity.journal.is_some() {
+        // An earlier attempt was cut short, and may have filled the disk.
+        disk.discard().map_err(failed("its journal cannot be emptied"))?;
+    }
+    let nonce = identity.journal.as_ref().map_or_else(|| Nonce(rng.word()), |info| info.nonce);
+    let info =
+        JournalInfo { nonce, size, path, is_formatted: false, trusted_from: vec![0; config.thread_count(size)?] };
+    let unwritable = |error: io::Error| {
+        ErrorKind::Other.because(format!(
+            "a journal of {size} bytes cannot be written: {error}; free some space, or lower --journal-size"
+        ))
+    };
+    check_room(disk, size).map_err(unwritable)?;
+    if identity.store_id.is_some() {
+        // It has served before, from memory or from a journal that is gone.
+        identity.renew(rng);
+    }
+    identity.journal = Some(info.clone());
+    directory.write_identity(identity)?;
+    directory.reserve_room();
+    let mut head = AlignedBuffer::zeroed(HEAD_SIZE);
+    let write_head = |(offset, geometry): (u64, Geometry)| {
+        journal::format(geometry.nonce, &mut head);
+        disk.write(offset, &head)
+    };
+    let prewritten = disk.prewrite(0..Geometry::scratch_offset(size) + BLOCK_SIZE as u64);
+    prewritten.and_then(|()| info.regions().try_for_each(write_head)).map_err(unwritable)?;
+    Ok(JournalInfo { is_formatted: true, ..info })
+}
+
+/// Finding out by filling the disk would fail the writes of whatever else uses it.
+fn check_room(disk: &Disk, size: u64) -> io::Result<()> {
+    let usage = rustix::fs::fstatvfs(disk)?;
+    let room = usage.f_bfree.saturating_mul(usage.f_frsize).saturating_add(disk.size()?);
+    // Some file systems report no size at all.
+    if disk.is_device() || usage.f_blocks == 0 || room >= size {
+        return Ok(());
+    }
+    Err(io::Error::other(format!("the disk has only {room} free")))
+}
+
+/// After a failed [`format()`]. `own_file` is the journal, unless the operator made it. What fails here is left to the
+/// next attempt.
+pub(super) fn undo(directory: &Directory, disk: &Disk, own_file: Option<&PathBuf>, identity: &Identity) {
+    // A device keeps what was written to it, so the identity has to keep its claim.
+    if disk.is_device() || identity.journal.is_some() && disk.discard().is_err() {
+        return;
+    }
+    // A missing file would be taken for an unmounted disk by a node that has had a journal there.
+    if identity.store_id.is_none() {
+        own_file.into_iter().for_each(|path| _ = fs::remove_file(path));
+        directory.clear();
+    }
+}
