@@ -31,7 +31,7 @@ pub enum Request {
     /// Lists the first `limit` objects, at any depth and in byte order, whose keys start with `prefix` (which ends in
     /// `/`) and sort after `after`: [`Response::Listed`]. Documents may or may not appear.
     List { prefix: String, after: Option<String>, limit: usize },
-    /// Names the folders directly below `prefix` (which ends in `/`): [`Response::Folders`].
+    /// Names the folders directly below the last `/` of `prefix` that start with the rest of it: [`Response::Folders`].
     Folders { prefix: String },
 }
 

@@ -92,8 +92,9 @@ impl Store {
             }
             Request::Folders { prefix } => {
                 let keys = Store::below(&self.objects, prefix, None).chain(Store::below(&self.documents, prefix, None));
+                let parent = prefix.trim_end_matches(|c| c != '/');
                 let folders: BTreeSet<_> =
-                    keys.filter_map(|(key, _)| Some(key[prefix.len()..].split_once('/')?.0)).collect();
+                    keys.filter_map(|(key, _)| Some(key[parent.len()..].split_once('/')?.0)).collect();
                 Response::Folders(folders.into_iter().map(String::from).collect())
             }
         }

@@ -22,7 +22,8 @@ pub(crate) fn check_prefix(prefix: &str) -> Result<(), &'static str> {
 pub(crate) fn check_request(request: &Request) -> Result<(), &'static str> {
     let (_, key) = describe(request);
     match request {
-        Request::List { .. } | Request::Folders { .. } => check_prefix(key),
+        Request::List { .. } => check_prefix(key),
+        Request::Folders { .. } => check(key.strip_suffix('/').unwrap_or(key)),
         _ => check(key),
     }
 }

@@ -65,11 +65,13 @@ impl Client {
 
     pub(super) async fn folders(&self, prefix: &str) -> Result<Vec<String>, Error> {
         let mut options = PaginatedListOptions { delimiter: Some("/".into()), ..Default::default() };
-        let mut names = Vec::new();
+        let (mut names, parent) = (Vec::new(), prefix.trim_end_matches(|c| c != '/'));
+        // A directory bucket takes only a prefix that ends in a slash.
+        let asked = if self.connection.lists_in_order { prefix } else { parent };
         loop {
-            let page = self.page(prefix, &options).await?;
+            let page = self.page(asked, &options).await?;
             let keys = page.result.common_prefixes.iter().filter_map(|folder| self.key_below(prefix, folder));
-            names.extend(keys.map(|key| key[prefix.len()..].to_owned()));
+            names.extend(keys.map(|key| key[parent.len()..].to_owned()));
             let Some(token) = page.page_token else { break };
             options.page_token = Some(token);
         }

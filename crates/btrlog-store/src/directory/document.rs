@@ -7,7 +7,8 @@ use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 
-use super::folder::Folder;
+use super::folder::{Folder, Kind};
+use super::reserve::Claim;
 use super::scratch::is_nonce;
 use super::{Directory, RACES_MAX, present, split};
 use crate::{Response, Version, nonce};
@@ -15,6 +16,8 @@ use crate::{Response, Version, nonce};
 const HEAD: &str = "head-";
 const BODY: &str = "body-";
 const FIRST: u64 = 1;
+/// A trim only lengthens a few numbers in a manifest. An append to a chain adds more.
+const GROWTH_MAX: u64 = 32;
 const REMEMBERED_MAX: usize = 1024;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,7 +115,7 @@ impl Directory {
             return Ok(Response::Conflict);
         }
         let stamp = Stamp { number: FIRST, nonce: nonce()? };
-        let draft = self.scratch.draft()?;
+        let draft = self.scratch.draft(&self.open_root()?)?;
         let assemble = || {
             let folder = draft.make_folder()?;
             folder.write(&stamp.body(), &[body])?;
@@ -144,10 +147,14 @@ impl Directory {
             return Ok(Response::Conflict);
         }
         let new = Stamp { number: old.number + 1, nonce: nonce()? };
-        if let Err(error) = folder.write(&new.body(), &[body]).and_then(|()| folder.sync()) {
-            let _ = folder.remove(&new.body());
-            return Err(error);
-        }
+        let claim = match folder.kind(&old.body())? {
+            Some(Kind::File { size }) if body.len() as u64 <= size + GROWTH_MAX => Claim::All,
+            _ => Claim::Half,
+        };
+        self.reserve.draw(&self.original, claim, || {
+            let written = folder.write(&new.body(), std::slice::from_ref(&body)).and_then(|()| folder.sync());
+            written.inspect_err(|_| _ = folder.remove(&new.body()))
+        })?;
         // After any other error the rename may have happened, so the body has to stay.
         if present(folder.rename(&old.head(), &folder, &new.head()))?.is_none() {
             let _ = folder.remove(&new.body());

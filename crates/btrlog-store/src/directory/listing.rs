@@ -5,7 +5,7 @@ use std::io;
 use rustix::fs::FileType;
 
 use super::folder::{Folder, Kind};
-use super::{Directory, present};
+use super::{Directory, present, split};
 use crate::{Entry, Response, key};
 
 impl Directory {
@@ -18,9 +18,11 @@ impl Directory {
     }
 
     pub(super) fn folders(&self, prefix: &str) -> io::Result<Response> {
-        let Some(folder) = self.find(prefix)? else { return Ok(Response::Folders(Vec::new())) };
+        let (path, start) = split(prefix);
+        let Some(folder) = self.find(path)? else { return Ok(Response::Folders(Vec::new())) };
         let mut names: Vec<_> =
             children(&folder)?.iter().filter_map(|name| name.strip_suffix('/')).map(String::from).collect();
+        names.retain(|name| name.starts_with(start));
         names.sort_unstable();
         if !names.is_empty() {
             folder.sync()?;

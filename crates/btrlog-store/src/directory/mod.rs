@@ -5,6 +5,7 @@
 //! a/.m.doc/head-<number>-<nonce>     the document a/m: an empty file, whose name is the current version
 //! a/.m.doc/body-<number>-<nonce>     that version's content
 //! .tmp/<nonce>                       an object or a document that is being created
+//! .reserve/<number>                  an empty file that has space set aside
 //! ```
 //!
 //! No part of a key starts with a dot, so keys and internal names never meet. We rely on the file system for atomic
@@ -43,6 +44,7 @@ mod document;
 mod folder;
 mod listing;
 mod object;
+mod reserve;
 mod scratch;
 #[cfg(test)]
 mod tests;
@@ -51,10 +53,12 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use btrlog_proto::format::slot::SEAL_SIZE;
 use rustix::io::Errno;
 
-use crate::{Failure, FailureKind, Outcome, Request, failure};
+use crate::{Failure, FailureKind, Outcome, Request, Response, failure};
 use folder::Folder;
+use reserve::{Claim, Reserve};
 
 /// How often a request starts over because another process changed something under it.
 const RACES_MAX: usize = 100;
@@ -64,6 +68,7 @@ pub(crate) struct Directory {
     /// Held open, so that its inode number is not given to another directory.
     original: Folder,
     scratch: scratch::Scratch,
+    reserve: Reserve,
     durable: document::DurableVersions,
     downloads: crate::downloads::Downloads,
 }
@@ -78,6 +83,7 @@ impl Directory {
             Self {
                 original,
                 scratch: scratch::Scratch::new(&root),
+                reserve: Reserve::default(),
                 durable: Default::default(),
                 downloads: Default::default(),
                 root,
@@ -87,6 +93,30 @@ impl Directory {
     }
 
     pub fn perform(&self, request: Request) -> Outcome {
+        let outcome = match request {
+            Request::Create { .. } | Request::Delete { .. } | Request::Swap { .. } => self.change(request),
+            _ => self.dispatch(request),
+        };
+        outcome.map_err(explain)
+    }
+
+    fn change(&self, request: Request) -> io::Result<Response> {
+        let root = self.open_root()?;
+        btrlog_io::as_owner_of(&root.metadata()?, || {
+            self.reserve.refill(&root);
+            let outcome = match request {
+                // A log in mode `bucket` that its writer has left open cannot be deleted without a seal.
+                Request::Create { .. } if request.upload_size() as u64 == SEAL_SIZE => {
+                    self.reserve.draw(&root, Claim::All, || self.dispatch(request.clone()))
+                }
+                _ => self.dispatch(request),
+            };
+            self.reserve.refill(&root);
+            outcome
+        })
+    }
+
+    fn dispatch(&self, request: Request) -> io::Result<Response> {
         match request {
             Request::Get { key, size_max } => self.get(&key, size_max),
             Request::Create { key, body } => self.create(&key, &body),
@@ -98,7 +128,6 @@ impl Directory {
             Request::List { prefix, after, limit } => self.list(&prefix, after.as_deref().unwrap_or(""), limit),
             Request::Folders { prefix } => self.folders(&prefix),
         }
-        .map_err(explain)
     }
 
     pub fn purge(&self, prefix: &str) -> Result<(), Failure> {
@@ -122,7 +151,7 @@ impl Directory {
     /// An unmounted disk, or a new directory of the same name, must not pass for the store: a node would upload into
     /// it, and then drop the only other copies.
     fn open_root(&self) -> io::Result<Folder> {
-        let root = Folder::open(&self.root)?;
+        let root = Folder::open(&self.root)?.setting_access()?;
         match root.is_same_as(&self.original)? {
             true => Ok(root),
             false => {
@@ -157,7 +186,7 @@ impl Directory {
 }
 
 fn make_root(path: &Path) -> io::Result<PathBuf> {
-    fs::create_dir_all(path).map_err(|error| match error.kind() {
+    btrlog_io::create_private_directory(path).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => Errno::NOTDIR.into(),
         _ => error,
     })?;
@@ -194,7 +223,7 @@ fn explain(error: io::Error) -> Failure {
     let out_of_files = matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
     let (kind, advice) = match error.kind() {
         _ if out_of_files => (Transient, "raise the limit on open files"),
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => (Transient, "free some space"),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => (Transient, "free some space, or trim or delete a log"),
         ErrorKind::Interrupted | ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::OutOfMemory => {
             (Transient, "try again")
         }

@@ -28,7 +28,7 @@ impl Directory {
         {
             return Ok(exists);
         }
-        let draft = self.scratch.draft()?;
+        let draft = self.scratch.draft(&self.open_root()?)?;
         draft.folder.write(&draft.name, body)?;
         self.publish(path, |folder| match draft.folder.link(&draft.name, folder, name) {
             Ok(()) => folder.sync().map(|()| Response::Created),

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::folder::Folder;
 use crate::nonce;
 
+const FOLDER: &str = ".tmp";
 /// Safety does not depend on this: an owner that was only asleep fails to publish, and its caller tries again.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
@@ -27,20 +28,17 @@ pub(super) struct Draft {
 
 impl Scratch {
     pub fn new(root: &Path) -> Self {
-        Self { path: root.join(".tmp"), swept: Mutex::new(None) }
+        Self { path: root.join(FOLDER), swept: Mutex::new(None) }
     }
 
-    pub fn draft(&self) -> io::Result<Draft> {
-        match fs::create_dir(&self.path) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-            _ => {}
-        }
+    pub fn draft(&self, root: &Folder) -> io::Result<Draft> {
+        let folder = root.make_child(FOLDER)?;
         if self.sweep_is_due() {
             // Housekeeping must not fail a write.
             let _ = self.sweep();
         }
         let name = nonce()?;
-        Ok(Draft { folder: Folder::open(&self.path)?, path: self.path.join(&name), name })
+        Ok(Draft { folder, path: self.path.join(&name), name })
     }
 
     fn sweep_is_due(&self) -> bool {
@@ -71,8 +69,7 @@ impl Scratch {
 
 impl Draft {
     pub fn make_folder(&self) -> io::Result<Folder> {
-        fs::create_dir(&self.path)?;
-        self.folder.child(&self.name)
+        self.folder.make_child(&self.name)
     }
 }
 

@@ -118,13 +118,14 @@ fn a_swapper_paused_at_any_step_blocks_nobody_and_wins_only_if_it_was_seen() {
 }
 
 #[test]
-fn a_full_disk_at_any_step_is_transient_and_leaves_a_whole_version() {
+fn a_full_disk_at_any_step_leaves_a_whole_version() {
     for step in 0..6 {
         let temp = tempfile::tempdir().unwrap();
         let request = swap(Some(advance(temp.path(), "old")), "new");
         let outcome = paused(temp.path(), request, step, |_| Err(Errno::NOSPC.into())).unwrap();
-        assert_eq!(outcome.unwrap_err().kind, FailureKind::Transient);
-        assert_eq!(load(temp.path()).unwrap().0, if step < 4 { "old" } else { "new" });
+        // Before the rename it starts over with room from the reserve. After it, a failed sync must be reported.
+        assert_eq!(outcome.err().map(|failure| failure.kind), (step >= 4).then_some(FailureKind::Transient));
+        assert_eq!(load(temp.path()).unwrap().0, "new");
         advance(temp.path(), "next");
         assert_eq!(count(&temp.path().join("a/.m.doc")), 2);
     }

@@ -163,6 +163,7 @@ fn listing_is_in_byte_order_from_any_point(store: Store) {
     swapped(&store, swap("p/only-a-document/m", None, "x"));
     swapped(&store, swap("p/m", None, "x"));
     assert_eq!(listed(&store, folders("p/")), ["a", "a.b", "only-a-document"]);
+    assert_eq!(listed(&store, folders("p/a")), ["a", "a.b"]);
     assert!(listed(&store, folders("none/")).is_empty() && listed(&store, list("none/", None, 9)).is_empty());
 }
 

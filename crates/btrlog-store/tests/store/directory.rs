@@ -33,7 +33,7 @@ fn objects_are_plain_files_and_nothing_else_stays() {
     store.execute(delete("a/b/c")).unwrap();
     swapped(&store, swap("c/d/m", None, "x"));
     store.purge("c/d/", PATIENCE).unwrap();
-    assert_eq!(names(root.path()), [".tmp"]);
+    assert_eq!(names(root.path()), [".reserve", ".tmp"]);
     assert!(names(&root.path().join(".tmp")).is_empty());
 }
 
