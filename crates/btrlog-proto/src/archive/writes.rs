@@ -20,6 +20,8 @@ pub(crate) struct Writes {
     running: Vec<(Call, usize)>,
     size: usize,
     created: usize,
+    /// For a log that is being deleted, perhaps because the store is full.
+    pub discards_records: bool,
 }
 
 impl Writes {
@@ -61,6 +63,9 @@ impl Writes {
     }
 
     fn add_object(&mut self, key: String, log: &LogRef, epoch: Epoch, records: &RecordBuffer, lsns: Range<Lsn>) {
+        if self.discards_records {
+            return;
+        }
         assert!(records.held().first_missing(lsns.start) >= lsns.end, "an object has no holes");
         let section = Section { epoch, count: lsns.end.0 - lsns.start.0, parts: records.share(lsns.clone()) };
         self.add(Request::Create { key, body: segment::encode(log.id, lsns.start, vec![section]) });

@@ -41,7 +41,7 @@ pub(crate) struct Walk {
     end: Lsn,
     /// Those of them that have not been handed to `writes`.
     records: RecordBuffer,
-    writes: Writes,
+    pub writes: Writes,
     seal: Option<Call>,
     roadblock: Roadblock,
     distance: u64,

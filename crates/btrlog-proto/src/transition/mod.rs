@@ -176,7 +176,7 @@ impl Transition {
         let Some(open) = manifest.open.as_ref().filter(|_| self.closing.is_none()) else { return };
         let (own, force) =
             (self.own.take().filter(|own| own.epoch == open.epoch), self.goal == Goal::Fence { force: true });
-        let closing = match (own, manifest.floor) {
+        let mut closing = match (own, manifest.floor) {
             (own, Some(floor)) => {
                 let (log, is_again) = (self.log.clone(), std::mem::replace(&mut self.has_walked, true));
                 let walk = match own {
@@ -199,6 +199,11 @@ impl Transition {
                 Closing::Recovering(Box::new(Recovery::new(cx, self.log.clone(), open, manifest.trim_lsn, force)))
             }
         };
+        match &mut closing {
+            Closing::Walking(walk) => walk.writes.discards_records = self.goal == Goal::Delete,
+            Closing::Recovering(recovery) => recovery.writes.discards_records = self.goal == Goal::Delete,
+            _ => {}
+        }
         self.closing = Some((open.epoch, closing));
     }
 

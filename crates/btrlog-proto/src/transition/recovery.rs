@@ -33,7 +33,7 @@ pub(super) struct Recovery {
     pull: Pull,
     /// Consecutive records up to the pull's position, not yet handed to `writes`.
     records: RecordBuffer,
-    writes: Writes,
+    pub writes: Writes,
     /// A forced close's last look for records in the store.
     coverage: Option<Coverage>,
     progress_at: Instant,
