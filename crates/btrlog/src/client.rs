@@ -123,6 +123,7 @@ impl Client {
     pub(crate) async fn list_manifests(&self, prefix: &str) -> Result<Vec<(LogName, Option<Manifest>)>> {
         let scope = self.authorize(Rights::Read, None).await.map_err(Error)?;
         let prefix = scope.as_ref().map_or(Ok(prefix), |scope| scope.narrow(prefix)).map_err(Error)?;
-        self.connection.run(ListLogs::new(prefix).without_shards()).await.map_err(Error)
+        let list = ListLogs::new(prefix).without_shards().within(scope.as_ref().map(|scope| scope.prefix.clone()));
+        self.connection.run(list).await.map_err(Error)
     }
 }

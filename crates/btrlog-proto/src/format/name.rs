@@ -69,7 +69,10 @@ fn without_shard(name: &str) -> &str {
     before_number.strip_suffix("/@").filter(|_| before_number.len() < name.len()).unwrap_or(name)
 }
 
-/// The start of the names of a tenant's logs.
+/// A prefix that ends in one of these is no name by itself, but the start of others.
+const SEPARATORS: [char; 5] = ['/', '-', '_', '.', ':'];
+
+/// The start of the names of a tenant's logs. `shop` covers the log `shop` and all under `shop/`, and not `shopify`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Prefix(String);
@@ -95,14 +98,42 @@ impl Prefix {
     /// A shard goes with its log, so `shop/` does not cover those of the log `shop`.
     #[inline]
     pub fn covers(&self, log: &str) -> bool {
-        self.is_empty() || without_shard(log).starts_with(&self.0)
+        without_shard(log).strip_prefix(&self.0).is_some_and(|rest| is_boundary(&self.0, rest))
+    }
+
+    /// Whether it covers every log that `other` does.
+    pub fn includes(&self, other: &Prefix) -> bool {
+        other.0.strip_prefix(&self.0).is_some_and(|rest| is_boundary(&self.0, rest))
+    }
+
+    /// What to put before a new log's own name, so that the log is covered.
+    pub fn folder(&self) -> String {
+        if is_open_ended(&self.0) { self.0.clone() } else { format!("{}/", self.0) }
+    }
+
+    /// For messages.
+    pub fn describe(&self) -> String {
+        match is_open_ended(&self.0) {
+            true => format!("logs whose names start with {self:?}"),
+            false => format!("the log {self:?} and logs whose names start with {:?}", self.folder()),
+        }
     }
 
     /// Of the prefixes in `all` that cover `log`, the longest.
     pub fn longest<'a, T>(all: &'a BTreeMap<Prefix, T>, log: &LogName) -> Option<(&'a Prefix, &'a T)> {
         let name = without_shard(log.as_str());
-        (0..=name.len()).rev().find_map(|size| all.get_key_value(name.get(..size)?))
+        let splits = (0..=name.len()).rev().filter_map(|size| name.split_at_checked(size));
+        splits.filter(|(prefix, rest)| is_boundary(prefix, rest)).find_map(|(prefix, _)| all.get_key_value(prefix))
     }
+}
+
+fn is_open_ended(prefix: &str) -> bool {
+    prefix.is_empty() || prefix.ends_with(SEPARATORS)
+}
+
+/// Whether `prefix` covers the name in which `rest` follows it.
+fn is_boundary(prefix: &str, rest: &str) -> bool {
+    is_open_ended(prefix) || rest.is_empty() || rest.starts_with('/')
 }
 
 impl TryFrom<String> for Prefix {
@@ -189,9 +220,25 @@ mod tests {
     fn a_log_belongs_to_the_longest_prefix_and_a_shard_to_its_log() {
         let all: BTreeMap<_, _> = ["a", "a/", "a/é"].map(|it| (Prefix::new(it).unwrap(), ())).into();
         let owner = |name| Some(Prefix::longest(&all, &LogName::new(name).unwrap())?.0.as_str());
-        let owners = ["b", "ab", "a/b", "a/éé", "a/@7", "a/b/@7", "a/@"].map(owner);
+        let owners = ["ab", "a", "a/éé", "a/é/é", "a/@7", "a/b/@7", "a/@"].map(owner);
         assert_eq!(owners, [None, Some("a"), Some("a/"), Some("a/é"), Some("a"), Some("a/"), Some("a/")]);
         assert!(["/", "a//", "../", "a\n"].iter().all(|prefix| Prefix::new(prefix).is_err()));
+    }
+
+    #[test]
+    fn a_prefix_never_ends_in_the_middle_of_a_word() {
+        let names = ["shop", "shop/@1", "shop/a", "shop/a/@1", "shop-eu/a", "shop2", "shopify/a", "sho"];
+        for (prefix, covered) in
+            [("", &names[..]), ("shop", &names[..4]), ("shop/", &names[2..4]), ("shop-", &names[4..5])]
+        {
+            let prefix = Prefix::new(prefix).unwrap();
+            let all = BTreeMap::from([(prefix.clone(), ())]);
+            for name in names {
+                assert_eq!(prefix.covers(name), covered.contains(&name), "{prefix:?} {name}");
+                assert_eq!(Prefix::longest(&all, &LogName::new(name).unwrap()).is_some(), prefix.covers(name));
+            }
+            assert!(prefix.covers(&format!("{}new", prefix.folder())));
+        }
     }
 
     #[test]

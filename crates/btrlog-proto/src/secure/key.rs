@@ -76,12 +76,13 @@ impl Scope {
         self.rights >= Rights::Admin && self.prefix.is_empty()
     }
 
-    /// The part of the names that start with `prefix` that it may see.
+    /// Where a listing of the names that start with `prefix` begins for it. That may still find some that it does not
+    /// cover.
     pub fn narrow<'a>(&'a self, prefix: &'a str) -> Result<&'a str> {
         match self.prefix.as_str() {
-            own if prefix.starts_with(own) => Ok(prefix),
+            _ if prefix.starts_with(&self.prefix.folder()) => Ok(prefix),
             own if own.starts_with(prefix) => Ok(own),
-            own => Err(self.refuse(format!("is only for logs whose names start with {own:?}"))),
+            _ => Err(self.refuse(format!("is only for {}", self.prefix.describe()))),
         }
     }
 
@@ -95,9 +96,9 @@ impl Scope {
         let prefix = &self.prefix;
         let problem = match log {
             _ if self.rights < rights => format!("has only `{}` rights, and this takes `{rights}`", self.rights),
-            Some(log) if !prefix.covers(log.as_str()) => format!("is only for logs whose names start with {prefix:?}"),
+            Some(log) if !prefix.covers(log.as_str()) => format!("is only for {}", prefix.describe()),
             None if rights >= Rights::Admin && !prefix.is_empty() => {
-                format!("is only for logs whose names start with {prefix:?}, and this concerns the whole cluster")
+                format!("is only for {}, and this concerns the whole cluster", prefix.describe())
             }
             _ => return Ok(()),
         };

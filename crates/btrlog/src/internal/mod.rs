@@ -32,7 +32,7 @@ pub trait ClientExt {
     /// Returns the key's scope, if there is a key.
     fn authorize(&self, rights: Rights, log: Option<&LogName>) -> Result<Option<Scope>>;
 
-    /// What the name of every log that the key is for starts with.
+    /// What a new log's name must start with for the key to cover it.
     fn prefix(&self) -> String;
 
     /// The logs that [`Client::list`] names, each with its manifest unless that is damaged.
@@ -55,7 +55,7 @@ impl ClientExt for Client {
     }
 
     fn prefix(&self) -> String {
-        self.0.connection.scope().map_or_else(String::new, |scope| scope.prefix.as_str().into())
+        self.0.connection.scope().map_or_else(String::new, |scope| scope.prefix.folder())
     }
 
     fn list_manifests(&self, prefix: &str) -> Result<Vec<(LogName, Option<Manifest>)>> {
