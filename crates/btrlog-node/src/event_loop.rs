@@ -126,7 +126,10 @@ impl EventLoop {
         if self.worker.poll_refresh() {
             self.control.0.desk.refresh();
         }
-        while let Some(alarm) = self.worker.poll_alarm() {
+        if self.worker.wants_count_raised() {
+self.control.0.desk.ask_to_raise_count();
+}
+while let Some(alarm) = self.worker.poll_alarm() {
             warn!(node_id = %self.worker.id(), log = alarm.log.as_str(), "{}", alarm.message);
         }
     }

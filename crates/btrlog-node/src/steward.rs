@@ -1,13 +1,14 @@
 //! The thread that keeps the workers' policy current: it follows the secret's file and the registry.
 //!
-//! The registry is also kept in the node's directory, so that a restart while the store is
-//! down lets no revoked key back in.
+//! The registry is also kept in the node's directory, with every revocation that the node has seen. So neither a
+//! restart while the store is down, nor a registry that is put back, lets a revoked key in again.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
 
 use btrlog_proto::admin::Register;
 use btrlog_proto::format::document::Document;
@@ -18,6 +19,9 @@ use btrlog_proto::secure::{KEY_FILE_SIZE_MAX, KeyFile, Secrets};
 use btrlog_proto::store::{Outcome, Request, Response, Version};
 use btrlog_store::Store;
 use tracing::{debug, error, info, warn};
+use btrlog_proto::node::Identity;
+use btrlog_proto::admin::LoadRegistry;
+use btrlog_store::new_rng;
 
 use crate::directory::Directory;
 use crate::mail::Delivery;
@@ -40,7 +44,8 @@ pub(crate) fn read_secrets(path: &Path) -> Result<Secrets> {
 #[derive(Debug)]
 enum Event {
     Refresh,
-    /// With the time of asking.
+RaiseCount,
+/// With the time of asking.
     Loaded(Instant, Outcome),
 }
 
@@ -49,6 +54,8 @@ enum Event {
 pub(crate) struct Desk {
     events: mpsc::SyncSender<Event>,
     policy: Mutex<Arc<Policy>>,
+/// A worker is about to forget logs.
+wants_count_raised: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -57,7 +64,7 @@ pub(crate) struct Inbox(mpsc::Receiver<Event>);
 impl Desk {
     pub fn open() -> (Desk, Inbox) {
         let (events, inbox) = mpsc::sync_channel(2);
-        (Desk { events, policy: Mutex::default() }, Inbox(inbox))
+        (Desk { events, policy: Mutex::default(), wants_count_raised: AtomicBool::new(false) }, Inbox(inbox))
     }
 
     /// Never waits. A wish that is dropped is repeated by whoever has it.
@@ -65,7 +72,14 @@ impl Desk {
         let _ = self.events.try_send(Event::Refresh);
     }
 
-    pub fn policy(&self) -> Arc<Policy> {
+    /// Never waits either.
+pub fn ask_to_raise_count(&self) {
+if !self.wants_count_raised.swap(true, Ordering::SeqCst) {
+let _ = self.events.try_send(Event::RaiseCount);
+}
+}
+
+pub fn policy(&self) -> Arc<Policy> {
         self.policy.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
@@ -75,7 +89,10 @@ pub(crate) struct Steward {
     pub store: Store,
     pub health: Arc<StoreHealth>,
     pub directory: Weak<Directory>,
-    pub entry: Registration,
+    pub identity: Identity,
+/// The disk has been held against the registry, and has counted this start.
+pub is_counted: bool,
+pub entry: Registration,
     pub secrets: Option<(PathBuf, Secrets)>,
     /// The last that was read. One of another store is never taken.
     pub registry: Registry,
@@ -90,6 +107,8 @@ struct Routine {
     /// When the last answer came.
     answered_at: Instant,
     file_error: Option<String>,
+/// The last attempt to raise the count has failed, so the next waits until then.
+raise_at: Instant,
 }
 
 impl Steward {
@@ -105,7 +124,7 @@ impl Steward {
         let now = Instant::now();
         let load_at = if self.is_registered() { now + POLL_INTERVAL } else { now };
         let mut routine =
-            Routine { version: None, is_loading: false, load_at, loaded_at: now, answered_at: now, file_error: None };
+            Routine { version: None, is_loading: false, load_at, loaded_at: now, answered_at: now, file_error: None, raise_at: now };
         while !self.control.is_stopping() {
             // One that hangs must not hide that the store is back.
             let load_at = if routine.is_loading { routine.loaded_at + STORE_PATIENCE } else { routine.load_at };
@@ -122,8 +141,11 @@ impl Steward {
                         routine.load_at = routine.load_at.min(Instant::now() + RETRY_DELAY);
                     }
                 }
-                Err(_) => {}
-            }
+                Ok(Event::RaiseCount) | Err(_) => {}
+}
+if Instant::now() >= routine.raise_at && self.control.0.desk.wants_count_raised.swap(false, Ordering::SeqCst) && !self.raise_count() {
+routine.raise_at = Instant::now() + STORE_PATIENCE;
+}
             self.reread_secrets(&mut routine);
         }
     }
@@ -148,7 +170,8 @@ impl Steward {
     fn handle_loaded(&mut self, routine: &mut Routine, asked_at: Instant, outcome: Outcome) -> bool {
         let Ok(response) = outcome else { return false };
         let id = self.entry.member.id;
-        if let Response::Document { body, version } = response {
+        let mut is_current = self.is_registered();
+if let Response::Document { body, version } = response {
             let decoded = Registry::decode("the registry", &body);
             // An older one counts only if it cannot have been overtaken. Then the store has been restored.
             if asked_at < routine.answered_at && decoded.as_ref().is_ok_and(|it| it.revision < self.registry.revision) {
@@ -156,25 +179,88 @@ impl Steward {
             }
             routine.version = Some(version);
             match decoded {
-                Ok(registry) if registry.store_id == self.registry.store_id => self.take(registry),
-                Ok(_) => warn!(node_id = %id, "the registry is another store's; keeping the last keys and limits"),
+                Ok(registry) if registry.store_id == self.registry.store_id => {
+is_current &= self.is_current_in(&registry);
+self.take(registry);
+}
+Ok(_) => warn!(node_id = %id, "the registry is another store's; keeping the last keys and limits"),
                 Err(error) => warn!(node_id = %id, %error, "keeping the last keys and limits"),
             }
         }
-        let is_current = self.registry.node(id).is_none_or(|registered| registered.secrets == self.entry.secrets);
-        let is_done = (self.is_registered() && is_current) || self.register();
+        let has_secrets = self.registry.node(id).is_none_or(|registered| registered.secrets == self.entry.secrets);
+let is_done = (is_current && has_secrets) || self.register();
+if !is_done {
+// So that the next answer is looked at in full again.
+routine.version = None;
+}
         routine.answered_at = Instant::now();
         is_done
     }
 
-    /// After a start without the store, or with other secrets.
-    fn register(&mut self) -> bool {
-        let register = Register::new(self.entry.clone(), Some(self.registry.store_id), None);
-        match self.store.run(if self.is_registered() { register.again() } else { register }, STORE_PATIENCE) {
+    /// Whether a registry has all that this node has put there or seen there. One that was put back may not.
+fn is_current_in(&self, registry: &Registry) -> bool {
+let mut merged = registry.clone();
+merged.keep_revoked(&self.registry.revoked, &self.entry.secrets);
+let own = registry.node(self.entry.member.id);
+merged.revoked == registry.revoked && own.is_none_or(|own| own.starts >= self.entry.starts)
+}
+
+fn registration(&self) -> Register {
+Register::new(self.entry.clone(), Some(self.registry.store_id), None).keeping(self.registry.revoked.clone())
+}
+
+fn write_identity(&self, identity: &Identity) -> Result<()> {
+let directory = self.directory.upgrade().ok_or(ErrorKind::Other.because("the node has stopped"))?;
+directory.write_identity(identity)
+}
+
+/// For a node that has started without the store.
+fn count_start(&mut self) -> Result<()> {
+let (registry, mut identity) = (self.store.run(LoadRegistry::default(), STORE_PATIENCE)?, self.identity.clone());
+if registry.store_id == self.registry.store_id && identity.is_from_snapshot(&registry) {
+identity.renew(&mut new_rng()?);
+self.write_identity(&identity)?;
+return Err(ErrorKind::Conflict.because("its disk is from a snapshot, so it has taken a new identity; start it again"));
+}
+identity.starts += 1;
+self.write_identity(&identity)?;
+(self.entry.starts, self.identity, self.is_counted) = (identity.starts, identity, true);
+Ok(())
+}
+
+/// In the registry, then on the disk, and only then for the workers. Returns whether it has risen.
+fn raise_count(&mut self) -> bool {
+if !self.is_registered() {
+return false;
+}
+let mut identity = self.identity.clone();
+let raised = self.store.run(self.registration().again().forgetting(), STORE_PATIENCE).and_then(|registry| {
+identity.follow(&registry);
+self.write_identity(&identity).map(|()| registry)
+});
+let has_risen = raised.is_ok() && identity.forgettings > self.identity.forgettings;
+match raised {
+Ok(registry) => {
+(self.entry.forgettings, self.identity) = (identity.forgettings, identity);
+self.take(registry);
+self.publish();
+}
+Err(error) => debug!(node_id = %self.entry.member.id, %error, "closed logs cannot be forgotten yet"),
+}
+has_risen
+}
+
+/// After a start without the store, with other secrets, or in a registry that has gone back.
+fn register(&mut self) -> bool {
+let counted = if self.is_counted { Ok(()) } else { self.count_start() };
+let register = self.registration();
+        let register = if self.is_registered() { register.again() } else { register };
+match counted.and_then(|()| self.store.run(register, STORE_PATIENCE)) {
             Ok(registry) => {
                 self.control.0.is_store_confirmed.store(true, Ordering::SeqCst);
                 self.take(registry);
-                return true;
+self.publish();
+return true;
             }
             // It would not have started if the store had been up.
             Err(error)
@@ -187,7 +273,12 @@ impl Steward {
         false
     }
 
-    fn take(&mut self, registry: Registry) {
+    fn take(&mut self, mut registry: Registry) {
+if self.is_registered() && self.identity.is_from_snapshot(&registry) {
+let message = "another node has been started on a copy of its directory; give each node an empty one";
+return self.control.fail(ErrorKind::Conflict.because(message));
+}
+registry.keep_revoked(&self.registry.revoked, &self.entry.secrets);
         if registry == self.registry {
             return;
         }
@@ -231,7 +322,12 @@ impl Steward {
         if secrets.is_some() && self.entry.secrets.iter().all(|secret| self.registry.revoked.contains(secret)) {
             error!(node_id = %self.entry.member.id, "all its secrets are revoked, so it serves nobody; add the current one to --secret");
         }
-        let policy = Arc::new(desk.policy().succeed(secrets, &self.registry));
+        let (id, forgettings, earlier) = (self.entry.member.id, self.identity.forgettings, desk.policy());
+if self.registry.is_behind(id, forgettings) && !earlier.registry.is_behind(id, forgettings) {
+error!(node_id = %id, "the store is older than one that this node has seen, so it joins no new log; run `btrlog repair`");
+}
+let policy = earlier.succeed(secrets, &self.registry);
+let policy = Arc::new(if self.is_registered() { policy.checked(forgettings) } else { policy });
         *desk.policy.lock().unwrap_or_else(PoisonError::into_inner) = policy;
         for worker in &self.control.0.workers {
             worker.post(Delivery::Policy);

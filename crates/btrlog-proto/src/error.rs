@@ -1,5 +1,7 @@
 //! The one error type.
 
+use std::sync::Arc;
+
 use crate::store::{Failure, FailureKind};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -19,12 +21,37 @@ pub enum ErrorKind {
     OverLimit,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub kind: ErrorKind,
     /// The cause and, where there is one, the next step. Whoever shows it adds the log's name.
     pub message: String,
+    /// What the store or the system reported, if it began there. The message has its text too.
+    pub cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl PartialEq for Error {
+    fn eq(&self, other: &Error) -> bool {
+        self.kind == other.kind && self.message == other.message
+    }
+}
+
+impl Eq for Error {}
+
+impl Error {
+    pub fn caused_by(self, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+        Error { cause: Some(Arc::new(cause)), ..self }
+    }
+
+    /// Puts `context` before the message.
+    pub fn within(self, context: impl std::fmt::Display) -> Error {
+        Error { message: format!("{context}: {}", self.message), ..self }
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Error {
+        Error { kind, ..self }
+    }
 }
 
 impl ErrorKind {
@@ -34,7 +61,7 @@ impl ErrorKind {
     }
 
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { kind: self, message: message.into() }
+        Error { kind: self, message: message.into(), cause: None }
     }
 }
 
@@ -45,6 +72,6 @@ impl From<Failure> for Error {
             FailureKind::Denied => ErrorKind::Unauthorized,
             FailureKind::Invalid => ErrorKind::Invalid,
         };
-        kind.because(failure.message)
+        kind.because(&failure.message).caused_by(failure)
     }
 }

@@ -20,6 +20,7 @@ pub mod transition;
 pub mod wire;
 pub mod writer;
 
+mod audit;
 mod bucket;
 mod buffer;
 mod error;

@@ -34,8 +34,7 @@ rules! {
     ProbeAfterSync,
     /// A record that was evicted to the store is not absent.
     EvictedIsNotAbsent,
-    /// A node remembers a closed epoch after its records are gone.
-    FenceOutlivesRecords,
+
     /// A node that has lost its disk or its memory takes a new identity.
     NewIdentity,
     /// A bad block that a later one vouches for is damage, not a tear.
@@ -94,6 +93,44 @@ rules! {
     BlobIsCondemnedFirst,
     /// No bid names a condemned blob.
     CondemnedBlobIsNotNamed,
+    /// A request counts for an epoch only with that epoch's nonce.
+    NonceIsChecked,
+    /// A node joins an epoch only once its own store shows it open.
+    JoinNeedsOwnStore,
+    /// A node drops an epoch only once its own store shows it closed.
+    CloseNeedsOwnStore,
+    /// A node drops records that a peer has archived only once its own store shows them.
+    PeerFloorIsChecked,
+    /// A writer takes records for archived only once its own store shows them.
+    WriterChecksFloor,
+    /// Recovery passes over records only if its own store shows them.
+    RecoveryChecksFloor,
+    /// An object past the manifest's end means that the manifest is old.
+    EndIsListed,
+    /// A node that knows an epoch which a closed manifest lacks means that the manifest is old.
+    NodesAreAsked,
+    /// Records more than a window beyond an empty slot mean that it was lost.
+    GapIsNotEnd,
+    /// No log is created over objects that have lost their manifest.
+    CreateSparesObjects,
+    /// An object that exists counts as ours only once it has been read back.
+    TakenKeyIsChecked,
+    /// A segment is removed for another that has its records only once that one has been checked.
+    ReplacementIsChecked,
+    /// A node that has forgotten a log joins no epoch by a store from before that.
+    ForgettingIsCounted,
+    /// A log is forgotten only once every region of the journal has erased it.
+    ForgettingErasesCopies,
+    /// A disk with fewer starts than the registry has is from a snapshot.
+    StartsAreCounted,
+    /// A journal that is shorter than peers have seen it is from a snapshot.
+    PeersRecallPosition,
+    /// A node that could not check its disk against the registry casts no vote.
+    UncheckedNodeHasNoVote,
+    /// A scan goes on to the last record that may have been acknowledged before it began.
+    ScanIsWhole,
+    /// A swap that is refused may have landed all the same, if a proxy has sent it twice.
+    RefusedBidIsSettled,
 }
 
 #[cfg(all(feature = "sabotage", debug_assertions))]

@@ -96,11 +96,11 @@ impl Client {
             self.connection.run(CheckStore::new(keys::checks_for(&checked))).await.map_err(&about)?;
             self.trusts_store.store(true, Ordering::Relaxed);
         }
-        let Created { log, settings, is_new } = self.connection.run(create).await.map_err(&about)?;
-        let log = Log::new(self.connection.clone(), log, settings);
-        if is_new {
-            log.ensure_shards().await?;
-        }
+        let Created { log, settings, is_new, is_unfinished } = self.connection.run(create).await.map_err(&about)?;
+let log = Log::new(self.connection.clone(), log, settings);
+if is_unfinished {
+log.create_shards().await?;
+}
         Ok((log, is_new))
     }
 

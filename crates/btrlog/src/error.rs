@@ -34,7 +34,8 @@ pub enum ErrorKind {
     OverLimit,
 }
 
-/// Its text names the log, the cause and the next step.
+/// Its text names the log, the cause and the next step. If it began in the store or the system, its
+/// [`source`](std::error::Error::source) is what they reported.
 #[derive(Clone)]
 pub struct Error(pub(crate) btrlog_proto::Error);
 
@@ -60,7 +61,7 @@ impl Error {
         move |error| {
             let cut = name.char_indices().nth(btrlog_proto::limits::NAME_SIZE_MAX).map(|(at, _)| at);
             let (shown, more) = cut.map_or((name, ""), |at| (&name[..at], "..."));
-            Error(error.kind.because(format!("log {shown:?}{more}: {error}")))
+            Error(error.within(format_args!("log {shown:?}{more}")))
         }
     }
 }
@@ -77,4 +78,8 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+self.0.cause.as_deref().map(|cause| cause as _)
+}
+}

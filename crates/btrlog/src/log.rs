@@ -11,6 +11,7 @@ use btrlog_proto::format::settings::LogSettings;
 use btrlog_proto::reader::{Selection, Watermark};
 use btrlog_proto::secure::Rights;
 use btrlog_proto::{self as proto, ErrorKind};
+use btrlog_proto::reader::Extension;
 
 use crate::driver::{Connection, Owned};
 use crate::{Error, Lsn, Record, Result, Scan, Writer};
@@ -115,24 +116,25 @@ impl Log {
 
     /// One committed record. An archived one costs the download of its segment, so use a scan for many.
     pub async fn read(&self, lsn: Lsn) -> Result<Record> {
-        let mut scan = self.scan(lsn..=lsn);
-        scan.next().await?.ok_or_else(|| {
-            self.error(match scan.is_complete() {
-                true => ErrorKind::NotFound.because(format!("it has no committed record at LSN {lsn}")),
-                false => ErrorKind::Unavailable.because(format!(
-                    "LSN {lsn} is not known to be committed; try again, or fence the log to settle its end"
-                )),
-            })
-        })
+        let absent = || self.error(ErrorKind::NotFound.because(format!("it has no committed record at LSN {lsn}")));
+self.scan(lsn..=lsn).next().await?.ok_or_else(absent)
     }
 
-    /// The committed records in `range`, up to the last one that is committed now. With no lower bound, it starts at
-    /// the first record that has not been trimmed.
-    ///
-    /// It sees every commit of this client's writers. Another process's may take a millisecond to show.
-    pub fn scan(&self, range: impl RangeBounds<Lsn>) -> Scan {
-        self.select(range, false)
-    }
+    /// The records in `range`, up to at least the last one that was acknowledged before this call. With no lower bound,
+/// it starts at the first record that has not been trimmed.
+///
+/// It gives them all, or it fails: with [`Unavailable`](crate::ErrorKind::Unavailable) if the nodes cannot say in
+/// time how far the log reaches, and with [`NotFound`](crate::ErrorKind::NotFound) if `range` starts more than one
+/// past the log's end. Just after a writer's death, it waits a second or two for the nodes to settle the end.
+pub fn scan(&self, range: impl RangeBounds<Lsn>) -> Scan {
+self.select(range, Extension::Whole)
+}
+
+/// Like [`scan`](Self::scan), but content with the records that are known to be committed and can be had now, such
+/// as those in the store while the nodes are down. [`Scan::is_complete`] says whether that was all.
+pub fn scan_partial(&self, range: impl RangeBounds<Lsn>) -> Scan {
+self.select(range, Extension::Partial)
+}
 
     /// Like [`scan`](Self::scan), but waits for records that are not committed yet, across changes of writer.
     ///
@@ -149,10 +151,10 @@ impl Log {
     /// # }).unwrap();
     /// ```
     pub fn follow(&self, range: impl RangeBounds<Lsn>) -> Scan {
-        self.select(range, true)
+        self.select(range, Extension::Follow)
     }
 
-    fn select(&self, range: impl RangeBounds<Lsn>, follow: bool) -> Scan {
+    fn select(&self, range: impl RangeBounds<Lsn>, extension: Extension) -> Scan {
         let from = match range.start_bound() {
             Bound::Included(&lsn) => Some(clamp(lsn)),
             Bound::Excluded(&lsn) => Some(clamp(lsn) + 1),
@@ -163,7 +165,7 @@ impl Log {
             Bound::Excluded(&lsn) => clamp(lsn),
             Bound::Unbounded => proto::Lsn::MAX,
         };
-        Scan::new(self.clone(), Selection { from, until, follow }, self.watermark())
+        Scan::new(self.clone(), Selection { from, until, extension }, self.watermark())
     }
 
     /// Drops the records below `before`, which must all be committed, and returns the first LSN that is left. That is

@@ -3,8 +3,11 @@
 use btrlog_proto::admin::{Configure, CreateLog, Created, DeleteLog};
 use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::{self as proto, ErrorKind};
+use btrlog_proto::admin::{FindShard, FinishLog};
+use btrlog_proto::client::Machine;
 
 use crate::{Log, LogOptions, Result};
+use crate::Error;
 
 impl Log {
     /// How many independent logs this one consists of. With more than one, records are appended to and read from a
@@ -29,8 +32,8 @@ impl Log {
             return Ok(self.clone());
         }
         let shard = self.log.shard(index).map_err(|error| self.error(error))?;
-        let Created { log, settings, .. } = self.run(CreateLog::shard(shard, self.settings)).await?;
-        Ok(Log::new(self.connection.clone(), log, settings))
+        let settings = self.connection.run(FindShard::new(shard.clone())).await.map_err(Error::about(shard.name.as_str()))?;
+Ok(Log::new(self.connection.clone(), shard, settings))
     }
 
     /// Empty for a log without shards.
@@ -39,13 +42,25 @@ impl Log {
         indexes.map(|index| self.log.shard(index).map_err(|error| self.error(error))).collect()
     }
 
-    /// Creates those that are missing, and leaves out those that have been deleted.
-    pub(crate) async fn ensure_shards(&self) -> Result<Vec<LogRef>> {
-        let shards = self.shard_refs()?.into_iter().map(|shard| CreateLog::shard(shard, self.settings));
-        let found = self.connection.run_all(shards.collect()).await.into_iter();
-        let found = found.filter(|found| !found.as_ref().is_err_and(|error| error.kind == ErrorKind::NotFound));
-        found.map(|found| found.map(|created| created.log).map_err(|error| self.error(error))).collect()
-    }
+    /// The last step of creating a log, which any number of callers may take at once.
+pub(crate) async fn create_shards(&self) -> Result<()> {
+self.run_on_shards(|shard| CreateLog::shard(shard, self.settings)).await?;
+self.run(FinishLog::new(self.log.clone())).await
+}
+
+/// Passes over shards that have been deleted, since the whole log is then on its way out.
+async fn run_on_shards<M: Machine>(&self, machine: impl Fn(LogRef) -> M) -> Result<()> {
+let shards = self.shard_refs()?;
+let outcomes = self.connection.run_all(shards.iter().cloned().map(machine).collect()).await;
+shards.iter().zip(outcomes).try_for_each(|(shard, outcome)| match outcome {
+Err(error) if error.kind != ErrorKind::NotFound => {
+// Other shards may have been changed.
+let kind = if error.kind == ErrorKind::Invalid { ErrorKind::Other } else { error.kind };
+Err(Error::about(shard.name.as_str())(proto::Error { kind, ..error }))
+}
+_ => Ok(()),
+})
+}
 
     /// Changes the settings that `options` names, and those of all shards. The mode can change between
     /// [`Quorum`](crate::Mode::Quorum) and [`Bucket`](crate::Mode::Bucket), and the number of shards cannot.
@@ -55,9 +70,7 @@ impl Log {
         let choices = options.into_choices().map_err(|error| self.error(error))?;
         self.change(Configure::new(self.log.clone(), choices)).await?;
         let choices = proto::format::settings::Choices { shards: None, ..choices };
-        let shards = self.ensure_shards().await?.into_iter().map(|shard| Configure::new(shard, choices));
-        let outcomes = self.connection.run_all(shards.collect()).await;
-        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop).map_err(|error| self.error(error)))
+        self.run_on_shards(|shard| Configure::new(shard, choices)).await
     }
 
     /// Fences the writer, and removes the log with all its shards and records, holds or not.
@@ -67,10 +80,7 @@ impl Log {
         }
         self.check_writable()?;
         // The shards go first, so that a delete that is cut short can be repeated.
-        self.ensure_shards().await?;
-        for outcome in self.connection.run_all(self.shard_refs()?.into_iter().map(DeleteLog::new).collect()).await {
-            outcome.map_err(|error| self.error(error))?;
-        }
+        self.run_on_shards(DeleteLog::new).await?;
         self.run(DeleteLog::new(self.log.clone())).await
     }
 }

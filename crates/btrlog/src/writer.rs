@@ -90,7 +90,11 @@ impl Writer {
     /// ```
     pub async fn sync(&self, lsn: Lsn) -> Result<()> {
         let lsn = clamp(lsn);
-        let synced = |writer: &mut Machine, cx: &mut proto::client::Context<'_>| {
+        let mut has_begun = false;
+let synced = |writer: &mut Machine, cx: &mut proto::client::Context<'_>| {
+if !std::mem::replace(&mut has_begun, true) {
+writer.await_outcome(cx, lsn);
+}
             writer.hurry(cx, lsn);
             writer.synced(lsn)
         };
@@ -163,7 +167,7 @@ impl Writer {
     /// Commits all that was appended, puts the rest of the log in the store, and lets the next writer open it.
     ///
     /// If the quorum has been lost for the length of the timeout, it closes the log at the last committed record, and
-    /// fails with an error that says so. If it fails because the store is down, it can be called again.
+    /// fails with [`Fenced`](crate::ErrorKind::Fenced), as does a `sync` of any later record. If it fails because the store is down, it can be called again.
     pub async fn close(&self) -> Result<()> {
         let mut has_begun = false;
         let closed = self.machine.wait(Wait::NEWS, |writer, cx| {

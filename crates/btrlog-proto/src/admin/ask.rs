@@ -5,6 +5,29 @@ use std::task::Poll;
 use crate::Result;
 use crate::client::{Call, Context, Machine};
 use crate::store::{Request, Response};
+use crate::archive::Writes;
+
+use bytes::Bytes;
+
+/// Creates an object, or finds that it is there with the same bytes.
+#[derive(Debug)]
+pub struct Put(Writes);
+
+impl Put {
+pub fn new(key: String, body: Bytes) -> Put {
+let mut writes = Writes::default();
+writes.add(Request::Create { key, body: vec![body] });
+Put(writes)
+}
+}
+
+impl Machine for Put {
+type Output = ();
+
+fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+self.0.poll(cx)
+}
+}
 
 /// Sends a request until it has a definite answer, or the client's time is up.
 #[derive(Debug)]

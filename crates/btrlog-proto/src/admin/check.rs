@@ -137,6 +137,7 @@ struct Write {
     expected: Option<Version>,
     body: Bytes,
     call: Call,
+    has_failed: bool,
     repeats: u8,
     result: Option<Option<Version>>,
 }
@@ -145,25 +146,28 @@ impl Write {
     fn start(cx: &mut Context<'_>, key: &str, expected: Option<Version>, number: u8) -> Write {
         let body = body(key, number);
         let call = cx.issue(Request::Swap { key: key.into(), expected: expected.clone(), body: body.clone() });
-        Write { key: key.into(), expected, body, call, repeats: 0, result: None }
+        Write { key: key.into(), expected, body, call, has_failed: false, repeats: 0, result: None }
     }
 
     /// Stays ready.
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Version>>> {
         while self.result.is_none() {
+            // Its keys are scratch, so it has changed nothing that a caller could miss.
+            *cx.has_written = false;
             match ready!(cx.poll_call(&mut self.call))? {
                 Response::Swapped(version) => self.result = Some(Some(version)),
-                // An earlier attempt may have landed unannounced.
-                Response::Conflict if self.call.last_failure().is_some() => {
+                // An earlier attempt may have landed unannounced, whether it was ours or a proxy's.
+                Response::Conflict => {
+                    self.has_failed |= self.call.last_failure().is_some();
                     self.call = cx.issue(Request::Load { key: self.key.clone() });
                 }
                 Response::Document { body, version } if body == self.body => self.result = Some(Some(version)),
                 // A retry may be refused on the word of a read, which says nothing about the store's conditions.
-                Response::Document { .. } if self.repeats < REPEATS_MAX => {
+                Response::Document { .. } if std::mem::take(&mut self.has_failed) && self.repeats < REPEATS_MAX => {
                     let (key, expected, body) = (self.key.clone(), self.expected.clone(), self.body.clone());
                     (self.call, self.repeats) = (cx.issue(Request::Swap { key, expected, body }), self.repeats + 1);
                 }
-                Response::Conflict | Response::Document { .. } | Response::Missing => self.result = Some(None),
+                Response::Document { .. } | Response::Missing => self.result = Some(None),
                 other => return Poll::Ready(Err(other.unexpected())),
             }
         }

@@ -80,11 +80,8 @@ impl Machine for Configure {
                     }
                 }
                 Step::Retire(settings, transition) => {
-                    ready!(transition.poll(cx)).map_err(|error| {
-                        error
-                            .kind
-                            .because(format!("the settings are saved, but apply only from its next epoch: {error}"))
-                    })?;
+                    ready!(transition.poll(cx))
+                        .map_err(|error| error.within("the settings are saved, but apply only from its next epoch"))?;
                     Step::Tidy(*settings, transition.chores())
                 }
                 Step::Tidy(settings, chores) => {

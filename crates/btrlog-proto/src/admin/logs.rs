@@ -4,14 +4,15 @@ use std::task::{Poll, ready};
 
 use super::headroom::Headroom;
 use super::no_nodes;
-use crate::archive::{Chores, Tidy};
-use crate::client::{Call, Context, Edit, Machine, Update};
+use crate::archive::{Chores, Remains, Tidy};
+use crate::client::{Call, Context, Edit, Machine, Update, deleted};
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
 use crate::format::name::LogName;
 use crate::format::settings::{LogSettings, Mode};
+use crate::rules::Rule;
 use crate::transition::{Goal, Outcome, Transition};
-use crate::{ErrorKind, LogId, Lsn, Result};
+use crate::{Error, ErrorKind, LogId, Lsn, Result};
 
 #[derive(Debug)]
 pub struct Created {
@@ -19,6 +20,8 @@ pub struct Created {
     pub settings: LogSettings,
     /// False if the log was there already.
     pub is_new: bool,
+    /// Its shards have yet to be created, after which [`FinishLog`] makes it a log that can be found.
+    pub is_unfinished: bool,
 }
 
 #[derive(Debug)]
@@ -30,6 +33,8 @@ pub struct CreateLog {
     load: Option<Call>,
     /// The id, and the number of nodes.
     drawn: Option<(LogId, usize)>,
+    /// Looks for a log of this name, or for objects that have lost their manifest.
+    find: Option<FindLog>,
     headroom: Option<Headroom>,
     update: Update<Manifest>,
 }
@@ -38,6 +43,7 @@ impl CreateLog {
     pub fn new(name: LogName, settings: LogSettings) -> CreateLog {
         let update = Update::default();
         CreateLog {
+            find: Some(FindLog::new(name.clone())).filter(|_| Rule::CreateSparesObjects.holds()),
             name,
             settings,
             chooses_mode: false,
@@ -54,7 +60,7 @@ impl CreateLog {
         CreateLog { chooses_mode: true, ..self }
     }
 
-    /// Finds a shard, and creates it if whoever created its log did not get that far. `settings` are that log's.
+    /// For the shards of an unfinished log. `settings` are that log's.
     pub fn shard(shard: LogRef, settings: LogSettings) -> CreateLog {
         let create = CreateLog::new(shard.name, LogSettings { shards: 1, ..settings });
         CreateLog { is_shard: true, drawn: Some((shard.id, usize::MAX)), ..create }
@@ -77,6 +83,11 @@ impl Machine for CreateLog {
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Created>> {
         self.check()?;
+        // It runs beside the reading of the registry.
+        if let Some(Poll::Ready(found)) = self.find.as_mut().map(|find| find.poll(cx)) {
+            self.find = None;
+            found.map(drop).or_else(|error| if error.kind == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+        }
         let (id, nodes) = match self.drawn {
             Some(drawn) => drawn,
             None => {
@@ -89,6 +100,9 @@ impl Machine for CreateLog {
                 *self.drawn.insert((LogId(cx.rng.word().max(1)), nodes))
             }
         };
+        if self.find.is_some() {
+            return Poll::Pending;
+        }
         if let Some(headroom) = &mut self.headroom {
             ready!(headroom.poll(cx))?;
             self.headroom = None;
@@ -106,16 +120,53 @@ impl Machine for CreateLog {
             manifest = LogRef { name: self.name.clone(), id }.check(Some(manifest))?;
         }
         let log = LogRef { name: self.name.clone(), id: manifest.log_id };
-        Poll::Ready(Ok(Created { log, settings: manifest.settings, is_new: manifest.log_id == id }))
+        Poll::Ready(Ok(Created {
+            log,
+            settings: manifest.settings,
+            is_new: manifest.log_id == id,
+            is_unfinished: manifest.unfinished,
+        }))
     }
 }
 
+/// Records that all shards of a log have been created. From then on, one that is missing is damage.
 #[derive(Debug)]
-pub struct FindLog(LogName, Option<Call>);
+pub struct FinishLog(LogRef, Update<Manifest>);
+
+impl FinishLog {
+    pub fn new(log: LogRef) -> FinishLog {
+        FinishLog(log, Update::default())
+    }
+}
+
+impl Machine for FinishLog {
+    type Output = ();
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let edit = |manifest| match self.0.check(manifest)? {
+            manifest if manifest.unfinished => Ok(Edit::Write(Manifest { unfinished: false, ..manifest })),
+            manifest => Ok(Edit::Keep(manifest)),
+        };
+        self.1.poll(cx, &keys::manifest(&self.0.name), edit).map_ok(drop)
+    }
+}
+
+/// Finds a log by its name. A name with objects that no manifest accounts for is damaged, not free.
+#[derive(Debug)]
+pub struct FindLog {
+    name: LogName,
+    call: Option<Call>,
+    /// With the tombstone, if there is one.
+    remains: Option<(Option<Manifest>, Remains)>,
+    /// A creation whose objects have been seen. The manifest is read again, since it may have been created just now.
+    stray: Option<LogId>,
+    /// The log of a shard has no objects of its own.
+    shard: Option<(LogName, Option<Call>)>,
+}
 
 impl FindLog {
     pub fn new(name: LogName) -> FindLog {
-        FindLog(name, None)
+        FindLog { name, call: None, remains: None, stray: None, shard: None }
     }
 }
 
@@ -123,11 +174,72 @@ impl Machine for FindLog {
     type Output = (LogRef, LogSettings);
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Self::Output>> {
-        let loaded = ready!(cx.load::<Manifest>(&mut self.1, &keys::manifest(&self.0)))?;
-        Poll::Ready(match loaded.map(|loaded| loaded.document).filter(|manifest| !manifest.deleted) {
-            Some(manifest) => Ok((LogRef { name: self.0.clone(), id: manifest.log_id }, manifest.settings)),
-            None => Err(ErrorKind::NotFound.because("not found in this store; create it first, or see `btrlog list`")),
-        })
+        let absent = |problem| Poll::Ready(Err(ErrorKind::NotFound.because(problem)));
+        loop {
+            if let Some((shard, call)) = &mut self.shard {
+                let found = cx.load::<Manifest>(call, &keys::manifest(shard));
+                // The listing need not wait for it.
+                if let Some((_, remains)) = self.remains.as_mut().filter(|_| found.is_pending()) {
+                    let _ = remains.poll(cx, None)?;
+                }
+                // A key for one log may not reach further, and a damaged shard is reported when it is used.
+                let first = ready!(found).ok().flatten().map(|it| it.document).filter(|it| !it.deleted);
+                self.shard = None;
+                self.stray = first.map(|first| LogId(first.log_id.0.wrapping_sub(1)));
+                self.remains.take_if(|_| self.stray.is_some());
+            }
+            if let Some((tombstone, remains)) = &mut self.remains {
+                self.stray = ready!(remains.poll(cx, tombstone.as_ref()))?.pop();
+                self.remains = None;
+                if self.stray.is_none() {
+                    return absent("not found in this store; create it first, or see `btrlog list`");
+                }
+            }
+            let manifest =
+                ready!(cx.load::<Manifest>(&mut self.call, &keys::manifest(&self.name)))?.map(|it| it.document);
+            let is_known = |id| manifest.as_ref().is_some_and(|it| it.log_id == id || it.may_succeed(id));
+            match (&manifest, self.stray) {
+                (Some(manifest), _) if manifest.unfinished => {
+                    return absent("its creation has not finished; create it again");
+                }
+                (Some(manifest), _) if !manifest.deleted => {
+                    return Poll::Ready(Ok((
+                        LogRef { name: self.name.clone(), id: manifest.log_id },
+                        manifest.settings,
+                    )));
+                }
+                (_, Some(stray)) if !is_known(stray) => return Poll::Ready(Err(orphaned(stray))),
+                _ => {
+                    self.shard = self.name.shard(0).ok().filter(|_| manifest.is_none() && !self.name.is_shard()).map(|shard| (shard, None));
+                    self.remains = Some((manifest, Remains::new(self.name.clone())));
+                }
+            }
+        }
+    }
+}
+
+fn orphaned(id: LogId) -> Error {
+    ErrorKind::Corrupt.because(format!(
+        "it has lost its manifest, but the store still has objects or shards of it, with the id {id}: rebuild it with \
+ `btrlog repair`; nothing was changed"
+    ))
+}
+
+/// Finds one shard of a log that is finished.
+#[derive(Debug)]
+pub struct FindShard(LogRef, Option<Call>);
+
+impl FindShard {
+    pub fn new(shard: LogRef) -> FindShard {
+        FindShard(shard, None)
+    }
+}
+
+impl Machine for FindShard {
+    type Output = LogSettings;
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<LogSettings>> {
+        cx.manifest(&mut self.1, &self.0).map_ok(|manifest| manifest.settings)
     }
 }
 
@@ -141,14 +253,13 @@ pub struct Fenced {
 /// Evicts the writer and settles the end.
 #[derive(Debug)]
 pub struct Fence {
-    log: LogRef,
     transition: Transition,
     fenced: Option<(Fenced, Chores)>,
 }
 
 impl Fence {
     pub fn new(log: LogRef, force: bool) -> Fence {
-        Fence { transition: Transition::new(log.clone(), Goal::Fence { force }), log, fenced: None }
+        Fence { transition: Transition::new(log, Goal::Fence { force }), fenced: None }
     }
 }
 
@@ -162,7 +273,7 @@ impl Machine for Fence {
             }
             let manifest = match ready!(self.transition.poll(cx))? {
                 Outcome::Done(manifest) => manifest,
-                Outcome::Lost(manifest) => self.log.check(manifest)?,
+                Outcome::Lost(manifest) => manifest.ok_or_else(deleted)?,
             };
             let fenced = match manifest.closed.iter().find(|it| Some(it.operation) == self.transition.operation()) {
                 Some(closed) => Fenced { end: closed.ending.end, is_forced: closed.ending.forced },

@@ -1,5 +1,6 @@
 //! Reading the registry, and joining it.
 
+use std::collections::BTreeSet;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
@@ -20,8 +21,8 @@ pub(crate) fn no_nodes(registered: usize, write_quorum: usize) -> Error {
         _ => format!("writing takes a quorum of {write_quorum} nodes, but this store has only {registered}"),
     };
     ErrorKind::Unavailable.because(format!(
-        "{have}; start three local ones with `btrlog dev`, or run `btrlog node --dir DIR --listen ADDR` on each \
-         machine, with the same --store"
+        "{have}; start three local ones with `btrlog dev`, or run `btrlog node` on each machine, with the same \
+         store"
     ))
 }
 
@@ -85,16 +86,36 @@ pub struct Register {
     store_id: Option<Nonce>,
     /// The identity that the node has given up.
     previous: Option<NodeId>,
+    revoked: BTreeSet<KeyId>,
+    forgets: bool,
     is_update: bool,
     update: Update<Registry>,
 }
 
 impl Register {
     pub fn new(registration: Registration, store_id: Option<Nonce>, previous: Option<NodeId>) -> Register {
-        Register { registration, store_id, previous, is_update: false, update: Update::default() }
+        Register {
+            registration,
+            store_id,
+            previous,
+            revoked: BTreeSet::new(),
+            forgets: false,
+            is_update: false,
+            update: Update::default(),
+        }
     }
 
-    /// For a running node whose secrets have changed. One that has been forgotten stays so.
+    /// Puts back revocations that the node has seen, if the registry has lost them.
+    pub fn keeping(self, revoked: BTreeSet<KeyId>) -> Register {
+        Register { revoked, ..self }
+    }
+
+    /// Raises the node's count of forgettings by one, unless the registry is behind the node.
+    pub fn forgetting(self) -> Register {
+        Register { forgets: true, ..self }
+    }
+
+    /// For a running node whose entry is out of date. One that has been forgotten stays so.
     pub fn again(self) -> Register {
         Register { is_update: true, ..self }
     }
@@ -107,12 +128,10 @@ fn check_secrets(registry: &Registry, node: &Registration) -> Result<()> {
     let theirs: Vec<_> = others.flat_map(|other| &other.secrets).filter(is_usable).collect();
     let mut own = node.secrets.iter().filter(is_usable).peekable();
     let problem = match (node.secrets.is_empty(), own.peek().is_some()) {
-        (false, false) => "its secret has been revoked; give the cluster's current one with --secret",
+        (false, false) => "its secret has been revoked; give it the cluster's current one",
         _ if theirs.is_empty() || own.any(|secret| theirs.contains(&secret)) => return Ok(()),
-        (true, _) => "the other nodes of this store have a secret; give the same with --secret",
-        (false, true) => {
-            "the other nodes of this store have another secret; give theirs with --secret, or check --store"
-        }
+        (true, _) => "the other nodes of this store have a secret; give it the same",
+        (false, true) => "the other nodes of this store have another secret; give it theirs, or check the store's URL",
     };
     Err(ErrorKind::Unauthorized.because(format!("not authorized: {problem}")))
 }
@@ -124,7 +143,15 @@ impl Machine for Register {
         let (fresh_id, member) = (Nonce(cx.rng.word()), &self.registration.member);
         let edit = |registry: Option<Registry>| {
             if self.store_id.is_some() && self.store_id != registry.as_ref().map(|registry| registry.store_id) {
-                let message = "it belongs to another store; give the --store that it was first started with, or use an empty directory";
+                let message = match registry {
+                    Some(_) => {
+                        "it belongs to another store; give the store that it was first started with, or use an empty directory"
+                    }
+                    None => {
+                        "it belongs to another store, or this one has lost its registry; give the store that it was first \
+ started with, or put the registry back with `btrlog repair --registry`"
+                    }
+                };
                 return Err(ErrorKind::Conflict.because(message));
             }
             let before = registry.unwrap_or_else(|| Registry { store_id: fresh_id, ..Registry::default() });
@@ -136,12 +163,22 @@ impl Machine for Register {
             registry.nodes.retain(|Registration { member: other, .. }| {
                 other.id == member.id || (other.address != member.address && Some(other.id) != self.previous)
             });
+            registry.keep_revoked(&self.revoked, &self.registration.secrets);
             if !self.is_update {
                 check_secrets(&registry, &self.registration)?;
             }
             let has_room = registry.nodes.len() < NODES_MAX;
             match registry.nodes.iter_mut().find(|node| node.member.id == member.id) {
-                Some(node) => (node.member, node.secrets) = (member.clone(), self.registration.secrets.clone()),
+                Some(node) => {
+                    let own = &self.registration;
+                    node.member = member.clone();
+                    node.secrets = own.secrets.clone();
+                    node.starts = node.starts.max(own.starts);
+                    // A count that is lower shows that the store has gone back, and only a repair may raise that.
+                    if self.forgets && node.forgettings >= own.forgettings {
+                        node.forgettings += 1;
+                    }
+                }
                 None if has_room => registry.nodes.push(self.registration.clone()),
                 None => {
                     let message = format!(

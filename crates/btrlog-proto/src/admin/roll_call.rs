@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::client::{Context, Reply};
+use crate::client::{Context, Reply, denied};
 use crate::format::manifest::Member;
 use crate::format::record::Stamp;
-use crate::wire::{Body, NodeLoad};
-use crate::{Backoff, Instant, Result};
+use crate::wire::{Body, NodeLoad, Refusal};
+use crate::{Backoff, Instant, Nonce, Result};
 
 const RETRY_FIRST: Duration = Duration::from_millis(10);
 const RETRY_LONGEST: Duration = Duration::from_millis(200);
@@ -16,6 +16,10 @@ pub(crate) struct RollCall {
     nodes: Vec<(Member, Option<NodeLoad>)>,
     /// Only nodes that have read this revision of the registry count as having answered.
     revision: u64,
+    /// The same for a registry with this mark, whatever its revision.
+    mark: Option<Nonce>,
+    /// A node has said that the key may not ask that.
+    is_denied: bool,
     ask_at: Instant,
     backoff: Backoff,
 }
@@ -23,11 +27,21 @@ pub(crate) struct RollCall {
 impl RollCall {
     pub fn new(members: impl IntoIterator<Item = Member>) -> RollCall {
         let nodes = members.into_iter().map(|member| (member, None)).collect();
-        RollCall { nodes, revision: 0, ask_at: Instant(0), backoff: Backoff::default() }
+        RollCall { nodes, revision: 0, mark: None, is_denied: false, ask_at: Instant(0), backoff: Backoff::default() }
     }
 
     pub fn awaiting(self, revision: u64) -> RollCall {
         RollCall { revision, ..self }
+    }
+
+    pub fn awaiting_mark(self, mark: Nonce) -> RollCall {
+        RollCall { mark: Some(mark), ..self }
+    }
+
+    /// Fails if any node is there, but has turned us away.
+    pub fn check_all_heard(&self, cx: &Context<'_>) -> Result<()> {
+        let rebuff = self.nodes.iter().find_map(|(member, _)| cx.contacts.rebuff(cx.now, member.id, Duration::ZERO));
+        rebuff.or(self.is_denied.then(denied)).map_or(Ok(()), Err)
     }
 
     /// Fails if most nodes have turned us away for as long as `patience`.
@@ -41,8 +55,11 @@ impl RollCall {
 
     /// Keeps asking those that have not answered. Returns whether all have.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> bool {
-        if let Some(Reply { node, is_genuine: true, body: Body::Load(load), .. }) = cx.take_reply(Stamp::default())
+        let reply = cx.take_reply(Stamp::default());
+        self.is_denied |= matches!(reply, Some(Reply { body: Body::Refused(Refusal::Denied), .. }));
+        if let Some(Reply { node, is_genuine: true, body: Body::Load(load), .. }) = reply
             && load.revision >= self.revision
+            && self.mark.is_none_or(|mark| mark == load.mark)
             && let Some((_, answer)) = self.nodes.iter_mut().find(|(member, _)| member.id == node)
         {
             *answer = Some(load);
@@ -50,11 +67,9 @@ impl RollCall {
         let is_complete = self.nodes.iter().all(|(_, load)| load.is_some());
         if !is_complete && cx.reached(self.ask_at) {
             for (member, _) in self.nodes.iter().filter(|(_, load)| load.is_none()) {
-                cx.send(
-                    member,
-                    Stamp::default(),
-                    if self.revision > 0 { Body::Refresh(self.revision) } else { Body::Ping },
-                );
+                // A node's revision may be higher than that of a store which has gone back.
+                let revision = if self.mark.is_some() { u64::MAX } else { self.revision };
+                cx.send(member, Stamp::default(), if revision > 0 { Body::Refresh(revision) } else { Body::Ping });
             }
             self.ask_at = cx.now + self.backoff.next(RETRY_FIRST, RETRY_LONGEST, cx.rng);
             cx.reached(self.ask_at);

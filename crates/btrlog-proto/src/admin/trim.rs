@@ -9,7 +9,7 @@ use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
 use crate::format::name::check_label;
 use crate::limits::HOLDS_MAX;
-use crate::reader::{Survey, Watermark};
+use crate::reader::{Demand, Survey, Watermark};
 use crate::rules::Rule;
 use crate::{ErrorKind, Instant, Lsn, Result};
 
@@ -34,7 +34,12 @@ pub struct Trim {
 
 impl Trim {
     pub fn new(log: LogRef, before: Lsn, known: Option<Watermark>) -> Trim {
-        Trim { step: Step::Survey(Instant(0), Survey::new(log.clone(), known)), log, before, has_waited: false }
+        Trim {
+            step: Step::Survey(Instant(0), Survey::new(log.clone(), known, Demand::Through(before - 1))),
+            log,
+            before,
+            has_waited: false,
+        }
     }
 }
 
@@ -51,10 +56,13 @@ impl Machine for Trim {
                     let (before, commit) = (self.before, extent.committed);
                     if before <= commit + 1 {
                         Step::Swap(Watermark { epoch: extent.manifest.epoch, commit }, Update::default())
-                    } else if !extent.is_complete && !std::mem::replace(&mut self.has_waited, true) {
-                        Step::Survey(cx.now + WATERMARK_PATIENCE, Survey::new(self.log.clone(), None))
+                    } else if !extent.is_complete() && !std::mem::replace(&mut self.has_waited, true) {
+                        Step::Survey(
+                            cx.now + WATERMARK_PATIENCE,
+                            Survey::new(self.log.clone(), None, Demand::Through(before - 1)),
+                        )
                     } else {
-                        let kind = if extent.is_complete { ErrorKind::Invalid } else { ErrorKind::Unavailable };
+                        let kind = if extent.is_complete() { ErrorKind::Invalid } else { ErrorKind::Unavailable };
                         return Poll::Ready(Err(kind.because(format!(
                             "cannot trim before LSN {before}, since the last record known to be committed is {commit}: \
                              trim before {} at most",

@@ -8,7 +8,7 @@ use crate::archive::{Listed, Listing};
 use crate::client::{Call, Context, Machine, Task};
 use crate::format::keys::{LogRef, SegmentKey};
 use crate::format::segment;
-use crate::reader::{Extent, Reader, Selection, Survey};
+use crate::reader::{Demand, Extension, Extent, Reader, Selection, Survey};
 use crate::store::{Request, Response};
 use crate::{ErrorKind, Lsn, RangeSet, Result};
 
@@ -21,8 +21,7 @@ pub struct Verified {
     /// The records that were checked.
     pub lsns: Range<Lsn>,
     pub objects: u64,
-    /// False if the log may reach further than the nodes could confirm.
-    pub is_complete: bool,
+
     /// The records that each concerns, and what is wrong with them.
     pub problems: Vec<(Range<Lsn>, String)>,
     pub problem_count: u64,
@@ -46,7 +45,7 @@ impl Verify {
     pub fn new(log: LogRef) -> Verify {
         let (unread, downloads, accounted, verified) = Default::default();
         Verify {
-            survey: Survey::new(log.clone(), None),
+            survey: Survey::new(log.clone(), None, Demand::Through(Lsn::MAX)),
             log,
             extent: None,
             unread,
@@ -69,7 +68,7 @@ impl Verify {
             let Some((extent, listing)) = &mut self.extent else {
                 let extent = ready!(self.survey.poll(cx))?;
                 let first = extent.manifest.trim_lsn;
-                (self.verified.lsns, self.verified.is_complete) = (first..extent.committed + 1, extent.is_complete);
+                self.verified.lsns = first..extent.bound.unwrap_or_default().max(extent.committed) + 1;
                 self.unread.extend(extent.manifest.tails().map(|(epoch, nonce, lsns)| Listed {
                     key: self.log.tail(epoch, nonce),
                     size: 0,
@@ -88,9 +87,7 @@ impl Verify {
             let Some((object, call)) = self.downloads.front_mut() else { return Poll::Ready(Ok(())) };
             if let Response::Object(bytes) = ready!(cx.poll_call(call))? {
                 let (lsns, valid) = (object.segment.lsns.clone(), extent.manifest.clip(&object.segment));
-                let batches = segment::decode(&object.key, &bytes, self.log.id, lsns.clone());
-                let checked =
-                    batches.and_then(|batches| batches.into_iter().try_for_each(|it| it.into_section().map(drop)));
+                let checked = segment::check(&object.key, &bytes, self.log.id, lsns.clone());
                 self.verified.objects += 1;
                 self.accounted.insert(valid);
                 match checked {
@@ -117,7 +114,7 @@ impl Machine for Verify {
                     return Poll::Ready(Ok(self.verified.clone()));
                 };
                 self.accounted.insert(from..until);
-                let selection = Selection { from: Some(from), until, follow: false };
+                let selection = Selection { from: Some(from), until, extension: Extension::Whole };
                 self.reader = Some((from..until, Reader::new(self.log.clone(), selection, None)));
                 continue;
             };
@@ -129,7 +126,10 @@ impl Machine for Verify {
                     continue;
                 }
                 Ok(None) => {
-                    self.verified.is_complete &= rest.is_empty();
+                    // The last records were never committed.
+                    if !rest.is_empty() {
+                        self.verified.lsns.end = self.verified.lsns.end.min(rest.start);
+                    }
                     (rest.clone(), None)
                 }
                 Err(error) => (rest.clone(), Some(error)),

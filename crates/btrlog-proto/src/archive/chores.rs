@@ -1,7 +1,9 @@
 //! Routine tidying by a log's own writer or appender, for logs that have no nodes to do it.
 
+use std::task::Poll;
+
 use super::Tidy;
-use crate::client::{Context, Machine};
+use crate::client::{Context, Event, Machine};
 use crate::format::name::LogName;
 
 /// A pass that fails is not repeated: the next one finds the same work.
@@ -34,8 +36,10 @@ impl Chores {
                 self.is_due = false;
                 Box::new(Tidy::routine(self.name.clone()))
             });
-            if pass.poll(cx).is_pending() {
-                return false;
+            match pass.poll(cx) {
+                Poll::Pending => return false,
+                Poll::Ready(Err(error)) => cx.report(Event::HousekeepingFailed { log: self.name.clone(), error }),
+                Poll::Ready(Ok(_)) => {}
             }
             self.pass = None;
             cx.notify();

@@ -5,8 +5,9 @@ use std::task::{Poll, ready};
 use super::{Coverage, Writes};
 use crate::client::{Call, Context, Machine};
 use crate::format::keys::LogRef;
+use crate::format::manifest::{OpenEpoch, Standing};
 use crate::rules::Rule;
-use crate::{Epoch, ErrorKind, Lsn, RangeSet, RecordBuffer, Result};
+use crate::{Epoch, Lsn, Nonce, RangeSet, RecordBuffer, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Flushed {
@@ -15,7 +16,7 @@ pub(crate) enum Flushed {
         floor: Lsn,
         has_created: bool,
     },
-    Closed,
+    NotOpen,
 }
 
 #[derive(Debug)]
@@ -30,18 +31,19 @@ enum Step {
 pub(crate) struct Flush {
     log: LogRef,
     epoch: Epoch,
+    nonce: Nonce,
     records: RecordBuffer,
     floor: Lsn,
     through: Lsn,
+    lists: bool,
     step: Step,
 }
 
 impl Flush {
-    /// Uploads what `records` holds above `floor` and up to `through`, which must be committed. With `look_first`,
-    /// it skips what the store has; without, a full segment costs one request.
-    pub fn new(log: LogRef, epoch: Epoch, records: RecordBuffer, floor: Lsn, through: Lsn, look_first: bool) -> Flush {
-        let step = if look_first { Step::Load(None) } else { Step::Plan(RangeSet::default()) };
-        Flush { log, epoch, records, floor, through, step }
+    /// Uploads what `records` holds above `floor` and up to `through`, which must be committed. With `lists`, it
+    /// skips what the store has.
+    pub fn new(log: LogRef, open: &OpenEpoch, records: RecordBuffer, floor: Lsn, through: Lsn, lists: bool) -> Flush {
+        Flush { log, epoch: open.epoch, nonce: open.nonce, records, floor, through, lists, step: Step::Load(None) }
     }
 }
 
@@ -51,17 +53,16 @@ impl Machine for Flush {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Flushed>> {
         loop {
             self.step = match &mut self.step {
+                // A segment's key has only the number of its epoch, so the store must be one that has this very epoch open.
                 Step::Load(call) => match ready!(cx.load_existing(call, &self.log))? {
-                    Some(manifest) if manifest.is_open(self.epoch) => {
+                    Some(manifest) if manifest.standing(self.epoch, self.nonce, Lsn(0)) == Standing::Open => {
                         self.floor = self.floor.max(manifest.trim_lsn - 1);
-                        Step::List(Coverage::new(&self.log, self.epoch, self.floor + 1))
+                        match self.lists {
+                            true => Step::List(Coverage::new(&self.log, self.epoch, self.floor + 1)),
+                            false => Step::Plan(RangeSet::default()),
+                        }
                     }
-                    Some(manifest) if manifest.epoch < self.epoch => {
-                        return Poll::Ready(Err(
-                            ErrorKind::Corrupt.because("its manifest is older than this node's epoch")
-                        ));
-                    }
-                    _ => return Poll::Ready(Ok(Flushed::Closed)),
+                    _ => return Poll::Ready(Ok(Flushed::NotOpen)),
                 },
                 Step::List(coverage) => Step::Plan(ready!(coverage.poll(cx))?),
                 Step::Plan(covered) => {

@@ -35,10 +35,14 @@ impl Listing {
         Listing { prefix: log.segments(), after: Some(log.before_segments_reaching(from)), ..Listing::all(&log.name) }
     }
 
-    /// The slots of an epoch, from `first` on.
-    pub fn slots(log: &LogRef, epoch: Epoch, first: u64) -> Listing {
-        let after = first.checked_sub(1).map(|slot| log.slot(epoch, slot));
-        Listing { prefix: log.slots(epoch), after, limit: PAGE_MAX, ..Listing::all(&log.name) }
+    /// The log's objects that sort after `key`.
+    pub fn after(log: &LogRef, key: String) -> Listing {
+        let after = Some(key).filter(|key| !key.is_empty());
+        Listing { prefix: log.objects(), after, limit: PAGE_MAX, ..Listing::all(&log.name) }
+    }
+
+    pub fn blobs(log: &LogRef) -> Listing {
+        Listing { prefix: log.objects() + "blob/", limit: PAGE_MAX, ..Listing::all(&log.name) }
     }
 
     /// The objects of every log that has had this name.

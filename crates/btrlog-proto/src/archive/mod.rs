@@ -1,16 +1,20 @@
 //! A log's objects in the store: finding them, adding to them, and keeping them few.
 
 mod chores;
+mod floor;
 mod flush;
 mod listing;
 mod merge;
+mod remains;
 mod removal;
 mod tidy;
 mod writes;
 
 pub(crate) use chores::Chores;
+pub(crate) use floor::FindFloor;
 pub(crate) use flush::{Flush, Flushed};
 pub(crate) use listing::{Coverage, Listed, Listing};
+pub(crate) use remains::Remains;
 pub use tidy::{Tidied, Tidy};
 pub(crate) use writes::Writes;
 

@@ -4,20 +4,37 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::task::Poll;
 
+use super::OBJECT_SIZE_MAX;
 use crate::client::{Call, Context};
 use crate::format::keys::{LogRef, SegmentKey};
+use crate::format::newer;
 use crate::format::segment::{self, Section};
+use crate::rules::Rule;
 use crate::store::{Request, Response};
-use crate::{Epoch, Lsn, Nonce, RecordBuffer, Result};
+use crate::{Epoch, ErrorKind, Lsn, Nonce, RecordBuffer, Result};
+
+use bytes::Bytes;
 
 const CALLS_MAX: usize = 8;
 /// They must keep up with a `bucket` writer's slots.
 const DELETES_MAX: usize = 64;
 
+fn is_same(mut object: &[u8], parts: &[Bytes]) -> bool {
+    parts.iter().all(|part| object.split_off(..part.len()) == Some(part)) && object.is_empty()
+}
+
+#[derive(Debug)]
+struct Running {
+    request: Request,
+    size: usize,
+    /// For the request itself, or for reading back an object that was there already.
+    call: Call,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Writes {
     waiting: VecDeque<(Request, usize)>,
-    running: Vec<(Call, usize)>,
+    running: Vec<Running>,
     size: usize,
     created: usize,
     /// For a log that is being deleted, perhaps because the store is full.
@@ -79,18 +96,34 @@ impl Writes {
             if self.running.len() < if is_delete { DELETES_MAX } else { CALLS_MAX }
                 && let Some((request, size)) = self.waiting.pop_front()
             {
-                self.running.push((cx.issue(request), size));
+                self.running.push(Running { call: cx.issue(request.clone()), request, size });
                 continue;
             }
-            let Some((call, _)) = self.running.get_mut(index) else { break };
-            match cx.poll_call(call)? {
-                Poll::Pending => index += 1,
-                // An object's bytes follow from its key, so one that exists is as good as ours.
-                Poll::Ready(response @ (Response::Created | Response::Exists | Response::Deleted)) => {
-                    self.created += usize::from(response == Response::Created);
-                    self.size -= self.running.remove(index).1;
+            let Some(Running { request, size, call }) = self.running.get_mut(index) else { break };
+            let Poll::Ready(response) = cx.poll_call(call)? else {
+                index += 1;
+                continue;
+            };
+            match (response, &*request) {
+                // It may be damaged, or come from another history of the log. Callers drop their own copy on our word.
+                (Response::Exists, Request::Create { key, .. }) if Rule::TakenKeyIsChecked.holds() => {
+                    *call =
+                        cx.issue(Request::Get { key: key.clone(), size_max: OBJECT_SIZE_MAX }).awaiting(*size as u64);
                 }
-                Poll::Ready(other) => return Poll::Ready(Err(other.unexpected())),
+                (Response::Object(found), Request::Create { key, body }) if !is_same(&found, body) => {
+                    newer::check_object(key, &found)?;
+                    return Poll::Ready(Err(ErrorKind::Corrupt.because(format!(
+                        "object {key} is damaged, or has other records than its name says: move it out of the store, \
+ so that it can be written again"
+                    ))));
+                }
+                // Merged or trimmed just now.
+                (Response::Missing, _) => *call = cx.issue(request.clone()),
+                (response @ (Response::Created | Response::Exists | Response::Object(_) | Response::Deleted), _) => {
+                    self.created += usize::from(response == Response::Created);
+                    self.size -= self.running.remove(index).size;
+                }
+                (other, _) => return Poll::Ready(Err(other.unexpected())),
             }
         }
         if self.running.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }

@@ -1,13 +1,13 @@
-//! How far an open `bucket` epoch reaches, found by a listing and without reading its slots.
+//! How far an open `bucket` epoch reaches, found from a listing and without reading all its slots.
 
 use std::task::{Poll, ready};
 
-use crate::archive::Listing;
+use crate::audit::Findings;
 use crate::client::{Call, Context};
 use crate::format::keys::LogRef;
 use crate::format::newer;
 use crate::format::record::Stamp;
-use crate::format::slot::{self, Content, Position, SEAL_SIZE};
+use crate::format::slot::{self, Content, Position};
 use crate::store::{Request, Response};
 use crate::{Epoch, Lsn, Result};
 
@@ -25,7 +25,7 @@ pub(crate) struct Reach {
     log: LogRef,
     epoch: Epoch,
     floor: Position,
-    listing: Option<Listing>,
+
     /// The first slot that has not been seen to hold records.
     next_slot: u64,
     /// The seal in that slot, until it is known to be of a format that means what we take it to.
@@ -35,34 +35,20 @@ pub(crate) struct Reach {
 }
 
 impl Reach {
-    pub fn new(log: &LogRef, epoch: Epoch, floor: Position) -> Reach {
-        let listing = Some(Listing::slots(log, epoch, floor.slot));
+    pub fn new(log: &LogRef, epoch: Epoch, floor: Position, findings: &Findings) -> Reach {
         Reach {
             log: log.clone(),
             epoch,
             floor,
-            listing,
-            next_slot: floor.slot,
-            seal: None,
+            next_slot: findings.next_slot,
+            seal: findings.is_sealed.then(|| log.slot(epoch, findings.next_slot)),
             step: Step::Check,
             call: None,
         }
     }
 
-    /// At least every record that was committed before the first poll. `None` if the manifest has moved on.
+    /// At least every record that was committed before the listing. `None` if the manifest has moved on.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Lsn>>> {
-        while let Some(listing) = &mut self.listing {
-            let mut is_done = false;
-            for entry in ready!(listing.poll_entries(cx))? {
-                let is_next = !is_done && entry.key == self.log.slot(self.epoch, self.next_slot);
-                is_done = !is_next || entry.size == SEAL_SIZE;
-                if is_next && is_done {
-                    self.seal = Some(entry.key);
-                }
-                self.next_slot += u64::from(!is_done);
-            }
-            self.listing.take_if(|listing| is_done || listing.is_done());
-        }
         if let Some(key) = &self.seal {
             if let Response::Object(object) = ready!(cx.store(&mut self.call, || Request::get(key.clone())))? {
                 newer::check_object(key, &object)?;

@@ -45,6 +45,7 @@ pub(crate) struct Walk {
     seal: Option<Call>,
     roadblock: Roadblock,
     distance: u64,
+    is_by_writer: bool,
     force: bool,
     has_met_damage: bool,
     is_sealed: bool,
@@ -63,6 +64,7 @@ impl Walk {
             seal: None,
             roadblock: Roadblock::Unneeded,
             distance: 4 * window as u64,
+            is_by_writer: false,
             force,
             has_met_damage: false,
             is_sealed: false,
@@ -72,6 +74,7 @@ impl Walk {
     /// For the epoch's writer, which starts at the first slot that it has not seen confirmed.
     pub fn own(cx: &mut Context<'_>, log: LogRef, own: OwnEnding, slot: u64) -> Walk {
         let mut walk = Walk::new(log, own.epoch, Position { slot, lsn: own.unarchived.end }, 1, false);
+        walk.is_by_writer = true;
         walk.records = own.records;
         walk.records.split_off(walk.end);
         walk.records.evict_through(own.unarchived.start - 1);
@@ -82,6 +85,10 @@ impl Walk {
     /// An earlier walk was overtaken, so the writer is stopped first.
     pub fn urgently(self) -> Walk {
         Walk { roadblock: Roadblock::Due, ..self }
+    }
+
+    pub fn is_by_writer(&self) -> bool {
+        self.is_by_writer
     }
 
     fn stamp(&self) -> Stamp {

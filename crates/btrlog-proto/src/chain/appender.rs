@@ -8,7 +8,8 @@ use super::fold::backlog;
 use super::queue::{Condition, Promise, Queue};
 use super::settle::{Fate, Settle};
 use super::upkeep::Upkeep;
-use crate::client::{Call, Context, Task, Versioned, transfer_time};
+use crate::audit::{Audit, outdated};
+use crate::client::{Call, Context, Task, Versioned, deleted, transfer_time, unanswered};
 use crate::format::document::Document;
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
@@ -30,7 +31,7 @@ struct Bid {
     first: Lsn,
     batches: usize,
     sent_at: Instant,
-    /// An attempt got no answer, so it may land without our hearing of it.
+    /// An attempt got no answer.
     is_doubtful: bool,
 }
 
@@ -38,6 +39,8 @@ struct Bid {
 enum Step {
     /// With a bid that is to be settled by the result.
     Load(Option<Bid>, Option<Call>),
+    /// The first manifest may be one that was put back.
+    Audit(Versioned<Manifest>, Box<Audit>),
     Ready,
     Swap(Bid, Call),
     Settle(Bid, Settle),
@@ -121,24 +124,29 @@ impl Appender {
         let upload_time = if self.setback.is_none() { transfer_time(self.queue.size()) } else { Duration::ZERO };
         let timeout = cx.settings.timeout + upload_time;
         match &self.setback {
-            Some(error) if error.kind != ErrorKind::Unavailable => {
-                Err(error.kind.because(format!("the outcome of this append is unknown: {error}")))
-            }
+            Some(error) if error.kind != ErrorKind::Unavailable => Err(self.doubt(error.clone())),
             _ if cx.now.since(began_at.max(self.progress_at)) < timeout => Ok(()),
-            _ => Err(ErrorKind::Unavailable.because(format!(
-                "nothing committed for {timeout:?}, so the outcome of this append is unknown: {}",
-                self.explain()
-            ))),
+            _ => Err(self.doubt(self.explain()).within(format_args!("nothing committed for {timeout:?}"))),
         }
     }
 
-    pub(crate) fn explain(&self) -> String {
+    /// Before it has a manifest that it trusts, it has bid nothing.
+    fn doubt(&self, cause: Error) -> Error {
+        match (&self.head, cause.kind) {
+            (None, _) => cause,
+            (Some(_), ErrorKind::Invalid) => self.doubt(cause.with_kind(ErrorKind::Other)),
+            (Some(_), _) => cause.within("the outcome of this append is unknown"),
+        }
+    }
+
+    pub(crate) fn explain(&self) -> Error {
         match (&self.setback, &self.step) {
-            (Some(error), _) => error.to_string(),
+            (Some(error), _) => error.clone(),
             (None, Step::Swap(_, call) | Step::Load(_, Some(call))) if call.last_failure().is_some() => {
-                call.last_failure().unwrap_or_default().into()
+                unanswered(call.last_failure())
             }
-            _ => "the store does not answer, or other appenders keep winning; check the store, or use shards".into(),
+            _ => ErrorKind::Unavailable
+                .because("the store does not answer, or other appenders keep winning; check the store, or use shards"),
         }
     }
 
@@ -146,7 +154,7 @@ impl Appender {
     fn bidding(&self) -> usize {
         match &self.step {
             Step::Load(Some(bid), _) | Step::Swap(bid, _) | Step::Settle(bid, _) => bid.batches,
-            Step::Load(None, _) | Step::Ready => 0,
+            Step::Load(None, _) | Step::Audit(..) | Step::Ready => 0,
         }
     }
 
@@ -175,6 +183,11 @@ impl Appender {
                 let loaded = ready!(cx.load::<Manifest>(call, &self.key))?;
                 self.handle_head(cx, self.log.check_existing(loaded)?)?;
             }
+            Step::Audit(head, audit) => {
+                let outcome = ready!(audit.poll(cx)).map(|_| head.clone());
+                self.step = if outcome.is_ok() { Step::Ready } else { Step::Load(None, None) };
+                self.head = Some(outcome?);
+            }
             Step::Ready => return self.bid(cx),
             Step::Swap(bid, call) => {
                 let answer = ready!(cx.poll_call(call));
@@ -190,7 +203,10 @@ impl Appender {
                     }
                     self.head = Some(Versioned { document: bid.next, version });
                 } else {
-                    let is_open = bid.is_doubtful && bid.batches > 0 && Rule::BidIsSettled.holds();
+                    // Even a refusal may answer only the second of two attempts, if a proxy has repeated the first.
+                    let is_doubtful =
+                        if bid.is_doubtful { Rule::BidIsSettled.holds() } else { Rule::RefusedBidIsSettled.holds() };
+                    let is_open = is_doubtful && bid.batches > 0;
                     self.step = Step::Load(Some(bid).filter(|_| is_open), None);
                     answer?;
                     self.not_before = self.courtesy.handle_loss(cx, &self.key, round_trip);
@@ -227,13 +243,24 @@ impl Appender {
             self.upkeep.abandon_fold();
             cx.notify();
             while !self.queue.batches.is_empty() {
-                self.queue.finish_first(cx, self.log.check(None).map(|_| Lsn(0)));
+                self.queue.finish_first(cx, Err(deleted()));
             }
             return Ok(());
         };
         head.document.check_unsharded()?;
         if !head.document.is_chain() {
             return Err(ErrorKind::Corrupt.because("its manifest no longer has mode chain: restore it from a backup"));
+        }
+        match self.head.as_ref().map(|known| &known.document) {
+            Some(known) if head.document.revision < known.revision || head.document.end() < known.end() => {
+                return Err(outdated("its manifest is older than one that this process has seen"));
+            }
+            Some(_) => {}
+            None => {
+                let audit = Audit::new(&self.log, &head.document, head.document.end());
+                self.step = Step::Audit(head, Box::new(audit));
+                return Ok(());
+            }
         }
         self.step = match std::mem::replace(&mut self.step, Step::Ready) {
             // It may land yet, and the same swap again cannot land twice.
@@ -324,8 +351,9 @@ pub fn unexpected(expected: Lsn, next: Lsn) -> Error {
     ))
 }
 
+/// No retry can find out, and one might append the records twice.
 fn unknowable(first: Lsn) -> Error {
-    ErrorKind::Unavailable.because(format!(
+    ErrorKind::Other.because(format!(
         "the store did not say whether the records from LSN {first} on are this append's, and they have been trimmed \
          since, so its outcome is unknown"
     ))

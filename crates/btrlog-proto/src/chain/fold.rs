@@ -85,6 +85,7 @@ impl Fold {
                     }
                 }
                 Fetched::Stale => return Poll::Ready(Ok(None)),
+                Fetched::Damaged(damage) => return Poll::Ready(Err(damage.error)),
                 Fetched::Exhausted => break,
             }
         }

@@ -6,7 +6,7 @@ use std::task::{Poll, ready};
 use crate::client::{Context, Task};
 use crate::format::keys::LogRef;
 use crate::format::manifest::Manifest;
-use crate::reader::{Reader, Selection};
+use crate::reader::{Extension, Reader, Selection};
 use crate::{ErrorKind, Lsn, Nonce, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ impl Settle {
     /// `head` is later than the version that the bid named. The bid's first link was `id`, at `first`.
     pub fn new(log: &LogRef, head: &Manifest, first: Lsn, id: Nonce) -> Settle {
         if first < head.next_lsn {
-            let selection = Selection { from: Some(first), until: first + 1, follow: true };
+            let selection = Selection { from: Some(first), until: first + 1, extension: Extension::Follow };
             return Settle::Reading(Box::new(Reader::new(log.clone(), selection, None)), id);
         }
         let is_ours = head.placed_links().any(|(lsns, link)| lsns.start == first && link.id == id);

@@ -4,7 +4,7 @@ use std::task::Poll;
 
 use super::fold::{Fold, Folded};
 use crate::archive::{Chores, Writes};
-use crate::client::Context;
+use crate::client::{Context, Event};
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
 use crate::store::Request;
@@ -67,6 +67,9 @@ impl Upkeep {
                 Ok(None) => self.failure = Some(self.lost_blob()),
                 Err(error) => self.failure = Some(error),
             }
+            if let Some(error) = self.failure.clone() {
+                cx.report(Event::HousekeepingFailed { log: self.log.name.clone(), error });
+            }
             self.fold = None;
             cx.notify();
         }
@@ -81,7 +84,12 @@ impl Upkeep {
     }
 
     pub fn poll_removals(&mut self, cx: &mut Context<'_>) {
-        if !self.removals.is_empty() && self.removals.poll(cx).is_ready() {
+        if !self.removals.is_empty()
+            && let Poll::Ready(outcome) = self.removals.poll(cx)
+        {
+            if let Err(error) = outcome {
+                cx.report(Event::HousekeepingFailed { log: self.log.name.clone(), error });
+            }
             self.removals = Writes::default();
             cx.notify();
         }

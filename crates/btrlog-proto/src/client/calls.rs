@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Context, TaskId};
 use crate::format::registry::Registry;
-use crate::store::{FailureKind, Outcome, Request, Response};
+use crate::store::{Failure, FailureKind, Outcome, Request, Response};
 use crate::{Backoff, Error, ErrorKind, Instant, Result};
 
 const RETRY_FIRST: Duration = Duration::from_millis(10);
@@ -19,6 +19,12 @@ const TURN_INTERVAL: Duration = Duration::from_millis(500);
 /// How long this many bytes may take on a slow path.
 pub(crate) fn transfer_time(size: usize) -> Duration {
     Duration::from_secs((size / TRANSFER_RATE_MIN) as u64)
+}
+
+/// Why a request has had no definite answer, given how its last attempt failed.
+pub(crate) fn unanswered(failure: Option<&Failure>) -> Error {
+    let silence = || ErrorKind::Unavailable.because("the store does not answer; check that it is up, and its URL");
+    failure.cloned().map_or_else(silence, Error::from)
 }
 
 /// Pairs a store request with its outcome.
@@ -38,7 +44,7 @@ pub struct Call {
     size: usize,
     retry_at: Option<Instant>,
     pub(super) backoff: Backoff,
-    last_failure: Option<String>,
+    last_failure: Option<Failure>,
 }
 
 impl Call {
@@ -48,8 +54,8 @@ impl Call {
     }
 
     /// If there is one, an attempt may have taken effect without our hearing of it.
-    pub(crate) fn last_failure(&self) -> Option<&str> {
-        self.last_failure.as_deref()
+    pub(crate) fn last_failure(&self) -> Option<&Failure> {
+        self.last_failure.as_ref()
     }
 }
 
@@ -101,9 +107,18 @@ impl Context<'_> {
     }
 
     pub(crate) fn poll_call(&mut self, call: &mut Call) -> Poll<Result<Response>> {
-        match call.mailbox.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        let outcome = call.mailbox.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let is_write = matches!(call.request, Request::Create { .. } | Request::Swap { .. } | Request::Delete { .. });
+        match outcome {
             None => {}
-            Some(Ok(response)) => return Poll::Ready(Ok(response)),
+            Some(Ok(response)) => {
+                *self.has_written |= is_write && !matches!(response, Response::Conflict | Response::Exists);
+                return Poll::Ready(Ok(response));
+            }
+            // `Invalid` promises that nothing has happened.
+            Some(Err(failure)) if failure.kind == FailureKind::Invalid && *self.has_written => {
+                return Poll::Ready(Err(Error::from(failure).with_kind(ErrorKind::Other)));
+            }
             Some(Err(failure)) if failure.kind != FailureKind::Transient => return Poll::Ready(Err(failure.into())),
             Some(Err(failure)) => {
                 if call.backoff.tries() == 0 && self.timed_out(call.started_at) {
@@ -111,15 +126,17 @@ impl Context<'_> {
                     call.started_at = self.now;
                 }
                 call.retry_at = Some(self.now + call.backoff.next(RETRY_FIRST, RETRY_LONGEST, self.rng));
-                call.last_failure = Some(failure.message);
+                call.last_failure = Some(failure);
+                *self.has_written |= is_write;
             }
         }
         // A transfer shows no progress until it is done, so one that has not failed gets time for its bytes.
         let size = if call.last_failure.is_none() { call.size } else { 0 };
         if self.timed_out(call.started_at + transfer_time(size)) {
-            let cause = call.last_failure.as_deref().unwrap_or("it does not answer; check that it is up, and its URL");
-            let message = format!("the store was unavailable for {:?}: {cause}", self.settings.timeout);
-            return Poll::Ready(Err(ErrorKind::Unavailable.because(message)));
+            let cause = unanswered(call.last_failure.as_ref());
+            return Poll::Ready(Err(
+                cause.within(format_args!("the store was unavailable for {:?}", self.settings.timeout))
+            ));
         }
         if call.retry_at.is_some_and(|at| self.reached(at)) {
             call.retry_at = None;

@@ -3,6 +3,7 @@
 use std::task::Poll;
 
 use super::calls::Calls;
+use super::events::{Event, Events};
 use super::{Contacts, Counters, Settings, TaskId};
 use crate::format::manifest::Member;
 use crate::format::record::Stamp;
@@ -17,6 +18,7 @@ pub(super) struct Shared {
     pub calls: Calls,
     pub pool: Pool,
     pub counters: Counters,
+    pub events: Events,
 }
 
 #[derive(Debug)]
@@ -38,14 +40,23 @@ pub struct Context<'a> {
     pub(crate) pool: &'a mut Pool,
     pub(crate) counters: &'a mut Counters,
     pub(super) calls: &'a mut Calls,
+    /// The task has sent the store a write that may have taken effect.
+    pub(crate) has_written: &'a mut bool,
+    events: &'a mut Events,
     reply: Option<Reply<'a>>,
     wake_at: Instant,
     has_news: bool,
 }
 
 impl<'a> Context<'a> {
-    pub(super) fn new(now: Instant, task: TaskId, shared: &'a mut Shared, reply: Option<Reply<'a>>) -> Context<'a> {
-        let Shared { settings, rng, contacts, calls, pool, counters } = shared;
+    pub(super) fn new(
+        now: Instant,
+        task: TaskId,
+        shared: &'a mut Shared,
+        has_written: &'a mut bool,
+        reply: Option<Reply<'a>>,
+    ) -> Context<'a> {
+        let Shared { settings, rng, contacts, calls, pool, counters, events } = shared;
         Context {
             now,
             task,
@@ -55,6 +66,8 @@ impl<'a> Context<'a> {
             pool,
             counters,
             calls,
+            has_written,
+            events,
             reply,
             wake_at: Instant::NEVER,
             has_news: false,
@@ -94,6 +107,10 @@ impl<'a> Context<'a> {
     /// Whether the user's timeout has passed since `progress_at`.
     pub(crate) fn timed_out(&mut self, progress_at: Instant) -> bool {
         self.reached(progress_at + self.settings.timeout)
+    }
+
+    pub(crate) fn report(&mut self, event: Event) {
+        self.events.push(event);
     }
 
     /// Tells the task's owner to look at it again.

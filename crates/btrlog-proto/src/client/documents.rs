@@ -10,7 +10,7 @@ use crate::format::manifest::Manifest;
 use crate::format::registry::Registry;
 use crate::rules::Rule;
 use crate::store::{Request, Response, Version};
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 const REGISTRY_AGE_MAX: Duration = Duration::from_millis(400);
 
@@ -43,7 +43,9 @@ impl Context<'_> {
         };
         Poll::Ready(Ok(match ready!(self.store(slot, request))? {
             Response::Document { body, version } => {
-                Some(Some(Versioned { document: D::decode(&format!("{key} in the store"), &body)?, version }))
+                let mut document = D::decode(&format!("{key} in the store"), &body)?;
+                document.bind(key)?;
+                Some(Some(Versioned { document, version }))
             }
             Response::Missing => Some(None),
             Response::Unchanged if known.is_some() => None,
@@ -59,6 +61,7 @@ impl Context<'_> {
         document: &mut D,
     ) -> Result<Call> {
         *document.revision_mut() += 1;
+        document.bind(&key)?;
         // Its fields come from the store and from nodes, so this need not be a bug of ours.
         if !document.is_consistent() {
             return Err(ErrorKind::Corrupt.because(format!(
@@ -99,6 +102,16 @@ impl Context<'_> {
         Poll::Ready(Ok(registry))
     }
 
+    /// The registry as of a moment ago if it is at hand, and otherwise without waiting for another task's request.
+    pub(crate) fn any_recent_registry(&mut self, slot: &mut Option<Call>) -> Poll<Result<Registry>> {
+        match &self.calls.registry {
+            Some((at, registry)) if slot.is_none() && self.now.since(*at) < REGISTRY_AGE_MAX => {
+                Poll::Ready(Ok(registry.clone()))
+            }
+            _ => self.registry(slot),
+        }
+    }
+
     /// The registry as of a moment ago, so that thousands of stalled writers share one request.
     pub(crate) fn recent_registry(&mut self, slot: &mut Option<Call>) -> Poll<Result<Registry>> {
         if slot.is_none() {
@@ -123,13 +136,25 @@ impl LogRef {
         match loaded {
             Some(loaded) if loaded.document.log_id == self.id => Ok(Some(loaded).filter(|it| !it.document.deleted)),
             Some(loaded) if loaded.document.may_succeed(self.id) => Ok(None),
-            _ => Err(ErrorKind::Corrupt.because("its manifest has vanished from the store: restore it from a backup")),
+            _ => Err(vanished()),
         }
     }
 
     /// `manifest`, if it is this log's and not a tombstone or a later namesake's.
     pub(crate) fn check(&self, manifest: Option<Manifest>) -> Result<Manifest> {
-        let manifest = manifest.filter(|manifest| manifest.log_id == self.id && !manifest.deleted);
-        manifest.ok_or_else(|| ErrorKind::NotFound.because("it has been deleted; create it again to start afresh"))
+        match manifest {
+            Some(manifest) if manifest.log_id == self.id && !manifest.deleted => Ok(manifest),
+            Some(manifest) if manifest.log_id == self.id || manifest.may_succeed(self.id) => Err(deleted()),
+            _ => Err(vanished()),
+        }
     }
+}
+
+pub(crate) fn deleted() -> Error {
+    ErrorKind::NotFound.because("it has been deleted; create it again to start afresh")
+}
+
+fn vanished() -> Error {
+    ErrorKind::Corrupt
+        .because("its manifest has vanished from the store, or was put back to another log's: run `btrlog repair`")
 }

@@ -7,6 +7,7 @@ mod calls;
 mod contacts;
 mod context;
 mod documents;
+mod events;
 mod flight;
 mod settings;
 mod stats;
@@ -20,13 +21,15 @@ use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::task::Poll;
 
-pub(crate) use calls::transfer_time;
 pub use calls::{Call, Ticket};
+pub(crate) use calls::{transfer_time, unanswered};
 pub use contacts::{ContactStats, Traffic};
 pub(crate) use contacts::{Contacts, REBUFF_PATIENCE, Sender, denied};
 pub use context::Context;
 pub(crate) use context::Reply;
 pub use documents::Versioned;
+pub(crate) use documents::deleted;
+pub use events::Event;
 pub(crate) use flight::{Piece, Position};
 pub use settings::Settings;
 pub use stats::{Counters, Stats};
@@ -44,6 +47,7 @@ use crate::{Instant, LogId, Map, NodeId, Pool, Result, Rng};
 struct Entry {
     task: Box<dyn Task>,
     wake_at: Instant,
+    has_written: bool,
 }
 
 impl Entry {
@@ -57,7 +61,8 @@ impl Entry {
 /// 2. sends what [`poll_transmit`](Self::poll_transmit) gives, at once or after a short wait for more;
 /// 3. starts each [`poll_store`](Self::poll_store) request;
 /// 4. wakes whoever waits for each [`poll_news`](Self::poll_news) task;
-/// 5. sets its timer to [`poll_timeout`](Self::poll_timeout).
+/// 5. logs each [`poll_event`](Self::poll_event);
+/// 6. sets its timer to [`poll_timeout`](Self::poll_timeout).
 #[derive(Debug)]
 pub struct Client {
     shared: context::Shared,
@@ -79,9 +84,9 @@ impl Client {
         // Random, so that replies meant for an earlier process at this port rarely reach a task.
         let next_task = rng.word() as u32;
         let contacts = Contacts::new(settings.datagram_size_max);
-        let (calls, pool, counters) = Default::default();
+        let (calls, pool, counters, events) = Default::default();
         Client {
-            shared: context::Shared { settings, rng, contacts, calls, pool, counters },
+            shared: context::Shared { settings, rng, contacts, calls, pool, counters, events },
             tasks: Map::default(),
             writers: BTreeSet::new(),
             timers: timers::Timers::default(),
@@ -111,7 +116,7 @@ impl Client {
         }
         let id = TaskId(self.next_task);
         self.next_task = self.next_task.wrapping_add(1);
-        self.tasks.insert(id, Entry { task: Box::new(task), wake_at: Instant::NEVER });
+        self.tasks.insert(id, Entry { task: Box::new(task), wake_at: Instant::NEVER, has_written: false });
         self.writers.extend(self.writer(id).map(|writer| (writer.log().id, id)));
         self.step(now, id, None);
         Handle(id, PhantomData)
@@ -172,9 +177,11 @@ impl Client {
         call: impl FnOnce(&mut Entry, &mut Context<'_>) -> R,
     ) -> Option<R> {
         let entry = self.tasks.get_mut(&id)?;
-        let mut cx = Context::new(now, id, &mut self.shared, reply);
+        let mut has_written = entry.has_written;
+        let mut cx = Context::new(now, id, &mut self.shared, &mut has_written, reply);
         let result = call(entry, &mut cx);
         let (wake_at, has_news) = cx.finish();
+        entry.has_written = has_written;
         // A timer that has moved later just fires early, which saves work on every append.
         if wake_at < entry.wake_at {
             self.timers.push(wake_at, id);
@@ -316,6 +323,11 @@ impl Client {
     /// A task whose owner may now be able to go on.
     pub fn poll_news(&mut self) -> Option<TaskId> {
         self.news.pop()
+    }
+
+    #[inline]
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.shared.events.pop()
     }
 
     pub fn poll_timeout(&self) -> Instant {

@@ -15,10 +15,18 @@ fn checksum(tag: &str, json: &str) -> String {
 
 pub trait Document: Serialize + DeserializeOwned {
     const KIND: &'static str;
+    /// What to do about a damaged one.
+    const REMEDY: &'static str = "restore it from a backup";
+    /// The one that is written. Earlier ones are read too, so a field that is added needs a default.
     const VERSION: u8;
 
     /// Whether the fields make sense together. Code that holds a document relies on that.
     fn is_consistent(&self) -> bool;
+
+    /// Called with its key whenever it is loaded from the store, or is about to be written there.
+    fn bind(&mut self, _key: &str) -> Result<()> {
+        Ok(())
+    }
 
     fn encode(&self) -> Bytes {
         self.encode_padded(0)
@@ -35,8 +43,7 @@ pub trait Document: Serialize + DeserializeOwned {
     /// `place` is the key or path that the bytes came from.
     fn decode(place: &str, bytes: &[u8]) -> Result<Self> {
         let damaged = |why: &str| {
-            ErrorKind::Corrupt
-                .because(format!("{place} is damaged ({why}): restore it from a backup; nothing was changed"))
+            ErrorKind::Corrupt.because(format!("{place} is damaged ({why}): {}; nothing was changed", Self::REMEDY))
         };
         let text = std::str::from_utf8(bytes).ok().and_then(|text| text.split_once('\n'));
         let (line, json) = text.ok_or_else(|| damaged("it has no header line"))?;
@@ -48,7 +55,7 @@ pub trait Document: Serialize + DeserializeOwned {
             return Err(damaged("its checksum is wrong"));
         }
         match version.parse::<u8>() {
-            Ok(version) if version == Self::VERSION => {}
+            Ok(version) if (1..=Self::VERSION).contains(&version) => {}
             Ok(version) if version > Self::VERSION => return Err(newer::refusal(place, version)),
             _ => return Err(damaged("it has no valid version")),
         }

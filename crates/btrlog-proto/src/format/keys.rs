@@ -27,6 +27,12 @@ pub fn manifest(name: &LogName) -> String {
     folder(name) + "manifest"
 }
 
+/// The name, as it appears in keys, of the log whose manifest has this key.
+pub(crate) fn name_in(manifest_key: &str) -> &str {
+    let folder = manifest_key.strip_suffix("/manifest").and_then(|folder| folder.strip_suffix(LOG_MARKER));
+    folder.and_then(|folder| folder.strip_prefix(LOGS)).unwrap_or(manifest_key)
+}
+
 /// Asks a chain's appender to let others have a turn.
 pub fn knock_beside(manifest_key: &str) -> String {
     format!("{}knock", manifest_key.trim_end_matches("manifest"))
@@ -59,6 +65,11 @@ pub enum ObjectKey {
 }
 
 impl LogRef {
+    /// Holds all of its objects.
+    pub fn objects(&self) -> String {
+        format!("{}{}/", folder(&self.name), self.id)
+    }
+
     /// For what an application keeps beside its log, such as snapshots. It stays until the log is deleted.
     pub fn attachments(&self) -> String {
         format!("{}{}/app/", folder(&self.name), self.id)
@@ -88,6 +99,12 @@ impl LogRef {
 
     pub fn slot(&self, epoch: Epoch, slot: u64) -> String {
         format!("{}{slot:020}", self.slots(epoch))
+    }
+
+    /// Sorts just before that slot, and after all earlier ones.
+    pub fn before_slot(&self, epoch: Epoch, slot: u64) -> String {
+        slot.checked_sub(1)
+            .map_or_else(|| self.slots(epoch).trim_end_matches('/').into(), |last| self.slot(epoch, last))
     }
 
     pub fn blob(&self, revision: u64, id: Nonce) -> String {

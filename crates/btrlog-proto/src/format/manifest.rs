@@ -11,8 +11,10 @@ use super::keys::SegmentKey;
 use super::link::Link;
 use super::settings::{LogSettings, Mode};
 use super::slot::{Position, SLOT_MAX};
-use crate::limits::REPLICAS_MAX;
+use crate::limits::{PUTS_IN_FLIGHT_MAX, REPLICAS_MAX};
 use crate::{Epoch, ErrorKind, LogId, Lsn, NodeId, Nonce, Result};
+
+use crate::rules::Rule;
 
 /// A writer that wakes within this many epochs of its own still learns where its epoch ended.
 const CLOSED_KEPT: usize = 8;
@@ -29,6 +31,10 @@ pub struct Member {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OpenEpoch {
     pub epoch: Epoch,
+    /// Drawn at its opening, since a manifest that is copied or put back gives out the same number again. 0 in an
+    /// epoch of format 1.
+    #[serde(default)]
+    pub nonce: Nonce,
     pub first: Lsn,
     /// Empty in mode `bucket`.
     pub members: Vec<Member>,
@@ -67,6 +73,8 @@ pub struct Ending {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ClosedEpoch {
     pub epoch: Epoch,
+    #[serde(default)]
+    pub nonce: Nonce,
     pub first: Lsn,
     #[serde(flatten)]
     pub ending: Ending,
@@ -83,7 +91,17 @@ pub struct Bookmark {
     pub epoch: Epoch,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+/// What a manifest says of an epoch that a node or a writer has taken part in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Open,
+    /// The store has all of its records that count.
+    Closed,
+    /// The manifest is older than the epoch, or comes from another history of the log.
+    Foreign,
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -91,8 +109,15 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub struct Manifest {
     /// Rises with every change, so that no two versions have the same bytes, and hence the same ETag.
     pub revision: u64,
+    /// The log's name as it appears in keys, so that a copy of its folder cannot pass for it. Empty until the manifest
+    /// is bound to a key.
+    #[serde(default)]
+    pub name: String,
     pub log_id: LogId,
     pub deleted: bool,
+    /// A log with shards, not all of which have been created yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unfinished: bool,
     /// Deleted logs of this name, newest last. Only these and a tombstone allow a sweep to remove a log's objects.
     pub predecessors: Vec<LogId>,
     pub settings: LogSettings,
@@ -114,6 +139,9 @@ pub struct Manifest {
     /// Set while the open epoch is in mode `bucket`. Segments hold the records of the slots before it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub floor: Option<Position>,
+    /// How many slots that epoch's writer may have in flight. The setting may have changed since it was opened.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub window: Option<usize>,
     /// A chain's newest commits.
     #[serde(default, skip_serializing_if = "is_default")]
     pub links: Vec<Link>,
@@ -128,8 +156,10 @@ impl Manifest {
     pub fn new(log_id: LogId, settings: LogSettings) -> Manifest {
         Manifest {
             revision: 0,
+            name: String::new(),
             log_id,
             deleted: false,
+            unfinished: settings.shards > 1,
             predecessors: Vec::new(),
             settings,
             trim_lsn: Lsn::FIRST,
@@ -141,6 +171,7 @@ impl Manifest {
             open: None,
             closed: Vec::new(),
             floor: None,
+            window: None,
             links: Vec::new(),
             blobs_from: 0,
             tidied: Bookmark::default(),
@@ -203,19 +234,21 @@ impl Manifest {
             ending.end = ending.end.max(self.trim_lsn - 1);
         }
         let open = self.open.take().expect("an ending belongs to an open epoch");
-        self.closed.push(ClosedEpoch { epoch: open.epoch, first: open.first, ending, operation });
-        (self.next_lsn, self.floor) = (ending.end + 1, None);
+        self.closed.push(ClosedEpoch { epoch: open.epoch, nonce: open.nonce, first: open.first, ending, operation });
+        self.next_lsn = ending.end + 1;
+        (self.floor, self.window) = (None, None);
         self.prune();
     }
 
     /// With no members, it is in mode `bucket`.
-    pub fn open_epoch(&mut self, owner: Nonce, members: Vec<Member>) {
+    pub fn open_epoch(&mut self, owner: Nonce, nonce: Nonce, members: Vec<Member>) {
         assert!(self.open.is_none());
         self.owner = Some(owner);
         self.epoch = self.epoch.next();
         let write_quorum = if members.is_empty() { 0 } else { self.settings.write_quorum };
         self.floor = members.is_empty().then_some(Position { slot: 0, lsn: self.next_lsn });
-        self.open = Some(OpenEpoch { epoch: self.epoch, first: self.next_lsn, members, write_quorum });
+        self.window = members.is_empty().then_some(self.settings.puts_in_flight);
+        self.open = Some(OpenEpoch { epoch: self.epoch, nonce, first: self.next_lsn, members, write_quorum });
     }
 
     /// Drops the entries that no reader needs.
@@ -240,6 +273,27 @@ impl Manifest {
         self.open.as_ref().is_some_and(|open| open.epoch == epoch)
     }
 
+    /// `commit` is the last record that is known to have been committed in that epoch.
+    pub fn standing(&self, epoch: Epoch, nonce: Nonce, commit: Lsn) -> Standing {
+        let is_same = |other: Nonce| other == nonce || !Rule::NonceIsChecked.holds();
+        match (self.open.as_ref().filter(|open| open.epoch == epoch), self.closed_epoch(epoch)) {
+            (Some(open), _) if is_same(open.nonce) => Standing::Open,
+            (None, Some(ClosedEpoch { nonce, ending, .. }))
+                if is_same(*nonce) && (ending.forced || commit <= ending.end) =>
+            {
+                Standing::Closed
+            }
+            // Its entry has been pruned.
+            (None, None) if epoch <= self.epoch && commit < self.next_lsn => Standing::Closed,
+            _ => Standing::Foreign,
+        }
+    }
+
+    /// Records in a slot prove that the slot this many before it, and all earlier ones, were committed.
+    pub fn slots_in_flight(&self) -> u64 {
+        self.window.unwrap_or(PUTS_IN_FLIGHT_MAX) as u64
+    }
+
     /// The part of a segment that belongs to the log. A node that returns after a forced close may upload more.
     pub fn clip(&self, segment: &SegmentKey) -> Range<Lsn> {
         let end = self.closed_epoch(segment.epoch).map_or(Lsn::MAX, |closed| closed.ending.end + 1);
@@ -256,7 +310,23 @@ impl Manifest {
 
 impl Document for Manifest {
     const KIND: &'static str = "manifest";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
+    const REMEDY: &'static str = "rebuild it with `btrlog repair`";
+
+    fn bind(&mut self, key: &str) -> Result<()> {
+        let name = super::keys::name_in(key);
+        if self.name.is_empty() {
+            self.name = name.into();
+        }
+        if self.name == name {
+            return Ok(());
+        }
+        Err(ErrorKind::Corrupt.because(format!(
+            "{key} in the store is the manifest of the log {:?}: its folder was copied or renamed, or the store takes \
+             both spellings for one name; use that name, and to copy a log, read it and append to another",
+            self.name
+        )))
+    }
 
     fn is_consistent(&self) -> bool {
         let valid = |lsn: Lsn| (Lsn::FIRST..Lsn::MAX).contains(&lsn);
@@ -284,6 +354,7 @@ impl Document for Manifest {
             && if self.is_chain() { self.open.is_none() && self.epoch > Epoch(0) } else { self.links.is_empty() }
             && self.open.as_ref().map_or(self.trim_lsn <= self.end() && self.floor.is_none(), open_valid)
             && self.blobs_from <= self.revision
+            && self.window.is_none_or(|window| (1..=PUTS_IN_FLIGHT_MAX).contains(&window))
             && self.closed.iter().all(closed_valid)
     }
 }

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::document::{Document, Revised};
-use super::manifest::Member;
+use super::manifest::{Member, is_default};
 use super::name::Prefix;
 use super::quota::Quota;
 use crate::limits::{NODES_MAX, REVOKED_MAX, SECRETS_MAX, TENANTS_MAX};
+use crate::rules::Rule;
 use crate::secure::{Key, Keyring};
 use crate::{ErrorKind, KeyId, NodeId, Nonce, Result};
 
@@ -22,6 +23,13 @@ pub struct Registration {
     /// The fingerprints of those that it holds. With none, it serves anybody in the clear.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<KeyId>,
+    /// How often it has started and checked its disk. A disk that counts fewer is from a snapshot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub starts: u64,
+    /// Rises before it forgets closed logs. A store that counts fewer than the node has gone back, and may show their
+    /// epochs open.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forgettings: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,11 +44,29 @@ pub struct Registry {
     pub revoked: BTreeSet<KeyId>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub limits: BTreeMap<Prefix, Quota>,
+    /// A node that repeats this has read this very store, and not a copy of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mark: Nonce,
 }
 
 impl Registry {
     pub fn node(&self, id: NodeId) -> Option<&Registration> {
         self.nodes.iter().find(|node| node.member.id == id)
+    }
+
+    /// Whether this is from before the node last forgot logs. With no entry for the node, no epoch here names it.
+    pub fn is_behind(&self, node: NodeId, forgettings: u64) -> bool {
+        self.node(node).is_some_and(|entry| entry.forgettings < forgettings) && Rule::ForgettingIsCounted.holds()
+    }
+
+    /// Takes over the revocations that a node with these secrets has seen. Those of keys whose secret is out of use are
+/// left out, as they are when that secret is revoked.
+pub fn keep_revoked(&mut self, seen: &BTreeSet<KeyId>, own_secrets: &[KeyId]) {
+let held: BTreeSet<_> = self.nodes.iter().flat_map(|node| &node.secrets).chain(own_secrets).copied().collect();
+let is_in_use = |secret: &&KeyId| !self.revoked.contains(secret) && !seen.contains(secret);
+let matters = |id: &&KeyId| held.contains(id) || held.iter().filter(is_in_use).any(|&it| id.may_come_from(it));
+let missing: Vec<_> = seen.difference(&self.revoked).filter(matters).copied().collect();
+self.revoked.extend(missing.into_iter().take(REVOKED_MAX - self.revoked.len()));
     }
 
     /// Those that some node holds, and that have not been revoked.
@@ -53,14 +79,14 @@ impl Registry {
         let (secrets, is_secured) = (self.secrets(), self.nodes.iter().any(|node| !node.secrets.is_empty()));
         let is_good = |key: &Key| secrets.contains(&key.secret) && !self.revoked.contains(&key.scope.id);
         let problem = match keys.map(|keys| keys.0.as_slice()) {
-            None if is_secured => "this cluster needs a key; give one with --key or BTRLOG_KEY_FILE".into(),
+            None if is_secured => "this cluster needs a key; give one with `ClientOptions::key_file`".into(),
             Some(keys @ [Key { scope, secret, .. }, ..]) if !self.nodes.is_empty() && !keys.iter().any(is_good) => {
                 let problem = if !is_secured {
-                    "is of no use, since the nodes have no secret and would speak in the clear; drop the key, or start them with --secret"
+                    "is of no use, since the nodes have no secret and would speak in the clear; drop the key, or give them a secret"
                 } else if self.revoked.contains(&scope.id) || self.revoked.contains(secret) {
                     "has been revoked; get another with `btrlog key issue`"
                 } else {
-                    "comes from a secret that no node of this cluster has; check --store, or get another with `btrlog key issue`"
+                    "comes from a secret that no node of this cluster has; check the store's URL, or get another with `btrlog key issue`"
                 };
                 format!("key {} {problem}", scope.id)
             }
@@ -84,7 +110,8 @@ impl Registry {
 
 impl Document for Registry {
     const KIND: &'static str = "registry";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
+    const REMEDY: &'static str = "put back any earlier one, or a node's file `policy`, with `btrlog repair --registry`";
 
     fn is_consistent(&self) -> bool {
         let ids: BTreeSet<_> = self.nodes.iter().map(|node| node.member.id).collect();
@@ -92,6 +119,7 @@ impl Document for Registry {
             && ids.len() == self.nodes.len()
             && self.revision < u64::MAX
             && self.nodes.iter().all(|node| node.secrets.len() <= SECRETS_MAX)
+            && self.nodes.iter().all(|node| node.starts.max(node.forgettings) < u64::MAX)
             && self.revoked.len() <= REVOKED_MAX
             && self.limits.len() <= TENANTS_MAX
             && self.limits.values().all(|quota| quota.check().is_ok())

@@ -109,6 +109,11 @@ pub fn decode(key: &str, object: &Bytes, log: LogId, lsns: Range<Lsn>) -> Result
     sections(key, object, log, lsns.clone()).ok_or_else(|| damaged(key, lsns))
 }
 
+/// Checks the header and every record.
+pub fn check(key: &str, object: &Bytes, log: LogId, lsns: Range<Lsn>) -> Result<()> {
+    decode(key, object, log, lsns)?.into_iter().try_for_each(|batch| batch.into_section().map(drop))
+}
+
 /// For an object whose key does not give its LSNs, and which has records of one epoch.
 pub(super) fn decode_single(key: &str, object: &Bytes, stamp: Stamp) -> Option<Batch> {
     let mut header = Input(object.get(FIXED_SIZE - 8..)?);
@@ -160,6 +165,11 @@ impl Batch {
     /// The records that are still to be taken.
     pub fn wanted(&self) -> Range<Lsn> {
         self.wanted.clone()
+    }
+
+    /// The object that it comes from.
+    pub(crate) fn source(&self) -> &str {
+        &self.source
     }
 
     pub fn epoch(&self) -> Epoch {

@@ -10,7 +10,7 @@ pub const BLOCK_SIZE: usize = 4096;
 pub const HEAD_SIZE: usize = 2 * BLOCK_SIZE;
 const HEADER_SIZE: usize = 52;
 pub(super) const PAYLOAD_SIZE: usize = BLOCK_SIZE - HEADER_SIZE;
-const TAGS: [[u8; 4]; 2] = [*b"bLJ\x01", *b"bLM\x01"];
+const TAGS: [[u8; 4]; 2] = [*b"bLJ\x02", *b"bLM\x02"];
 /// Keeps arithmetic on sequence numbers from overflowing.
 const SEQUENCE_MAX: u64 = 1 << 60;
 
@@ -93,7 +93,10 @@ impl Header {
     }
 
     pub fn read(block: &[u8]) -> Option<(Header, &[u8])> {
-        let kind = [Kind::Ring, Kind::Witness][TAGS.iter().position(|tag| block.starts_with(tag))?];
+        // Version 1 has the same blocks, and fewer kinds of entry.
+        let is_tagged =
+            |tag: &[u8; 4]| block.starts_with(&tag[..3]) && block.get(3).is_some_and(|it| (1..=tag[3]).contains(it));
+        let kind = [Kind::Ring, Kind::Witness][TAGS.iter().position(is_tagged)?];
         let mut input = codec::checked(checked_part(block)?)?;
         let size = usize::from(input.u16()?);
         let (continued, journal) = (usize::from(input.u16()?), Nonce(input.u64()?));

@@ -29,15 +29,13 @@ pub struct Census(BTreeMap<(LogId, usize), Holding>);
 
 impl Census {
     pub fn add(&mut self, region: usize, entry: Entry<'_>) {
-        let stamp = match &entry {
-            Entry::State(state) => state.stamp(),
-            Entry::Records { stamp, .. } => *stamp,
-        };
+        let stamp = entry.stamp();
         let holding = self.0.entry((stamp.log, region)).or_insert_with(|| Holding { region, ..Holding::default() });
         if stamp.epoch > holding.epoch {
             *holding = Holding { region, epoch: stamp.epoch, ..Holding::default() };
         }
         match entry {
+            Entry::Erased(log) => _ = self.0.remove(&(log, region)),
             _ if stamp.epoch < holding.epoch => {}
             Entry::State(state) => {
                 holding.commit = holding.commit.max(state.commit);

@@ -5,7 +5,7 @@ use bytes::BufMut;
 use crate::format::codec::Input;
 use crate::format::record::{Run, Stamp};
 use crate::wire::Assignment;
-use crate::{Epoch, LogId, Lsn, NodeId};
+use crate::{Epoch, LogId, Lsn, NodeId, Nonce};
 
 const COMMON_SIZE: usize = 29;
 
@@ -39,7 +39,13 @@ impl LogState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry<'a> {
     State(std::borrow::Cow<'a, LogState>),
-    Records { stamp: Stamp, commit: Lsn, run: Run<'a> },
+    Records {
+        stamp: Stamp,
+        commit: Lsn,
+        run: Run<'a>,
+    },
+    /// The region's earlier entries about this log count no more.
+    Erased(LogId),
 }
 
 /// The size of the entry that starts `bytes`, if its first four bytes are there.
@@ -49,13 +55,24 @@ pub(super) fn encoded_size(bytes: &[u8]) -> Option<usize> {
 
 impl<'a> Entry<'a> {
     pub const RECORDS_SIZE: usize = COMMON_SIZE + 8;
+    pub const ERASED_SIZE: usize = COMMON_SIZE;
+
+    pub fn stamp(&self) -> Stamp {
+        match self {
+            Entry::State(state) => state.stamp(),
+            Entry::Records { stamp, .. } => *stamp,
+            Entry::Erased(log) => Stamp { log: *log, epoch: Epoch(0) },
+        }
+    }
 
     /// Returns the records, which end the entry.
     pub(super) fn encode_head(&self, out: &mut Vec<u8>) -> &'a [u8] {
-        let (size, kind, stamp, commit) = match self {
-            Entry::State(state) => (state.entry_size(), 1, state.stamp(), state.commit),
-            Entry::Records { stamp, commit, run } => (Entry::RECORDS_SIZE + run.bytes.len(), 2, *stamp, *commit),
+        let (size, kind, commit) = match self {
+            Entry::State(state) => (state.entry_size(), 3, state.commit),
+            Entry::Records { commit, run, .. } => (Entry::RECORDS_SIZE + run.bytes.len(), 2, *commit),
+            Entry::Erased(_) => (Entry::ERASED_SIZE, 4, Lsn(0)),
         };
+        let stamp = self.stamp();
         out.put_u32_le(size as u32);
         out.put_u8(kind);
         [stamp.log.0, stamp.epoch.0, commit.0].into_iter().for_each(|word| out.put_u64_le(word));
@@ -72,6 +89,7 @@ impl<'a> Entry<'a> {
                 out.put_u64_le(run.first.0);
                 run.bytes
             }
+            Entry::Erased(_) => &[],
         }
     }
 
@@ -80,16 +98,19 @@ impl<'a> Entry<'a> {
         let (_size, kind) = (input.u32()?, input.u8()?);
         let (stamp, commit) = (Stamp { log: LogId(input.u64()?), epoch: Epoch(input.u64()?) }, input.lsn()?);
         match kind {
-            1 => {
+            // Kind 1 is from version 1, whose epochs have no nonce.
+            1 | 3 => {
                 let (floor, member, sealed, closed) =
                     (input.lsn()?, NodeId(input.u64()?), input.flag()?, input.flag()?);
                 let moves = input.u32()?;
-                let assignment =
-                    Assignment::decode(&mut input, stamp.epoch).filter(|it| closed || it.open.is_consistent())?;
+                let nonce = if kind == 1 { Nonce(0) } else { Nonce(input.u64()?) };
+                let assignment = Assignment::decode_after(nonce, &mut input, stamp.epoch)
+                    .filter(|it| closed || it.open.is_consistent())?;
                 let state = LogState { log: stamp.log, assignment, member, sealed, closed, floor, commit, moves };
                 input.0.is_empty().then_some(Entry::State(std::borrow::Cow::Owned(state)))
             }
             2 => Some(Entry::Records { stamp, commit, run: Run::verify(stamp, input.record_lsn()?, input.0)? }),
+            4 => input.0.is_empty().then_some(Entry::Erased(stamp.log)),
             _ => None,
         }
     }

@@ -105,6 +105,11 @@ impl Journal {
         self.head
     }
 
+    /// Every later recovery finds a head at least this far on, unless the disk has lost something.
+    pub fn position(&self) -> u64 {
+        self.durable
+    }
+
     pub fn checkpoint(&self) -> u64 {
         self.checkpoint
     }

@@ -10,7 +10,7 @@ use crate::Lsn;
 use crate::format::quota::Limit;
 use crate::wire::Refusal;
 
-/// Nodes remember deleted logs too. Once half of a thread's room for that is gone, a tenant with a quota adds no more
+/// Once half of a thread's room for the states of logs is gone, a tenant with a quota adds no more
 /// if it has one part in this many. An epoch that is only to be sealed gets in until three quarters are gone.
 const STATES_SHARE: u64 = 16;
 /// How many epochs a tenant may have here beyond its limit, only so that they can be closed.
@@ -43,9 +43,7 @@ impl Worker {
             return Err(tenant.refuse(Limit::Logs, first, Duration::ZERO));
         }
         // An epoch costs the journal as much as a record.
-        tenant.allow_epoch(self.now).map_err(|wait| tenant.refuse(Limit::Rate, first, wait))?;
-        tenant.spend(self.now, 1, 0);
-        Ok(())
+        tenant.allow_epoch(self.now).map_err(|wait| tenant.refuse(Limit::Rate, first, wait))
     }
 
     /// Whether these new records of the log at `index` fit. If not, it is archived early.

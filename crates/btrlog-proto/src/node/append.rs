@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::lookups::JoinRequest;
 use super::replica::{Novelty, Replica};
 use super::replies::Caller;
 use super::storage::Stored;
@@ -10,43 +11,70 @@ use super::{Alarm, Worker};
 use crate::format::quota::Limit;
 use crate::format::record::Run;
 use crate::rules::Rule;
-use crate::wire::{Assignment, Body, Refusal};
+use crate::wire::{Assignment, Body, Fetch, Refusal};
 use crate::{Instant, Lsn};
 
 /// Handling a frame and its acknowledgement takes about as long as this many bytes.
 const FRAME_WORK: u64 = 512;
 
 impl Worker {
-    /// Joins the epoch if it is new here. That never undoes a seal. Returns false if there is no room to.
-    pub(super) fn join(&mut self, now: Instant, caller: &Caller, assignment: &Assignment, is_to_seal: bool) -> bool {
-        let log = caller.stamp.log;
-        let known = self.storage.logs.get(&log);
+    /// An `Open`, or with a fetch a `Probe`.
+    pub(super) fn handle_assignment(
+        &mut self,
+        now: Instant,
+        caller: &Caller,
+        assignment: &Assignment,
+        probe: Option<Fetch>,
+    ) {
+        if self.storage.logs.get(&caller.stamp.log).is_some_and(|stored| stored.replica.epoch() >= caller.stamp.epoch) {
+            self.handle_joined(now, caller, probe);
+        } else if !Rule::JoinNeedsOwnStore.holds() {
+            self.join(now, caller, assignment.clone(), probe);
+        } else if self.policy.may_vote() && self.admit_assignment(caller, assignment, probe.is_some()) {
+            self.ask_to_join(now, JoinRequest { caller: caller.clone(), name: assignment.name.clone(), probe });
+        }
+    }
+
+    /// The node has the caller's epoch, or a later one. That never undoes a seal.
+    pub(super) fn handle_joined(&mut self, now: Instant, caller: &Caller, probe: Option<Fetch>) {
+        match probe {
+            Some(fetch) => self.handle_probe(now, caller, fetch),
+            None => self.handle_commit(now, caller, Lsn(0)),
+        }
+    }
+
+    /// Whether the epoch names this node, and there is room for it.
+    fn admit_assignment(&mut self, caller: &Caller, assignment: &Assignment, is_to_seal: bool) -> bool {
         if !assignment.open.members.iter().any(|member| member.id == self.id) {
             self.counters.junk_datagrams += 1;
             return false;
         }
-        if known.is_some_and(|stored| stored.replica.epoch() >= caller.stamp.epoch) {
-            return true;
-        }
         let share = self.policy.tenants.share(&assignment.name);
-        let tenant = share.as_ref().map(|share| &*share.tenant);
-        if let Err(refusal) = self.admit_epoch(known, tenant, assignment.open.first, is_to_seal) {
-            self.refuse(caller, refusal);
-            return false;
+        let (known, tenant) = (self.storage.logs.get(&caller.stamp.log), share.as_ref().map(|share| &*share.tenant));
+        let admitted = self.admit_epoch(known, tenant, assignment.open.first, is_to_seal);
+        admitted.map_err(|refusal| self.refuse(caller, refusal)).is_ok()
+    }
+
+    /// Starts an epoch that the store shows open, and answers the request for it.
+    pub(super) fn join(&mut self, now: Instant, caller: &Caller, assignment: Assignment, probe: Option<Fetch>) {
+        if !self.admit_assignment(caller, &assignment, probe.is_some()) {
+            return;
         }
-        let mut replica = Replica::new(log, assignment.clone(), self.id);
-        if let Some(old) = known.filter(|_| !Rule::OneEpochAtATime.holds()) {
-            replica.records = old.replica.records.clone();
-            replica.records.evict_through(replica.state.floor);
-        }
-        self.close(now, log, false);
+        let (log, share) = (caller.stamp.log, self.policy.tenants.share(&assignment.name));
+        share.iter().for_each(|share| share.tenant.spend(now, 1, 0));
+        let mut replica = Replica::new(log, assignment, self.id);
+        self.close(now, log, None, false);
         self.peers.add(&replica.state);
         let stored = self.storage.logs.entry(log).or_insert_with(|| Stored::new(replica.clone(), VecDeque::new(), 0));
         stored.share = share;
+        if !Rule::OneEpochAtATime.holds() {
+            replica.records = stored.replica.records.clone();
+            replica.records.evict_through(replica.state.floor);
+        }
         self.storage.space.replace(stored, replica);
         self.archivist.adopt(now, log, false);
         self.tell_watchers(log);
-        true
+        self.handle_joined(now, caller, probe);
     }
 
     fn refuse(&mut self, caller: &Caller, refusal: Refusal) {
@@ -58,7 +86,7 @@ impl Worker {
     fn hear_writer(&mut self, now: Instant, caller: &Caller, commit: Lsn) -> Option<usize> {
         let found = self.storage.logs.get_full_mut(&caller.stamp.log);
         let found = found.filter(|(.., stored)| stored.replica.state.member == self.id).ok_or(Refusal::Unknown);
-        let standing = found.and_then(|it| it.2.replica.check_writable(caller.stamp.epoch).map(|()| it));
+        let standing = found.and_then(|it| it.2.replica.check_writable(caller.stamp.epoch, caller.nonce).map(|()| it));
         let (index, _, stored) = standing.map_err(|refusal| self.replies.send(caller, Body::Refused(refusal))).ok()?;
         let has_risen = stored.replica.raise_commit(commit);
         stored.is_unsaved |= has_risen;

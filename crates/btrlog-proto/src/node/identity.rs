@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::format::document::Document;
+use crate::format::registry::Registry;
 use crate::journal::Geometry;
 use crate::limits::{JOURNAL_SIZES, THREADS_MAX};
 use crate::rules::Rule;
@@ -47,11 +48,35 @@ pub struct Identity {
     pub store_url: Option<String>,
     /// `None` on a memory-only node.
     pub journal: Option<JournalInfo>,
+    /// These two are its copies of the counts in its [registration](crate::format::registry::Registration).
+    #[serde(default)]
+    pub starts: u64,
+    #[serde(default)]
+    pub forgettings: u64,
 }
 
 impl Identity {
     pub fn new(rng: &mut Rng) -> Identity {
-        Identity { node_id: NodeId(rng.word()), previous_id: None, store_id: None, store_url: None, journal: None }
+        Identity {
+            node_id: NodeId(rng.word()),
+            previous_id: None,
+            store_id: None,
+            store_url: None,
+            journal: None,
+            starts: 0,
+            forgettings: 0,
+        }
+    }
+
+    /// Whether the node has been started since its disk was as it is now. The disk counts a start before the registry
+    /// does, and only after this check.
+    pub fn is_from_snapshot(&self, registry: &Registry) -> bool {
+        registry.node(self.node_id).is_some_and(|entry| entry.starts > self.starts) && Rule::StartsAreCounted.holds()
+    }
+
+    /// Takes a count that the registry has raised.
+    pub fn follow(&mut self, registry: &Registry) {
+        self.forgettings = self.forgettings.max(registry.node(self.node_id).map_or(0, |entry| entry.forgettings));
     }
 
     /// For a node that may have forgotten something. To the epochs that name the old id, it is now a dead node.
@@ -65,9 +90,9 @@ impl Identity {
 
 impl Document for Identity {
     const KIND: &'static str = "node";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
 
     fn is_consistent(&self) -> bool {
-        self.journal.as_ref().is_none_or(JournalInfo::is_consistent)
+        self.journal.as_ref().is_none_or(JournalInfo::is_consistent) && self.starts.max(self.forgettings) < 1 << 60
     }
 }

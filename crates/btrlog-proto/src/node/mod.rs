@@ -11,8 +11,10 @@ mod archivist;
 mod capacity;
 mod crew;
 mod fair_share;
+mod forgetting;
 mod gate;
 mod identity;
+mod lookups;
 mod peers;
 mod policy;
 mod reassembly;
@@ -46,7 +48,7 @@ use crate::format::name::LogName;
 use crate::journal::{Journal, Write};
 use crate::secure::Listener;
 use crate::store::{Outcome, Request};
-use crate::wire::NodeLoad;
+use crate::wire::{Body, NodeLoad};
 use crate::{Instant, NodeId, Rng};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
@@ -72,6 +74,8 @@ pub struct Settings {
     pub balance_interval: Duration,
     /// For tests: logs move between threads all the time, whatever the load.
     pub is_restless: bool,
+    /// For tests: closed logs are forgotten at once, however little room they take.
+    pub is_forgetful: bool,
 }
 
 impl Default for Settings {
@@ -86,6 +90,7 @@ impl Default for Settings {
             backlog_size_max: 12 << 20,
             balance_interval: Duration::from_millis(100),
             is_restless: false,
+            is_forgetful: false,
         }
     }
 }
@@ -101,7 +106,8 @@ pub struct Alarm {
 /// 1. calls [`handle_timeout`](Self::handle_timeout) if [`poll_timeout`](Self::poll_timeout) has passed;
 /// 2. sends what [`poll_transmit`](Self::poll_transmit) gives;
 /// 3. starts each [`poll_store`](Self::poll_store) request, and delivers each [`poll_mail`](Self::poll_mail);
-/// 4. starts the [`poll_write`](Self::poll_write), if there is one.
+/// 4. starts the [`poll_write`](Self::poll_write), if there is one;
+/// 5. sees to [`poll_refresh`](Self::poll_refresh) and [`wants_count_raised`](Self::wants_count_raised).
 ///
 /// If a write fails, the driver drops the node: what the disk holds is unknown, and a retry would prove nothing.
 #[derive(Debug)]
@@ -122,6 +128,8 @@ pub struct Worker {
     waiting: serve::Waiting,
     peers: peers::Peers,
     archivist: archivist::Archivist,
+    lookups: lookups::Lookups,
+    forgetting: forgetting::Forgetting,
     crew: crew::Crew,
     client: Client,
     heartbeat_at: Instant,
@@ -162,6 +170,8 @@ impl Worker {
             waiting: serve::Waiting::default(),
             peers,
             archivist,
+            lookups: lookups::Lookups::new(),
+            forgetting: forgetting::Forgetting::default(),
             crew,
             client: Client::new(client::Settings::default(), rng),
             heartbeat_at: now,
@@ -203,6 +213,8 @@ impl Worker {
             threads: self.crew.seat.count as u64,
             log_moves: self.counters.log_moves,
             revision: self.policy.registry.revision,
+            mark: self.policy.registry.mark,
+            forgettings: self.policy.forgettings,
         }
     }
 
@@ -214,6 +226,9 @@ impl Worker {
     /// Mail for another of the node's workers. Only [`Mail::droppable_size`] says what may be lost on the way.
     pub fn poll_mail(&mut self) -> Option<(usize, Mail)> {
         self.confirm_adoption();
+        if self.forgetting.is_busy() {
+            self.advance_forgetting();
+        }
         self.crew.outgoing.pop_front()
     }
 
@@ -232,8 +247,16 @@ impl Worker {
     fn needs_heartbeat(&self) -> bool {
         self.peers.open_logs() > 0
             || self.waiting.has_watchers()
+            || self.should_forget()
             || !self.reassembly.is_empty()
             || !self.storage.space.pool.is_empty()
+    }
+
+    /// Until its disk has been checked, its position must not replace what the peers remember.
+    fn heartbeat(&self) -> Body<'static> {
+        let journal = self.storage.space.journal.as_ref().filter(|_| self.policy.is_checked);
+        let region = self.crew.seat.index as u16;
+        journal.map_or(Body::Ping, |journal| Body::Beat { from: self.id, region, position: journal.position() })
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
@@ -248,7 +271,8 @@ impl Worker {
                 self.storage.space.pool.release_if_idle();
             }
             let is_pressed = self.storage.space.is_pressed() || self.policy.tenants.is_any_pressed();
-            if self.peers.beat(now, self.client.contacts()) || is_pressed {
+            self.begin_forgetting();
+            if self.peers.beat(now, self.heartbeat(), self.client.contacts()) || is_pressed {
                 self.archivist.review_all(now);
             }
         }

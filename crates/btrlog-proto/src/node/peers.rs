@@ -1,14 +1,18 @@
-//! Heartbeats to the nodes with which this one shares an open epoch. They decide when to flush, never what is safe.
+//! Heartbeats between the nodes that share an open epoch. They decide when to flush, and carry each journal's position,
+//! by which a node that starts from a snapshot learns that it is behind.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use crate::client::Contacts;
 use crate::format::manifest::Member;
+use crate::format::registry::Registry;
 use crate::journal::LogState;
 use crate::limits::REPLICAS_MAX;
 use crate::wire::{Body, Frame};
 use crate::{Instant, NodeId};
+
+const POSITIONS_MAX: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Health {
@@ -35,11 +39,25 @@ pub(super) struct Peers {
     peers: BTreeMap<NodeId, Peer>,
     /// How many open epochs have each write quorum.
     quorums: [u64; REPLICAS_MAX + 1],
+    /// The furthest that each region of each node has reported.
+    positions: BTreeMap<(NodeId, u16), u64>,
 }
 
 impl Peers {
     pub fn new(own: NodeId) -> Peers {
-        Peers { own, peers: BTreeMap::new(), quorums: Default::default() }
+        Peers { own, peers: BTreeMap::new(), quorums: Default::default(), positions: BTreeMap::new() }
+    }
+
+    /// Returns the furthest position that it has heard of.
+    pub fn hear_position(&mut self, node: NodeId, region: u16, position: u64) -> u64 {
+        if self.positions.len() >= POSITIONS_MAX && !self.positions.contains_key(&(node, region)) {
+            return position;
+        }
+        *self.positions.entry((node, region)).and_modify(|known| *known = position.max(*known)).or_insert(position)
+    }
+
+    pub fn keep_positions_of(&mut self, registry: &Registry) {
+        self.positions.retain(|&(node, _), _| registry.node(node).is_some());
     }
 
     pub fn add(&mut self, state: &LogState) {
@@ -93,7 +111,7 @@ impl Peers {
     }
 
     /// Pings every peer. Returns whether the health of any has changed since the last beat.
-    pub fn beat(&mut self, now: Instant, contacts: &mut Contacts) -> bool {
+    pub fn beat(&mut self, now: Instant, heartbeat: Body<'_>, contacts: &mut Contacts) -> bool {
         let mut has_changed = false;
         for (&id, peer) in &mut self.peers {
             let health = match (contacts.is_displaced(id), contacts.is_down(now, id), peer.health) {
@@ -104,7 +122,7 @@ impl Peers {
                 _ => Health::Up,
             };
             has_changed |= std::mem::replace(&mut peer.health, health) != health;
-            contacts.send(now, &peer.member, &Frame::bare(Body::Ping));
+            contacts.send(now, &peer.member, &Frame::bare(heartbeat.clone()));
         }
         has_changed
     }

@@ -6,6 +6,7 @@ use super::Worker;
 use super::tenants::Tenants;
 use crate::Instant;
 use crate::format::registry::Registry;
+use crate::rules::Rule;
 use crate::secure::{Secrets, Session};
 
 /// All of a node's workers get the same one.
@@ -15,15 +16,29 @@ pub struct Policy {
     /// With `None`, the node serves anybody in the clear.
     pub(super) secrets: Option<Secrets>,
     pub tenants: Tenants,
+    /// The node's disk has been held against the registry, and is not from a snapshot.
+    pub is_checked: bool,
+    /// The count that its disk has.
+    pub forgettings: u64,
 }
 
 impl Policy {
-    /// What tenants have used carries over from `self`.
+    /// What tenants have used carries over from `self`, and so does what is known of the disk.
     pub fn succeed(&self, secrets: Option<Secrets>, registry: &Registry) -> Policy {
         let secrets = secrets.map(|Secrets(all)| {
             Secrets(all.into_iter().filter(|secret| !registry.revoked.contains(&secret.fingerprint())).collect())
         });
-        Policy { registry: registry.clone(), secrets, tenants: self.tenants.succeed(&registry.limits) }
+        Policy { registry: registry.clone(), secrets, tenants: self.tenants.succeed(&registry.limits), ..*self }
+    }
+
+    /// For a node whose disk has been checked, and has this count.
+    pub fn checked(self, forgettings: u64) -> Policy {
+        Policy { is_checked: true, forgettings, ..self }
+    }
+
+    /// Whether it may say that it lacks a record.
+    pub(super) fn may_vote(&self) -> bool {
+        self.is_checked || !Rule::UncheckedNodeHasNoVote.holds()
     }
 
     fn admits(&self, session: &Session) -> bool {
@@ -45,6 +60,7 @@ impl Worker {
         }
         if policy.registry.nodes != self.policy.registry.nodes {
             self.client.contacts().follow(now, &policy.registry);
+            self.peers.keep_positions_of(&policy.registry);
         }
         if !policy.tenants.is_same(&self.policy.tenants) {
             for stored in self.storage.logs.values_mut() {

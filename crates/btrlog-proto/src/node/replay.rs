@@ -50,10 +50,11 @@ impl Replay {
     }
 
     pub fn add(&mut self, entry: Entry<'_>, block: u64) {
-        let stamp = match &entry {
-            Entry::State(state) => state.stamp(),
-            Entry::Records { stamp, .. } => *stamp,
-        };
+        let stamp = entry.stamp();
+        if matches!(entry, Entry::Erased(_)) {
+            self.logs.remove(&stamp.log);
+            return;
+        }
         let found = self.logs.entry(stamp.log).or_default();
         if stamp.epoch < found.epoch {
             return;
@@ -62,6 +63,7 @@ impl Replay {
             *found = Found { epoch: stamp.epoch, ..Found::default() };
         }
         match entry {
+            Entry::Erased(_) => {}
             Entry::State(state) => {
                 found.records.evict_through(if state.closed { Lsn::MAX } else { state.floor });
                 found.state = Some((state.into_owned(), block));

@@ -4,8 +4,9 @@ use std::cmp::Ordering;
 
 use crate::format::record::Run;
 use crate::journal::LogState;
+use crate::rules::Rule;
 use crate::wire::{Assignment, Holdings, Refusal};
-use crate::{Epoch, LogId, Lsn, NodeId, Pool, RecordBuffer};
+use crate::{Epoch, LogId, Lsn, NodeId, Nonce, Pool, RecordBuffer};
 
 /// What an append would do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,9 +46,18 @@ impl Replica {
         }
     }
 
+    /// The same for a caller, whose epoch may share only its number with this one.
+    #[inline]
+    pub fn check_caller(&self, epoch: Epoch, nonce: Nonce) -> Result<(), Refusal> {
+        if epoch == self.epoch() && nonce != self.state.assignment.open.nonce && Rule::NonceIsChecked.holds() {
+            return Err(Refusal::Foreign);
+        }
+        self.check(epoch)
+    }
+
     /// Whether the writer of `epoch` may append.
-    pub fn check_writable(&self, epoch: Epoch) -> Result<(), Refusal> {
-        self.check(epoch)?;
+    pub fn check_writable(&self, epoch: Epoch, nonce: Nonce) -> Result<(), Refusal> {
+        self.check_caller(epoch, nonce)?;
         if self.state.sealed { Err(Refusal::Sealed) } else { Ok(()) }
     }
 
@@ -85,8 +95,9 @@ impl Replica {
         rises
     }
 
-    /// What stays is the fence: without it, the old writer could open its epoch here again.
-    pub fn close(&mut self) {
+    /// What stays stops the old writer without a look at the store, and is a witness against a manifest that is put back.
+    pub fn close(&mut self, end: Option<Lsn>) {
+        self.state.commit = end.unwrap_or(self.state.commit);
         (self.state.sealed, self.state.closed) = (true, true);
         self.state.assignment.open.members = Vec::new();
         self.records = RecordBuffer::default();
@@ -103,6 +114,14 @@ impl Replica {
     pub fn holdings(&self, from: Lsn, is_final: bool) -> Holdings {
         let held =
             self.records.held().from(from).first().map_or(Lsn::MAX..Lsn::MAX, |held| held.start.max(from)..held.end);
-        Holdings { from, floor: self.state.floor, commit: self.state.commit, held, last: self.last(), is_final }
+        Holdings {
+            from,
+            floor: self.state.floor,
+            commit: self.state.commit,
+            held,
+            last: self.last(),
+            is_sure: true,
+            is_final,
+        }
     }
 }

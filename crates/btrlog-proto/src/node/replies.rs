@@ -8,13 +8,12 @@ use std::net::SocketAddr;
 
 use super::fair_share::FairShare;
 use super::storage::Storage;
-use crate::NodeId;
 use crate::format::record::Stamp;
 use crate::journal::Mark;
 use crate::rules::Rule;
 use crate::secure::Session;
 use crate::wire::{Body, Direction, Frame, Header, Outbox, Packer, Ranges, Refusal};
-use crate::{Map, RangeSet};
+use crate::{Map, NodeId, Nonce, RangeSet};
 
 /// Beyond these, requests are dropped until the disk or the socket has caught up.
 const DEBTS_MAX: usize = 1 << 16;
@@ -67,6 +66,8 @@ pub(super) struct Caller {
     pub route: Route,
     pub task: u32,
     pub stamp: Stamp,
+    /// That of the epoch which it means.
+    pub nonce: Nonce,
 }
 
 /// What is owed along one route.

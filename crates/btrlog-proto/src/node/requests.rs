@@ -4,10 +4,9 @@ use super::Worker;
 use super::crew::Parcels;
 use super::replies::{Caller, Route};
 use crate::format::record::Stamp;
-use crate::rules::Rule;
 use crate::secure::Rights;
 use crate::wire::{Body, Datagram, Frame, Header, Refusal};
-use crate::{Instant, LogId, Lsn, SessionId};
+use crate::{Instant, LogId, Nonce, SessionId};
 
 impl Worker {
     /// `hops` counts the threads that have passed these frames on. Returns false for junk.
@@ -19,7 +18,7 @@ impl Worker {
         hops: usize,
     ) -> bool {
         let header = datagram.header;
-        let mut caller = Caller { route, task: 0, stamp: Stamp::default() };
+        let mut caller = Caller { route, task: 0, stamp: Stamp::default(), nonce: Nonce(0) };
         let (mut parcels, mut rest, mut is_first) = (Parcels::default(), datagram.rest(), true);
         // The thread that gets the last frame gives the receipt, so that the sender keeps to that thread's pace.
         let mut last_owner = None;
@@ -31,7 +30,7 @@ impl Worker {
                 }
                 break;
             };
-            (caller.task, caller.stamp) = (task, stamp);
+            (caller.task, caller.stamp, caller.nonce) = (task, stamp, body.nonce().unwrap_or_default());
             let is_relay = is_first && header.node == self.id && matches!(body, Body::Relay { .. });
             // Only the thread that has a log knows where its other members are.
             let log = if is_relay { first_log(datagram) } else { stamp.log };
@@ -100,36 +99,25 @@ impl Worker {
 
     fn handle_request(&mut self, now: Instant, caller: &Caller, body: &Body<'_>) -> bool {
         // That id is for frames about no log, which any thread takes.
-        if caller.stamp.log == LogId::default() && !matches!(body, Body::Ping | Body::Refresh(_)) {
+        if caller.stamp.log == LogId::default() && !matches!(body, Body::Ping | Body::Beat { .. } | Body::Refresh(_)) {
             return false;
         }
         match *body {
-            Body::Append { commit, first, records } => self.handle_append(now, caller, commit, first, records),
-            Body::Fragment { commit, lsn, size, offset, bytes } => {
+            Body::Append { commit, first, records, .. } => self.handle_append(now, caller, commit, first, records),
+            Body::Fragment { commit, lsn, size, offset, bytes, .. } => {
                 self.handle_fragment(now, caller, commit, lsn, (size, offset), bytes)
             }
-            Body::Commit(commit) => self.handle_commit(now, caller, commit),
-            Body::Open(ref assignment) => {
-                if self.join(now, caller, assignment, false) {
-                    self.handle_commit(now, caller, Lsn(0));
-                }
+            Body::Commit { commit, .. } => self.handle_commit(now, caller, commit),
+            Body::Open(ref assignment) => self.handle_assignment(now, caller, assignment, None),
+            Body::Probe(ref assignment, fetch) => self.handle_assignment(now, caller, assignment, Some(fetch)),
+            Body::Read { name, fetch, watch, .. } => self.handle_read(now, caller, name, fetch, watch),
+            Body::Inquire(_) => self.handle_inquiry(caller),
+            Body::Closed(_) => self.hear_closed(now, caller.stamp),
+            Body::Archived { floor, by, .. } => self.hear_archived(now, caller.stamp, floor, by),
+            Body::Beat { from, region, position } => {
+                let position = self.peers.hear_position(from, region, position);
+                self.replies.send(caller, Body::Recalled { region, position });
             }
-            Body::Probe(ref assignment, fetch) => {
-                if self.join(now, caller, assignment, true) {
-                    self.handle_probe(now, caller, fetch);
-                }
-            }
-            Body::Read { name, fetch, watch } => self.handle_read(now, caller, name, fetch, watch),
-            Body::Closed(_) => {
-                let log = caller.stamp.log;
-                if self.storage.logs.get(&log).is_some_and(|stored| stored.replica.epoch() <= caller.stamp.epoch) {
-                    self.close(now, log, false);
-                    if !Rule::FenceOutlivesRecords.holds() {
-                        self.storage.logs.swap_remove(&log);
-                    }
-                }
-            }
-            Body::Archived { floor, by, .. } => self.raise_floor(now, caller.stamp, floor, by),
             Body::Flushing(_) => self.archivist.hear_flushing(now, caller.stamp.log),
             Body::Ping => self.send_load(caller),
             Body::Refresh(revision) => {

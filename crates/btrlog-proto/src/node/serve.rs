@@ -10,7 +10,7 @@ use super::storage::Stored;
 use crate::journal::Mark;
 use crate::reader::{ASK_LONGEST, BURST_MAX};
 use crate::rules::Rule;
-use crate::wire::{Body, Fetch, Frame, Packer, Refusal};
+use crate::wire::{Body, Fetch, Frame, Held, Holdings, Packer, Refusal, Watch};
 use crate::{Instant, LogId, Lsn, Map, NodeId};
 
 /// Beyond these, a watcher is left to ask again, and a probe is dropped.
@@ -81,7 +81,7 @@ impl Waiting {
 
 /// Sends the bytes that `fetch` asks for, as far as they are held without a hole, and then the summary. Returns
 /// how many they were.
-fn answer(mut packer: Packer<'_>, caller: &Caller, replica: &Replica, fetch: Fetch, is_final: bool) -> usize {
+fn answer(mut packer: Packer<'_>, caller: &Caller, replica: &Replica, fetch: Fetch, holdings: Holdings) -> usize {
     let &Caller { task, stamp, .. } = caller;
     let (size_max, serial) = ((fetch.size_max as usize).min(BURST_MAX), fetch.serial);
     let (mut next, mut skipped, mut sent) = (fetch.from, fetch.offset as usize, 0);
@@ -100,7 +100,7 @@ fn answer(mut packer: Packer<'_>, caller: &Caller, replica: &Replica, fetch: Fet
         }
         (next, skipped) = (run.end(), 0);
     }
-    let holdings = replica.holdings(fetch.from, is_final);
+
     packer.push(&Frame { task, stamp, body: Body::Summary { serial, sent: sent as u32, holdings } });
     sent
 }
@@ -109,7 +109,7 @@ impl Worker {
     /// The replica that `node` holds of the caller's epoch.
     fn replica<'a>(logs: &'a Map<LogId, Stored>, node: NodeId, caller: &Caller) -> Result<&'a Replica, Refusal> {
         let replica = logs.get(&caller.stamp.log).map(|stored| &stored.replica).ok_or(Refusal::Unknown)?;
-        replica.check(caller.stamp.epoch)?;
+        replica.check_caller(caller.stamp.epoch, caller.nonce)?;
         if replica.state.member == node { Ok(replica) } else { Err(Refusal::Unknown) }
     }
 
@@ -118,19 +118,45 @@ impl Worker {
         match Worker::replica(&self.storage.logs, node, caller) {
             Ok(_) if fetch.size_max > 0 && !self.replies.bulk.has_room(caller.route.key(), BURST_MAX) => {}
             Ok(replica) => {
-                let size = answer(self.replies.pack(&caller.route, node), caller, replica, fetch, is_final);
+                let is_sure = self.policy.may_vote();
+                let holdings = Holdings { is_sure, ..replica.holdings(fetch.from, is_final && is_sure) };
+                let size = answer(self.replies.pack(&caller.route, node), caller, replica, fetch, holdings);
                 self.replies.bulk.take(caller.route.key(), size);
             }
+            Err(Refusal::Unknown) if node == self.id => self.deny_knowledge(caller),
             Err(refusal) if node == self.id => self.replies.send(caller, Body::Refused(refusal)),
             Err(_) => {}
         }
     }
 
-    pub(super) fn handle_read(&mut self, now: Instant, caller: &Caller, name: &str, fetch: Fetch, watch: bool) {
+    /// Says that it has never had the caller's epoch, if it can be sure of that.
+    fn deny_knowledge(&mut self, caller: &Caller) {
+        let may_have_forgotten = !self.storage.logs.contains_key(&caller.stamp.log);
+        if may_have_forgotten && self.policy.registry.is_behind(self.id, self.policy.forgettings) {
+            self.replies.send(caller, Body::Refused(Refusal::Foreign));
+        } else if self.policy.may_vote() {
+            self.replies.send(caller, Body::Refused(Refusal::Unknown));
+        }
+    }
+
+    pub(super) fn handle_inquiry(&mut self, caller: &Caller) {
+        match self.storage.logs.get(&caller.stamp.log).map(|stored| &stored.replica.state) {
+            Some(state) => {
+                let held = Held { assignment: state.assignment.clone(), commit: state.commit };
+                self.replies.send(caller, Body::Held(held));
+            }
+            None => self.deny_knowledge(caller),
+        }
+    }
+
+    pub(super) fn handle_read(&mut self, now: Instant, caller: &Caller, name: &str, fetch: Fetch, watch: Watch) {
         self.serve(self.id, caller, fetch, false);
         let replica = Worker::replica(&self.storage.logs, self.id, caller);
         let awaits_epoch = replica.as_ref().is_err_and(|&refusal| refusal == Refusal::Unknown);
-        if watch && (awaits_epoch || replica.is_ok_and(|replica| replica.state.commit < fetch.from)) {
+        if watch != Watch::No && (awaits_epoch || replica.is_ok_and(|replica| replica.state.commit < fetch.from)) {
+            if watch == Watch::Urgent && !awaits_epoch {
+                self.archivist.hear_scan(now, caller.stamp.log);
+            }
             let expires_at = now + 4 * ASK_LONGEST;
             self.waiting.watch(Watcher {
                 caller: caller.clone(),
@@ -146,7 +172,7 @@ impl Worker {
         let Some(watchers) = self.waiting.watchers.get_mut(&log) else { return };
         let has_news = |watcher: &mut Watcher| match Worker::replica(&self.storage.logs, self.id, &watcher.caller) {
             Ok(replica) => watcher.awaits.is_some() || replica.state.commit >= watcher.from,
-            Err(refusal) => refusal == Refusal::Superseded,
+            Err(refusal) => refusal != Refusal::Unknown,
         };
         for Watcher { caller, from, awaits, .. } in watchers.extract_if(.., has_news).collect::<Vec<_>>() {
             self.waiting.places.give_back(caller.route.key(), 1);

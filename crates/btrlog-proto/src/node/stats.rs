@@ -24,6 +24,7 @@ pub struct Counters {
     /// Uploads by this node that put new records in the store.
     pub flushes: u64,
     pub failed_flushes: u64,
+    pub forgotten_logs: u64,
 }
 
 /// Of one thread.
@@ -36,7 +37,7 @@ pub struct Stats {
     pub unarchived_size_max: u64,
     /// How long the oldest committed record has waited to be archived.
     pub unarchived_age: Duration,
-    /// Closed and deleted ones included.
+    /// Closed and deleted ones included, until they are forgotten.
     pub known_logs: u64,
     /// The share of the room for logs that they take, from 0 to 1.
     pub known_logs_fill: f64,

@@ -46,6 +46,7 @@ pub(super) struct Stored {
     pub share: Option<Share>,
     /// Its shares of `live_size` and `state_size`.
     charged: (u64, u64),
+    is_charged_as_closed: bool,
 }
 
 impl Stored {
@@ -61,6 +62,7 @@ impl Stored {
             work: 0,
             share: None,
             charged: (0, 0),
+            is_charged_as_closed: false,
         }
     }
 
@@ -98,6 +100,8 @@ pub(super) struct Space {
     pub journal: Option<Journal>,
     pub live_size: u64,
     pub state_size: u64,
+    /// The part of that which closed logs take.
+    pub closed_size: u64,
     pub rounds: Rounds,
     pub pool: Pool,
     /// Reclaiming has no room to copy records, so they must be archived.
@@ -122,6 +126,7 @@ impl Space {
             journal,
             live_size,
             state_size,
+            closed_size: 0,
             rounds,
             pool,
             is_stuck: false,
@@ -222,17 +227,30 @@ impl Space {
         self.rounds.evicted_size += stored.charged.0.saturating_sub(charge.0);
         self.live_size = self.live_size + charge.0 - stored.charged.0;
         self.state_size = self.state_size + charge.1 - stored.charged.1;
+        let was_closed = std::mem::replace(&mut stored.is_charged_as_closed, state.closed);
+        self.closed_size =
+            self.closed_size + u64::from(state.closed) * charge.1 - u64::from(was_closed) * stored.charged.1;
         stored.charged = charge;
         if let Some(share) = &mut stored.share {
             share.set(!state.closed, charge.0 - charge.1, charge.1);
         }
     }
 
-    /// For a log that leaves for another thread.
+    /// For a log that leaves for another thread, or is forgotten.
     pub fn discharge(&mut self, stored: &Stored) {
         self.rounds.evicted_size += stored.charged.0;
         self.live_size -= stored.charged.0;
         self.state_size -= stored.charged.1;
+        self.closed_size -= u64::from(stored.is_charged_as_closed) * stored.charged.1;
+    }
+
+    /// Voids what the journal has of these logs, if there is room to say so.
+    pub fn erase(&mut self, logs: &[LogId]) -> bool {
+        let has_room = self.has_free((logs.len() * Entry::ERASED_SIZE) as u64);
+        if let Some(journal) = self.journal.as_mut().filter(|_| has_room) {
+            logs.iter().for_each(|&log| _ = journal.push(&Entry::Erased(log)));
+        }
+        has_room
     }
 
     /// Journals a log that comes from another thread. It is this one's for good once `state_mark` is durable.

@@ -5,15 +5,20 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{ASK_LONGEST, Phase, Pull, Purpose, Reader};
+use super::{ASK_LONGEST, Extension, Phase, Pull, Purpose, Reader};
 use crate::client::{Call, Context, REBUFF_PATIENCE};
-use crate::format::manifest::{Manifest, Member};
-use crate::format::record::Stamp;
+use crate::format::keys;
+use crate::format::manifest::{Manifest, Member, OpenEpoch};
 use crate::format::segment::Batch;
-use crate::{Epoch, ErrorKind, Instant, Result};
+use crate::store::Request;
+use crate::wire::Watch;
+use crate::{ErrorKind, Instant, Nonce, Result};
 
 /// News is pushed. Reading the manifest now and then only covers for nodes that missed it themselves.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// For the next epoch, whose nonce nobody knows yet. Its members refuse this one, which is the news of their joining.
+const UNKNOWN_NONCE: Nonce = Nonce(u64::MAX);
 
 #[derive(Debug)]
 pub(super) struct Live {
@@ -21,26 +26,39 @@ pub(super) struct Live {
     pull: Box<Pull>,
     recheck_at: Instant,
     recheck: Option<Call>,
+    /// How many of the nodes must not have refused.
+    needed: usize,
 }
 
 impl Reader {
-    pub(super) fn ask_nodes(&self, epoch: Epoch, members: &[Member], manifest: Manifest) -> Phase {
-        let mut pull = Box::new(Pull::new(
-            Stamp { log: self.log.id, epoch },
-            Purpose::Read(self.log.name.clone()),
-            members,
-            self.next(),
-        ));
-        if let Some(known) = self.known.filter(|known| known.epoch == epoch) {
+    pub(super) fn ask_members(&self, open: &OpenEpoch, manifest: Manifest) -> Phase {
+        self.ask_nodes(open, 1, manifest)
+    }
+
+    /// Has `lookouts` announce the next epoch.
+    pub(super) fn await_epoch(&self, lookouts: Vec<Member>, manifest: Manifest) -> Phase {
+        let (epoch, first, needed) = (manifest.epoch.next(), manifest.next_lsn, lookouts.len().div_ceil(2));
+        let next = OpenEpoch { epoch, nonce: UNKNOWN_NONCE, first, members: lookouts, write_quorum: 0 };
+        self.ask_nodes(&next, needed, manifest)
+    }
+
+    fn ask_nodes(&self, open: &OpenEpoch, needed: usize, manifest: Manifest) -> Phase {
+        let watch = if self.selection.extension == Extension::Follow { Watch::News } else { Watch::Urgent };
+        let mut pull = Box::new(Pull::new(self.log.id, open, Purpose::Read(self.log.name.clone(), watch), self.next()));
+        if let Some(known) = self.known.filter(|known| known.epoch == open.epoch) {
             pull.learn_commit(known.commit);
         }
-        Phase::Nodes(Live { manifest, pull, recheck_at: Instant::NEVER, recheck: None })
+        Phase::Nodes(Live { manifest, pull, recheck_at: Instant::NEVER, recheck: None, needed })
     }
 
     /// As [`Reader::advance`].
     pub(super) fn poll_live(&mut self, cx: &mut Context<'_>, live: &mut Live) -> Poll<Result<Option<Phase>>> {
         if let Some(phase) = self.read_nodes(cx, &live.manifest, &mut live.pull)? {
             return Poll::Ready(Ok(Some(phase)));
+        }
+        if live.pull.take_refusal() {
+            // A request that is under way may have been answered before the change.
+            live.recheck = Some(cx.issue(Request::Load { key: keys::manifest(&self.log.name) }));
         }
         if self.progress_at.is_none() || live.recheck_at == Instant::NEVER {
             live.recheck_at = cx.now + RECHECK_INTERVAL;
@@ -51,11 +69,16 @@ impl Reader {
             live.pull.check_access(cx, REBUFF_PATIENCE)?;
             live.recheck_at = live.recheck_at.min(cx.now + ASK_LONGEST);
         }
-        ready!(cx.sleep_until(live.recheck_at));
+        if live.recheck.is_none() {
+            ready!(cx.sleep_until(live.recheck_at));
+        }
         let fresh = ready!(cx.manifest(&mut live.recheck, &self.log));
         live.recheck_at = cx.now + RECHECK_INTERVAL;
         Poll::Ready(match fresh {
             Ok(fresh) if fresh.revision != live.manifest.revision => self.route(fresh).map(Some),
+            Ok(_) if live.pull.check_refusals(live.needed).is_err() => {
+                live.pull.check_refusals(live.needed).map(|()| None)
+            }
             Ok(_) if is_heard => Ok(None),
             // Without the nodes, the store may still have more.
             Ok(fresh) if fresh.open.is_some() => Ok(Some(self.prefetch(fresh))),
@@ -82,12 +105,12 @@ impl Reader {
                 self.deliver(cx, batch);
             }
         }
-        let has_opened = manifest.open.is_none() && pull.answers().next().is_some();
+        // That member's store may be another. If ours has disappointed once, the other members get their say first.
+        let is_archived =
+            pull.floor() >= self.next() && !pull.has_holder() && !(self.gaps.tries() > 0 && pull.awaits_any(cx));
         Ok(if self.next() > through {
             Some(Phase::Finished)
-        } else if pull.take_superseded() || has_opened {
-            Some(Phase::Load { not_before: cx.now, call: None })
-        } else if pull.floor() >= self.next() && !pull.has_holder() {
+        } else if is_archived {
             self.archived = pull.floor();
             Some(self.prefetch(manifest.clone()))
         } else {
@@ -97,11 +120,18 @@ impl Reader {
 
     /// A follower waits for ever for a writer, but not for nodes.
     fn check_patience(&mut self, cx: &mut Context<'_>, pull: &Pull, is_served: bool) -> Result<()> {
-        if self.is_full() || (self.selection.follow && is_served && pull.commit() < self.next()) {
+        if self.is_full() || (self.is_following() && is_served && pull.commit() < self.next()) {
             self.progress_at = Some(cx.now);
         } else if cx.timed_out(*self.progress_at.get_or_insert(cx.now)) {
             let (next, silence) = (self.next(), pull.describe_silence(cx));
-            let message = format!("reading from LSN {next} on needs its nodes, but {silence}; see `btrlog status`");
+            let message = if is_served && pull.commit() < next {
+                format!(
+                    "LSN {next} may have been acknowledged, but its writer has not said so, and its nodes have not closed \
+ the epoch yet; try again, or settle its end with `Log::fence`"
+                )
+            } else {
+                format!("reading from LSN {next} on needs its nodes, but {silence}; see `btrlog status`")
+            };
             return Err(ErrorKind::Unavailable.because(message));
         }
         Ok(())

@@ -15,9 +15,10 @@ use std::time::Duration;
 
 use live::Live;
 use polling::{Pace, Tailing, Watch};
+use prefetch::Damage;
 pub(crate) use prefetch::{Fetched, Prefetch};
 pub(crate) use pull::{ASK_LONGEST, BURST_MAX, Pull, Purpose};
-pub use survey::{Extent, Survey};
+pub use survey::{Demand, Extent, Survey};
 
 use crate::bucket::Slots;
 use crate::chain::Links;
@@ -26,6 +27,7 @@ use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
 use crate::format::segment::Batch;
 use crate::format::settings::Mode;
+use crate::rules::Rule;
 use crate::{Backoff, Epoch, Error, ErrorKind, Instant, Lsn, Result};
 
 /// Fetching pauses while this much waits to be taken.
@@ -34,6 +36,8 @@ const READY_BATCHES_MAX: usize = 1024;
 
 /// Merging and trimming can hide an object from one listing, but not from this many in a row.
 const GAP_LOOKS_MAX: u32 = 5;
+/// How many damaged objects a reader passes over for one record.
+const DAMAGE_MAX: usize = 16;
 /// How many nodes a follower asks to announce a log's next epoch.
 const LOOKOUTS_MAX: usize = 16;
 
@@ -51,13 +55,23 @@ pub struct Selection {
     pub from: Option<Lsn>,
     /// Exclusive.
     pub until: Lsn,
-    /// Wait for records, instead of stopping at the last one that was committed when reading began.
-    pub follow: bool,
+    pub extension: Extension,
+}
+
+/// Where reading stops, if the log ends before `until`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extension {
+    /// After every record that was acknowledged when it began. If it cannot get there, it fails.
+    Whole,
+    /// At the last record that is known to be committed.
+    Partial,
+    /// Nowhere: it waits for more.
+    Follow,
 }
 
 #[derive(Debug)]
 enum Phase {
-    Survey(Survey),
+    Survey(Box<Survey>),
     Load {
         not_before: Instant,
         call: Option<Call>,
@@ -80,6 +94,9 @@ pub struct Reader {
     selection: Selection,
     is_surveyed: bool,
     is_complete: bool,
+    /// The epoch whose last records the scan waits for. They may never commit, and the next epoch has others there.
+    unsettled: Option<Epoch>,
+    damage: Vec<Damage>,
     known: Option<Watermark>,
     /// The epoch of the last record that was fetched.
     epoch: Epoch,
@@ -101,7 +118,9 @@ impl Reader {
         let mut reader = Reader {
             log,
             selection: Selection { from, until: selection.until.min(Lsn::MAX), ..selection },
-            is_surveyed: selection.follow,
+            is_surveyed: false,
+            unsettled: None,
+            damage: Vec::new(),
             is_complete: true,
             known,
             epoch: Epoch(0),
@@ -119,13 +138,72 @@ impl Reader {
     }
 
     fn start(&self) -> Phase {
-        match self.is_surveyed {
-            true => Phase::Load { not_before: Instant(0), call: None },
-            false => Phase::Survey(Survey::new(self.log.clone(), self.known)),
+        if self.is_surveyed {
+            return Phase::Load { not_before: Instant(0), call: None };
         }
+        let demand = match self.selection.extension {
+            Extension::Whole => Demand::Through(self.selection.until - 1),
+            Extension::Partial => Demand::Anything,
+            Extension::Follow => Demand::After(self.next() - 1),
+        };
+        Phase::Survey(Box::new(Survey::new(self.log.clone(), self.known, demand)))
     }
 
-    /// False if the scan stops short of what was asked for, at a point that may not be the log's end.
+    fn is_following(&self) -> bool {
+        self.selection.extension == Extension::Follow
+    }
+
+    /// Decides where to stop.
+    fn handle_extent(&mut self, extent: &Extent) -> Result<()> {
+        let (next, committed) = (self.next(), extent.committed);
+        let last = extent.bound.unwrap_or_default().max(committed);
+        // Whoever asks for that has read records that this log does not have, and must not take it for caught up.
+        if extent.bound.is_some() && last + 1 < next && next < self.selection.until {
+            extent.manifest.check_unsharded()?;
+            return Err(ErrorKind::NotFound.because(format!(
+                "it ends at LSN {committed}, so it cannot be read from LSN {next}: start at {} at the latest",
+                committed + 1
+            )));
+        }
+        self.is_surveyed = true;
+        self.known = Some(Watermark { epoch: extent.manifest.epoch, commit: committed });
+        match self.selection.extension {
+            Extension::Whole if Rule::ScanIsWhole.holds() => {
+                self.selection.until = self.selection.until.min(last + 1);
+                self.unsettled = (last > committed).then_some(extent.manifest.epoch);
+            }
+            Extension::Whole => self.selection.until = self.selection.until.min(committed + 1),
+            Extension::Partial => {
+                self.is_complete = extent.is_complete() || self.selection.until <= committed + 1;
+                self.selection.until = self.selection.until.min(committed + 1);
+            }
+            Extension::Follow => {}
+        }
+        Ok(())
+    }
+
+    /// A record of `batch` has failed its check. Goes back to that record, to take it from another object.
+    pub fn handle_damage(&mut self, cx: &mut Context<'_>, batch: &Batch, error: Error) {
+        let through = batch.wanted().start;
+        self.ready.clear();
+        self.ready_size = 0;
+        self.selection.from = Some(through);
+        self.phase = self.avoid(Damage { key: batch.source().into(), through, error }).unwrap_or_else(Phase::Failed);
+        self.step(cx);
+    }
+
+    fn avoid(&mut self, damage: Damage) -> Result<Phase> {
+        let next = self.next();
+        self.damage.retain(|it| it.through >= next);
+        // Only the choice of segments heeds the list, so any other source comes up again.
+        if self.damage.len() >= DAMAGE_MAX || self.damage.iter().any(|it| it.key == damage.key) {
+            return Err(damage.error);
+        }
+        self.damage.push(damage);
+        Ok(self.start())
+    }
+
+    /// False if a partial scan stops short of what was asked for, at a point that may not be the log's end.
     pub fn is_complete(&self) -> bool {
         self.is_complete
     }
@@ -146,6 +224,7 @@ impl Reader {
             Phase::Failed(error) => {
                 let error = error.clone();
                 self.watch = Watch::default();
+                self.damage.clear();
                 (self.phase, self.gaps, self.progress_at) = (self.start(), Backoff::default(), None);
                 Poll::Ready(Err(error))
             }
@@ -191,12 +270,15 @@ impl Reader {
             let message = format!("a forced close lost records that were already read: read again from LSN {first}");
             return Err(ErrorKind::Corrupt.because(message));
         }
+        if self.unsettled.take_if(|epoch| !manifest.is_open(*epoch)).is_some() {
+            self.selection.until = self.selection.until.min(manifest.end());
+        }
         self.archived = manifest.archived();
         Ok(if next <= self.archived { self.prefetch(manifest) } else { self.leave_store(manifest) })
     }
 
     fn prefetch(&self, manifest: Manifest) -> Phase {
-        let prefetch = Prefetch::new(&self.log, &manifest, self.next()..self.selection.until);
+        let prefetch = Prefetch::new(&self.log, &manifest, self.next()..self.selection.until, self.damage.clone());
         Phase::Store(manifest, prefetch)
     }
 
@@ -205,12 +287,12 @@ impl Reader {
             return Phase::Slots(Tailing::new(Slots::new(self.log.clone(), manifest.epoch, floor)));
         }
         match &manifest.open {
-            Some(open) => self.ask_nodes(open.epoch, &open.members.clone(), manifest),
+            Some(open) => self.ask_members(&open.clone(), manifest),
             None if manifest.is_chain() => {
                 Phase::Links(Links::new(&self.log, &manifest, self.next()..self.selection.until))
             }
-            None if self.selection.follow && manifest.settings.mode == Mode::Bucket => Phase::AwaitChange,
-            None if self.selection.follow => Phase::FindLookouts(manifest, None),
+            None if self.is_following() && manifest.settings.mode == Mode::Bucket => Phase::AwaitChange,
+            None if self.is_following() => Phase::FindLookouts(manifest, None),
             None => Phase::Finished,
         }
     }
@@ -218,8 +300,12 @@ impl Reader {
     /// The store lacks a record that it should have, unless the manifest or the listing was out of date.
     fn look_again(&mut self, cx: &mut Context<'_>) -> Result<Phase> {
         if self.gaps.tries() >= GAP_LOOKS_MAX {
+            if let Some(damage) = self.damage.iter().find(|it| it.through >= self.next()) {
+                return Err(damage.error.clone());
+            }
             return Err(ErrorKind::Corrupt.because(format!(
-                "LSN {} is missing from the store, which should hold all up to {}: restore the objects under {} from a backup",
+                "LSN {} is missing from the store, which should hold all up to {}: restore the objects under {} from a \
+ backup, or see what is left with `btrlog repair`",
                 self.next(),
                 self.archived.max(self.next()),
                 keys::folder(&self.log.name)
@@ -234,13 +320,9 @@ impl Reader {
         Poll::Ready(Ok(Some(match phase {
             Phase::Failed(_) | Phase::Finished => return Poll::Pending,
             Phase::Survey(survey) => {
-                let Extent { manifest, committed, is_complete, .. } = ready!(survey.poll(cx))?;
-
-                self.is_surveyed = true;
-                self.is_complete = is_complete || self.selection.until <= committed + 1;
-                self.selection.until = self.selection.until.min(committed + 1);
-                self.known = Some(Watermark { epoch: manifest.epoch, commit: committed });
-                self.route(manifest)?
+                let extent = ready!(survey.poll(cx))?;
+                self.handle_extent(&extent)?;
+                self.route(extent.manifest)?
             }
             Phase::Load { not_before, call } => {
                 ready!(cx.sleep_until(*not_before));
@@ -254,19 +336,21 @@ impl Reader {
                     batches.into_iter().for_each(|batch| self.deliver(cx, batch));
                     return Poll::Ready(Ok(None));
                 }
+                Fetched::Damaged(damage) => self.avoid(damage)?,
                 Fetched::Exhausted if self.next() > self.archived => self.leave_store(manifest.clone()),
                 Fetched::Exhausted | Fetched::Stale => self.look_again(cx)?,
             },
             Phase::FindLookouts(manifest, call) => {
                 let lookouts: Vec<_> = ready!(cx.registry(call))?.candidates().take(LOOKOUTS_MAX).cloned().collect();
-                self.ask_nodes(manifest.epoch.next(), &lookouts, manifest.clone())
+                self.await_epoch(lookouts, manifest.clone())
             }
             Phase::Links(links) => match ready!(links.poll(cx))? {
                 Fetched::Batches(batches) => {
                     batches.into_iter().for_each(|batch| self.deliver(cx, batch));
                     return Poll::Ready(Ok(None));
                 }
-                Fetched::Exhausted if self.selection.follow => Phase::AwaitChange,
+                Fetched::Damaged(damage) => self.avoid(damage)?,
+                Fetched::Exhausted if self.is_following() => Phase::AwaitChange,
                 Fetched::Exhausted | Fetched::Stale => self.look_again(cx)?,
             },
             Phase::AwaitChange => return self.poll_manifest(cx),

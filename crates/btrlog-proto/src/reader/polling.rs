@@ -102,7 +102,7 @@ impl Reader {
                 return Poll::Ready(self.route(manifest).map(Some));
             }
             // A scan goes only as far as the log was seen to reach.
-            if !self.selection.follow {
+            if !self.is_following() {
                 return Poll::Ready(self.look_again(cx).map(Some));
             }
             if is_sealed {
@@ -116,12 +116,12 @@ impl Reader {
                 self.pace.hurry();
                 self.deliver(cx, batch);
             }
-            Found::Seal if !Rule::SealNeedsManifest.holds() && self.selection.follow => {
+            Found::Seal if !Rule::SealNeedsManifest.holds() && self.is_following() => {
                 *slots = Slots::new(self.log.clone(), slots.epoch().next(), Position { slot: 0, ..slots.at() });
             }
             found => {
                 let is_sealed = matches!(found, Found::Seal);
-                *asking = (is_sealed || !self.selection.follow || cx.now >= *recheck_at).then_some(is_sealed);
+                *asking = (is_sealed || !self.is_following() || cx.now >= *recheck_at).then_some(is_sealed);
                 self.pace.relax(cx);
             }
         }

@@ -10,7 +10,7 @@ use crate::format::keys::LogRef;
 use crate::format::manifest::Manifest;
 use crate::format::segment::{self, Batch};
 use crate::store::{Request, Response};
-use crate::{Lsn, Result};
+use crate::{Error, ErrorKind, Lsn, Result};
 
 const OBJECTS_MAX: usize = 16;
 const SIZE_MAX: u64 = 64 << 20;
@@ -42,10 +42,21 @@ pub(crate) enum Fetched {
     Exhausted,
     /// The store has moved on since the manifest was read.
     Stale,
+    /// Another object may have the same records.
+    Damaged(Damage),
+}
+
+/// An object that has failed to give the records up to `through`.
+#[derive(Clone, Debug)]
+pub(crate) struct Damage {
+    pub key: String,
+    pub through: Lsn,
+    pub error: Error,
 }
 
 #[derive(Debug)]
 pub(crate) struct Prefetch {
+    damage: Vec<Damage>,
     listing: Listing,
     candidates: Vec<Object>,
     downloads: VecDeque<Download>,
@@ -54,7 +65,7 @@ pub(crate) struct Prefetch {
 }
 
 impl Prefetch {
-    pub fn new(log: &LogRef, manifest: &Manifest, wanted: Range<Lsn>) -> Prefetch {
+    pub fn new(log: &LogRef, manifest: &Manifest, wanted: Range<Lsn>, damage: Vec<Damage>) -> Prefetch {
         let tails = manifest.tails().map(|(epoch, nonce, lsns)| Object {
             key: log.tail(epoch, nonce),
             size: TAIL_SIZE_GUESS,
@@ -62,7 +73,7 @@ impl Prefetch {
             valid: lsns,
         });
         let (listing, candidates) = (Listing::new(log, wanted.start), tails.collect());
-        Prefetch { listing, candidates, downloads: VecDeque::new(), unplanned: wanted }
+        Prefetch { damage, listing, candidates, downloads: VecDeque::new(), unplanned: wanted }
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>, log: &LogRef, manifest: &Manifest) -> Poll<Result<Fetched>> {
@@ -76,9 +87,19 @@ impl Prefetch {
         let Some(response) = download.response.take() else { return Poll::Pending };
         let Object { key, stored, valid, .. } = &download.object;
         let fetched = match response? {
-            Response::Object(bytes) => {
-                let batches = segment::decode(key, &bytes, log.id, stored.clone())?;
-                Fetched::Batches(batches.into_iter().filter_map(|batch| batch.clip(valid.clone())).collect())
+            Response::Object(bytes) => match segment::decode(key, &bytes, log.id, stored.clone()) {
+                Ok(batches) => {
+                    Fetched::Batches(batches.into_iter().filter_map(|batch| batch.clip(valid.clone())).collect())
+                }
+                Err(error) if error.kind == ErrorKind::Corrupt => {
+                    Fetched::Damaged(Damage { key: key.clone(), through: stored.end - 1, error })
+                }
+                Err(error) => return Poll::Ready(Err(error)),
+            },
+            // The manifest may name it long after a segment has taken its place.
+            Response::Missing if !key.starts_with(&log.segments()) => {
+                let error = ErrorKind::Corrupt.because(format!("object {key} is missing from the store: restore it from a backup, or see what is left with `btrlog repair`"));
+                Fetched::Damaged(Damage { key: key.clone(), through: stored.end - 1, error })
             }
             // Merged or trimmed since it was listed.
             Response::Missing => Fetched::Stale,
@@ -98,7 +119,9 @@ impl Prefetch {
             }
             let next = self.unplanned.start;
             self.candidates.retain(|object| object.valid.end > next);
-            let holders = self.candidates.iter().enumerate().filter(|(_, object)| object.valid.start <= next);
+            let is_damaged = |object: &Object| self.damage.iter().any(|it| it.key == object.key && next <= it.through);
+            let holders =
+                self.candidates.iter().enumerate().filter(|(_, it)| it.valid.start <= next && !is_damaged(it));
             if let Some((index, _)) = holders.max_by_key(|(_, object)| object.valid.end) {
                 let object = self.candidates.swap_remove(index);
                 self.unplanned.start = object.valid.end;

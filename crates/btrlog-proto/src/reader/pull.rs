@@ -5,14 +5,15 @@
 
 use std::time::Duration;
 
+use crate::audit::outdated;
 use crate::client::{Context, Reply, denied};
-use crate::format::manifest::Member;
+use crate::format::manifest::{Member, OpenEpoch};
 use crate::format::name::LogName;
 use crate::format::quota::Limit;
 use crate::format::record::{self, Run, Stamp};
 use crate::rules::Rule;
-use crate::wire::{Assignment, Body, Fetch, Holdings, Refusal};
-use crate::{Backoff, Instant, Lsn, Result};
+use crate::wire::{Assignment, Body, Fetch, Holdings, Refusal, Watch};
+use crate::{Backoff, Instant, LogId, Lsn, Nonce, Result};
 
 const BURST_MIN: usize = 16 << 10;
 const BURST_FIRST: usize = 128 << 10;
@@ -26,7 +27,7 @@ pub(crate) enum Purpose {
     /// Seal the members, and take every record.
     Probe(Assignment),
     /// Take committed records, and have the members push news of more.
-    Read(LogName),
+    Read(LogName, Watch),
     /// Ask each member once.
     Survey(LogName),
 }
@@ -42,6 +43,10 @@ struct Source {
     backoff: Backoff,
     /// Transfers in a row that brought nothing.
     failures: u32,
+    /// It has said that it never joined the epoch.
+    is_stranger: bool,
+    /// It has said that the epoch is closed, or is none of its store's.
+    has_refused: bool,
 }
 
 #[derive(Debug)]
@@ -54,6 +59,7 @@ struct Transfer {
 #[derive(Debug)]
 pub(crate) struct Pull {
     stamp: Stamp,
+    nonce: Nonce,
     purpose: Purpose,
     sources: Vec<Source>,
     next: Lsn,
@@ -61,7 +67,7 @@ pub(crate) struct Pull {
     bytes: Vec<u8>,
     commit: Lsn,
     floor: Lsn,
-    superseded: bool,
+    has_new_refusal: bool,
     is_denied: bool,
     /// A member has not joined the epoch to seal it, for its tenant's sake.
     pub limit: Option<Limit>,
@@ -71,7 +77,7 @@ pub(crate) struct Pull {
 }
 
 impl Pull {
-    pub fn new(stamp: Stamp, purpose: Purpose, members: &[Member], next: Lsn) -> Pull {
+    pub fn new(log: LogId, open: &OpenEpoch, purpose: Purpose, next: Lsn) -> Pull {
         let source = |member: &Member| Source {
             member: member.clone(),
             holdings: None,
@@ -80,16 +86,19 @@ impl Pull {
             ask_at: Instant(0),
             backoff: Backoff::default(),
             failures: 0,
+            is_stranger: false,
+            has_refused: false,
         };
         Pull {
-            stamp,
+            stamp: Stamp { log, epoch: open.epoch },
+            nonce: open.nonce,
             purpose,
-            sources: members.iter().map(source).collect(),
+            sources: open.members.iter().map(source).collect(),
             next,
             bytes: Vec::new(),
             commit: Lsn(0),
             floor: Lsn(0),
-            superseded: false,
+            has_new_refusal: false,
             is_denied: false,
             limit: None,
             transfer: None,
@@ -130,17 +139,47 @@ impl Pull {
         self.sources.iter().filter_map(|source| source.holdings.as_ref())
     }
 
-    /// Whether a member has said, since the last call, that the epoch is closed.
-    pub fn take_superseded(&mut self) -> bool {
-        std::mem::take(&mut self.superseded)
+    /// Whether another member has refused the epoch since the last call. The caller then reads the manifest again.
+    pub fn take_refusal(&mut self) -> bool {
+        std::mem::take(&mut self.has_new_refusal)
+    }
+
+    /// Fails if fewer members than `needed` are left. The manifest must have shown the epoch open since they refused it.
+    pub fn check_refusals(&self, needed: usize) -> Result<()> {
+        let refusers: Vec<_> =
+            self.sources.iter().filter(|it| it.has_refused).map(|it| it.member.address.to_string()).collect();
+        if self.sources.len() - refusers.len() >= needed || self.has_new_refusal {
+            return Ok(());
+        }
+        Err(outdated(format_args!(
+            "the nodes at {} know another history of it than its manifest has, so they serve another store, or this \
+ one has gone back",
+            refusers.join(", ")
+        )))
+    }
+
+    /// For each member that can say so, the last record that it may have acknowledged.
+    pub fn lasts(&self) -> impl Iterator<Item = Lsn> {
+        self.sources.iter().filter(|source| !source.has_refused).filter_map(|source| match &source.holdings {
+            Some(holdings) => holdings.is_sure.then_some(holdings.last),
+            None => source.is_stranger.then_some(Lsn(0)),
+        })
+    }
+
+    /// Whether every member has refused, or has said what it has of the next record.
+    pub fn has_settled_with_all(&self) -> bool {
+        self.sources.iter().all(|source| !self.is_open_question(source))
+    }
+
+    /// Whether a member that is not known to be down has yet to say anything.
+    pub fn awaits_any(&self, cx: &Context<'_>) -> bool {
+        self.sources
+            .iter()
+            .any(|it| it.answered_at.is_none() && !it.has_refused && !cx.contacts.is_down(cx.now, it.member.id))
     }
 
     pub fn answered_at(&self) -> Option<Instant> {
         self.sources.iter().filter_map(|source| source.answered_at).max()
-    }
-
-    pub fn count_answered(&self) -> usize {
-        self.sources.iter().filter(|source| source.answered_at.is_some()).count()
     }
 
     /// Leaves out members that are known to be down.
@@ -166,7 +205,7 @@ impl Pull {
     pub fn describe_silence(&self, cx: &Context<'_>) -> String {
         let silent = self.sources.iter().map(|it| &it.member).filter(|member| cx.contacts.is_down(cx.now, member.id));
         let states: Vec<_> = silent.map(|member| cx.contacts.describe_silence(cx.now, member)).collect();
-        if states.is_empty() { "too few of them answer".into() } else { states.join(" and ") }
+        if states.is_empty() { "too few of them answer, or reach the store".into() } else { states.join(" and ") }
     }
 
     /// Whether some member can be asked for the next record.
@@ -177,7 +216,7 @@ impl Pull {
     fn holder(&self) -> Option<usize> {
         let is_allowed = match self.purpose {
             Purpose::Probe(_) => true,
-            Purpose::Read(_) => self.next <= self.commit,
+            Purpose::Read(..) => self.next <= self.commit,
             Purpose::Survey(_) => false,
         };
         let holders = self.sources.iter().enumerate().filter_map(|(index, source)| {
@@ -190,9 +229,11 @@ impl Pull {
     fn is_open_question(&self, source: &Source) -> bool {
         let settles = |it: &Holdings| it.holds(self.next) || it.lacks(self.next) || it.floor >= self.next;
         match self.purpose {
-            Purpose::Probe(_) => !source.holdings.as_ref().is_some_and(settles),
-            Purpose::Read(_) => true,
-            Purpose::Survey(_) => source.answered_at.is_none(),
+            Purpose::Probe(_) => !source.has_refused && !source.holdings.as_ref().is_some_and(settles),
+            Purpose::Read(..) => true,
+            Purpose::Survey(_) => {
+                !source.has_refused && !source.is_stranger && !source.holdings.as_ref().is_some_and(|it| it.is_sure)
+            }
         }
     }
 
@@ -236,13 +277,14 @@ impl Pull {
                 }
             }
             Body::Summary { serial, sent, mut holdings } => {
+                holdings.is_sure &= reply.is_genuine;
                 holdings.is_final =
                     if reply.is_genuine { holdings.is_final } else { !Rule::RetiredIdHasNoVote.holds() };
-                if matches!(self.purpose, Purpose::Read(_)) && !Rule::ReadOnlyCommitted.holds() {
+                if matches!(self.purpose, Purpose::Read(..)) && !Rule::ReadOnlyCommitted.holds() {
                     holdings.commit = holdings.last;
                 }
                 (self.commit, self.floor) = (self.commit.max(holdings.commit), self.floor.max(holdings.floor));
-                if matches!(self.purpose, Purpose::Read(_)) && self.commit < self.next && holdings.from == self.next {
+                if matches!(self.purpose, Purpose::Read(..)) && self.commit < self.next && holdings.from == self.next {
                     source.ask_at = cx.now + ASK_LONGEST;
                 }
                 // A read's answer that strays into a probe is no vote, and must not stand in for one.
@@ -251,11 +293,15 @@ impl Pull {
                 source.answered_at = Some(cx.now).filter(|_| reply.is_genuine).or(source.answered_at);
                 return transfer.filter(|_| serial == self.serial).map(|_| sent as usize);
             }
-            Body::Refused(Refusal::Superseded) if reply.is_genuine => self.superseded = true,
+            Body::Refused(Refusal::Superseded | Refusal::Foreign) if reply.is_genuine => {
+                self.has_new_refusal |= !std::mem::replace(&mut source.has_refused, true);
+                source.holdings = None;
+            }
             Body::Refused(Refusal::Denied) => self.is_denied = true,
             Body::Refused(Refusal::Limited { limit, .. }) => self.limit = Some(limit),
             Body::Refused(Refusal::Unknown) if reply.is_genuine => {
                 (source.answered_at, source.ask_at) = (Some(cx.now), cx.now + ASK_LONGEST);
+                source.is_stranger = true;
             }
             _ => {}
         }
@@ -265,8 +311,11 @@ impl Pull {
     fn request(&self, fetch: Fetch) -> Body<'_> {
         match &self.purpose {
             Purpose::Probe(assignment) => Body::Probe(assignment.clone(), fetch),
-            Purpose::Read(name) => Body::Read { name: name.as_str(), fetch, watch: fetch.size_max == 0 },
-            Purpose::Survey(name) => Body::Read { name: name.as_str(), fetch, watch: false },
+            Purpose::Read(name, watch) => {
+                let watch = if fetch.size_max == 0 { *watch } else { Watch::No };
+                Body::Read { name: name.as_str(), nonce: self.nonce, fetch, watch }
+            }
+            Purpose::Survey(name) => Body::Read { name: name.as_str(), nonce: self.nonce, fetch, watch: Watch::No },
         }
     }
 

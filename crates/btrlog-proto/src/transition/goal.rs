@@ -75,12 +75,7 @@ impl Goal {
                 Plan::Lost
             }
             Goal::Resume { epoch, .. } if is_open && manifest.epoch > epoch => Plan::Done,
-            // Taking this for closed would have the nodes drop the only copies.
-            Goal::Retire { epoch } if manifest.epoch < epoch => {
-                return Err(
-                    ErrorKind::Corrupt.because("its manifest is older than its nodes' epoch: restore the newest one")
-                );
-            }
+
             Goal::Retire { epoch } if !manifest.is_open(epoch) => Plan::Done,
             Goal::Fence { .. } if manifest.owner.is_none() => Plan::Done,
             _ => Plan::Proceed,
@@ -88,6 +83,7 @@ impl Goal {
     }
 
     /// `ending` is needed if an epoch is open, and `members` if one is to be opened: none for mode `bucket`.
+    /// `operation` becomes that epoch's nonce.
     pub fn apply(
         self,
         mut manifest: Manifest,
@@ -104,7 +100,7 @@ impl Goal {
         match self {
             Goal::Open { .. } | Goal::Fence { .. } if manifest.is_chain() => manifest.epoch = manifest.epoch.next(),
             Goal::Open { owner, .. } | Goal::Resume { owner, .. } => {
-                manifest.open_epoch(owner, members.expect("members have been chosen"));
+                manifest.open_epoch(owner, operation, members.expect("members have been chosen"));
             }
             Goal::Retire { .. } => {}
             Goal::Release { .. } | Goal::Fence { .. } => manifest.owner = None,

@@ -1,7 +1,8 @@
 //! The one way in which an epoch ends or begins: open, takeover, clean close, fence, change of members, delete.
 //!
 //! 1. Read the manifest.
-//! 2. If an epoch is open, find where it ends and put its unarchived records in the store.
+//! 2. If an epoch is open, find where it ends and put its unarchived records in the store. Meanwhile, look past the
+//!    manifest's end for signs that it is old.
 //! 3. Record that end, and perhaps the next epoch, with one compare-and-swap against the version from step 1.
 //!
 //! Nothing is reported, and nothing is sent in the new epoch, until the swap is known to have landed. Racing
@@ -19,15 +20,16 @@ use std::time::Duration;
 pub use goal::{Goal, Plan};
 pub(crate) use placement::failures_tolerated;
 pub use placement::{Placed, Placement};
-use recovery::Recovery;
+use recovery::{Recovery, Waivers};
 pub use verdict::{Verdict, verdict};
 
 use crate::archive::{Chores, Writes};
+use crate::audit::{Audit, outdated};
 use crate::bucket::Walk;
 use crate::chain::knock;
 use crate::client::{Call, Context, Machine, Versioned};
 use crate::format::keys::{self, LogRef};
-use crate::format::manifest::{Ending, Manifest, Member, OpenEpoch};
+use crate::format::manifest::{Ending, Manifest, Member, OpenEpoch, Standing};
 use crate::format::record::Stamp;
 use crate::format::settings::{LogSettings, Mode};
 use crate::rules::Rule;
@@ -81,6 +83,12 @@ pub struct Transition {
     goal: Goal,
     operation: Option<Nonce>,
     step: Step,
+    /// The epoch that the caller has taken part in, and the last record that it knows to be committed there.
+    known: Option<(Epoch, Nonce, Lsn)>,
+    audit: Option<Box<Audit>>,
+    /// The last record of the open epoch that the audit has found in a segment.
+    last_archived: Lsn,
+    accepts_holes: bool,
     own: Option<OwnEnding>,
     closing: Option<(Epoch, Closing)>,
     placement: Option<Placement>,
@@ -89,7 +97,7 @@ pub struct Transition {
     placing_since: Option<Instant>,
     has_walked: bool,
     is_by_member: bool,
-    /// The revision of the manifest from which a walk has ended below its trimmed records.
+    /// The revision of the manifest by which the epoch has ended below records that are trimmed or archived.
     strayed_at: Option<u64>,
     /// A swap that gives up ownership and closes no epoch has been sent. It leaves no entry to know it by.
     has_released_blindly: bool,
@@ -106,6 +114,10 @@ impl Transition {
             // A writer that tries to close again must recognise its first try.
             operation: if let Goal::Release { owner } = goal { Some(owner) } else { None },
             step: Step::Load { not_before: Instant(0), call: None },
+            known: None,
+            audit: None,
+            last_archived: Lsn(0),
+            accepts_holes: false,
             own: None,
             closing: None,
             placement: None,
@@ -161,6 +173,16 @@ impl Transition {
         Transition { is_by_member: true, ..self }
     }
 
+    /// Fails if the manifest has never heard of this epoch, or has lost records that were committed in it.
+    pub(crate) fn after(self, epoch: Epoch, nonce: Nonce, commit: Lsn) -> Transition {
+        Transition { known: Some((epoch, nonce, commit)), ..self }
+    }
+
+    /// For a repair, which goes on past records that are lost, and does without members that have left the epoch.
+    pub(crate) fn accepting_holes(self) -> Transition {
+        Transition { accepts_holes: true, ..self }
+    }
+
     pub(crate) fn knowing(self, own: Option<OwnEnding>) -> Transition {
         Transition { own, ..self }
     }
@@ -173,6 +195,16 @@ impl Transition {
     fn prepare(&mut self, cx: &mut Context<'_>, manifest: &Manifest) {
         let must_walk_again = manifest.floor.is_some() && Rule::LostSwapWalksAgain.holds();
         self.closing.take_if(|(epoch, _)| !manifest.is_open(*epoch) || must_walk_again);
+        self.audit.take_if(|audit| !audit.holds_for(manifest));
+        if self.audit.is_none() && manifest.settings.shards == 1 {
+            let own = self.own.as_ref().filter(|own| manifest.is_open(own.epoch));
+            let from = own.map_or(manifest.end().max(manifest.archived() + 1), |own| own.unarchived.end);
+            let audit = Audit::new(&self.log, manifest, from.max(manifest.trim_lsn));
+            self.audit = Some(Box::new(if self.accepts_holes { audit.lenient() } else { audit }));
+        }
+        if let Some((_, Closing::Recovering(recovery))) = &mut self.closing {
+            recovery.learn_trim(manifest.trim_lsn);
+        }
         let Some(open) = manifest.open.as_ref().filter(|_| self.closing.is_none()) else { return };
         let (own, force) =
             (self.own.take().filter(|own| own.epoch == open.epoch), self.goal == Goal::Fence { force: true });
@@ -196,7 +228,8 @@ impl Transition {
                 Closing::Uploading(writes, Ending { end, tail: None, forced: false })
             }
             (None, None) => {
-                Closing::Recovering(Box::new(Recovery::new(cx, self.log.clone(), open, manifest.trim_lsn, force)))
+                let waivers = Waivers { silence: force, holes: self.accepts_holes };
+                Closing::Recovering(Box::new(Recovery::new(cx, self.log.clone(), open, manifest.trim_lsn, waivers)))
             }
         };
         match &mut closing {
@@ -209,10 +242,18 @@ impl Transition {
 
     /// Ready with true once the ending and the members are known, or with false to read the manifest again.
     fn poll_prepared(&mut self, cx: &mut Context<'_>, settings: LogSettings) -> Poll<Result<bool>> {
+        let (findings, is_audited) = match self.audit.as_mut().map(|audit| audit.poll(cx)) {
+            Some(Poll::Ready(findings)) => (Some(findings?), true),
+            Some(Poll::Pending) => (None, false),
+            None => (None, true),
+        };
+        self.last_archived = findings.map_or(Lsn(0), |findings| findings.last_archived());
         if let Some((_, closing)) = &mut self.closing {
             let found = match closing {
                 Closing::Uploading(writes, ending) => writes.poll(cx)?.map(|()| Some(*ending)),
-                Closing::Recovering(recovery) => recovery.poll(cx)?,
+                Closing::Recovering(recovery) => recovery.poll(cx, findings.map(|findings| &findings.covered))?,
+                // A seal in the place of a slot that was lost would keep it from being restored.
+                Closing::Walking(walk) if !is_audited && !walk.is_by_writer() => Poll::Pending,
                 Closing::Walking(walk) => walk.poll(cx)?.map(Some),
                 Closing::Known(ending) => Poll::Ready(Some(*ending)),
             };
@@ -222,7 +263,7 @@ impl Transition {
                 Poll::Pending => {}
             }
         }
-        let is_closable = matches!(self.closing, None | Some((_, Closing::Known(_))));
+        let is_closable = is_audited && matches!(self.closing, None | Some((_, Closing::Known(_))));
         if self.goal.opens() && settings.mode != Mode::Chain {
             ready!(self.choose_members(cx, settings, is_closable))?;
         }
@@ -230,9 +271,21 @@ impl Transition {
     }
 
     /// A walk that ends too early has sealed a slot that was folded, unless the manifest turns out not to have changed.
-    fn has_strayed(&mut self, revision: u64, trim_lsn: Lsn) -> bool {
-        let is_short = matches!(self.closing, Some((_, Closing::Known(ending))) if ending.end + 1 < trim_lsn);
-        is_short && self.has_walked && self.strayed_at.replace(revision) != Some(revision)
+    fn has_strayed(&mut self, revision: u64, trim_lsn: Lsn) -> Result<bool> {
+        let Some((_, Closing::Known(Ending { end, forced, .. }))) = self.closing else { return Ok(false) };
+        let is_below_archive = end < self.last_archived && !forced && Rule::EndIsListed.holds();
+        if !is_below_archive && (end + 1 >= trim_lsn || forced && !self.has_walked) {
+            return Ok(false);
+        }
+        if self.strayed_at.replace(revision) != Some(revision) {
+            return Ok(true);
+        }
+        if forced {
+            return Ok(false);
+        }
+        Err(outdated(format_args!(
+            "its open epoch seems to end at LSN {end}, but later records are archived or trimmed"
+        )))
     }
 
     fn choose_members(&mut self, cx: &mut Context<'_>, settings: LogSettings, is_closable: bool) -> Poll<Result<()>> {
@@ -274,6 +327,13 @@ impl Machine for Transition {
                     let Some(loaded) = self.log.check_existing(loaded)? else {
                         return Poll::Ready(Ok(Outcome::Lost(None)));
                     };
+                    if let Some((epoch, nonce, commit)) = self.known
+                        && loaded.document.standing(epoch, nonce, commit) == Standing::Foreign
+                    {
+                        return Poll::Ready(Err(outdated(format_args!(
+                            "its manifest lacks epoch {epoch}, or records that were committed in it"
+                        ))));
+                    }
                     match self.goal.plan(&loaded.document, operation)? {
                         Plan::Done => return Poll::Ready(Ok(Outcome::Done(loaded.document))),
 
@@ -298,7 +358,7 @@ impl Machine for Transition {
                     let settings = loaded.document.settings;
                     let (revision, trim_lsn) = (loaded.document.revision, loaded.document.trim_lsn);
                     let is_prepared =
-                        ready!(self.poll_prepared(cx, settings))? && !self.has_strayed(revision, trim_lsn);
+                        ready!(self.poll_prepared(cx, settings))? && !self.has_strayed(revision, trim_lsn)?;
                     match &self.step {
                         Step::Prepare(Versioned { document, version }) if is_prepared => {
                             let ending = match self.closing {

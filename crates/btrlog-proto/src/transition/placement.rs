@@ -8,7 +8,7 @@ use crate::admin::{RollCall, no_nodes};
 use crate::client::{Call, Context, Machine, REBUFF_PATIENCE};
 use crate::format::manifest::Member;
 use crate::format::settings::LogSettings;
-use crate::{ErrorKind, Instant, Result};
+use crate::{ErrorKind, Instant, NodeId, Result};
 
 /// How long to wait for more nodes to answer once there are enough to write.
 const LATECOMER_PATIENCE: Duration = Duration::from_millis(50);
@@ -26,6 +26,8 @@ pub struct Placed {
 pub struct Placement {
     settings: LogSettings,
     is_thorough: bool,
+    /// Nodes that answer, but are of no use.
+    shunned: Vec<NodeId>,
     load: Option<Call>,
     roll_call: Option<RollCall>,
     started_at: Option<Instant>,
@@ -40,6 +42,7 @@ impl Placement {
         Placement {
             settings,
             is_thorough: false,
+            shunned: Vec::new(),
             load: None,
             roll_call: None,
             started_at: None,
@@ -55,6 +58,11 @@ impl Placement {
     /// Also counts the healthy members in earnest.
     pub fn thorough(settings: LogSettings) -> Placement {
         Placement { is_thorough: true, ..Placement::quick(settings) }
+    }
+
+    /// Takes these nodes for down.
+    pub fn shunning(self, shunned: Vec<NodeId>) -> Placement {
+        Placement { shunned, ..self }
     }
 }
 
@@ -85,7 +93,12 @@ impl Machine for Placement {
             roll_call.poll(cx);
             let nodes: Vec<_> = roll_call
                 .answers()
-                .map(|(member, load)| (member, load.filter(|it| !it.refuses_logs).map(|it| it.open_logs)))
+                .map(|(member, load)| {
+                    (
+                        member,
+                        load.filter(|it| !it.refuses_logs && !self.shunned.contains(&member.id)).map(|it| it.open_logs),
+                    )
+                })
                 .collect();
             let placed = choose(&nodes, replicas);
             if placed.healthy >= write_quorum {

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use bytes::BufMut;
 
+use super::frame::{Held, Watch};
 use super::{Assignment, Body, Fetch, Frame, Holdings, NodeLoad, Ranges, Refusal};
 use crate::format::codec::{self, Input};
 use crate::format::manifest::{Member, OpenEpoch};
 use crate::format::name::LogName;
 use crate::format::quota::Limit;
 use crate::format::record::{self, Stamp};
-use crate::{Epoch, KeyId, LogId, NodeId, SessionId};
+use crate::{Epoch, KeyId, LogId, NodeId, Nonce, SessionId};
 
 impl Ranges {
     fn encode(&self, out: &mut Vec<u8>) {
@@ -45,6 +46,7 @@ fn name<'a>(input: &mut Input<'a>) -> Option<&'a str> {
 
 impl Assignment {
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u64_le(self.open.nonce.0);
         put_name(out, self.name.as_str());
         out.put_u64_le(self.open.first.0);
         out.put_u8(self.open.write_quorum as u8);
@@ -56,17 +58,23 @@ impl Assignment {
     }
 
     pub(crate) fn encoded_size(&self) -> usize {
-        11 + self.name.as_str().len() + self.open.members.len() * (8 + codec::ADDRESS_SIZE)
+        19 + self.name.as_str().len() + self.open.members.len() * (8 + codec::ADDRESS_SIZE)
     }
 
     /// Leaves the check of the members to the caller: a journal keeps none for a closed epoch.
     pub(crate) fn decode(input: &mut Input<'_>, epoch: Epoch) -> Option<Assignment> {
+        let nonce = Nonce(input.u64()?);
+        Assignment::decode_after(nonce, input, epoch)
+    }
+
+    /// For what follows the nonce, which is all that a journal of version 1 has.
+    pub(crate) fn decode_after(nonce: Nonce, input: &mut Input<'_>, epoch: Epoch) -> Option<Assignment> {
         let name = LogName::new(name(input)?).ok()?;
         let (first, write_quorum) = (input.record_lsn()?, input.u8()?.into());
         let members = (0..input.u8()?)
             .map(|_| Some(Member { id: NodeId(input.u64()?), address: input.address()?, zone: None }))
             .collect::<Option<_>>()?;
-        Some(Assignment { name, open: OpenEpoch { epoch, first, members, write_quorum } })
+        Some(Assignment { name, open: OpenEpoch { epoch, nonce, first, members, write_quorum } })
     }
 }
 
@@ -117,20 +125,20 @@ impl<'a> Body<'a> {
                 assignment.encode(out);
                 1
             }
-            Body::Append { commit, first, records } => {
-                put_words(out, [commit.0, first.0]);
+            Body::Append { nonce, commit, first, records } => {
+                put_words(out, [nonce.0, commit.0, first.0]);
                 out.put_slice(records);
                 2
             }
-            Body::Fragment { commit, lsn, size, offset, bytes } => {
-                put_words(out, [commit.0, lsn.0]);
+            Body::Fragment { nonce, commit, lsn, size, offset, bytes } => {
+                put_words(out, [nonce.0, commit.0, lsn.0]);
                 out.put_u32_le(*size);
                 out.put_u32_le(*offset);
                 out.put_slice(bytes);
                 3
             }
-            Body::Commit(commit) => {
-                out.put_u64_le(commit.0);
+            Body::Commit { nonce, commit } => {
+                put_words(out, [nonce.0, commit.0]);
                 4
             }
             Body::Probe(assignment, fetch) => {
@@ -138,11 +146,31 @@ impl<'a> Body<'a> {
                 fetch.encode(out);
                 5
             }
-            Body::Read { name, fetch, watch } => {
+            Body::Read { name, nonce, fetch, watch } => {
                 put_name(out, name);
+                out.put_u64_le(nonce.0);
                 fetch.encode(out);
-                out.put_u8(u8::from(*watch));
+                out.put_u8(*watch as u8);
                 6
+            }
+            Body::Inquire(name) => {
+                put_name(out, name);
+                15
+            }
+            Body::Beat { from, region, position } => {
+                put_words(out, [from.0, *position]);
+                out.put_u16_le(*region);
+                16
+            }
+            Body::Held(Held { assignment, commit }) => {
+                put_words(out, [assignment.open.epoch.0, commit.0]);
+                assignment.encode(out);
+                76
+            }
+            Body::Recalled { region, position } => {
+                out.put_u64_le(*position);
+                out.put_u16_le(*region);
+                77
             }
             Body::Closed(name) => {
                 put_name(out, name);
@@ -192,6 +220,7 @@ impl<'a> Body<'a> {
             Body::Refused(Refusal::Superseded) => 68,
             Body::Refused(Refusal::Unknown) => 69,
             Body::Refused(Refusal::Denied) => 73,
+            Body::Refused(Refusal::Foreign) => 75,
             Body::Refused(Refusal::Limited { lsn, limit, wait }) => {
                 out.put_u64_le(lsn.0);
                 out.put_u8(*limit as u8);
@@ -204,11 +233,15 @@ impl<'a> Body<'a> {
                 out.put_slice(bytes);
                 70
             }
-            Body::Summary { serial, sent, holdings: Holdings { from, floor, commit, held, last, is_final } } => {
+            Body::Summary {
+                serial,
+                sent,
+                holdings: Holdings { from, floor, commit, held, last, is_sure, is_final },
+            } => {
                 out.put_u32_le(*serial);
                 out.put_u32_le(*sent);
                 put_words(out, [from.0, floor.0, commit.0, held.start.0, held.end.0, last.0]);
-                out.put_u8(u8::from(*is_final));
+                out.put_slice(&[u8::from(*is_sure), u8::from(*is_final)]);
                 71
             }
             Body::Load(load) => {
@@ -216,7 +249,7 @@ impl<'a> Body<'a> {
                 put_words(out, [load.open_logs, load.write_quorum_max, load.junk_datagrams, load.busy_replies]);
                 out.put_u64_le(load.throttled_log.unwrap_or_default().0);
                 out.put_u8(load.refuses_logs.into());
-                put_words(out, [load.threads, load.log_moves, load.revision]);
+                put_words(out, [load.threads, load.log_moves, load.revision, load.mark.0, load.forgettings]);
                 72
             }
         }
@@ -227,17 +260,27 @@ impl<'a> Body<'a> {
         let assignment = |input: &mut Input<'_>| Assignment::decode(input, epoch).filter(|it| it.open.is_consistent());
         Some(match kind {
             1 => Body::Open(assignment(input)?),
-            2 => Body::Append { commit: input.lsn()?, first: input.record_lsn()?, records: input.rest() },
+            2 => Body::Append {
+                nonce: Nonce(input.u64()?),
+                commit: input.lsn()?,
+                first: input.record_lsn()?,
+                records: input.rest(),
+            },
             3 => {
-                let (commit, lsn) = (input.lsn()?, input.record_lsn()?);
+                let (nonce, commit, lsn) = (Nonce(input.u64()?), input.lsn()?, input.record_lsn()?);
                 let (size, offset, bytes) = (input.u32()?, input.u32()?, input.rest());
                 let inside = !bytes.is_empty() && offset as usize + bytes.len() <= size as usize;
                 let valid = inside && size as usize <= record::ENCODED_SIZE_MAX;
-                valid.then_some(Body::Fragment { commit, lsn, size, offset, bytes })?
+                valid.then_some(Body::Fragment { nonce, commit, lsn, size, offset, bytes })?
             }
-            4 => Body::Commit(input.lsn()?),
+            4 => Body::Commit { nonce: Nonce(input.u64()?), commit: input.lsn()? },
             5 => Body::Probe(assignment(input)?, Fetch::decode(input)?),
-            6 => Body::Read { name: name(input)?, fetch: Fetch::decode(input)?, watch: input.flag()? },
+            6 => Body::Read {
+                name: name(input)?,
+                nonce: Nonce(input.u64()?),
+                fetch: Fetch::decode(input)?,
+                watch: *[Watch::No, Watch::News, Watch::Urgent].get(usize::from(input.u8()?))?,
+            },
             7 => Body::Closed(name(input)?),
             8 => Body::Archived { name: name(input)?, floor: input.lsn()?, by: NodeId(input.u64()?) },
             9 => Body::Ping,
@@ -251,6 +294,8 @@ impl<'a> Body<'a> {
             12 => Body::Flushing(name(input)?),
             13 => Body::Refresh(input.u64()?),
             14 => Body::Voucher { session: SessionId(input.u64()?), key: KeyId(input.u64()?) },
+            15 => Body::Inquire(name(input)?),
+            16 => Body::Beat { from: NodeId(input.u64()?), position: input.u64()?, region: input.u16()? },
             64 => Body::Receipt(Ranges::decode(input)?),
             65 => Body::Ack { floor: input.lsn()?, commit: input.lsn()?, held: Ranges::decode(input)? },
             66 => Body::Refused(Refusal::Busy(input.lsn()?)),
@@ -267,6 +312,7 @@ impl<'a> Body<'a> {
                     commit: input.lsn()?,
                     held: input.lsn()?..input.lsn()?,
                     last: input.lsn()?,
+                    is_sure: input.flag()?,
                     is_final: input.flag()?,
                 },
             },
@@ -283,6 +329,8 @@ impl<'a> Body<'a> {
                 threads: input.u64()?,
                 log_moves: input.u64()?,
                 revision: input.u64()?,
+                mark: Nonce(input.u64()?),
+                forgettings: input.u64()?,
             }),
             73 => Body::Refused(Refusal::Denied),
             74 => Body::Refused(Refusal::Limited {
@@ -290,6 +338,14 @@ impl<'a> Body<'a> {
                 limit: *Limit::ALL.get(usize::from(input.u8()?))?,
                 wait: Duration::from_micros(input.u32()?.into()),
             }),
+            75 => Body::Refused(Refusal::Foreign),
+            76 => {
+                let (epoch, commit) = (Epoch(input.u64()?), input.lsn()?);
+                let assignment = Assignment::decode(input, epoch)
+                    .filter(|it| it.open.members.is_empty() || it.open.is_consistent())?;
+                Body::Held(Held { assignment, commit })
+            }
+            77 => Body::Recalled { position: input.u64()?, region: input.u16()? },
             _ => return None,
         })
     }

@@ -30,7 +30,7 @@ pub struct Versions {
 }
 
 impl Versions {
-    pub const OURS: Versions = Versions { oldest: 1, newest: 1 };
+    pub const OURS: Versions = Versions { oldest: 2, newest: 2 };
 
     /// The newest that both speak.
     pub fn agree(self, other: Versions) -> Option<u8> {

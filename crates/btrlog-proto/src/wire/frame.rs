@@ -8,7 +8,7 @@ use crate::format::manifest::OpenEpoch;
 use crate::format::name::LogName;
 use crate::format::quota::Limit;
 use crate::format::record::Stamp;
-use crate::{KeyId, LogId, Lsn, NodeId, SessionId};
+use crate::{KeyId, LogId, Lsn, NodeId, Nonce, SessionId};
 
 pub const FRAME_HEADER_SIZE: usize = 23;
 
@@ -22,16 +22,18 @@ pub struct Frame<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Body<'a> {
-    /// Starts an epoch on a member. Answered by `Ack`.
+    /// Starts an epoch on a member, once the member's own store shows it. Answered by `Ack`.
     Open(Assignment),
     /// Whole records. `commit` is the writer's watermark. Answered by `Ack`.
     Append {
+        nonce: Nonce,
         commit: Lsn,
         first: Lsn,
         records: &'a [u8],
     },
     /// Part of a record of `size` encoded bytes. Answered by `Ack` once the record is whole.
     Fragment {
+        nonce: Nonce,
         commit: Lsn,
         lsn: Lsn,
         size: u32,
@@ -39,18 +41,24 @@ pub enum Body<'a> {
         bytes: &'a [u8],
     },
     /// An idle writer's watermark. Answered by `Ack`.
-    Commit(Lsn),
+    Commit {
+        nonce: Nonce,
+        commit: Lsn,
+    },
     /// Seals the epoch, and only then reads. Answered by any `Data`, then `Summary`.
     Probe(Assignment, Fetch),
-    /// Answered like `Probe`. With `watch`, a second `Summary` follows as soon as there is news.
+    /// Answered like `Probe`.
     Read {
         name: &'a str,
+        nonce: Nonce,
         fetch: Fetch,
-        watch: bool,
+        watch: Watch,
     },
-    /// The manifest has closed this epoch. Not answered.
+    /// Asks which epoch of the log the node holds, whatever the frame's. Answered by `Held`.
+    Inquire(&'a str),
+    /// The sender's manifest has closed this epoch, so the node should look at its own. Not answered.
     Closed(&'a str),
-    /// The store holds every record up to `floor`. Not answered.
+    /// The sender's store holds every record up to `floor`, so the node should look at its own. Not answered.
     Archived {
         name: &'a str,
         floor: Lsn,
@@ -60,6 +68,12 @@ pub enum Body<'a> {
     Flushing(&'a str),
     /// Answered by `Load`.
     Ping,
+    /// A node's heartbeat, with how far one region of its journal is durable. Answered by `Recalled`.
+    Beat {
+        from: NodeId,
+        region: u16,
+        position: u64,
+    },
     /// The registry has reached this revision, so a node that has an older one should read it. Answered by `Load`.
     Refresh(u64),
     /// Leads a datagram whose other frames the node also passes to a peer, as the peer's datagram `number`.
@@ -100,6 +114,36 @@ pub enum Body<'a> {
         holdings: Holdings,
     },
     Load(NodeLoad),
+    Held(Held),
+    /// The furthest position that the node has heard of for that region of the asker's journal.
+    Recalled {
+        region: u16,
+        position: u64,
+    },
+}
+
+/// Whether a second `Summary` should follow as soon as there is news.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watch {
+    No,
+    News,
+    /// A scan cannot end without it, so an epoch whose writer is silent should be closed soon.
+    Urgent,
+}
+
+/// The one epoch of a log that a node knows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Held {
+    /// It has no members once the epoch is closed.
+    pub assignment: Assignment,
+    /// Of a closed epoch, its end if the node has learned that.
+    pub commit: Lsn,
+}
+
+impl Held {
+    pub fn is_closed(&self) -> bool {
+        self.assignment.open.members.is_empty()
+    }
 }
 
 impl Body<'_> {
@@ -109,15 +153,30 @@ impl Body<'_> {
     pub fn name(&self) -> Option<&str> {
         match self {
             Body::Open(assignment) | Body::Probe(assignment, _) => Some(assignment.name.as_str()),
-            Body::Read { name, .. } | Body::Closed(name) | Body::Archived { name, .. } | Body::Flushing(name) => {
-                Some(name)
-            }
+            Body::Read { name, .. }
+            | Body::Inquire(name)
+            | Body::Closed(name)
+            | Body::Archived { name, .. }
+            | Body::Flushing(name) => Some(name),
             _ => None,
         }
     }
 
-    pub const APPEND_SIZE: usize = FRAME_HEADER_SIZE + 16;
-    pub const FRAGMENT_SIZE: usize = FRAME_HEADER_SIZE + 24;
+    /// That of its epoch, for the requests that act on one.
+    #[inline]
+    pub fn nonce(&self) -> Option<Nonce> {
+        match self {
+            Body::Open(assignment) | Body::Probe(assignment, _) => Some(assignment.open.nonce),
+            Body::Append { nonce, .. }
+            | Body::Fragment { nonce, .. }
+            | Body::Commit { nonce, .. }
+            | Body::Read { nonce, .. } => Some(*nonce),
+            _ => None,
+        }
+    }
+
+    pub const APPEND_SIZE: usize = FRAME_HEADER_SIZE + 24;
+    pub const FRAGMENT_SIZE: usize = FRAME_HEADER_SIZE + 32;
     pub const DATA_SIZE: usize = FRAME_HEADER_SIZE + 8;
     /// More than the frame that replaces it, so that the relayed datagram fits too.
     pub const RELAY_SIZE: usize = FRAME_HEADER_SIZE + 26;
@@ -150,7 +209,9 @@ pub struct Holdings {
     pub held: Range<Lsn>,
     /// The last record that it holds, or its floor.
     pub last: Lsn,
-    /// It is durably sealed and has forgotten nothing, so what it lacks it never acknowledged and never will.
+    /// It is sure to have forgotten nothing, so what it lacks it has not acknowledged.
+    pub is_sure: bool,
+    /// It is durably sealed as well, so it never will.
     pub is_final: bool,
 }
 
@@ -163,6 +224,8 @@ pub enum Refusal {
     Superseded,
     /// The node has not been told of this epoch.
     Unknown,
+    /// The node's store, or its own memory, has another history of the log than the caller's store.
+    Foreign,
     /// The key does not allow it.
     Denied,
     /// The log's tenant has no room for this record, and will have none for as long as `wait`.
@@ -192,13 +255,17 @@ pub struct NodeLoad {
     pub busy_replies: u64,
     /// The last log that was refused for lack of room, unless that is over.
     pub throttled_log: Option<LogId>,
-    /// It remembers as many logs as its journal allows, deleted ones included, and joins no others.
+    /// It has as many logs as its journal allows, and joins no others.
     pub refuses_logs: bool,
     pub threads: u64,
     /// How often a log has changed threads.
     pub log_moves: u64,
     /// That of the registry whose revocations and limits are in force.
     pub revision: u64,
+    /// That registry's mark.
+    pub mark: Nonce,
+    /// What its entry in the registry must count at least.
+    pub forgettings: u64,
 }
 
 impl NodeLoad {
@@ -218,6 +285,8 @@ impl NodeLoad {
             threads: self.threads,
             log_moves: self.log_moves + other.log_moves,
             revision: self.revision.min(other.revision),
+            mark: self.mark,
+            forgettings: self.forgettings,
         }
     }
 }

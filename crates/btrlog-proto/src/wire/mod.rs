@@ -7,7 +7,7 @@ mod outbox;
 
 use bytes::BufMut;
 pub use envelope::{Envelope, Hello, MAC_SIZE, Notice, Reason, Sealed, Subject, Versions, Welcome};
-pub use frame::{Assignment, Body, FRAME_HEADER_SIZE, Fetch, Frame, Holdings, NodeLoad, Ranges, Refusal};
+pub use frame::{Assignment, Body, FRAME_HEADER_SIZE, Fetch, Frame, Held, Holdings, NodeLoad, Ranges, Refusal, Watch};
 pub use outbox::{Outbox, Packer};
 
 use crate::NodeId;

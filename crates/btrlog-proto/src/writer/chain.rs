@@ -34,7 +34,7 @@ impl Chaining {
                         ErrorKind::Fenced => "the log was taken over",
                         ErrorKind::NotFound => return super::phases::deleted(),
                         // Only an LSN that was trimmed leaves the outcome open for good.
-                        _ => return ErrorKind::Fenced.because(format!("this writer has ended: {error}")),
+                        _ => return error.within("this writer has ended").with_kind(ErrorKind::Fenced),
                     };
                     ErrorKind::Fenced.because(format!(
                         "this writer was fenced, because {cause}, and its records from LSN {first} on are not in the \

@@ -57,12 +57,24 @@ enum Phase {
     Finished(Result<()>),
 }
 
+/// A writer is handed out once a write quorum has joined its epoch, so that no commit waits for their look at the store.
+#[derive(Debug)]
+enum Opening {
+    Pending,
+    /// It gives the log up again before it says so.
+    Failed(Error),
+    Done,
+}
+
 #[derive(Debug)]
 pub struct Writer {
     log: LogRef,
     owner: Nonce,
     phase: Phase,
     tail: Tail,
+    opening: Opening,
+    /// Those of its epoch.
+    members: Vec<NodeId>,
     is_closing: bool,
     /// It is closing, and waits no longer for what is pending.
     has_given_up: bool,
@@ -93,6 +105,8 @@ impl Writer {
             log,
             owner,
             phase,
+            opening: Opening::Pending,
+            members: Vec::new(),
             is_closing: false,
             has_given_up: false,
             may_close_again: false,
@@ -143,10 +157,11 @@ impl Writer {
     }
 
     pub fn opened(&self) -> Option<Result<()>> {
-        match &self.phase {
-            Phase::Opening(_) => None,
-            Phase::Finished(Err(error)) if self.epoch() == Epoch(0) => Some(Err(error.clone())),
-            _ => Some(Ok(())),
+        match (&self.opening, &self.phase) {
+            (Opening::Done, _) => Some(Ok(())),
+            (Opening::Failed(error), Phase::Finished(_)) => Some(Err(error.clone())),
+            (Opening::Pending, Phase::Finished(result)) => Some(result.clone()),
+            _ => None,
         }
     }
 
@@ -167,9 +182,9 @@ impl Writer {
     pub fn append(&mut self, cx: &mut Context<'_>, payload: &[u8]) -> Result<Option<Lsn>> {
         check_record_size(payload.len())?;
         match &self.phase {
-            Phase::Finished(Err(error)) => return Err(error.clone()),
+            Phase::Finished(Err(error)) if !self.may_close_again => return Err(error.clone()),
             _ if self.is_closing => return Err(ErrorKind::Invalid.because("this writer is closed: open a new one")),
-            Phase::Opening(_) => return Ok(None),
+            _ if !matches!(self.opening, Opening::Done) => return Ok(None),
             _ if !self.has_room(cx, payload.len()) => return Ok(None),
             _ => {}
         }
@@ -204,6 +219,14 @@ impl Writer {
         }
     }
 
+    /// Somebody begins to wait for `lsn`. If a close has failed, only another try can tell that record's fate.
+    #[inline]
+    pub fn await_outcome(&mut self, cx: &mut Context<'_>, lsn: Lsn) {
+        if self.may_close_again && lsn > self.tail.commit {
+            self.close(cx);
+        }
+    }
+
     /// `None` while the outcome of `lsn` is open.
     pub fn synced(&self, lsn: Lsn) -> Option<Result<()>> {
         match &self.phase {
@@ -229,7 +252,7 @@ impl Writer {
         match &self.phase {
             Phase::Quorum(_) if cx.now.since(self.progress_at) < REBUFF_PATIENCE => None,
             Phase::Quorum(replication) if self.tail.has_pending() => replication.obstacle(cx),
-            _ => self.setback().filter(|setback| setback.kind.is_refusal()).cloned(),
+            _ => self.setback().filter(|setback| setback.kind != ErrorKind::Unavailable).cloned(),
         }
     }
 
@@ -237,28 +260,28 @@ impl Writer {
     pub fn check_patience(&self, cx: &Context<'_>, began_at: Instant) -> Result<()> {
         let (timeout, first) = (cx.settings.timeout, self.tail.commit + 1);
         if let Some(obstacle) = self.obstacle(cx) {
-            return Err(obstacle.kind.because(format!("the outcome from LSN {first} on is unknown: {obstacle}")));
+            // Its epoch has been opened, at least.
+            let kind = if obstacle.kind == ErrorKind::Invalid { ErrorKind::Other } else { obstacle.kind };
+            return Err(obstacle.with_kind(kind).within(format_args!("the outcome from LSN {first} on is unknown")));
         }
         if cx.now.since(began_at.max(self.progress_at)) < timeout {
             return Ok(());
         }
-        let unavailable = |message| ErrorKind::Unavailable.because(message);
+
         let cause = match (&self.phase, self.setback()) {
             _ if !self.tail.has_pending() => {
                 let message = format!("its records have not reached the store for {timeout:?}, and it holds no more");
                 return Err(ErrorKind::Unavailable.because(message + "; check that the store is up"));
             }
             (Phase::Quorum(replication), _) => replication.explain(cx, &self.tail),
-            (Phase::Bucket(pipeline), _) => unavailable(pipeline.explain()),
-            (Phase::Chain(chaining), _) => unavailable(chaining.appender.explain()),
-            (_, Some(setback)) => unavailable(format!("the next epoch cannot be opened: {setback}")),
-            _ => unavailable(
-                "the next epoch is still being opened, which needs the store and, in mode quorum, the nodes".into(),
-            ),
+            (Phase::Bucket(pipeline), _) => pipeline.explain(),
+            (Phase::Chain(chaining), _) => chaining.appender.explain(),
+            (_, Some(setback)) => setback.clone().within("the next epoch cannot be opened"),
+            _ => ErrorKind::Unavailable
+                .because("the next epoch is still being opened, which needs the store and, in mode quorum, the nodes"),
         };
-        let message =
-            format!("nothing committed for {timeout:?}, so the outcome from LSN {first} on is unknown: {cause}");
-        Err(cause.kind.because(message))
+        Err(cause
+            .within(format_args!("nothing committed for {timeout:?}, so the outcome from LSN {first} on is unknown")))
     }
 
     /// Commits what is pending, archives the rest of the epoch and gives up ownership. After a failure, it

@@ -3,14 +3,18 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use super::{Chaining, Phase, Pipeline, RETRY_DELAY, Replication, Trouble, Writer};
-use crate::client::{Context, Machine, transfer_time};
+use super::{Chaining, Opening, Phase, Pipeline, RETRY_DELAY, Replication, Trouble, Writer};
+use crate::audit::outdated;
+use crate::client::{self, Context, Event, Machine, REBUFF_PATIENCE, transfer_time};
 use crate::format::manifest::Manifest;
+use crate::format::settings::Mode;
 use crate::transition::{Goal, Outcome, Transition};
-use crate::{Epoch, Error, ErrorKind, Lsn, Result};
+use crate::{Epoch, Error, ErrorKind, Lsn, Nonce, Result};
 
 /// After a seal, how long to leave the manifest to whoever sealed, so that a takeover is not fought.
 const SEAL_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a new writer with a fallback waits for its nodes to join.
+const JOIN_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a log that has fallen back stays off the nodes. It doubles while they keep failing it soon after.
 const RETURN_FIRST: Duration = Duration::from_secs(1);
 const RETURN_LONGEST: Duration = Duration::from_secs(30);
@@ -40,6 +44,7 @@ impl Writer {
             Phase::Quorum(replication) => {
                 let trouble = replication.poll(cx, &mut self.tail, self.progress_at);
                 let awaits_archive = self.is_closing && replication.awaits_archive(cx, &self.tail);
+                let trouble = trouble.or_else(|| self.await_quorum(cx));
                 self.note_progress(cx, before);
                 if self.tail.has_pending() && self.must_release(cx) {
                     (self.has_given_up, self.setback) = (true, self.check_patience(cx, self.progress_at).err());
@@ -58,7 +63,8 @@ impl Writer {
                 self.note_progress(cx, before);
                 let outcome = match outcome {
                     Ok(()) if !self.must_release(cx) => return None,
-                    Ok(()) if self.tail.has_pending() => self.check_patience(cx, self.progress_at),
+                    // No later call can find out.
+                    Ok(()) if self.tail.has_pending() => self.check_patience(cx, self.progress_at).map_err(ended),
                     Ok(()) if is_idle => Ok(()),
                     Ok(()) => return None,
                     Err(error) => Err(error),
@@ -76,10 +82,37 @@ impl Writer {
                 let (owner, epoch) = (self.owner, self.epoch());
                 let goal = if self.must_release(cx) { Goal::Release { owner } } else { Goal::Resume { owner, epoch } };
                 let transition = Transition::new(self.log.clone(), goal).deferring_until(patience_until).on(members);
+                let transition = transition.after(epoch, self.tail.nonce, self.tail.commit);
                 Some(Phase::Changing(transition.knowing(self.tail.own_ending())))
             }
             Phase::Finished(_) => None,
         }
+    }
+
+    /// Hands a new writer out once a quorum has joined, or has it give the log up again.
+    fn await_quorum(&mut self, cx: &mut Context<'_>) -> Option<Trouble> {
+        let (Opening::Pending, Phase::Quorum(replication)) = (&self.opening, &self.phase) else { return None };
+        if replication.has_quorum() {
+            self.opening = Opening::Done;
+            cx.notify();
+            return None;
+        }
+        // A refusal may end by itself, such as when a new key is on its way.
+        let obstacle = replication.obstacle(cx).filter(|_| cx.reached(self.progress_at + REBUFF_PATIENCE));
+        let is_late = cx.timed_out(self.progress_at);
+        if obstacle.is_none()
+            && self.tail.guarded_size_max.is_some()
+            && (is_late || cx.reached(self.opened_at + JOIN_PATIENCE))
+        {
+            return Some(Trouble::Move(Vec::new()));
+        }
+        if obstacle.is_some() || is_late {
+            let error =
+                obstacle.or_else(|| replication.obstacle(cx)).unwrap_or_else(|| replication.explain(cx, &self.tail));
+            self.opening = Opening::Failed(error);
+            self.is_closing = true;
+        }
+        None
     }
 
     fn note_progress(&mut self, cx: &mut Context<'_>, (commit, floor): (Lsn, Lsn)) {
@@ -92,6 +125,11 @@ impl Writer {
     }
 
     fn leave_epoch(&mut self, cx: &mut Context<'_>, trouble: Option<Trouble>, may_release: bool) -> Option<Phase> {
+        // It has been fenced at once, or is about to be. Its first append finds out, as it would a moment later.
+        if matches!((&self.opening, &trouble), (Opening::Pending, Some(Trouble::Sealed))) {
+            self.opening = Opening::Done;
+            cx.notify();
+        }
         let (patience, members) = match trouble {
             // Whoever walks the slots has to download and upload them, and starts again if this writer goes on.
             Some(Trouble::Sealed) if self.tail.slot.is_some() => {
@@ -112,14 +150,18 @@ impl Writer {
     fn begin_epoch(&mut self, cx: &mut Context<'_>, manifest: Manifest) -> Phase {
         let (first, settings) = (manifest.end(), manifest.settings);
         if self.epoch() != Epoch(0) && !(self.tail.commit + 1..=self.tail.next).contains(&first) {
-            let message = "its manifest contradicts what this writer appended: was the store rolled back?";
-            return Phase::Finished(Err(ErrorKind::Corrupt.because(message)));
+            return Phase::Finished(Err(outdated("its manifest contradicts what this writer appended")));
         }
-        if first > self.tail.commit + 1 {
+        self.report_members(cx, &manifest);
+        if manifest.open.as_ref().is_none_or(|open| open.members.is_empty()) {
+            self.opening = Opening::Done;
+        }
+        if first > self.tail.commit + 1 || self.epoch() == Epoch(0) {
             self.progress_at = cx.now;
         }
         self.setback = None;
         self.tail.begin_epoch(manifest.epoch, first, settings.segment_size);
+        self.tail.nonce = manifest.open.as_ref().map_or(Nonce(0), |open| open.nonce);
         self.tail.slot = manifest.floor.map(|floor| floor.slot);
         // Room for a segment to fill while the last is being archived.
         let guarded_size_max = cx.settings.tail_size.max(2 * settings.segment_size as usize);
@@ -137,8 +179,21 @@ impl Writer {
         }
     }
 
+    fn report_members(&mut self, cx: &mut Context<'_>, manifest: &Manifest) {
+        let Some(open) = &manifest.open else { return };
+        let mut ids: Vec<_> = open.members.iter().map(|member| member.id).collect();
+        ids.sort_unstable();
+        let (log, epoch, is_first) = (self.log.name.clone(), open.epoch, self.epoch() == Epoch(0));
+        let has_changed = std::mem::replace(&mut self.members, ids) != self.members;
+        if open.members.is_empty() && manifest.settings.mode == Mode::Quorum && (has_changed || is_first) {
+            cx.report(Event::FellBack { log, epoch });
+        } else if has_changed && !is_first {
+            cx.report(Event::MembersChanged { log, epoch, members: open.members.clone() });
+        }
+    }
+
     fn conclude(&mut self, cx: &mut Context<'_>, outcome: Result<Outcome>, is_release: bool) -> Phase {
-        let is_first = self.epoch() == Epoch(0);
+        let is_first = matches!(self.opening, Opening::Pending);
         cx.notify();
         match outcome {
             Ok(Outcome::Done(manifest)) if is_release => match self.settle(&manifest) {
@@ -146,18 +201,18 @@ impl Writer {
                 Some(outcome) => {
                     let kind = self.setback.as_ref().map(|setback| setback.kind).filter(|kind| kind.is_refusal());
                     let message = format!("closed before all was committed; {outcome}");
-                    Phase::Finished(Err(kind.unwrap_or(ErrorKind::Unavailable).because(message)))
+                    Phase::Finished(Err(kind.unwrap_or(ErrorKind::Fenced).because(message)))
                 }
             },
             Ok(Outcome::Done(manifest)) => self.begin_epoch(cx, manifest),
-            Ok(Outcome::Lost(manifest)) if is_first => Phase::Finished(self.log.check(manifest).map(drop)),
-            Ok(Outcome::Lost(manifest)) => Phase::Finished(Err(match self.log.check(manifest) {
-                Ok(manifest) => {
+            Ok(Outcome::Lost(None)) if is_first => Phase::Finished(Err(client::deleted())),
+            Ok(Outcome::Lost(manifest)) => Phase::Finished(Err(match manifest {
+                Some(manifest) => {
                     let outcome = self.settle(&manifest).unwrap_or_else(|| "all of its records are committed".into());
                     let message = format!("this writer was fenced, and {outcome}; take the log over to write again");
                     ErrorKind::Fenced.because(message)
                 }
-                Err(_) => deleted(),
+                None => deleted(),
             })),
             Err(error) if is_first || is_release => {
                 self.may_close_again = is_release;
@@ -185,6 +240,15 @@ impl Writer {
             Some(_) => Some(format!("its records from LSN {first} on are not in the log")),
             None => Some(format!("the outcome of its records from LSN {first} on is unknown")),
         }
+    }
+}
+
+/// For a writer that has stopped for good, so that nobody calls it again in vain.
+fn ended(error: Error) -> Error {
+    if error.kind == ErrorKind::Unavailable {
+        error.with_kind(ErrorKind::Fenced).within("this writer has closed")
+    } else {
+        error
     }
 }
 

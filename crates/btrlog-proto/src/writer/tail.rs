@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::format::record::{self, Stamp};
 use crate::transition::OwnEnding;
-use crate::{Epoch, Instant, LogId, Lsn, Pool, RecordBuffer};
+use crate::{Epoch, Instant, LogId, Lsn, Nonce, Pool, RecordBuffer};
 
 /// Kept for rollbacks even when it is archived.
 const RECENT_SIZE: usize = 1 << 20;
@@ -15,11 +15,12 @@ const LINGER: Duration = Duration::from_millis(1);
 #[derive(Debug)]
 pub(super) struct Tail {
     pub stamp: Stamp,
+    pub nonce: Nonce,
     /// Consecutive records up to `next`. Those of earlier epochs are only there to be read.
     pub records: RecordBuffer,
     pub next: Lsn,
     pub commit: Lsn,
-    /// The store has every record up to here. Never above `commit`.
+    /// The writer's own store has shown every record up to here. Never above `commit`.
     pub floor: Lsn,
     /// If set, no record is dropped before it is archived, and appends wait while this many bytes are not.
     pub guarded_size_max: Option<usize>,
@@ -38,6 +39,7 @@ impl Tail {
     pub fn new(log: LogId) -> Tail {
         Tail {
             stamp: Stamp { log, epoch: Epoch(0) },
+            nonce: Nonce(0),
             records: RecordBuffer::default(),
             next: Lsn::FIRST,
             commit: Lsn(0),

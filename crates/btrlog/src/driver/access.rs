@@ -20,7 +20,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_millis(400);
 pub(super) fn read_key(path: &Path) -> Result<Keyring> {
     let file = KeyFile::from_read("key", path, btrlog_io::read_private(path, KEY_FILE_SIZE_MAX));
     file.map(|file| file.keyring()).map_err(|error| match error.kind {
-        ErrorKind::NotFound => ErrorKind::Unauthorized.because(error.message),
+        ErrorKind::NotFound => btrlog_proto::Error { kind: ErrorKind::Unauthorized, ..error },
         _ => error,
     })
 }

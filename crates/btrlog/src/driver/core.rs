@@ -10,6 +10,7 @@ use btrlog_io::ReceiveBuffers;
 use btrlog_proto::client::Client;
 use btrlog_proto::wire::Outbox;
 use btrlog_proto::{Instant, Lsn};
+use btrlog_proto::client::Event;
 
 use super::Driver;
 use super::serve::Readers;
@@ -87,6 +88,16 @@ pub(crate) struct Guard<'a> {
     core: MutexGuard<'a, Core>,
     /// Dropped after `core`: a waker may run its task at once, and that task may take the lock.
     wakeups: Wakeups,
+/// The same for a subscriber, which may also be slow.
+events: Events,
+}
+
+struct Events(Vec<Event>);
+
+impl Drop for Events {
+fn drop(&mut self) {
+self.0.drain(..).for_each(super::events::log);
+}
 }
 
 impl Deref for Guard<'_> {
@@ -111,7 +122,7 @@ impl Driver {
 impl<'a> Guard<'a> {
     pub(super) fn new(driver: &'a Arc<Driver>) -> Guard<'a> {
         let core = driver.core.lock().expect("another thread panicked inside btrlog");
-        let mut guard = Guard { driver, core, wakeups: Wakeups(SPARE.try_with(Cell::take).unwrap_or_default()) };
+        let mut guard = Guard { driver, core, wakeups: Wakeups(SPARE.try_with(Cell::take).unwrap_or_default()), events: Events(Vec::new()) };
         guard.now = driver.now();
         guard
     }
@@ -197,7 +208,8 @@ impl Drop for Guard<'_> {
             self.start_store_requests();
         }
         let Core { client, waiters, now, .. } = &mut *self.core;
-        while let Some(task) = client.poll_news() {
+        self.events.0.extend(std::iter::from_fn(|| client.poll_event()));
+while let Some(task) = client.poll_news() {
             let commit = || client.writer(task).filter(|it| !it.is_finished()).map_or(Lsn::MAX, |it| it.commit());
             waiters.wake(task, commit, &mut self.wakeups.0);
         }

@@ -9,6 +9,7 @@ use btrlog_proto::format::document::Revised;
 use btrlog_proto::limits::DOCUMENT_SIZE_MAX;
 use btrlog_proto::store::{Request, Response, Version};
 use bytes::Bytes;
+use btrlog_proto::admin::Put;
 
 use crate::{Error, Log, Result};
 
@@ -42,10 +43,10 @@ impl Attachments {
         self.log.connection.serve(self.log.change(Ask::new(request)))
     }
 
-    /// Leaves an object that exists as it is.
-    pub fn create(&self, name: &str, body: Vec<u8>) -> Result<()> {
-        self.write(Request::Create { key: self.key(name), body: vec![body.into()] }).map(drop)
-    }
+    /// An object that exists already must have the same bytes.
+pub fn create(&self, name: &str, body: Vec<u8>) -> Result<()> {
+self.log.connection.serve(self.log.change(Put::new(self.key(name), body.into())))
+}
 
     /// `None` if there is no such object.
     pub fn get(&self, name: &str, size_max: u64) -> Result<Option<Bytes>> {

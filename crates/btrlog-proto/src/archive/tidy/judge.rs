@@ -61,7 +61,8 @@ impl Tidy {
                     (is_closed || !Rule::SweepSparesOpenTail.holds()) && !is_named
                 }
                 Some((_, ObjectKey::Slot(epoch, slot))) if manifest.is_open(epoch) => {
-                    manifest.floor.is_some_and(|floor| slot < floor.slot)
+                    // The last that was folded stays, to show a repair where the writer is.
+                    manifest.floor.is_some_and(|floor| slot + 1 < floor.slot)
                 }
                 Some((_, ObjectKey::Slot(epoch, _))) => epoch <= manifest.epoch,
                 Some((_, ObjectKey::Blob(revision, _))) => {
@@ -72,9 +73,11 @@ impl Tidy {
                     let valid = manifest.clip(&segment);
                     let is_needed = valid.end > valid.start.max(manifest.trim_lsn);
                     if is_needed && valid == segment.lsns && segment.epoch <= manifest.epoch {
-                        self.keep(Listed { key: key.clone(), size, segment }, &mut garbage);
+                        self.keep(Listed { key: key.clone(), size, segment: segment.clone() }, &mut garbage);
                     }
-                    !is_needed
+                    // Only a forced close explains records beyond an epoch's end. Otherwise the manifest is at fault.
+                    let is_cut_off = manifest.closed_epoch(segment.epoch).is_some_and(|it| it.ending.forced);
+                    !is_needed && (is_cut_off || segment.lsns.end <= manifest.trim_lsn)
                 }
             };
             if !is_garbage {
@@ -101,7 +104,7 @@ impl Tidy {
         let is_thorough = self.merges && !self.is_routine;
         let sample = slots.iter().min_by_key(|slot| slot.size).filter(|_| !is_thorough).map(|slot| slot.key.clone());
         garbage.extend(slots.into_iter().map(|Entry { key, .. }| match &sample {
-            Some(sample) => Garbage { key, depends_on: vec![sample.clone()] },
+            Some(sample) => Garbage { depends_on: vec![sample.clone()], ..Garbage::certain(key) },
             None => Garbage::unless_newer(key),
         }));
     }
@@ -111,12 +114,11 @@ impl Tidy {
         let lsns = &listed.segment.lsns;
         if let Some(last) = self.kept.last().filter(|last| last.segment.lsns.end >= lsns.end) {
             let outer = &last.segment.lsns;
-            garbage
-                .extend((outer.start <= lsns.start && outer != lsns).then(|| Garbage::within(listed.key, &last.key)));
+            garbage.extend((outer.start <= lsns.start && outer != lsns).then(|| Garbage::within(listed.key, last)));
             return;
         }
         while let Some(inner) = self.kept.pop_if(|last| last.segment.lsns.start >= lsns.start) {
-            garbage.push(Garbage::within(inner.key, &listed.key));
+            garbage.push(Garbage::within(inner.key, &listed));
         }
         self.kept.push(listed);
         self.passed += 1;

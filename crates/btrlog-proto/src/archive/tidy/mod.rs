@@ -1,7 +1,8 @@
 //! Housekeeping for one log name. Any number of processes may run it at once, and it may stop anywhere.
 //!
 //! An object is removed only on the word of a manifest that was read *after* the object was listed, or because
-//! another object holds all of its records. One of a newer format stays, unless it has been trimmed or its log deleted.
+//! another object has been read and holds all of its records.
+//! One of a newer format stays, unless it has been trimmed or its log deleted.
 
 mod judge;
 
@@ -133,7 +134,7 @@ impl Tidy {
                 self.listing.skip_to(log.slots(manifest.tidied.epoch).trim_end_matches('/').into());
             }
         }
-        Step::Remove(manifest, Removal::new(garbage))
+        Step::Remove(manifest, Removal::new(log.id, garbage))
     }
 
     /// Where to begin, given the manifest.
@@ -233,6 +234,10 @@ impl Machine for Tidy {
                 Step::Remove(manifest, removal) => {
                     let (removed, refusal) = ready!(removal.poll(cx))?;
                     self.tidied.removed += removed;
+                    // A segment that is damaged must not be merged, nor stand in for any other.
+                    if let Some(damage) = refusal.as_ref().filter(|it| it.kind == ErrorKind::Corrupt && self.merges) {
+                        return Poll::Ready(Err(damage.clone()));
+                    }
                     self.refusal = self.refusal.take().or(refusal);
                     let manifest = manifest.clone();
                     match choose_group(&self.kept, manifest.settings.segment_size).filter(|_| self.merges) {
@@ -248,10 +253,10 @@ impl Machine for Tidy {
                     let (manifest, inputs) =
                         (manifest.clone(), self.kept.splice(group.clone(), [merged]).collect::<Vec<_>>());
                     self.tidied.merged += 1;
-                    Step::Remove(
-                        manifest,
-                        Removal::new(inputs.into_iter().map(|it| Garbage::certain(it.key)).collect()),
-                    )
+                    // They were checked on their way into it, and the store has either taken it or shown the same bytes.
+                    let garbage = inputs.into_iter().map(|it| Garbage::certain(it.key)).collect();
+                    let removal = Removal::new(manifest.log_id, garbage);
+                    Step::Remove(manifest, removal)
                 }
             };
         }

@@ -31,9 +31,9 @@ impl Rebuff {
                     "the node at {address} speaks {theirs} of the protocol, and this btrlog {ours}: upgrade {older}"
                 ));
             }
-            Reason::KeyNeeded => "needs a key; give one with --key or BTRLOG_KEY_FILE",
+            Reason::KeyNeeded => "needs a key; give one with `ClientOptions::key_file`",
             Reason::Revoked => "says that the key has been revoked; get another with `btrlog key issue`",
-            Reason::NoSecret => "has no secret, and would speak in the clear; drop the key, or start it with --secret",
+            Reason::NoSecret => "has no secret, and would speak in the clear; drop the key, or give it a secret",
             Reason::UnknownKey | Reason::UnknownSession => {
                 "does not accept the key; issue one from the secret that the nodes have, with `btrlog key issue`"
             }

@@ -16,6 +16,9 @@ const FLUSH_SEGMENTS_MAX: usize = 8;
 /// How soon a log that is being written is looked at again.
 pub(super) const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 
+/// A scan that waits asks again well within this time.
+const SCAN_MEMORY: Duration = Duration::from_secs(2);
+
 /// What a node remembers about an open epoch for the sake of timing. None of it matters for safety.
 #[derive(Debug)]
 pub(in crate::node) struct Agenda {
@@ -23,6 +26,12 @@ pub(in crate::node) struct Agenda {
     pub writer: Option<Caller>,
     pub writer_heard_at: Instant,
     pub probed_at: Instant,
+    /// When a scan last waited for the fate of its last records.
+    pub scanned_at: Option<Instant>,
+    /// When to read the manifest again, after a look that has failed.
+    pub look_at: Option<Instant>,
+    /// A floor that a peer has announced, until this node's store has been asked about it.
+    pub claimed_floor: Option<Lsn>,
     /// When the oldest unarchived record was noticed.
     pub oldest_at: Option<Instant>,
     /// When a flush became due, or the floor last rose while one was.
@@ -51,7 +60,7 @@ pub(in crate::node) struct Agenda {
 pub(in crate::node) struct FlushPlan {
     pub at: Instant,
     pub through: Lsn,
-    pub look_first: bool,
+    pub lists: bool,
     pub is_whole: bool,
 }
 
@@ -75,6 +84,9 @@ impl Agenda {
             writer: None,
             writer_heard_at: now,
             probed_at: now,
+            scanned_at: None,
+            look_at: None,
+            claimed_floor: None,
             oldest_at: None,
             due_since: None,
             stuck: None,
@@ -120,7 +132,7 @@ impl Agenda {
             let silence = self.flushed_at.since(self.writer_heard_at);
             let at = self.flushed_at.max(self.writer_heard_at)
                 + settings.flush_age.max(silence).max(settings.janitor_patience);
-            return FlushPlan { at, through: replica.state.floor, look_first: true, is_whole: false };
+            return FlushPlan { at, through: replica.state.floor, lists: true, is_whole: false };
         }
         let (state, open) = (&replica.state, &replica.state.assignment.open);
         let ends = std::iter::successors(replica.records.segment_end(state.floor + 1), |&end| {
@@ -133,7 +145,7 @@ impl Agenda {
         let through = whole.unwrap_or(if Rule::ArchiveOnlyCommitted.holds() { state.commit } else { replica.last() });
         if whole.is_none() && !is_pressed && now < aged_at {
             self.due_since = None;
-            return FlushPlan { at: aged_at, through, look_first: true, is_whole: false };
+            return FlushPlan { at: aged_at, through, lists: true, is_whole: false };
         }
         let has_hole = replica.records.held().first_missing(state.floor + 1) <= through;
         let rank = rank(replica, peers);
@@ -144,8 +156,8 @@ impl Agenda {
         };
         let stagger = if is_pressed || is_degraded { settings.stagger / 4 } else { settings.stagger };
         let at = (*self.due_since.get_or_insert(now) + stagger * turn).max(self.flush_not_before);
-        let look_first = self.must_look || has_hole || rank > 0 || whole.is_none();
-        FlushPlan { at, through, look_first, is_whole: whole.is_some() }
+        let lists = self.must_look || has_hole || rank > 0 || whole.is_none();
+        FlushPlan { at, through, lists, is_whole: whole.is_some() }
     }
 
     /// When to close the epoch, if things stay as they are. The writer, if it lives, opens the next one.
@@ -168,7 +180,10 @@ impl Agenda {
         if let Some((_, since)) = self.stuck.as_mut().filter(|_| !is_deadlocked) {
             *since = self.writer_heard_at.max(*since);
         }
-        let stuck = self.stuck.map(|(_, since)| since + patience);
+        // A scan cannot end before the epoch does. If the writer lives after all, this costs it only a pause.
+        let is_awaited = self.scanned_at.is_some_and(|at| now.since(at) < SCAN_MEMORY) && self.stuck.is_some();
+        let stuck = self.stuck.map(|(_, since)| since + if is_awaited { patience / 10 } else { patience });
+        let stagger = if is_awaited { settings.stagger / 4 } else { settings.stagger };
         // With one more member lost, nobody could find the end any more. A busy writer sees to this itself.
         let weakened = state.assignment.open.members.iter().filter_map(|member| match peers.health(member.id) {
             Health::Up => None,
@@ -176,6 +191,6 @@ impl Agenda {
             Health::Replaced { since } => Some(since.max(self.writer_heard_at) + patience / 10),
         });
         let at = weakened.chain(abandoned).chain(stuck).min()?;
-        Some((at + settings.stagger * rank(replica, peers)).max(self.retire_not_before))
+        Some((at + stagger * rank(replica, peers)).max(self.retire_not_before))
     }
 }

@@ -13,18 +13,18 @@ pub(super) use agenda::Agenda;
 use agenda::REVIEW_INTERVAL;
 use jobs::Jobs;
 
-use super::Alarm;
 use super::replies::Caller;
 use super::storage::{Space, Stored};
-use crate::archive::{Flush, Tidy};
+use super::{Alarm, Settings};
+use crate::archive::{FindFloor, Flush, Tidy};
 use crate::journal::LogState;
 use crate::transition::Transition;
-use crate::{Instant, LogId, Map};
+use crate::{Error, ErrorKind, Instant, LogId, Map};
 
 const ALARMS_MAX: usize = 64;
 /// A writer that is still refused tries again well within this time.
 const THROTTLE_MEMORY: Duration = Duration::from_secs(2);
-const THROTTLE_ALARM_INTERVAL: Duration = Duration::from_secs(60);
+const ALARM_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(super) struct Archivist {
@@ -32,6 +32,7 @@ pub(super) struct Archivist {
     agendas: Map<LogId, Agenda>,
     reviews: BTreeSet<(Instant, LogId)>,
     flushes: Jobs<Flush>,
+    floors: Jobs<FindFloor>,
     retirements: Jobs<Transition>,
     tidies: Jobs<Tidy>,
     /// In the order in which they are due.
@@ -48,6 +49,7 @@ impl Archivist {
             agendas: Map::default(),
             reviews: BTreeSet::new(),
             flushes: Jobs::new(32),
+            floors: Jobs::new(32),
             retirements: Jobs::new(32),
             tidies: Jobs::new(2),
             untidy: VecDeque::new(),
@@ -68,6 +70,7 @@ impl Archivist {
             || self.tidies.is_queued(log)
             || self.tidies.is_running(log)
             || self.flushes.is_running(log)
+            || self.floors.is_running(log)
             || self.retirements.is_running(log)
     }
 
@@ -131,6 +134,27 @@ impl Archivist {
         }
     }
 
+    pub fn hear_scan(&mut self, now: Instant, log: LogId) {
+        if let Some(agenda) = self.agendas.get_mut(&log) {
+            agenda.scanned_at = Some(now);
+            self.schedule(log, now);
+        }
+    }
+
+    /// A look at the manifest has not shown what has become of the epoch.
+    pub fn look_later(&mut self, now: Instant, state: &LogState, settings: &Settings, error: &Error) {
+        let Some(agenda) = self.agendas.get_mut(&state.log) else { return };
+        let at = *agenda.look_at.insert(now + settings.janitor_patience);
+        if error.kind != ErrorKind::Unavailable && now >= agenda.alarm_not_before {
+            agenda.alarm_not_before = now + ALARM_INTERVAL;
+            self.alarm(Alarm {
+                log: state.assignment.name.clone(),
+                message: format!("keeping its records, under the id {}: {error}", state.log),
+            });
+        }
+        self.schedule(state.log, at);
+    }
+
     pub fn hear_flushing(&mut self, now: Instant, log: LogId) {
         self.agendas.entry(log).and_modify(|agenda| agenda.postpone(now));
     }
@@ -149,7 +173,7 @@ impl Archivist {
         self.throttled = Some((state.log, now));
         self.hurry(now, state.log);
         if let Some(agenda) = self.agendas.get_mut(&state.log).filter(|agenda| now >= agenda.alarm_not_before) {
-            agenda.alarm_not_before = now + THROTTLE_ALARM_INTERVAL;
+            agenda.alarm_not_before = now + ALARM_INTERVAL;
             let message =
                 "throttled until more is archived; if this lasts, check the store, or raise --journal-size".into();
             self.alarm(Alarm { log: state.assignment.name.clone(), message });

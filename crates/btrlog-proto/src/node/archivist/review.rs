@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use super::agenda::{self, Agenda, REVIEW_INTERVAL};
-use crate::archive::{Flush, Flushed, Tidy};
+use crate::archive::{FindFloor, Flush, Flushed, Tidy};
 use crate::client::Client;
 use crate::format::keys::LogRef;
 use crate::format::record::Stamp;
 use crate::journal::LogState;
 use crate::node::storage::Stored;
 use crate::node::{Alarm, Replica, Worker};
+use crate::rules::Rule;
 use crate::transition::{Goal, Transition};
 use crate::wire::{Body, Frame};
 use crate::{Error, Instant, LogId, Lsn, NodeId};
@@ -63,8 +64,14 @@ impl Worker {
             self.storage.space.save_state(stored);
         }
         let save_at = stored.is_unsaved.then_some(now + REVIEW_INTERVAL);
-        let times =
-            [save_at, self.review_flush(now, log), self.announce_flush(now, log), self.review_retirement(now, log)];
+        self.review_floor(now, log);
+        let times = [
+            save_at,
+            self.review_look(now, log),
+            self.review_flush(now, log),
+            self.announce_flush(now, log),
+            self.review_retirement(now, log),
+        ];
         if let Some(agenda) =
             self.archivist.agendas.get_mut(&log).filter(|it| it.small_flushes >= SMALL_FLUSHES_PER_TIDY)
         {
@@ -74,7 +81,30 @@ impl Worker {
         self.archivist.schedule(log, times.into_iter().flatten().min().unwrap_or(Instant::NEVER));
     }
 
-    /// This and the next two return when to look again.
+    /// Asks this node's store about the floor that a peer has announced.
+    fn review_floor(&mut self, now: Instant, log: LogId) {
+        let (Some(agenda), Some(stored)) = (self.archivist.agendas.get_mut(&log), self.storage.logs.get(&log)) else {
+            return;
+        };
+        let state = &stored.replica.state;
+        agenda.claimed_floor.take_if(|claimed| *claimed <= state.floor);
+        if let Some(claimed) = agenda.claimed_floor.filter(|_| !self.archivist.floors.is_running(log)) {
+            let find = || FindFloor::new(log_ref(state), stored.replica.epoch(), state.floor, claimed);
+            if self.archivist.floors.start(now, &mut self.client, stored, find) {
+                agenda.claimed_floor = None;
+            }
+        }
+    }
+
+    /// This and the next three return when to look again.
+    fn review_look(&mut self, now: Instant, log: LogId) -> Option<Instant> {
+        let agenda = self.archivist.agendas.get_mut(&log)?;
+        if agenda.look_at.take_if(|at| *at <= now).is_none() {
+            return agenda.look_at;
+        }
+        self.look_for_close(now, log, true);
+        None
+    }
     fn review_flush(&mut self, now: Instant, log: LogId) -> Option<Instant> {
         let stored = self.storage.logs.get(&log)?;
         let is_pressed = self.storage.space.presses_on(stored, self.archivist.agendas.len());
@@ -88,8 +118,9 @@ impl Worker {
             let recheck_at = now + HOLE_REVIEW_INTERVAL.max(now.since(agenda.writer_heard_at));
             return Some(if awaits_hole { plan.at.min(recheck_at) } else { plan.at });
         }
-        let flush =
-            || Flush::new(log_ref(state), replica.epoch(), records.clone(), state.floor, plan.through, plan.look_first);
+        let flush = || {
+            Flush::new(log_ref(state), &state.assignment.open, records.clone(), state.floor, plan.through, plan.lists)
+        };
         agenda.is_flushing = self.archivist.flushes.start(now, &mut self.client, stored, flush);
         agenda.small_flushes += u32::from(agenda.is_flushing && !plan.is_whole);
         // After a failure, it has no claim on the others' patience.
@@ -121,8 +152,9 @@ impl Worker {
         }
         let at = retire_at.filter(|_| !agenda.is_retiring)?;
         if at <= now {
+            let (goal, nonce) = (Goal::Retire { epoch: stamp.epoch }, replica.state.assignment.open.nonce);
             let transition =
-                || Transition::new(log_ref(&replica.state), Goal::Retire { epoch: stamp.epoch }).by_member();
+                || Transition::new(log_ref(&replica.state), goal).by_member().after(stamp.epoch, nonce, Lsn(0));
             agenda.is_retiring = self.archivist.retirements.start(now, &mut self.client, stored, transition);
         }
         (at > now).then_some(at)
@@ -136,14 +168,21 @@ impl Worker {
 
     pub(in crate::node) fn collect_jobs(&mut self, now: Instant) {
         while let Some(task) = self.client.poll_news() {
+            if self.finish_lookup(now, task) {
+                continue;
+            }
             if let Some((stamp, result)) = self.archivist.flushes.take_result(&mut self.client, task) {
                 self.finish_flush(now, stamp, result);
+            } else if let Some((stamp, result)) = self.archivist.floors.take_result(&mut self.client, task) {
+                // If it has failed, this node uploads the records itself in its turn.
+                self.raise_floor(now, stamp, result.unwrap_or_default());
+                self.archivist.schedule(stamp.log, now);
             } else if let Some((stamp, result)) = self.archivist.retirements.take_result(&mut self.client, task) {
                 let retry_at = now + self.settings.janitor_patience;
                 let Some(agenda) = self.agenda(stamp) else { continue };
                 (agenda.is_retiring, agenda.retire_not_before) = (false, retry_at);
                 match result {
-                    Ok(_) => self.close(now, stamp.log, true),
+                    Ok(_) => self.look_for_close(now, stamp.log, true),
                     Err(error) => self.report(now, stamp.log, "its abandoned epoch cannot be closed", error),
                 }
             } else if let Some((Stamp { log, .. }, result)) = self.archivist.tidies.take_result(&mut self.client, task)
@@ -156,7 +195,9 @@ impl Worker {
                 }
             }
         }
-        while let Some(log) = self.archivist.flushes.next_queued().or_else(|| self.archivist.retirements.next_queued())
+        while let Some(log) = (self.archivist.flushes.next_queued())
+            .or_else(|| self.archivist.floors.next_queued())
+            .or_else(|| self.archivist.retirements.next_queued())
         {
             self.review(now, log);
         }
@@ -184,10 +225,13 @@ impl Worker {
         // Both are lifted if the floor rises.
         (agenda.must_look, agenda.flush_not_before) = (true, retry_at);
         match result {
-            Ok(Flushed::Closed) => self.close(now, stamp.log, true),
+            Ok(Flushed::NotOpen) => {
+                self.look_for_close(now, stamp.log, true);
+                self.archivist.schedule(stamp.log, now);
+            }
             Ok(Flushed::Archived { floor, has_created }) => {
                 agenda.is_acting = has_created;
-                self.raise_floor(now, stamp, floor, self.id);
+                self.raise_floor(now, stamp, floor);
                 let state = &self.storage.logs[&stamp.log].replica.state;
                 let name = state.assignment.name.as_str();
                 tell_members(
@@ -202,16 +246,43 @@ impl Worker {
         }
     }
 
-    /// The store has every record up to `floor`, as `by` has seen.
-    pub(in crate::node) fn raise_floor(&mut self, now: Instant, stamp: Stamp, floor: Lsn, by: NodeId) {
+    /// The store of `by` has every record up to `floor`.
+    pub(in crate::node) fn hear_archived(&mut self, now: Instant, stamp: Stamp, floor: Lsn, by: NodeId) {
+        let Some(replica) =
+            self.storage.logs.get(&stamp.log).map(|it| &it.replica).filter(|it| it.check(stamp.epoch).is_ok())
+        else {
+            return;
+        };
+        let Some(agenda) = self.archivist.agendas.get_mut(&stamp.log) else { return };
+        if agenda::ranking(replica).take_while(|&id| id != replica.state.member).any(|id| id == by) {
+            agenda.is_acting = false;
+        }
+        if Rule::PeerFloorIsChecked.holds() {
+            agenda.claimed_floor = agenda.claimed_floor.max(Some(floor));
+            self.review_floor(now, stamp.log);
+        } else {
+            self.raise_floor(now, stamp, floor);
+        }
+    }
+
+    /// Somebody's manifest has closed that epoch.
+    pub(in crate::node) fn hear_closed(&mut self, now: Instant, Stamp { log, epoch }: Stamp) {
+        let is_open =
+            self.storage.logs.get(&log).is_some_and(|it| it.replica.epoch() <= epoch && !it.replica.state.closed);
+        if is_open && !Rule::CloseNeedsOwnStore.holds() {
+            self.close(now, log, None, false);
+        } else if is_open || self.lookups.has(log) {
+            self.look_for_close(now, log, false);
+        }
+    }
+
+    /// This node's own store has every record up to `floor`.
+    fn raise_floor(&mut self, now: Instant, stamp: Stamp, floor: Lsn) {
         let Some(stored) = self.storage.logs.get_mut(&stamp.log).filter(|it| it.replica.check(stamp.epoch).is_ok())
         else {
             return;
         };
         let Some(agenda) = self.archivist.agendas.get_mut(&stamp.log) else { return };
-        if agenda::ranking(&stored.replica).take_while(|&id| id != stored.replica.state.member).any(|id| id == by) {
-            agenda.is_acting = false;
-        }
         if !stored.replica.raise_floor(&mut self.storage.space.pool, floor) {
             return;
         }
@@ -227,8 +298,8 @@ impl Worker {
         self.tell_watchers(stamp.log);
     }
 
-    /// The manifest has closed the epoch that this node holds of `log`, if it holds one.
-    pub(in crate::node) fn close(&mut self, now: Instant, log: LogId, found_out_alone: bool) {
+    /// This node's own store has closed the epoch that it holds of `log`, if it holds one.
+    pub(in crate::node) fn close(&mut self, now: Instant, log: LogId, end: Option<Lsn>, found_out_alone: bool) {
         let (Some(stored), Some(_)) = (self.storage.logs.get_mut(&log), self.archivist.take_agenda(log)) else {
             return;
         };
@@ -236,7 +307,9 @@ impl Worker {
             self.archivist.tidy_later(now + self.settings.tidy_delay, log);
         }
         self.peers.remove(&stored.replica.state);
-        stored.replica.close();
+        let kept = (!Rule::OneEpochAtATime.holds()).then(|| stored.replica.records.clone());
+        stored.replica.close(end);
+        kept.into_iter().for_each(|records| stored.replica.records = records);
         self.storage.space.unpin(stored);
         if self.storage.space.has_room_for_state() {
             self.storage.space.save_state(stored);

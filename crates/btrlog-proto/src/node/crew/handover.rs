@@ -67,7 +67,7 @@ impl Worker {
             // A sealed epoch is about to close, and its probes wait here.
             && (state.closed || (!state.sealed && state.member == self.id))
             && state.moves < u32::MAX
-            && !self.archivist.is_working_on(state.log)
+            && !self.archivist.is_working_on(state.log) && !self.lookups.has(state.log) && !self.forgetting.has(state.log)
     }
 
     /// The heaviest logs that bring the two threads closer together. One log that is the whole burden stays.

@@ -55,6 +55,11 @@ enum Letter {
     Handover(usize, Vec<Traveller>),
     /// The logs are durable in their new region.
     Adopted,
+    /// This thread has these logs, and is about to forget them. Old copies of them must go first.
+    Erase(usize, Vec<LogId>),
+    Erased,
+    /// To the first thread, which may start them again.
+    Forgotten(Vec<LogId>),
 }
 
 impl Mail {
@@ -126,6 +131,36 @@ impl Crew {
         self.outgoing.push_back((to, Mail(letter)));
     }
 
+    /// Returns how many threads it has asked.
+    pub fn ask_for_erasure(&mut self, logs: &[LogId]) -> usize {
+        let Seat { index, count, .. } = self.seat;
+        (0..count)
+            .filter(|&other| other != index)
+            .for_each(|other| self.post(other, Letter::Erase(index, logs.to_vec())));
+        count - 1
+    }
+
+    pub fn confirm_erasure(&mut self, owner: usize) {
+        self.post(owner, Letter::Erased);
+    }
+
+    pub fn announce_forgotten(&mut self, logs: Vec<LogId>) {
+        if self.seat.index > 0 {
+            self.post(0, Letter::Forgotten(logs));
+        }
+    }
+
+    /// Shortens the way to these logs, so that the first thread alone knows of it.
+    fn reroute(&mut self, logs: &[LogId], owner: usize) {
+        for &log in logs {
+            if self.seat.index == 0 {
+                self.moved.insert(log, owner);
+            } else {
+                self.moved.swap_remove(&log);
+            }
+        }
+    }
+
     /// Only the parcel for `receiver` carries the datagram's number.
     pub fn pass_on(&mut self, parcels: Parcels, route: &Route, header: Header, receiver: Option<usize>, hops: usize) {
         // Frames may chase a log that keeps moving, but not for ever.
@@ -154,6 +189,12 @@ impl Worker {
             Letter::Invitation(invitation) => self.hand_over(now, invitation),
             Letter::Handover(donor, travellers) => self.adopt(now, donor, travellers),
             Letter::Adopted => self.storage.space.is_frozen = false,
+            Letter::Erase(owner, logs) => {
+                self.crew.reroute(&logs, owner);
+                self.forgetting.add_erasure(owner, logs);
+            }
+            Letter::Erased => self.forgetting.handle_erased(),
+            Letter::Forgotten(logs) => logs.iter().for_each(|log| _ = self.crew.moved.swap_remove(log)),
         }
     }
 }

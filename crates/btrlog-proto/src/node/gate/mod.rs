@@ -110,9 +110,9 @@ impl Worker {
         let rights = match body {
             Body::Ping => return true,
             Body::Refresh(_) => return route.is_operator(),
-            Body::Read { .. } => Rights::Read,
+            Body::Read { .. } | Body::Inquire(_) => Rights::Read,
             Body::Open(_) | Body::Probe(..) | Body::Closed(_) => Rights::Write,
-            Body::Append { .. } | Body::Fragment { .. } | Body::Commit(_) => Rights::Write,
+            Body::Append { .. } | Body::Fragment { .. } | Body::Commit { .. } => Rights::Write,
             _ => Rights::Node,
         };
         let name = body.name().or_else(|| self.storage.logs.get(&stamp.log).map(Stored::name));

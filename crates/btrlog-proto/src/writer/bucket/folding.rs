@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use std::task::Poll;
 
 use crate::archive::{Chores, Writes};
-use crate::client::{Context, Edit, Update};
+use crate::client::{Context, Edit, Event, Update};
 use crate::format::keys::{self, LogRef};
-use crate::format::manifest::Manifest;
+use crate::format::manifest::{Manifest, Standing};
 use crate::format::slot::Position;
 use crate::rules::Rule;
 use crate::store::Request;
@@ -53,10 +53,12 @@ impl Folding {
         while self.upload(cx, tail) {}
         while self.folded != self.recorded && cx.reached(self.update_at) {
             let (update, floor) = self.update.get_or_insert_with(|| (Update::default(), self.folded));
-            let (floor, epoch) = (*floor, tail.stamp.epoch);
+            let floor = *floor;
+            let is_open =
+                |manifest: &Manifest| manifest.standing(tail.stamp.epoch, tail.nonce, tail.commit) == Standing::Open;
             let edit = |manifest| {
                 let manifest = self.log.check(manifest)?;
-                let is_behind = manifest.is_open(epoch) && manifest.floor.is_some_and(|it| it.slot < floor.slot);
+                let is_behind = is_open(&manifest) && manifest.floor.is_some_and(|it| it.slot < floor.slot);
                 Ok(if is_behind {
                     Edit::Write(Manifest { floor: Some(floor), ..manifest })
                 } else {
@@ -65,11 +67,14 @@ impl Folding {
             };
             match update.poll(cx, &keys::manifest(&self.log.name), edit) {
                 Poll::Pending => break,
-                Poll::Ready(Ok(manifest)) if manifest.is_open(epoch) => {
+                Poll::Ready(Ok(manifest)) if is_open(&manifest) => {
                     self.recorded = floor;
                     chores.request();
                 }
-                Poll::Ready(Err(error)) if error.kind != ErrorKind::NotFound => {}
+                // A manifest that is gone or damaged will not find the slots, so no more are acknowledged.
+                Poll::Ready(Err(error)) if !matches!(error.kind, ErrorKind::NotFound | ErrorKind::Corrupt) => {
+                    cx.report(Event::HousekeepingFailed { log: self.log.name.clone(), error });
+                }
                 Poll::Ready(_) => return Some(Trouble::Sealed),
             }
             (self.update, self.update_at) = (None, cx.now + cx.settings.floor_interval);
@@ -96,7 +101,10 @@ impl Folding {
         let Some((writes, last)) = &mut self.upload else { return false };
         match writes.poll(cx) {
             Poll::Pending => return false,
-            Poll::Ready(Err(_)) => self.upload_at = cx.now + RETRY_DELAY,
+            Poll::Ready(Err(error)) => {
+                cx.report(Event::HousekeepingFailed { log: self.log.name.clone(), error });
+                self.upload_at = cx.now + RETRY_DELAY;
+            }
             Poll::Ready(Ok(())) => {
                 tail.floor = *last;
                 tail.shrink(cx.pool, cx.settings.tail_size);

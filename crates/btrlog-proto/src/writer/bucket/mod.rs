@@ -14,7 +14,7 @@ use folding::Folding;
 use super::tail::Tail;
 use super::{RETRY_DELAY, Trouble};
 use crate::archive::Chores;
-use crate::client::{Call, Context, Machine};
+use crate::client::{Call, Context, Machine, unanswered};
 use crate::format::keys::LogRef;
 use crate::format::settings::{LogSettings, Mode};
 use crate::format::slot::{self, Position};
@@ -177,12 +177,11 @@ impl Pipeline {
     }
 
     /// Why the oldest uncommitted record is not in the store.
-    pub fn explain(&self) -> String {
+    pub fn explain(&self) -> Error {
         let failure = self.puts.front().and_then(|put| match &put.state {
             State::Creating(call) | State::Checking(call) => call.last_failure(),
             _ => None,
         });
-        let cause = self.setback.as_ref().map(|error| error.message.as_str()).or(failure);
-        cause.unwrap_or("the store does not answer; check that it is up").into()
+        self.setback.clone().unwrap_or_else(|| unanswered(failure))
     }
 }

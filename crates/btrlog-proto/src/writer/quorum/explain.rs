@@ -1,6 +1,7 @@
 //! Saying why nothing commits.
 
 use super::{Feed, Replication};
+use crate::audit::outdated;
 use crate::client::{Context, REBUFF_PATIENCE, denied};
 use crate::format::quota::Limit;
 use crate::writer::tail::Tail;
@@ -18,6 +19,10 @@ impl Replication {
         let limit = |feed: &Feed| feed.restraint.limit(cx.now).filter(|limit| limit.is_on_logs());
         if self.are_too_many(|feed| feed.restraint.is_denied) {
             Some(denied())
+        } else if self.are_too_many(|feed| feed.is_foreign) {
+            Some(outdated(
+                "its nodes do not find this epoch in their store, so they serve another store, or this one has gone back",
+            ))
         } else if self.are_too_many(|feed| limit(feed).is_some()) {
             self.feeds.iter().find_map(limit).map(Limit::error)
         } else {
@@ -25,14 +30,21 @@ impl Replication {
         }
     }
 
-    /// Why the oldest uncommitted record has no quorum.
+    /// Why the oldest uncommitted record, or the epoch itself, has no quorum.
     pub fn explain(&self, cx: &Context<'_>, tail: &Tail) -> Error {
-        let missing = self.feeds.iter().filter(|feed| !feed.acked.contains(tail.commit + 1));
+        let missing = self
+            .feeds
+            .iter()
+            .filter(|feed| if tail.has_pending() { !feed.acked.contains(tail.commit + 1) } else { !feed.is_open });
         if let Some(limit) = missing.clone().find_map(|feed| feed.restraint.limit(cx.now)) {
             return limit.error();
         }
         let state = |feed: &Feed| match feed.busy_backoff.tries() > 0 && !cx.contacts.is_down(cx.now, feed.member.id) {
             true => format!("{} is full (is the store down?)", cx.contacts.address(&feed.member)),
+            false if feed.is_foreign => format!("{} serves another store", cx.contacts.address(&feed.member)),
+            false if !feed.is_open && !cx.contacts.is_down(cx.now, feed.member.id) => {
+                format!("{} has not joined the epoch (does it reach the store?)", cx.contacts.address(&feed.member))
+            }
             false => cx.contacts.describe_silence(cx.now, &feed.member),
         };
         let states = missing.map(state).collect::<Vec<_>>().join(" and ");

@@ -16,6 +16,8 @@ use crate::{Backoff, Instant, LogId, Lsn, RangeSet};
 const FRAGMENT_SIZE_MIN: usize = 128;
 /// A frame of records carries the watermark, and is sent again if it is lost. So no `Commit` follows it for this long.
 const CARRIED_PATIENCE: Duration = Duration::from_millis(100);
+/// A member that is merely overloaded takes some record well within this time.
+const STALL_MAX: Duration = Duration::from_secs(5);
 const BUSY_FIRST: Duration = Duration::from_millis(2);
 const BUSY_LONGEST: Duration = Duration::from_millis(200);
 
@@ -38,6 +40,10 @@ pub(super) struct Feed {
     pub prompt_backoff: Backoff,
     pub busy_until: Option<Instant>,
     pub busy_backoff: Backoff,
+    /// Since when it has had no room, or has not joined the epoch.
+    pub stalled_since: Option<Instant>,
+    /// Its store does not have this epoch.
+    pub is_foreign: bool,
     /// When a piece of the oldest uncommitted record was last sent.
     pub head_sent_at: Instant,
     /// It has acknowledged something since the vigil last looked.
@@ -60,11 +66,18 @@ impl Feed {
             prompt_backoff: Backoff::default(),
             busy_until: None,
             busy_backoff: Backoff::default(),
+            stalled_since: Some(now),
+            is_foreign: false,
             head_sent_at: now,
             has_answered: false,
             restraint: Restraint::default(),
             has_turn: false,
         }
+    }
+
+    /// It may answer pings, but is of no use to this log. Its store may hang, or be another.
+    pub fn is_ailing(&self, now: Instant) -> bool {
+        self.is_foreign || self.stalled_since.is_some_and(|since| now.since(since) >= STALL_MAX)
     }
 
     pub fn takes_records(&self) -> bool {
@@ -149,7 +162,10 @@ impl Feed {
             tail.records.run(lsn..range.end.lsn.min(acked_next).max(lsn + 1), room.saturating_sub(Body::APPEND_SIZE));
         let run = run.expect("the tail holds every record from its first to the last");
         if offset == 0 && Body::APPEND_SIZE + run.bytes.len() <= room {
-            return Some((Body::Append { commit: tail.commit, first: lsn, records: run.bytes }, run.end().into()));
+            return Some((
+                Body::Append { nonce: tail.nonce, commit: tail.commit, first: lsn, records: run.bytes },
+                run.end().into(),
+            ));
         }
         let record = Record::parse(run.bytes).expect("the run starts with it").encoded();
         let fits_next = offset == 0 && Body::APPEND_SIZE + record.len() <= room_when_fresh;
@@ -160,6 +176,6 @@ impl Feed {
         let stop = wanted.min(offset as usize + room - Body::FRAGMENT_SIZE);
         let (size, bytes) = (record.len() as u32, &record[offset as usize..stop]);
         let end = if stop == record.len() { (lsn + 1).into() } else { Position { lsn, offset: stop as u32 } };
-        Some((Body::Fragment { commit: tail.commit, lsn, size, offset, bytes }, end))
+        Some((Body::Fragment { nonce: tail.nonce, commit: tail.commit, lsn, size, offset, bytes }, end))
     }
 }

@@ -1,5 +1,6 @@
 //! One open `quorum` epoch, seen from its writer: send to all members, commit at a quorum, publish the watermark.
 
+mod archive;
 mod explain;
 mod feed;
 mod restraint;
@@ -9,6 +10,7 @@ mod vigil;
 
 use std::time::Duration;
 
+use archive::Archive;
 use feed::Feed;
 use search::Search;
 use vigil::Vigil;
@@ -62,6 +64,7 @@ pub(super) struct Replication {
     twins: Vec<Option<usize>>,
     /// When the commit point or the floor last moved.
     moved_at: Instant,
+    archive: Archive,
     search: Search,
     vigil: Vigil,
 }
@@ -83,9 +86,14 @@ impl Replication {
             assignment: Assignment { name: log.name.clone(), open },
             settings,
             moved_at: cx.now,
+            archive: Archive::new(log.clone()),
             search: Search::new(cx.now),
             vigil: Vigil::default(),
         }
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        self.feeds.iter().filter(|feed| feed.is_open).count() >= self.assignment.open.write_quorum
     }
 
     fn index(&self, node: NodeId) -> Option<usize> {
@@ -107,9 +115,14 @@ impl Replication {
             // The usual acknowledgement brings no deadline nearer, apart from the one that `advance` sets.
             let is_usual = matches!(reply.body, Body::Ack { .. }) && index.is_some_and(|it| self.feeds[it].is_open);
             let trouble = index.and_then(|index| self.handle_reply(cx, index, &reply.body, tail));
-            if is_usual || trouble.is_some() {
+            if is_usual && !self.archive.is_due(tail) || trouble.is_some() {
                 return trouble;
             }
+        }
+        if self.archive.poll(cx, tail) {
+            self.feeds.iter_mut().for_each(|feed| feed.acked.remove_below(tail.floor + 1));
+            self.moved_at = cx.now;
+            tail.shrink(cx.pool, cx.settings.tail_size);
         }
         let progress_at = progress_at.max(self.moved_at);
         for index in 0..self.feeds.len() {
@@ -137,28 +150,36 @@ impl Replication {
                 held.iter().for_each(|range| feed.acked.insert(Lsn(range.start)..Lsn(range.end).min(tail.next)));
                 if feed.acked.first_missing(tail.commit + 1) > was_missing {
                     feed.busy_backoff.reset();
+                    feed.stalled_since = None;
                 }
                 (feed.commit, feed.has_answered) = (feed.commit.max(commit), true);
                 if feed.busy_until.is_none() && feed.restraint.hear_ack(feed.cursor.lsn) {
                     feed.ask_for_turn(self.task, cx.contacts);
                 }
                 if !std::mem::replace(&mut feed.is_open, true) {
+                    feed.stalled_since = None;
+                    feed.is_foreign = false;
                     feed.prompt_backoff.reset();
                     feed.prompt_at = cx.now;
                     feed.ask_for_turn(self.task, cx.contacts);
                 }
-                self.advance(cx, tail, floor);
+                self.archive.hear_floor(floor);
+                self.advance(cx, tail);
             }
             Body::Refused(Refusal::Busy(lsn)) => {
                 cx.counters.busy_replies += 1;
+                feed.stalled_since.get_or_insert(cx.now);
                 feed.pause(cx, lsn, Duration::ZERO);
             }
             Body::Refused(Refusal::Limited { lsn, limit, wait }) => {
                 cx.counters.limited_replies += 1;
+                // Any other node would say the same.
+                feed.stalled_since = None;
                 let wait = feed.restraint.hear_limit(cx.now, limit, lsn.min(feed.cursor.lsn), wait);
                 feed.pause(cx, lsn, wait);
             }
             Body::Refused(Refusal::Denied) => feed.restraint.is_denied = true,
+            Body::Refused(Refusal::Foreign) => (feed.is_foreign, feed.is_open) = (true, false),
             Body::Refused(Refusal::Sealed | Refusal::Superseded) => return Some(Trouble::Sealed),
             Body::Refused(Refusal::Unknown) if feed.is_open => (feed.is_open, feed.prompt_at) = (false, cx.now),
             _ => {}
@@ -166,37 +187,37 @@ impl Replication {
         None
     }
 
-    fn advance(&mut self, cx: &mut Context<'_>, tail: &mut Tail, floor: Lsn) {
+    fn advance(&mut self, cx: &mut Context<'_>, tail: &mut Tail) {
         let (acks, quorum) = (self.feeds.iter().map(|feed| &feed.acked), self.assignment.open.write_quorum);
         let commit = if tail.has_pending() { commit_point(tail.commit, acks, quorum) } else { tail.commit };
-        let floor = floor.min(commit).max(tail.floor);
-        if commit == tail.commit && floor == tail.floor {
+        if commit == tail.commit {
             return;
         }
-        for feed in &mut self.feeds {
-            feed.acked.remove_below(floor + 1);
-            if commit > tail.commit && feed.is_open {
-                feed.prompt_at = cx.now + IDLE_DELAY;
-                feed.prompt_backoff.reset();
-            }
+        for feed in self.feeds.iter_mut().filter(|feed| feed.is_open) {
+            feed.prompt_at = cx.now + IDLE_DELAY;
+            feed.prompt_backoff.reset();
         }
         cx.reached(cx.now + IDLE_DELAY);
         self.moved_at = cx.now;
         tail.commit_through(commit);
-        tail.floor = floor;
+
         tail.shrink(cx.pool, cx.settings.tail_size);
     }
 
     /// Sends `Open` until the member confirms the epoch, then `Commit` until it confirms the watermark.
     fn prompt(&mut self, cx: &mut Context<'_>, index: usize, tail: &Tail) {
-        let feed = &mut self.feeds[index];
-        if feed.is_open && feed.commit >= tail.commit {
+        if self.feeds[index].is_open && self.feeds[index].commit >= tail.commit {
             return;
         }
-        let longest = if tail.has_pending() { PROMPT_LONGEST } else { PROMPT_LONGEST_IDLE };
+        let longest = if tail.has_pending() || !self.has_quorum() { PROMPT_LONGEST } else { PROMPT_LONGEST_IDLE };
+        let feed = &mut self.feeds[index];
         feed.prompt_at = feed.prompt_at.min(cx.now + 2 * longest);
         if cx.reached(feed.prompt_at) {
-            let body = if feed.is_open { Body::Commit(tail.commit) } else { Body::Open(self.assignment.clone()) };
+            let body = if feed.is_open {
+                Body::Commit { nonce: tail.nonce, commit: tail.commit }
+            } else {
+                Body::Open(self.assignment.clone())
+            };
             cx.send(&feed.member, tail.stamp, body);
             feed.prompt_at = cx.now
                 + feed.prompt_backoff.next(cx.contacts.patience(feed.member.id, tail.stamp.log), longest, cx.rng);
@@ -206,7 +227,7 @@ impl Replication {
 
     pub fn publish(&mut self, cx: &mut Context<'_>, tail: &Tail) {
         for feed in self.feeds.iter().filter(|feed| feed.is_open && feed.commit < tail.commit) {
-            cx.send(&feed.member, tail.stamp, Body::Commit(tail.commit));
+            cx.send(&feed.member, tail.stamp, Body::Commit { nonce: tail.nonce, commit: tail.commit });
         }
     }
 

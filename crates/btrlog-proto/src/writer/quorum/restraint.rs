@@ -57,8 +57,7 @@ impl Limit {
         let problem = match self {
             Limit::History => {
                 return ErrorKind::OverLimit.because(
-                    "its tenant has created its share of the logs that the nodes can remember, deleted ones included: \
-                     use a log that exists, or have the nodes replaced",
+                    "the nodes are short of room for logs, and its tenant has its share of that: close some logs, or add nodes",
                 );
             }
             Limit::Logs => "has as many logs on the nodes as it may: close or delete one",

@@ -62,8 +62,9 @@ impl Search {
         settings: LogSettings,
         is_stalled: bool,
     ) -> Option<Vec<Member>> {
-        let healthy =
-            |cx: &Context<'_>| feeds.iter().filter(|feed| !cx.contacts.is_down(cx.now, feed.member.id)).count();
+        let is_healthy =
+            |cx: &Context<'_>, feed: &Feed| !cx.contacts.is_down(cx.now, feed.member.id) && !feed.is_ailing(cx.now);
+        let healthy = |cx: &Context<'_>| feeds.iter().filter(|feed| is_healthy(cx, feed)).count();
         if self.placement.is_none() {
             if is_stalled {
                 self.backoff.reset();
@@ -79,7 +80,9 @@ impl Search {
                 return None;
             }
         }
-        let Poll::Ready(found) = self.placement.get_or_insert_with(|| Placement::thorough(settings)).poll(cx) else {
+        let ailing = feeds.iter().filter(|feed| feed.is_ailing(cx.now) && !cx.contacts.is_down(cx.now, feed.member.id));
+        let placement = || Placement::thorough(settings).shunning(ailing.map(|feed| feed.member.id).collect());
+        let Poll::Ready(found) = self.placement.get_or_insert_with(placement).poll(cx) else {
             return None;
         };
         self.placement = None;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::feed::Feed;
 use crate::client::{Call, Context};
 use crate::format::keys::LogRef;
+use crate::format::manifest::Standing;
 use crate::format::settings::LogSettings;
 use crate::wire::Body;
 use crate::writer::Trouble;
@@ -51,7 +52,7 @@ impl Vigil {
             }
             // Only an answer to `Open` shows that a member knows this log by the same name.
             for feed in feeds.iter().filter(|feed| feed.is_open && !tail.has_pending()) {
-                cx.send(&feed.member, tail.stamp, Body::Commit(tail.commit));
+                cx.send(&feed.member, tail.stamp, Body::Commit { nonce: tail.nonce, commit: tail.commit });
             }
             self.round = Some((cx.now + ROUND, tail.has_pending().then(|| tail.commit + 1)));
             cx.reached(cx.now + ROUND);
@@ -68,7 +69,7 @@ impl Vigil {
         let Poll::Ready(manifest) = cx.load_existing(&mut self.look, log) else { return None };
         self.look_at = cx.now + self.backoff.next(2 * ROUND, LOOK_LONGEST, cx.rng);
         match manifest.ok()? {
-            Some(manifest) if manifest.is_open(tail.stamp.epoch) => {
+            Some(manifest) if manifest.standing(tail.stamp.epoch, tail.nonce, tail.commit) == Standing::Open => {
                 manifest.settings.allows_members(0).then(|| Trouble::Move(Vec::new()))
             }
             _ => Some(Trouble::Sealed),

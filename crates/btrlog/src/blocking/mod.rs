@@ -18,8 +18,12 @@
 //! # Ok::<(), btrlog::Error>(())
 //! ```
 
+mod scan;
+
 use std::ops::{Range, RangeBounds};
 use std::time::Duration;
+
+pub use scan::{Canceller, Scan};
 
 use crate::{ClientOptions, ClientStats, LogInfo, LogOptions, Lsn, Record, Result};
 
@@ -106,12 +110,17 @@ impl Log {
 
     /// See [`crate::Log::scan`].
     pub fn scan(&self, range: impl RangeBounds<Lsn>) -> Scan {
-        Scan(self.0.scan(range))
-    }
+        Scan::new(self.0.scan(range))
+}
+
+/// See [`crate::Log::scan_partial`].
+pub fn scan_partial(&self, range: impl RangeBounds<Lsn>) -> Scan {
+Scan::new(self.0.scan_partial(range))
+}
 
     /// See [`crate::Log::follow`].
     pub fn follow(&self, range: impl RangeBounds<Lsn>) -> Scan {
-        Scan(self.0.follow(range))
+        Scan::new(self.0.follow(range))
     }
 
     /// See [`crate::Log::trim`].
@@ -222,31 +231,4 @@ impl Writer {
     }
 }
 
-/// See [`crate::Scan`]. After an error, the next item is another try at the same record.
-#[derive(Debug)]
-pub struct Scan(crate::Scan);
 
-impl Scan {
-    /// See [`crate::Scan::is_ready`].
-    pub fn is_ready(&self) -> bool {
-        self.0.is_ready()
-    }
-
-    /// See [`crate::Scan::is_complete`].
-    pub fn is_complete(&self) -> bool {
-        self.0.is_complete()
-    }
-
-    fn fetch(&mut self) -> Option<Result<Record>> {
-        self.0.log().connection.clone().serve(self.0.next()).transpose()
-    }
-}
-
-impl Iterator for Scan {
-    type Item = Result<Record>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Result<Record>> {
-        self.0.next_fetched().or_else(|| self.fetch())
-    }
-}

@@ -1,0 +1,142 @@
+//! Making segments of the tails and slots that an old manifest does not lead to. Both are laid out as segments already.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::task::{Poll, ready};
+
+use bytes::Bytes;
+
+use super::inventory::Inventory;
+use crate::archive::Writes;
+use crate::client::{Call, Context};
+use crate::format::keys::{LogRef, SegmentKey};
+use crate::format::manifest::Manifest;
+use crate::format::segment::{self, Header};
+use crate::format::slot::Position;
+use crate::store::{Request, Response};
+use crate::wire::Held;
+use crate::{Epoch, ErrorKind, Lsn, Result};
+
+#[derive(Debug)]
+enum Source {
+    /// With whether the manifest names it.
+    Tail(Epoch, bool),
+    Slot(Epoch, u64),
+    /// A link's records, whose LSNs were in a manifest that is lost. They are set aside, out of a tidying's reach.
+    Blob,
+}
+
+#[derive(Debug)]
+pub(super) struct Gather {
+    log: LogRef,
+    sources: VecDeque<(String, Source)>,
+    call: Option<Call>,
+    writes: Writes,
+    /// The slots up to this one were committed, since there are records a window further on.
+    proven: Option<u64>,
+    /// The longest unnamed tail of the latest epoch. It counts if nothing else says where that epoch ends.
+    last_tail: Option<(Range<Lsn>, Bytes)>,
+    /// The first slot of the latest epoch that is not known to be committed.
+    pub position: Option<Position>,
+    pub blobs_kept: u64,
+}
+
+impl Gather {
+    pub fn new(log: &LogRef, manifest: &Manifest, inventory: &Inventory, latest: Epoch) -> Gather {
+        let is_settled = |epoch| epoch <= manifest.epoch && !manifest.is_open(epoch);
+        let mut sources = VecDeque::new();
+        for &(epoch, nonce) in &inventory.tails {
+            let is_named = manifest.tails().any(|tail| (tail.0, tail.1) == (epoch, nonce));
+            if is_named || !is_settled(epoch) {
+                sources.push_back((log.tail(epoch, nonce), Source::Tail(epoch, is_named)));
+            }
+        }
+        let (position, mut proven) = (manifest.floor.filter(|_| manifest.epoch == latest), None);
+        if let Some((_, slots)) = inventory.row.as_ref().filter(|row| row.0 == latest && !is_settled(latest)) {
+            let window =
+                if position.is_some() { manifest.slots_in_flight() } else { manifest.settings.puts_in_flight as u64 };
+            proven = slots.last().and_then(|last| last.checked_sub(window));
+            let unfolded = slots.iter().filter(|&&slot| position.is_none_or(|floor| slot >= floor.slot));
+            sources.extend(unfolded.map(|&slot| (log.slot(latest, slot), Source::Slot(latest, slot))));
+        }
+        let is_named = |key: &String| manifest.links.iter().any(|link| log.blob_of(link).as_ref() == Some(key));
+        let blobs = inventory.blobs.iter().filter(|(revision, key)| *revision >= manifest.blobs_from && !is_named(key));
+        sources.extend(blobs.map(|(_, key)| (key.clone(), Source::Blob)));
+        let (log, writes) = (log.clone(), Writes::default());
+        Gather { log, sources, call: None, writes, proven, last_tail: None, position, blobs_kept: 0 }
+    }
+
+    /// `held` is what the nodes know of the log.
+    pub fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        inventory: &mut Inventory,
+        held: &[Held],
+        latest: Epoch,
+    ) -> Poll<Result<()>> {
+        loop {
+            ready!(self.writes.poll(cx))?;
+            let Some((key, _)) = self.sources.front() else {
+                // Members that have the epoch open will say where it ends.
+                let is_held = held.iter().any(|it| it.assignment.open.epoch == latest && !it.is_closed());
+                let is_closed = held.iter().any(|it| it.assignment.open.epoch == latest && it.is_closed());
+                match self.last_tail.take().filter(|_| is_closed || !is_held) {
+                    Some((lsns, object)) => self.add_segment(inventory, latest, lsns, object),
+                    None => return Poll::Ready(Ok(())),
+                }
+                continue;
+            };
+            let found = ready!(cx.store(&mut self.call, || Request::get(key.clone())))?;
+            let (key, source) = self.sources.pop_front().expect("it has just been read");
+            let Response::Object(object) = found else { continue };
+            if matches!(source, Source::Blob) {
+                let key = key.replace(&self.log.objects(), &super::kept_objects(&self.log));
+                self.writes.add(Request::Create { key, body: vec![object] });
+                self.blobs_kept += 1;
+                continue;
+            }
+            let Some(lsns) = self.intact_records(&key, &object)? else { continue };
+            match source {
+                Source::Tail(epoch, is_named) => {
+                    // Racing recoveries leave several tails. The one that counted ends where its epoch did.
+                    let is_followed = inventory.covered.from(lsns.start).first().is_some_and(|it| it.start == lsns.end);
+                    let ends_here = |it: &Held| match it.assignment.open.epoch {
+                        own if own == epoch => it.is_closed() && it.commit + 1 == lsns.end,
+                        other => other == epoch.next() && it.assignment.open.first == lsns.end,
+                    };
+                    if is_named || is_followed || held.iter().any(ends_here) {
+                        self.add_segment(inventory, epoch, lsns, object);
+                    } else if epoch == latest && self.last_tail.as_ref().is_none_or(|(other, _)| other.end < lsns.end) {
+                        self.last_tail = Some((lsns, object));
+                    }
+                }
+                Source::Slot(epoch, slot) => {
+                    let follows = slot == self.position.map_or(0, |it| it.slot) || lsns.start <= inventory.last() + 1;
+                    if follows || self.proven.is_some_and(|proven| slot <= proven + 1) {
+                        self.position = Some(Position { slot: slot + 1, lsn: lsns.end });
+                        self.add_segment(inventory, epoch, lsns, object);
+                    }
+                }
+                Source::Blob => {}
+            }
+        }
+    }
+
+    /// `None` for a damaged object, whose records then count as lost.
+    fn intact_records(&self, key: &str, object: &Bytes) -> Result<Option<Range<Lsn>>> {
+        let lsns = Header::parse(object).map_or(Lsn(0)..Lsn(0), |header| header.lsns);
+        match segment::check(key, object, self.log.id, lsns.clone()) {
+            Ok(()) => Ok(Some(lsns).filter(|lsns| !lsns.is_empty())),
+            Err(error) if error.kind == ErrorKind::Corrupt => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn add_segment(&mut self, inventory: &mut Inventory, epoch: Epoch, lsns: Range<Lsn>, object: Bytes) {
+        if inventory.covered.first_missing(lsns.start) < lsns.end {
+            let key = self.log.segment(&SegmentKey { lsns: lsns.clone(), epoch });
+            self.writes.add(Request::Create { key, body: vec![object] });
+            inventory.add_records(epoch, lsns);
+        }
+    }
+}

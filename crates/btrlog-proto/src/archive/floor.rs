@@ -1,0 +1,44 @@
+//! Checking a node's word that records have been archived. Its store may be a copy of ours, or ours may have gone back.
+
+use std::task::{Poll, ready};
+
+use super::Coverage;
+use crate::client::{Call, Context, Machine};
+use crate::format::keys::LogRef;
+use crate::{Epoch, Lsn, RangeSet, Result};
+
+/// Finds how far this store has an epoch's records without a gap, or has trimmed them.
+#[derive(Debug)]
+pub(crate) struct FindFloor {
+    log: LogRef,
+    known: Lsn,
+    claimed: Lsn,
+    coverage: Coverage,
+    covered: Option<RangeSet<Lsn>>,
+    load: Option<Call>,
+}
+
+impl FindFloor {
+    /// The store has everything up to `known`, and is said to have it up to `claimed`.
+    pub fn new(log: LogRef, epoch: Epoch, known: Lsn, claimed: Lsn) -> FindFloor {
+        FindFloor { coverage: Coverage::new(&log, epoch, known + 1), log, known, claimed, covered: None, load: None }
+    }
+}
+
+impl Machine for FindFloor {
+    type Output = Lsn;
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Lsn>> {
+        let covered = match &self.covered {
+            Some(covered) => covered,
+            None => self.covered.insert(ready!(self.coverage.poll(cx))?),
+        };
+        let floor = covered.first_missing(self.known + 1) - 1;
+        if floor >= self.claimed {
+            return Poll::Ready(Ok(floor));
+        }
+        // A trim may have removed them. One that lies beyond the claim may be in a later epoch.
+        let trim_lsn = ready!(cx.manifest(&mut self.load, &self.log))?.trim_lsn.min(self.claimed + 1);
+        Poll::Ready(Ok(covered.first_missing(trim_lsn.max(floor + 1)) - 1))
+    }
+}
