@@ -8,7 +8,7 @@ use btrlog::internal::{ClientExt, LogExt};
 use btrlog::{ErrorKind, Mode};
 use btrlog_proto::format::record::HEADER_SIZE;
 use btrlog_proto::limits::SEGMENT_SIZES;
-use btrlog_proto::reader::Survey;
+use btrlog_proto::reader::{Demand, Survey};
 
 use crate::append::check_record_size;
 use crate::scratch::Scratch;
@@ -57,7 +57,7 @@ impl TakeoverWorkload {
             scratch.writers.clear();
             if info.mode != Mode::Quorum {
                 // Its writer also folds after a number of commits, which leaves a shorter tail.
-                let folded = client.run(Survey::new(log.to_ref(), None))?.manifest.archived().0;
+                let folded = client.run(Survey::new(log.to_ref(), None, Demand::Prompt))?.manifest.archived().0;
                 tail_size -= folded * encoded_size;
                 file_time = self.time_file(tail_size)?;
             }

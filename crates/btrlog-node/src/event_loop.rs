@@ -127,9 +127,9 @@ impl EventLoop {
             self.control.0.desk.refresh();
         }
         if self.worker.wants_count_raised() {
-self.control.0.desk.ask_to_raise_count();
-}
-while let Some(alarm) = self.worker.poll_alarm() {
+            self.control.0.desk.ask_to_raise_count();
+        }
+        while let Some(alarm) = self.worker.poll_alarm() {
             warn!(node_id = %self.worker.id(), log = alarm.log.as_str(), "{}", alarm.message);
         }
     }

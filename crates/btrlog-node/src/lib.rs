@@ -123,9 +123,9 @@ impl Node {
         let opened = journal::open(&directory, &config, &mut identity, &mut rng)?;
 
         monitor.begin("checking its disk against the store and its peers");
-let own_secrets = secrets.as_ref().map(|(_, secrets)| secrets);
-let outage = snapshot::check(&store, &directory, &mut identity, &opened, own_secrets, config.timeout)?;
-let others = (1..opened.regions.len()).map(|index| threads::bind_thread(&config, index));
+        let own_secrets = secrets.as_ref().map(|(_, secrets)| secrets);
+        let outage = snapshot::check(&store, &directory, &mut identity, &opened, own_secrets, config.timeout)?;
+        let others = (1..opened.regions.len()).map(|index| threads::bind_thread(&config, index));
         let sockets = std::iter::once(Ok(socket)).chain(others).collect::<Result<Vec<_>>>()?;
         let ports = sockets.iter().filter_map(|socket| Some(socket.local_address().ok()?.port())).collect();
 
@@ -143,16 +143,29 @@ let others = (1..opened.regions.len()).map(|index| threads::bind_thread(&config,
         let member = Member { id, address, zone: config.zone.clone() };
         let fingerprints = secrets.as_ref().map_or_else(Vec::new, |(_, secrets)| secrets.fingerprints());
         let (memory_only, starts, forgettings) = (config.memory_only, identity.starts, identity.forgettings);
-let entry = Registration { member, memory_only, draining: false, secrets: fingerprints, starts, forgettings };
-node.monitor.begin("registering in the store");
-let control = node.control();
-let (is_counted, timeout) = (outage.is_none(), config.timeout);
-let registry = match outage {
-Some(error) => registration::do_without(&directory, &identity, &health, &error)?,
-None => registration::register(&store, &directory, &mut identity, entry.clone(), timeout, &control, &health)?,
-};
-let (health_for_steward, weak) = (health.clone(), Arc::downgrade(&directory));
-Steward { control, store, health: health_for_steward, directory: weak, identity, is_counted, entry, secrets, registry }.start(inbox)?;
+        let entry = Registration { member, memory_only, draining: false, secrets: fingerprints, starts, forgettings };
+        node.monitor.begin("registering in the store");
+        let control = node.control();
+        let (is_counted, timeout) = (outage.is_none(), config.timeout);
+        let registry = match outage {
+            Some(error) => registration::do_without(&directory, &identity, &health, &error)?,
+            None => {
+                registration::register(&store, &directory, &mut identity, entry.clone(), timeout, &control, &health)?
+            }
+        };
+        let (health_for_steward, weak) = (health.clone(), Arc::downgrade(&directory));
+        Steward {
+            control,
+            store,
+            health: health_for_steward,
+            directory: weak,
+            identity,
+            is_counted,
+            entry,
+            secrets,
+            registry,
+        }
+        .start(inbox)?;
         waiting.release(directory);
         node.monitor.serve(Serving { id, address, driver, control: node.control(), store: health });
         let (threads, start_ms) = (node.threads.len(), began.elapsed().as_millis() as u64);

@@ -29,7 +29,8 @@ pub(crate) fn check(
     timeout: Duration,
 ) -> Result<Option<Error>> {
     let Some(store_id) = identity.store_id else { return Ok(None) };
-    let (registry, outage) = match store.run(LoadRegistry::default(), registration::patience(store, identity, timeout)) {
+    let (registry, outage) = match store.run(LoadRegistry::default(), registration::patience(store, identity, timeout))
+    {
         // Registering will refuse it.
         Ok(registry) if registry.store_id != store_id => return Ok(None),
         Ok(registry) => (registry, None),
@@ -39,7 +40,8 @@ pub(crate) fn check(
         Err(error) => return Err(error),
     };
     let positions = opened.regions.iter().flat_map(|region| &region.journal).map(|it| it.position()).collect();
-    if identity.is_from_snapshot(&registry) || ask_peers(Recall::new(identity.node_id, positions, &registry), secrets)? {
+    if identity.is_from_snapshot(&registry) || ask_peers(Recall::new(identity.node_id, positions, &registry), secrets)?
+    {
         warn!("the disk is from a snapshot or has lost writes, so records may be missing: taking a new identity");
         identity.renew(&mut new_rng()?);
     } else if outage.is_some() {

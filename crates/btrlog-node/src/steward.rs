@@ -4,24 +4,20 @@
 //! restart while the store is down, nor a registry that is put back, lets a revoked key in again.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
-use std::sync::atomic::AtomicBool;
 
-use btrlog_proto::admin::Register;
+use btrlog_proto::admin::{LoadRegistry, Register};
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys;
 use btrlog_proto::format::registry::{Registration, Registry};
-use btrlog_proto::node::Policy;
+use btrlog_proto::node::{Identity, Policy};
 use btrlog_proto::secure::{KEY_FILE_SIZE_MAX, KeyFile, Secrets};
 use btrlog_proto::store::{Outcome, Request, Response, Version};
-use btrlog_store::Store;
+use btrlog_store::{Store, new_rng};
 use tracing::{debug, error, info, warn};
-use btrlog_proto::node::Identity;
-use btrlog_proto::admin::LoadRegistry;
-use btrlog_store::new_rng;
 
 use crate::directory::Directory;
 use crate::mail::Delivery;
@@ -44,8 +40,8 @@ pub(crate) fn read_secrets(path: &Path) -> Result<Secrets> {
 #[derive(Debug)]
 enum Event {
     Refresh,
-RaiseCount,
-/// With the time of asking.
+    RaiseCount,
+    /// With the time of asking.
     Loaded(Instant, Outcome),
 }
 
@@ -54,8 +50,8 @@ RaiseCount,
 pub(crate) struct Desk {
     events: mpsc::SyncSender<Event>,
     policy: Mutex<Arc<Policy>>,
-/// A worker is about to forget logs.
-wants_count_raised: AtomicBool,
+    /// A worker is about to forget logs.
+    wants_count_raised: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -73,13 +69,13 @@ impl Desk {
     }
 
     /// Never waits either.
-pub fn ask_to_raise_count(&self) {
-if !self.wants_count_raised.swap(true, Ordering::SeqCst) {
-let _ = self.events.try_send(Event::RaiseCount);
-}
-}
+    pub fn ask_to_raise_count(&self) {
+        if !self.wants_count_raised.swap(true, Ordering::SeqCst) {
+            let _ = self.events.try_send(Event::RaiseCount);
+        }
+    }
 
-pub fn policy(&self) -> Arc<Policy> {
+    pub fn policy(&self) -> Arc<Policy> {
         self.policy.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
@@ -90,9 +86,9 @@ pub(crate) struct Steward {
     pub health: Arc<StoreHealth>,
     pub directory: Weak<Directory>,
     pub identity: Identity,
-/// The disk has been held against the registry, and has counted this start.
-pub is_counted: bool,
-pub entry: Registration,
+    /// The disk has been held against the registry, and has counted this start.
+    pub is_counted: bool,
+    pub entry: Registration,
     pub secrets: Option<(PathBuf, Secrets)>,
     /// The last that was read. One of another store is never taken.
     pub registry: Registry,
@@ -107,8 +103,8 @@ struct Routine {
     /// When the last answer came.
     answered_at: Instant,
     file_error: Option<String>,
-/// The last attempt to raise the count has failed, so the next waits until then.
-raise_at: Instant,
+    /// The last attempt to raise the count has failed, so the next waits until then.
+    raise_at: Instant,
 }
 
 impl Steward {
@@ -123,8 +119,15 @@ impl Steward {
     fn run(mut self, Inbox(events): &Inbox) {
         let now = Instant::now();
         let load_at = if self.is_registered() { now + POLL_INTERVAL } else { now };
-        let mut routine =
-            Routine { version: None, is_loading: false, load_at, loaded_at: now, answered_at: now, file_error: None, raise_at: now };
+        let mut routine = Routine {
+            version: None,
+            is_loading: false,
+            load_at,
+            loaded_at: now,
+            answered_at: now,
+            file_error: None,
+            raise_at: now,
+        };
         while !self.control.is_stopping() {
             // One that hangs must not hide that the store is back.
             let load_at = if routine.is_loading { routine.loaded_at + STORE_PATIENCE } else { routine.load_at };
@@ -142,10 +145,13 @@ impl Steward {
                     }
                 }
                 Ok(Event::RaiseCount) | Err(_) => {}
-}
-if Instant::now() >= routine.raise_at && self.control.0.desk.wants_count_raised.swap(false, Ordering::SeqCst) && !self.raise_count() {
-routine.raise_at = Instant::now() + STORE_PATIENCE;
-}
+            }
+            if Instant::now() >= routine.raise_at
+                && self.control.0.desk.wants_count_raised.swap(false, Ordering::SeqCst)
+                && !self.raise_count()
+            {
+                routine.raise_at = Instant::now() + STORE_PATIENCE;
+            }
             self.reread_secrets(&mut routine);
         }
     }
@@ -171,7 +177,7 @@ routine.raise_at = Instant::now() + STORE_PATIENCE;
         let Ok(response) = outcome else { return false };
         let id = self.entry.member.id;
         let mut is_current = self.is_registered();
-if let Response::Document { body, version } = response {
+        if let Response::Document { body, version } = response {
             let decoded = Registry::decode("the registry", &body);
             // An older one counts only if it cannot have been overtaken. Then the store has been restored.
             if asked_at < routine.answered_at && decoded.as_ref().is_ok_and(|it| it.revision < self.registry.revision) {
@@ -180,87 +186,89 @@ if let Response::Document { body, version } = response {
             routine.version = Some(version);
             match decoded {
                 Ok(registry) if registry.store_id == self.registry.store_id => {
-is_current &= self.is_current_in(&registry);
-self.take(registry);
-}
-Ok(_) => warn!(node_id = %id, "the registry is another store's; keeping the last keys and limits"),
+                    is_current &= self.is_current_in(&registry);
+                    self.take(registry);
+                }
+                Ok(_) => warn!(node_id = %id, "the registry is another store's; keeping the last keys and limits"),
                 Err(error) => warn!(node_id = %id, %error, "keeping the last keys and limits"),
             }
         }
         let has_secrets = self.registry.node(id).is_none_or(|registered| registered.secrets == self.entry.secrets);
-let is_done = (is_current && has_secrets) || self.register();
-if !is_done {
-// So that the next answer is looked at in full again.
-routine.version = None;
-}
+        let is_done = (is_current && has_secrets) || self.register();
+        if !is_done {
+            // So that the next answer is looked at in full again.
+            routine.version = None;
+        }
         routine.answered_at = Instant::now();
         is_done
     }
 
     /// Whether a registry has all that this node has put there or seen there. One that was put back may not.
-fn is_current_in(&self, registry: &Registry) -> bool {
-let mut merged = registry.clone();
-merged.keep_revoked(&self.registry.revoked, &self.entry.secrets);
-let own = registry.node(self.entry.member.id);
-merged.revoked == registry.revoked && own.is_none_or(|own| own.starts >= self.entry.starts)
-}
+    fn is_current_in(&self, registry: &Registry) -> bool {
+        let mut merged = registry.clone();
+        merged.keep_revoked(&self.registry.revoked, &self.entry.secrets);
+        let own = registry.node(self.entry.member.id);
+        merged.revoked == registry.revoked && own.is_none_or(|own| own.starts >= self.entry.starts)
+    }
 
-fn registration(&self) -> Register {
-Register::new(self.entry.clone(), Some(self.registry.store_id), None).keeping(self.registry.revoked.clone())
-}
+    fn registration(&self) -> Register {
+        Register::new(self.entry.clone(), Some(self.registry.store_id), None).keeping(self.registry.revoked.clone())
+    }
 
-fn write_identity(&self, identity: &Identity) -> Result<()> {
-let directory = self.directory.upgrade().ok_or(ErrorKind::Other.because("the node has stopped"))?;
-directory.write_identity(identity)
-}
+    fn write_identity(&self, identity: &Identity) -> Result<()> {
+        let directory = self.directory.upgrade().ok_or(ErrorKind::Other.because("the node has stopped"))?;
+        directory.write_identity(identity)
+    }
 
-/// For a node that has started without the store.
-fn count_start(&mut self) -> Result<()> {
-let (registry, mut identity) = (self.store.run(LoadRegistry::default(), STORE_PATIENCE)?, self.identity.clone());
-if registry.store_id == self.registry.store_id && identity.is_from_snapshot(&registry) {
-identity.renew(&mut new_rng()?);
-self.write_identity(&identity)?;
-return Err(ErrorKind::Conflict.because("its disk is from a snapshot, so it has taken a new identity; start it again"));
-}
-identity.starts += 1;
-self.write_identity(&identity)?;
-(self.entry.starts, self.identity, self.is_counted) = (identity.starts, identity, true);
-Ok(())
-}
+    /// For a node that has started without the store.
+    fn count_start(&mut self) -> Result<()> {
+        let (registry, mut identity) =
+            (self.store.run(LoadRegistry::default(), STORE_PATIENCE)?, self.identity.clone());
+        if registry.store_id == self.registry.store_id && identity.is_from_snapshot(&registry) {
+            identity.renew(&mut new_rng()?);
+            self.write_identity(&identity)?;
+            return Err(ErrorKind::Conflict
+                .because("its disk is from a snapshot, so it has taken a new identity; start it again"));
+        }
+        identity.starts += 1;
+        self.write_identity(&identity)?;
+        (self.entry.starts, self.identity, self.is_counted) = (identity.starts, identity, true);
+        Ok(())
+    }
 
-/// In the registry, then on the disk, and only then for the workers. Returns whether it has risen.
-fn raise_count(&mut self) -> bool {
-if !self.is_registered() {
-return false;
-}
-let mut identity = self.identity.clone();
-let raised = self.store.run(self.registration().again().forgetting(), STORE_PATIENCE).and_then(|registry| {
-identity.follow(&registry);
-self.write_identity(&identity).map(|()| registry)
-});
-let has_risen = raised.is_ok() && identity.forgettings > self.identity.forgettings;
-match raised {
-Ok(registry) => {
-(self.entry.forgettings, self.identity) = (identity.forgettings, identity);
-self.take(registry);
-self.publish();
-}
-Err(error) => debug!(node_id = %self.entry.member.id, %error, "closed logs cannot be forgotten yet"),
-}
-has_risen
-}
+    /// In the registry, then on the disk, and only then for the workers. Returns whether it has risen.
+    fn raise_count(&mut self) -> bool {
+        if !self.is_registered() {
+            return false;
+        }
+        let mut identity = self.identity.clone();
+        let raised = self.store.run(self.registration().again().forgetting(), STORE_PATIENCE).and_then(|registry| {
+            identity.follow(&registry);
+            self.write_identity(&identity).map(|()| registry)
+        });
+        let has_risen = raised.is_ok() && identity.forgettings > self.identity.forgettings;
+        match raised {
+            Ok(registry) => {
+                (self.entry.forgettings, self.identity) = (identity.forgettings, identity);
+                self.take(registry);
+                self.publish();
+            }
+            Err(error) => debug!(node_id = %self.entry.member.id, %error, "closed logs cannot be forgotten yet"),
+        }
+        has_risen
+    }
 
-/// After a start without the store, with other secrets, or in a registry that has gone back.
-fn register(&mut self) -> bool {
-let counted = if self.is_counted { Ok(()) } else { self.count_start() };
-let register = self.registration();
+    /// After a start without the store, with other secrets, or in a registry that has gone back.
+    fn register(&mut self) -> bool {
+        let counted = if self.is_counted { Ok(()) } else { self.count_start() };
+        let register = self.registration();
         let register = if self.is_registered() { register.again() } else { register };
-match counted.and_then(|()| self.store.run(register, STORE_PATIENCE)) {
+        match counted.and_then(|()| self.store.run(register, STORE_PATIENCE)) {
             Ok(registry) => {
                 self.control.0.is_store_confirmed.store(true, Ordering::SeqCst);
                 self.take(registry);
-self.publish();
-return true;
+                self.publish();
+                return true;
             }
             // It would not have started if the store had been up.
             Err(error)
@@ -274,11 +282,11 @@ return true;
     }
 
     fn take(&mut self, mut registry: Registry) {
-if self.is_registered() && self.identity.is_from_snapshot(&registry) {
-let message = "another node has been started on a copy of its directory; give each node an empty one";
-return self.control.fail(ErrorKind::Conflict.because(message));
-}
-registry.keep_revoked(&self.registry.revoked, &self.entry.secrets);
+        if self.is_registered() && self.identity.is_from_snapshot(&registry) {
+            let message = "another node has been started on a copy of its directory; give each node an empty one";
+            return self.control.fail(ErrorKind::Conflict.because(message));
+        }
+        registry.keep_revoked(&self.registry.revoked, &self.entry.secrets);
         if registry == self.registry {
             return;
         }
@@ -323,11 +331,11 @@ registry.keep_revoked(&self.registry.revoked, &self.entry.secrets);
             error!(node_id = %self.entry.member.id, "all its secrets are revoked, so it serves nobody; add the current one to --secret");
         }
         let (id, forgettings, earlier) = (self.entry.member.id, self.identity.forgettings, desk.policy());
-if self.registry.is_behind(id, forgettings) && !earlier.registry.is_behind(id, forgettings) {
-error!(node_id = %id, "the store is older than one that this node has seen, so it joins no new log; run `btrlog repair`");
-}
-let policy = earlier.succeed(secrets, &self.registry);
-let policy = Arc::new(if self.is_registered() { policy.checked(forgettings) } else { policy });
+        if self.registry.is_behind(id, forgettings) && !earlier.registry.is_behind(id, forgettings) {
+            error!(node_id = %id, "the store is older than one that this node has seen, so it joins no new log; run `btrlog repair`");
+        }
+        let policy = earlier.succeed(secrets, &self.registry);
+        let policy = Arc::new(if self.is_registered() { policy.checked(forgettings) } else { policy });
         *desk.policy.lock().unwrap_or_else(PoisonError::into_inner) = policy;
         for worker in &self.control.0.workers {
             worker.post(Delivery::Policy);

@@ -10,7 +10,7 @@ use btrlog_proto::format::keys::{self, LogRef};
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::settings::LogSettings;
-use btrlog_proto::reader::{Reader, Selection};
+use btrlog_proto::reader::{Extension, Reader, Selection};
 use btrlog_proto::writer::Writer;
 use btrlog_proto::{Epoch, Error, ErrorKind, Lsn, Result};
 
@@ -104,7 +104,7 @@ impl World {
     }
 
     pub fn has_pending_operations(&self) -> bool {
-        self.apps.pending.iter().any(|(process, _)| self.is_alive(*process))
+        self.apps.pending.iter().any(|(process, _)| self.is_alive(*process) && !self.uses_copy(*process))
     }
 
     pub fn create(&mut self, process: Process, name: &str, settings: LogSettings) -> LogRef {
@@ -259,7 +259,7 @@ impl World {
 
     /// Reads the whole log, and returns how many records it has.
     pub fn read_all(&mut self, process: Process, log: &LogRef) -> Result<u64> {
-        let id = self.read(process, log, Selection { from: None, until: Lsn::MAX, follow: false });
+        let id = self.read(process, log, Selection { from: None, until: Lsn::MAX, extension: Extension::Whole });
         self.expect("the scan ends", |world| world.reading(id).outcome.is_some());
         let reading = self.reading(id);
         reading.outcome.clone().expect("it has ended").map(|_| reading.count)
@@ -269,6 +269,9 @@ impl World {
     pub(crate) fn observe(&mut self, process: Process) {
         let Some(client) = self.client(process) else { return };
         while client.poll_news().is_some() {}
+        if self.checker.is_off || self.uses_copy(process) {
+            return;
+        }
         let mut apps = std::mem::take(&mut self.apps);
         for (&id, writing) in apps.writers.iter_mut().filter(|(_, it)| it.process == process) {
             self.observe_writer(id, writing);
@@ -289,7 +292,9 @@ impl World {
 
     /// Nothing in a world destroys data behind the product's back, so nobody should ever find it corrupt.
     pub(crate) fn judge(&self, error: &Error) {
-        let is_excused = !self.checker.trusts_store || error.message.contains("a forced close lost");
+        let is_excused = !self.checker.trusts_store
+            || (self.checker.has_stray_node && error.kind == ErrorKind::Corrupt)
+            || ["a forced close lost", "have been trimmed since"].iter().any(|excuse| error.message.contains(excuse));
         ensure!(
             !matches!(error.kind, ErrorKind::Corrupt | ErrorKind::Other) || is_excused,
             "a client was told: {error}"
@@ -357,8 +362,10 @@ impl World {
                     error.kind != ErrorKind::Trimmed || reading.next < Some(history.trim_lsn),
                     "a reader was told: {error}"
                 );
-                ensure!(error.kind != ErrorKind::NotFound || history.is_deleted, "a reader was told: {error}");
-                if error.kind != ErrorKind::Unavailable || !reading.selection.follow {
+                let is_past_end = reading.selection.from > Some(reading.committed_before + 1) && reading.count == 0;
+                let may_be_absent = history.is_deleted || is_past_end || history.was_forced;
+                ensure!(error.kind != ErrorKind::NotFound || may_be_absent, "a reader was told: {error}");
+                if error.kind != ErrorKind::Unavailable || reading.selection.extension != Extension::Follow {
                     reading.outcome = Some(Err(error));
                     break;
                 }

@@ -1,19 +1,14 @@
 //! A node's machine: its disk and identity file, which outlive the process.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use btrlog_proto::admin::Register;
-use btrlog_proto::client::{Handle, Operation};
-use btrlog_proto::format::manifest::Member;
-use btrlog_proto::format::registry::{Registration, Registry};
 use btrlog_proto::journal::{self, BLOCK_SIZE, Geometry, Recovered, Recovery};
-use btrlog_proto::node::{Alarm, Capacity, Identity, Policy, Replay, Seat, Worker};
-use btrlog_proto::secure::Secrets;
-use btrlog_proto::{Instant, KeyId, Nonce, Rng};
+use btrlog_proto::node::{Alarm, Capacity, Identity, Replay, Seat, Worker};
+use btrlog_proto::{Instant, Nonce, Rng};
 
 use crate::Config;
 use crate::disk::Disk;
+use crate::steward::Steward;
 
 /// Lower ports are well-known ones.
 pub(crate) const THREAD_PORT_FIRST: u16 = 1000;
@@ -43,8 +38,9 @@ pub(crate) struct Host {
     pub regions: Vec<Region>,
     /// None while the node is stopped.
     pub threads: Vec<Thread>,
-    secrets: Vec<KeyId>,
-    registering: Option<Handle<Operation<Register>>>,
+    pub steward: Steward,
+    /// It has been on the copy of the store, which may have closed epochs that the real one has not.
+    pub has_strayed: bool,
     pub buffer: Vec<u8>,
     pub alarms: Vec<Alarm>,
 }
@@ -62,8 +58,8 @@ impl Region {
 impl Host {
     pub fn new(config: &Config, rng: &mut Rng) -> Host {
         let (buffer, identity) = (vec![0; config.write_blocks * BLOCK_SIZE], Identity::new(rng));
-        let (regions, threads, secrets, alarms) = Default::default();
-        let mut host = Host { identity, regions, threads, secrets, registering: None, buffer, alarms };
+        let (regions, threads, steward, alarms) = Default::default();
+        let mut host = Host { identity, regions, threads, steward, has_strayed: false, buffer, alarms };
         host.format(config, rng);
         host
     }
@@ -94,22 +90,18 @@ impl Host {
             self.identity.renew(rng);
         }
         Replay::reconcile(&mut replays);
-        let secrets = config.secret().map(|secret| Secrets(vec![secret]));
-        self.secrets = secrets.as_ref().map_or_else(Vec::new, Secrets::fingerprints);
-        let policy = Arc::new(
-            Policy::default().succeed(secrets, &Registry { limits: config.limits.clone(), ..Registry::default() }),
-        );
+        self.steward = Steward::new(journals.iter().map(|journal| journal.position()).collect());
         // A port may be another thread's after a restart, or nobody's.
         let (first_port, mut journals) = (THREAD_PORT_FIRST + rng.below(3) as u16, journals.into_iter());
         for (index, replay) in replays.into_iter().enumerate() {
             let seat =
                 Seat { index, count: config.threads, port: if index == 0 { 0 } else { first_port + index as u16 } };
             let (id, rng) = (self.identity.node_id, Rng::from_seed(rng.word()));
-            let mut worker = Worker::new(now, id, config.node.clone(), seat, replay, journals.next(), rng);
-            worker.handle_policy(now, policy.clone());
+            let worker = Worker::new(now, id, config.node.clone(), seat, replay, journals.next(), rng);
+
             self.threads.push(Thread { worker, seat, timer_at: Instant::NEVER, busy_time: Duration::ZERO });
         }
-        self.registering = None;
+        self.publish(now, config);
         is_damaged
     }
 
@@ -117,31 +109,7 @@ impl Host {
         self.threads.iter().map(|thread| &thread.worker)
     }
 
-    /// Starts registering, or notes that it has finished, or tries again.
-    pub fn register(&mut self, now: Instant, member: impl FnOnce(btrlog_proto::NodeId) -> Member, is_fresh: bool) {
-        let Some(client) = self.threads.first_mut().map(|thread| thread.worker.client()) else { return };
-        let result = self.registering.as_ref().and_then(|handle| client.result(handle));
-        if let Some(handle) = self.registering.take_if(|_| result.is_some()) {
-            client.remove(handle.id());
-        }
-        match result {
-            Some(Ok(registry)) => (self.identity.store_id, self.identity.previous_id) = (Some(registry.store_id), None),
-            None if !is_fresh => {}
-            _ => {
-                let Identity { node_id, store_id, previous_id, .. } = self.identity;
-                let memory_only = self.regions.is_empty();
-                let entry = Registration {
-                    member: member(node_id),
-                    memory_only,
-                    draining: false,
-                    secrets: self.secrets.clone(),
-                };
-                self.registering = Some(client.run(now, Register::new(entry, store_id, previous_id)));
-            }
-        }
-    }
-
     pub fn is_registered(&self) -> bool {
-        !self.threads.is_empty() && self.registering.is_none()
+        !self.threads.is_empty() && self.steward.is_registered
     }
 }

@@ -18,6 +18,8 @@ pub struct Store {
     pub ambiguous_percent: u64,
     /// Such a request fails and has no effect.
     pub error_percent: u64,
+    /// A proxy sends such a write twice, and passes the second answer on.
+    pub repeat_percent: u64,
     pub is_down: bool,
     /// Requests of these processes fail.
     pub unreachable_from: BTreeSet<Process>,
@@ -41,6 +43,7 @@ fn version(body: &[u8]) -> Version {
 impl Store {
     pub fn heal(&mut self) {
         (self.ambiguous_percent, self.error_percent, self.is_down, self.fails_swaps) = (0, 0, false, false);
+        self.repeat_percent = 0;
         self.unreachable_from.clear();
         self.hangs_for.clear();
     }

@@ -13,7 +13,7 @@ pub(crate) fn describe(bytes: &[u8]) -> String {
     };
     let frames = datagram.flatten().map(|frame| {
         let body = match frame.body {
-            Body::Append { commit, first, records } => {
+            Body::Append { commit, first, records, .. } => {
                 format!("Append from {first}, {} bytes, commit {commit}", records.len())
             }
             Body::Fragment { lsn, offset, size, .. } => format!("Fragment of {lsn} at {offset} of {size}"),

@@ -97,10 +97,10 @@ impl Client {
             self.trusts_store.store(true, Ordering::Relaxed);
         }
         let Created { log, settings, is_new, is_unfinished } = self.connection.run(create).await.map_err(&about)?;
-let log = Log::new(self.connection.clone(), log, settings);
-if is_unfinished {
-log.create_shards().await?;
-}
+        let log = Log::new(self.connection.clone(), log, settings);
+        if is_unfinished {
+            log.create_shards().await?;
+        }
         Ok((log, is_new))
     }
 

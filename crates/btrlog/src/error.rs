@@ -79,7 +79,7 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {
-fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-self.0.cause.as_deref().map(|cause| cause as _)
-}
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.cause.as_deref().map(|cause| cause as _)
+    }
 }

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use btrlog_proto::reader::{Extent, Survey};
-use btrlog_proto::reader::Demand;
+use btrlog_proto::reader::{Demand, Extent, Survey};
 
 use crate::{Log, Lsn, Mode, Result};
 
@@ -68,7 +67,7 @@ impl Log {
     /// Asks the store and the nodes about the log.
     pub async fn info(&self) -> Result<LogInfo> {
         let extent = self.run(Survey::new(self.log.clone(), self.watermark(), Demand::Prompt)).await?;
-let (is_complete, Extent { manifest, committed, archived, .. }) = (extent.is_complete(), extent);
+        let (is_complete, Extent { manifest, committed, archived, .. }) = (extent.is_complete(), extent);
         let mode = Mode::of(manifest.settings.mode);
         let active_mode =
             manifest.open.as_ref().map_or(mode, |it| if it.members.is_empty() { Mode::Bucket } else { Mode::Quorum });

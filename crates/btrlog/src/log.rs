@@ -8,10 +8,9 @@ use btrlog_proto::chain::Appender;
 use btrlog_proto::client::Machine;
 use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::format::settings::LogSettings;
-use btrlog_proto::reader::{Selection, Watermark};
+use btrlog_proto::reader::{Extension, Selection, Watermark};
 use btrlog_proto::secure::Rights;
 use btrlog_proto::{self as proto, ErrorKind};
-use btrlog_proto::reader::Extension;
 
 use crate::driver::{Connection, Owned};
 use crate::{Error, Lsn, Record, Result, Scan, Writer};
@@ -117,24 +116,24 @@ impl Log {
     /// One committed record. An archived one costs the download of its segment, so use a scan for many.
     pub async fn read(&self, lsn: Lsn) -> Result<Record> {
         let absent = || self.error(ErrorKind::NotFound.because(format!("it has no committed record at LSN {lsn}")));
-self.scan(lsn..=lsn).next().await?.ok_or_else(absent)
+        self.scan(lsn..=lsn).next().await?.ok_or_else(absent)
     }
 
     /// The records in `range`, up to at least the last one that was acknowledged before this call. With no lower bound,
-/// it starts at the first record that has not been trimmed.
-///
-/// It gives them all, or it fails: with [`Unavailable`](crate::ErrorKind::Unavailable) if the nodes cannot say in
-/// time how far the log reaches, and with [`NotFound`](crate::ErrorKind::NotFound) if `range` starts more than one
-/// past the log's end. Just after a writer's death, it waits a second or two for the nodes to settle the end.
-pub fn scan(&self, range: impl RangeBounds<Lsn>) -> Scan {
-self.select(range, Extension::Whole)
-}
+    /// it starts at the first record that has not been trimmed.
+    ///
+    /// It gives them all, or it fails: with [`Unavailable`](crate::ErrorKind::Unavailable) if the nodes cannot say in
+    /// time how far the log reaches, and with [`NotFound`](crate::ErrorKind::NotFound) if `range` starts more than one
+    /// past the log's end. Just after a writer's death, it waits a second or two for the nodes to settle the end.
+    pub fn scan(&self, range: impl RangeBounds<Lsn>) -> Scan {
+        self.select(range, Extension::Whole)
+    }
 
-/// Like [`scan`](Self::scan), but content with the records that are known to be committed and can be had now, such
-/// as those in the store while the nodes are down. [`Scan::is_complete`] says whether that was all.
-pub fn scan_partial(&self, range: impl RangeBounds<Lsn>) -> Scan {
-self.select(range, Extension::Partial)
-}
+    /// Like [`scan`](Self::scan), but content with the records that are known to be committed and can be had now, such
+    /// as those in the store while the nodes are down. [`Scan::is_complete`] says whether that was all.
+    pub fn scan_partial(&self, range: impl RangeBounds<Lsn>) -> Scan {
+        self.select(range, Extension::Partial)
+    }
 
     /// Like [`scan`](Self::scan), but waits for records that are not committed yet, across changes of writer.
     ///

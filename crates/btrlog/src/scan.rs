@@ -56,8 +56,8 @@ impl Scan {
     pub async fn next(&mut self) -> Result<Option<Record>> {
         loop {
             if let Some(record) = self.next_fetched() {
-return Ok(Some(record));
-}
+                return Ok(Some(record));
+            }
             let batch = self.reader.wait(Wait::NEWS, |reader, cx| reader.next_batch(cx)).await;
             self.batch = batch.map_err(|error| self.log.error(error))?;
             if self.batch.is_none() {
@@ -68,22 +68,22 @@ return Ok(Some(record));
 
     #[inline]
     pub(crate) fn next_fetched(&mut self) -> Option<Record> {
-match self.batch.as_mut()?.next_record()? {
-Ok((lsn, data)) => Some(Record::new(lsn.0, data)),
-Err(error) => {
-self.pass_over_damage(error);
-None
-}
-}
-}
+        match self.batch.as_mut()?.next_record()? {
+            Ok((lsn, data)) => Some(Record::new(lsn.0, data)),
+            Err(error) => {
+                self.pass_over_damage(error);
+                None
+            }
+        }
+    }
 
-/// The reader fails in its turn if no other object has the record.
-#[cold]
-fn pass_over_damage(&mut self, error: btrlog_proto::Error) {
-let (mut core, batch) = (self.log.connection.lock(), self.batch.take().expect("its record has failed"));
-let now = core.now;
-core.client.with(now, self.reader.handle(), |reader, cx| reader.handle_damage(cx, &batch, error));
-}
+    /// The reader fails in its turn if no other object has the record.
+    #[cold]
+    fn pass_over_damage(&mut self, error: btrlog_proto::Error) {
+        let (mut core, batch) = (self.log.connection.lock(), self.batch.take().expect("its record has failed"));
+        let now = core.now;
+        core.client.with(now, self.reader.handle(), |reader, cx| reader.handle_damage(cx, &batch, error));
+    }
 
     /// Whether the next record has been fetched already. If not, it is a good moment to flush any output.
     pub fn is_ready(&self) -> bool {

@@ -1,13 +1,11 @@
 //! Sharded logs, and what is done to all shards of one.
 
-use btrlog_proto::admin::{Configure, CreateLog, Created, DeleteLog};
+use btrlog_proto::admin::{Configure, CreateLog, Created, DeleteLog, FindShard, FinishLog};
+use btrlog_proto::client::Machine;
 use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::{self as proto, ErrorKind};
-use btrlog_proto::admin::{FindShard, FinishLog};
-use btrlog_proto::client::Machine;
 
-use crate::{Log, LogOptions, Result};
-use crate::Error;
+use crate::{Error, Log, LogOptions, Result};
 
 impl Log {
     /// How many independent logs this one consists of. With more than one, records are appended to and read from a
@@ -32,8 +30,9 @@ impl Log {
             return Ok(self.clone());
         }
         let shard = self.log.shard(index).map_err(|error| self.error(error))?;
-        let settings = self.connection.run(FindShard::new(shard.clone())).await.map_err(Error::about(shard.name.as_str()))?;
-Ok(Log::new(self.connection.clone(), shard, settings))
+        let settings =
+            self.connection.run(FindShard::new(shard.clone())).await.map_err(Error::about(shard.name.as_str()))?;
+        Ok(Log::new(self.connection.clone(), shard, settings))
     }
 
     /// Empty for a log without shards.
@@ -43,24 +42,24 @@ Ok(Log::new(self.connection.clone(), shard, settings))
     }
 
     /// The last step of creating a log, which any number of callers may take at once.
-pub(crate) async fn create_shards(&self) -> Result<()> {
-self.run_on_shards(|shard| CreateLog::shard(shard, self.settings)).await?;
-self.run(FinishLog::new(self.log.clone())).await
-}
+    pub(crate) async fn create_shards(&self) -> Result<()> {
+        self.run_on_shards(|shard| CreateLog::shard(shard, self.settings)).await?;
+        self.run(FinishLog::new(self.log.clone())).await
+    }
 
-/// Passes over shards that have been deleted, since the whole log is then on its way out.
-async fn run_on_shards<M: Machine>(&self, machine: impl Fn(LogRef) -> M) -> Result<()> {
-let shards = self.shard_refs()?;
-let outcomes = self.connection.run_all(shards.iter().cloned().map(machine).collect()).await;
-shards.iter().zip(outcomes).try_for_each(|(shard, outcome)| match outcome {
-Err(error) if error.kind != ErrorKind::NotFound => {
-// Other shards may have been changed.
-let kind = if error.kind == ErrorKind::Invalid { ErrorKind::Other } else { error.kind };
-Err(Error::about(shard.name.as_str())(proto::Error { kind, ..error }))
-}
-_ => Ok(()),
-})
-}
+    /// Passes over shards that have been deleted, since the whole log is then on its way out.
+    async fn run_on_shards<M: Machine>(&self, machine: impl Fn(LogRef) -> M) -> Result<()> {
+        let shards = self.shard_refs()?;
+        let outcomes = self.connection.run_all(shards.iter().cloned().map(machine).collect()).await;
+        shards.iter().zip(outcomes).try_for_each(|(shard, outcome)| match outcome {
+            Err(error) if error.kind != ErrorKind::NotFound => {
+                // Other shards may have been changed.
+                let kind = if error.kind == ErrorKind::Invalid { ErrorKind::Other } else { error.kind };
+                Err(Error::about(shard.name.as_str())(proto::Error { kind, ..error }))
+            }
+            _ => Ok(()),
+        })
+    }
 
     /// Changes the settings that `options` names, and those of all shards. The mode can change between
     /// [`Quorum`](crate::Mode::Quorum) and [`Bucket`](crate::Mode::Bucket), and the number of shards cannot.

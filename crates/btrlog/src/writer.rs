@@ -91,10 +91,10 @@ impl Writer {
     pub async fn sync(&self, lsn: Lsn) -> Result<()> {
         let lsn = clamp(lsn);
         let mut has_begun = false;
-let synced = |writer: &mut Machine, cx: &mut proto::client::Context<'_>| {
-if !std::mem::replace(&mut has_begun, true) {
-writer.await_outcome(cx, lsn);
-}
+        let synced = |writer: &mut Machine, cx: &mut proto::client::Context<'_>| {
+            if !std::mem::replace(&mut has_begun, true) {
+                writer.await_outcome(cx, lsn);
+            }
             writer.hurry(cx, lsn);
             writer.synced(lsn)
         };

@@ -4,7 +4,7 @@ use btrlog::blocking::{Client, Log};
 use btrlog::internal::{ClientExt, LogExt};
 use btrlog_proto::format::keys::{self, ObjectKey};
 use btrlog_proto::format::slot::SEAL_SIZE;
-use btrlog_proto::reader::Survey;
+use btrlog_proto::reader::{Demand, Survey};
 
 use super::site::Site;
 use crate::Result;
@@ -12,7 +12,8 @@ use crate::Result;
 /// Only these may be there: the manifest, what it names, seals, and segments that no other contains.
 pub(super) fn count(site: &Site<'_>, client: &Client, log: &Log) -> Result<u64> {
     let log = log.to_ref();
-    let (manifest, folder) = (client.run(Survey::new(log.clone(), None))?.manifest, keys::folder(&log.name));
+    let (manifest, folder) =
+        (client.run(Survey::new(log.clone(), None, Demand::Prompt))?.manifest, keys::folder(&log.name));
     let blobs = manifest.links.iter().filter_map(|link| log.blob_of(link));
     let tails = manifest.tails().map(|(epoch, nonce, _)| log.tail(epoch, nonce));
     let named: Vec<String> = blobs.chain(tails).chain([keys::manifest(&log.name)]).collect();

@@ -1,10 +1,9 @@
 //! Sending many datagrams with few system calls.
 
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
-use std::ptr;
 use std::sync::atomic::Ordering;
+use std::{io, ptr};
 
 use super::control::Departure;
 use super::sources::Sources;

@@ -3,9 +3,9 @@
 use std::task::Poll;
 
 use crate::Result;
+use crate::archive::Writes;
 use crate::client::{Call, Context, Machine};
 use crate::store::{Request, Response};
-use crate::archive::Writes;
 
 use bytes::Bytes;
 
@@ -14,19 +14,19 @@ use bytes::Bytes;
 pub struct Put(Writes);
 
 impl Put {
-pub fn new(key: String, body: Bytes) -> Put {
-let mut writes = Writes::default();
-writes.add(Request::Create { key, body: vec![body] });
-Put(writes)
-}
+    pub fn new(key: String, body: Bytes) -> Put {
+        let mut writes = Writes::default();
+        writes.add(Request::Create { key, body: vec![body] });
+        Put(writes)
+    }
 }
 
 impl Machine for Put {
-type Output = ();
+    type Output = ();
 
-fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
-self.0.poll(cx)
-}
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.0.poll(cx)
+    }
 }
 
 /// Sends a request until it has a definite answer, or the client's time is up.

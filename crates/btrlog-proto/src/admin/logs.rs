@@ -210,7 +210,12 @@ impl Machine for FindLog {
                 }
                 (_, Some(stray)) if !is_known(stray) => return Poll::Ready(Err(orphaned(stray))),
                 _ => {
-                    self.shard = self.name.shard(0).ok().filter(|_| manifest.is_none() && !self.name.is_shard()).map(|shard| (shard, None));
+                    self.shard = self
+                        .name
+                        .shard(0)
+                        .ok()
+                        .filter(|_| manifest.is_none() && !self.name.is_shard())
+                        .map(|shard| (shard, None));
                     self.remains = Some((manifest, Remains::new(self.name.clone())));
                 }
             }

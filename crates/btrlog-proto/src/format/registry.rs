@@ -60,13 +60,13 @@ impl Registry {
     }
 
     /// Takes over the revocations that a node with these secrets has seen. Those of keys whose secret is out of use are
-/// left out, as they are when that secret is revoked.
-pub fn keep_revoked(&mut self, seen: &BTreeSet<KeyId>, own_secrets: &[KeyId]) {
-let held: BTreeSet<_> = self.nodes.iter().flat_map(|node| &node.secrets).chain(own_secrets).copied().collect();
-let is_in_use = |secret: &&KeyId| !self.revoked.contains(secret) && !seen.contains(secret);
-let matters = |id: &&KeyId| held.contains(id) || held.iter().filter(is_in_use).any(|&it| id.may_come_from(it));
-let missing: Vec<_> = seen.difference(&self.revoked).filter(matters).copied().collect();
-self.revoked.extend(missing.into_iter().take(REVOKED_MAX - self.revoked.len()));
+    /// left out, as they are when that secret is revoked.
+    pub fn keep_revoked(&mut self, seen: &BTreeSet<KeyId>, own_secrets: &[KeyId]) {
+        let held: BTreeSet<_> = self.nodes.iter().flat_map(|node| &node.secrets).chain(own_secrets).copied().collect();
+        let is_in_use = |secret: &&KeyId| !self.revoked.contains(secret) && !seen.contains(secret);
+        let matters = |id: &&KeyId| held.contains(id) || held.iter().filter(is_in_use).any(|&it| id.may_come_from(it));
+        let missing: Vec<_> = seen.difference(&self.revoked).filter(matters).copied().collect();
+        self.revoked.extend(missing.into_iter().take(REVOKED_MAX - self.revoked.len()));
     }
 
     /// Those that some node holds, and that have not been revoked.

@@ -100,7 +100,7 @@ impl EpochHistory {
 #[derive(Debug, Default)]
 pub(crate) struct History {
     epochs: BTreeMap<Epoch, EpochHistory>,
-    values: BTreeMap<Lsn, Value>,
+    pub values: BTreeMap<Lsn, Value>,
     /// A chain's, by their first LSNs.
     links: BTreeMap<Lsn, Nonce>,
     is_chain: bool,
@@ -113,6 +113,10 @@ impl History {
     /// The last record that anyone has seen committed.
     pub fn last(&self) -> Lsn {
         self.values.keys().next_back().copied().unwrap_or_default()
+    }
+
+    pub fn is_closed(&self, epoch: Epoch) -> bool {
+        self.epochs.get(&epoch).is_some_and(|own| own.ending.is_some())
     }
 
     pub fn changed_mode_at(&self, epoch: Epoch) -> bool {
@@ -141,6 +145,10 @@ pub(crate) struct Checker {
     submitted: BTreeMap<Value, chain::Fate>,
     /// Scripts that damage the store on purpose turn this off.
     pub trusts_store: bool,
+    /// The store has gone back, which makes nonsense of the history here.
+    pub is_off: bool,
+    /// A node has been on the copy of the store, so that it may contradict the real one.
+    pub has_stray_node: bool,
 }
 
 impl Checker {
@@ -189,6 +197,7 @@ impl Checker {
     /// After the store has applied `request`.
     pub fn stored(&mut self, store: &Store, request: &Request, response: &Response) {
         match (request, response) {
+            _ if self.is_off => {}
             (Request::Swap { key, body, .. }, Response::Swapped(_)) if self.manifests.contains_key(key) => {
                 let manifest = Manifest::decode(key, body).expect("a manifest that was just encoded");
                 if manifest.is_chain() {

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use btrlog_proto::admin::Fence;
+use btrlog_proto::admin::{DeleteLog, Fence, Trim};
 use btrlog_proto::format::settings::Mode;
 use btrlog_proto::node::Replica;
-use btrlog_proto::reader::Selection;
+use btrlog_proto::reader::{Extension, Selection};
 use btrlog_proto::{Instant, Lsn};
 
 use super::work::Job;
-use super::{Trial, millis};
+use super::{CopyUse, Trial, millis};
 use crate::dice::Dice;
 use crate::{Process, World};
 
@@ -38,6 +38,7 @@ pub(super) enum Repair {
     Start(Process),
     Resume(Process),
     Uncut(Process, Process),
+    Return(Process),
     StoreUp,
     StoreUncut(Process),
 }
@@ -56,6 +57,7 @@ impl Trial {
         store.latency = Duration::from_micros(rng.pick(&[100, 100, 2000, 30_000]));
         store.ambiguous_percent = rng.pick(&[0, 0, 5, 30]);
         store.error_percent = rng.pick(&[0, 0, 0, 10]);
+        store.repeat_percent = rng.pick(&[0, 0, 0, 20]);
     }
 
     pub(super) fn draw_faults(&mut self) -> Vec<Fault> {
@@ -65,8 +67,43 @@ impl Trial {
         all.into_iter()
             .chain((self.world.config.threads > 1).then_some(Straggle))
             .chain((self.settings.mode == Mode::Bucket).then_some(Oversleep))
+            .filter(|fault| self.copy_use != Some(CopyUse::StrayNode) || !matches!(fault, Wipe | Rot))
             .filter(|_| self.rng.chance(45))
             .collect()
+    }
+
+    pub(super) fn misuse_copy(&mut self, copy_use: CopyUse) {
+        let is_first = !std::mem::replace(&mut self.has_copy, true);
+        if is_first || (copy_use == CopyUse::Drill && self.rng.chance(30)) {
+            self.world.note(|| "the store is copied".into());
+            // Those of the last copy would see this one's history jump.
+            self.drillers.drain(..).for_each(|client| self.world.crash(client));
+            self.world.copy_store();
+        }
+        match copy_use {
+            CopyUse::StrayNode if is_first => {
+                let node = self.rng.pick(&self.nodes);
+                self.world.use_copy(node, true);
+                self.repairs.push((self.world.now + millis(1 << self.rng.within(6..=14)), Repair::Return(node)));
+                self.world.stats.stray_nodes += 1;
+            }
+            CopyUse::StrayNode => {}
+            CopyUse::Drill => {
+                let (index, client) = (self.rng.index(self.names.len()), self.world.add_client(None, false));
+                let log = self.log(index);
+                self.drillers.push(client);
+                self.world.use_copy(client, true);
+                self.world.stats.drills += 1;
+                match self.rng.below(8) {
+                    0 => self.world.launch(client, Fence::new(log, self.rng.chance(50))),
+                    1 => self.world.launch(client, DeleteLog::new(log)),
+                    2 => {
+                        self.world.launch(client, Trim::new(log.clone(), self.world.checker.logs[&log.id].last(), None))
+                    }
+                    _ => self.world.drill(client, &log, 3),
+                }
+            }
+        }
     }
 
     fn any_process(&mut self) -> Process {
@@ -122,7 +159,7 @@ impl Trial {
                 self.readers.push(self.world.read(
                     follower,
                     &log,
-                    Selection { from: None, until: Lsn::MAX, follow: true },
+                    Selection { from: None, until: Lsn::MAX, extension: Extension::Follow },
                 ));
                 self.world.launch(closer, Fence::new(log, false));
                 self.world.run_for(self.rng.duration_below(3 * latency));
@@ -185,6 +222,7 @@ impl Trial {
             match repair {
                 Repair::Start(node) => self.world.start(node),
                 Repair::Resume(process) => self.world.resume(process),
+                Repair::Return(node) => self.world.use_copy(node, false),
                 Repair::Uncut(a, b) => self.world.network.cuts.retain(|&cut| cut != (a, b) && cut != (b, a)),
                 Repair::StoreUp => self.world.store.is_down = false,
                 Repair::StoreUncut(process) => _ = self.world.store.unreachable_from.remove(&process),

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use btrlog_proto::admin::{Fence, LoadRegistry, Verify};
+use btrlog_proto::admin::{Fence, LoadRegistry, Readmit, Repair, Verify};
 use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey};
 use btrlog_proto::format::link::Link;
 use btrlog_proto::format::slot::SEAL_SIZE;
-use btrlog_proto::{Instant, Lsn, Result};
+use btrlog_proto::{ErrorKind, Instant, Lsn, Result};
 
 use super::Trial;
 use crate::checker::ensure;
@@ -17,7 +17,7 @@ use crate::{Failure, FailureKind, Process, World};
 /// Longer than any datagram or store request can be delayed.
 const ECHO_TIME: Duration = Duration::from_millis(1100);
 
-fn must<T>(what: &str, result: Result<T>) -> T {
+pub(super) fn must<T>(what: &str, result: Result<T>) -> T {
     result.unwrap_or_else(|error| {
         Failure::raise(FailureKind::Progress, format!("{what} failed after the faults had healed: {error}"))
     })
@@ -39,11 +39,15 @@ fn check_no_orphans(world: &World, log: &LogRef, links: &[Link]) {
 }
 
 impl Trial {
-    pub(super) fn finale(&mut self) {
+    /// Returns the one client that is left.
+    pub(super) fn finale(&mut self) -> Process {
         let had_late_requests = self.world.stats.ambiguous_requests > 0;
         let client = self.heal();
         if had_late_requests {
             self.world.run_for(ECHO_TIME);
+        }
+        if self.world.checker.has_stray_node {
+            self.readmit(client);
         }
         // Operations that are still running could take over, delete or drain behind the checks below.
         self.settle(
@@ -68,11 +72,26 @@ impl Trial {
             };
             self.check_log(client, &log);
         }
+        self.clients.iter().filter(|&&other| other != client).for_each(|&other| self.world.crash(other));
+        client
+    }
+
+    /// A node that has been on the copy may have counted its forgettings there.
+    fn readmit(&mut self, client: Process) {
+        for name in self.names.clone() {
+            match self.world.finish(client, Repair::new(name)) {
+                Err(error) if error.kind == ErrorKind::NotFound => {}
+                other => _ = must("a repair", other),
+            }
+        }
+        let nodes = self.nodes.iter().map(|&node| self.world.node_id(node)).collect();
+        must("readmitting the nodes", self.world.finish(client, Readmit::new(nodes)));
     }
 
     /// Returns a fresh client.
     fn heal(&mut self) -> Process {
         self.world.note(|| "healing".into());
+        self.drillers.drain(..).for_each(|client| self.world.crash(client));
         // A path that swallows large datagrams, or a firewall, is no fault that heals.
         let network = &mut self.world.network;
         let lasting = (network.black_hole_above, network.blocks_thread_ports);
@@ -88,7 +107,7 @@ impl Trial {
     }
 
     /// Waits as an operator would: replacing drained nodes, and forcing only what the fault model cannot close.
-    fn settle(&mut self, what: &str, mut is_done: impl FnMut(&mut Trial) -> bool, client: Process) {
+    pub(super) fn settle(&mut self, what: &str, mut is_done: impl FnMut(&mut Trial) -> bool, client: Process) {
         for round in 0..130 {
             if is_done(self) && round > 0 {
                 return;
@@ -112,7 +131,7 @@ impl Trial {
         Failure::raise(FailureKind::Progress, format!("waited in vain until {what}"));
     }
 
-    fn check_log(&mut self, client: Process, log: &LogRef) {
+    pub(super) fn check_log(&mut self, client: Process, log: &LogRef) {
         self.settle("the nodes are there", |_| true, client);
         let world = &mut self.world;
         let writer = world.take_over(client, log);

@@ -2,6 +2,7 @@
 
 mod faults;
 mod finale;
+mod mishaps;
 mod work;
 
 use std::ops::Range;
@@ -13,9 +14,10 @@ use btrlog_proto::format::name::{LogName, Prefix};
 use btrlog_proto::format::quota::Quota;
 use btrlog_proto::format::settings::{LogSettings, Mode};
 use btrlog_proto::{Instant, Rng, client, node};
+use mishaps::Mishap;
 
 use crate::dice::Dice;
-use crate::{Config, Failure, Process, ReaderId, SubmissionId, World, WriterId};
+use crate::{Backup, Config, Failure, Process, ReaderId, SubmissionId, World, WriterId};
 
 macro_rules! stats {
     ($($field:ident),*) => {
@@ -55,13 +57,27 @@ stats!(
     slots,
     mode_changes,
     submitted,
-    blobs
+    blobs,
+    repeated_writes,
+    drills,
+    stray_nodes,
+    forgotten_logs,
+    snapshots,
+    mishaps
 );
 
 const ZONES: [&str; 3] = ["a", "b", "c"];
 
 fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum CopyUse {
+    /// Clients work on it, and reach the real nodes.
+    Drill,
+    /// One node is restarted on it. That may cost the log that node, so no disk is lost besides.
+    StrayNode,
 }
 
 #[derive(Debug)]
@@ -76,6 +92,12 @@ struct Trial {
     writers: Vec<WriterId>,
     readers: Vec<ReaderId>,
     last_submission: Option<SubmissionId>,
+    /// What happens to a copy of the store during the run.
+    copy_use: Option<CopyUse>,
+    has_copy: bool,
+    drillers: Vec<Process>,
+    /// The store at some moment of the run.
+    backup: Option<Backup>,
     /// What ends each fault, and when.
     repairs: Vec<(Instant, faults::Repair)>,
 }
@@ -107,6 +129,7 @@ fn draw_config(rng: &mut Rng, seed: u64, trace: bool) -> Config {
             backlog_size_max: rng.pick(&[10_000, 12 << 20, 12 << 20]),
             balance_interval: millis(rng.pick(&[5, 30, 100])),
             is_restless: rng.chance(70),
+            is_forgetful: rng.chance(50),
         },
         client: client::Settings {
             timeout: millis(rng.pick(&[300, 3000, 30_000])),
@@ -150,6 +173,11 @@ impl Trial {
             shards: 1,
         };
         let (world, has_zones) = (World::new(rng.word(), config), replicas == 6 || rng.chance(10));
+        let copy_use = match rng.below(10) {
+            0 | 1 => Some(CopyUse::Drill),
+            2 if (replicas, write_quorum) == (3, 2) && !world.config.memory_only => Some(CopyUse::StrayNode),
+            _ => None,
+        };
         let (names, nodes, clients, writers, readers, last_submission, repairs) = Default::default();
         let mut trial = Trial {
             world,
@@ -162,6 +190,10 @@ impl Trial {
             writers,
             readers,
             last_submission,
+            copy_use,
+            has_copy: false,
+            drillers: Vec::new(),
+            backup: None,
             repairs,
         };
         trial.world.note(|| format!("{:?} {settings:?}", trial.world.config));
@@ -201,7 +233,12 @@ impl Trial {
         let (work, faults) = (self.draw_work(), self.draw_faults());
         let (fault_percent, pace) = (self.rng.pick(&[3, 10, 30]), self.rng.pick(&[12, 15, 18]));
         for _ in 0..self.rng.within(30..=160) {
-            if self.rng.chance(fault_percent) && !faults.is_empty() {
+            if self.backup.is_none() || self.rng.chance(2) {
+                self.backup = Some(self.world.back_up());
+            }
+            if let Some(copy_use) = self.copy_use.filter(|_| self.rng.chance(8)) {
+                self.misuse_copy(copy_use);
+            } else if self.rng.chance(fault_percent) && !faults.is_empty() {
                 let fault = self.rng.pick(&faults);
                 self.inject(fault);
             } else {
@@ -212,8 +249,15 @@ impl Trial {
                 if self.rng.chance(1) { millis(1500) } else { Duration::from_micros(2 << self.rng.below(pace)) };
             self.wait(pause);
         }
-        self.finale();
+        let client = self.finale();
+        if self.rng.chance(30) && self.copy_use != Some(CopyUse::StrayNode) {
+            let mishap = self.rng.pick(&Mishap::ALL);
+            self.stage(mishap, client);
+        }
         for &node in &self.nodes {
+            let now = self.world.now;
+            self.world.stats.forgotten_logs +=
+                self.world.node(node).map_or(0, |node| node.stats(now).counters.forgotten_logs);
             self.world.stats.busy_replies += self.world.node(node).map_or(0, |node| node.load().busy_replies);
         }
         Stats { seeds: 1, ..self.world.stats }

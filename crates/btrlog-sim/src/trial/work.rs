@@ -4,9 +4,9 @@ use btrlog_proto::Lsn;
 use btrlog_proto::admin::{Configure, CreateLog, DeleteLog, Drain, Fence, Hold, Trim};
 use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::settings::{Choices, Mode};
-use btrlog_proto::reader::Selection;
+use btrlog_proto::reader::{Extension, Selection};
 
-use super::Trial;
+use super::{CopyUse, Trial};
 use crate::dice::Dice;
 use crate::{Process, WriterId};
 
@@ -51,7 +51,7 @@ impl Trial {
             (Job::Open, 90, 10),
             (Job::Close, 40, 4),
             (Job::Fence, 40, 3),
-            (Job::ForceClose, 5, 2),
+            (Job::ForceClose, if self.copy_use == Some(CopyUse::StrayNode) { 0 } else { 5 }, 2),
             (Job::Scan, 50, 3),
             (Job::Follow, 50, 2),
             (Job::StallReader, 20, 2),
@@ -143,11 +143,9 @@ impl Trial {
                     Job::Scan | Job::Follow if self.readers.len() < READERS_MAX => {
                         let from = Some(some_lsn).filter(|_| self.rng.chance(60));
                         let until = if self.rng.chance(70) { Lsn::MAX } else { some_lsn + self.rng.below(20) };
-                        self.readers.push(self.world.read(
-                            client,
-                            &log,
-                            Selection { from, until, follow: job == Job::Follow },
-                        ));
+                        let scan = self.rng.pick(&[Extension::Whole, Extension::Whole, Extension::Partial]);
+                        let extension = if job == Job::Follow { Extension::Follow } else { scan };
+                        self.readers.push(self.world.read(client, &log, Selection { from, until, extension }));
                     }
                     Job::Trim => self.world.launch(client, Trim::new(log, some_lsn, None)),
                     Job::Hold => self

@@ -84,16 +84,26 @@ impl World {
     }
 
     fn serve(&mut self, process: Process, sender: Recipient, ticket: Option<Ticket>, request: Request) {
-        let response = self.store.apply(&request);
+        let store = if sender.uses_copy { &mut self.copy } else { &mut self.store };
+        let mut response = store.apply(&request);
         self.note(|| match &request {
             Request::Create { key, .. } => format!("{process:?} creates {key}: {response:?}"),
             Request::Get { key, .. } | Request::Load { key } => format!("{process:?} reads {key}"),
             request => format!("{process:?} {request:?}: {response:?}"),
         });
-        self.checker.stored(&self.store, &request, &response);
+        if !sender.uses_copy {
+            self.checker.stored(&self.store, &request, &response);
+        }
         if let (Request::Create { key, .. }, store::Response::Created) = (&request, &response) {
             self.stats.slots += u64::from(key.contains("/slot/"));
             self.stats.blobs += u64::from(key.contains("/blob/"));
+        }
+        if matches!(response, store::Response::Created | store::Response::Swapped(_))
+            && !sender.uses_copy
+            && self.rng.chance(self.store.repeat_percent)
+        {
+            response = self.store.apply(&request);
+            self.stats.repeated_writes += 1;
         }
         if let Some(ticket) = ticket {
             let delay = self.rng.delay(self.store.latency / 2);
@@ -116,7 +126,7 @@ impl World {
         if matches!(input, Input::Timer(_)) {
             *machine.timer(thread) = Instant::NEVER;
         }
-        let may_have_registered = thread == 0 && matches!(input, Input::Store(..) | Input::Timer(_));
+
         match (&mut machine.role, input) {
             (Role::Client(Some(client)), Input::Datagram { bytes, .. }) => _ = client.handle_datagram(now, &bytes),
             (Role::Client(Some(client)), Input::Store(_, ticket, outcome)) => client.handle_store(now, ticket, outcome),
@@ -148,10 +158,8 @@ impl World {
                 }
             }
         }
-        if may_have_registered {
-            self.register(process, false);
-        }
         self.pump_thread(process, thread);
+        self.attend(process);
     }
 
     pub(crate) fn pump(&mut self, client: Process) {
@@ -192,7 +200,8 @@ impl World {
             }
             Role::Client(None) => return,
         };
-        let (recipient, well_known) = (Recipient { life: machine.life, thread }, machine.port);
+        let (recipient, well_known) =
+            (Recipient { life: machine.life, uses_copy: machine.uses_copy, thread }, machine.port);
         if timer_at < *machine.timer(thread) {
             *machine.timer(thread) = timer_at.max(now);
             self.schedule(timer_at.since(now), Event::Input(process, Input::Timer(recipient)));

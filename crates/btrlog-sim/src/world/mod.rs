@@ -1,6 +1,9 @@
 //! Processes, and what can be done to them.
 
 mod events;
+mod operator;
+
+pub use operator::{Backup, Snapshot};
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -10,6 +13,7 @@ use btrlog_proto::client::{self, Client, Ticket};
 use btrlog_proto::format::manifest::Member;
 use btrlog_proto::format::name::Prefix;
 use btrlog_proto::format::quota::Quota;
+use btrlog_proto::format::record::Stamp;
 use btrlog_proto::node::{self, Alarm, Mail, Outboxes, Replica, Worker};
 use btrlog_proto::secure::{Keyring, Rights, Secret};
 use btrlog_proto::store::{Outcome, Request};
@@ -20,6 +24,7 @@ use crate::checker::Checker;
 use crate::dice::Dice;
 use crate::host::Host;
 use crate::promises::Promises;
+use crate::steward::Turn;
 use crate::submit::Submissions;
 use crate::{Network, Stats, Store};
 
@@ -87,6 +92,7 @@ struct Machine {
     role: Role,
     zone: Option<String>,
     port: u16,
+    uses_copy: bool,
     /// Counts starts. Only datagrams pass from one life to the next.
     life: u32,
     /// A client's. A node has one for each thread.
@@ -99,6 +105,8 @@ struct Machine {
 #[derive(Clone, Copy, Debug)]
 struct Recipient {
     life: u32,
+    /// The store that the process was on in that life.
+    uses_copy: bool,
     thread: usize,
 }
 
@@ -123,6 +131,8 @@ pub struct World {
     pub config: Config,
     pub network: Network,
     pub store: Store,
+    /// Only its contents count. It is as slow and as faulty as the real one.
+    pub copy: Store,
     pub stats: Stats,
     pub(crate) now: Instant,
     pub(crate) rng: Rng,
@@ -154,6 +164,7 @@ impl World {
             config,
             network,
             store: Store { latency: Duration::from_millis(2), ..Store::default() },
+            copy: Store::default(),
             stats: Stats::default(),
             now: Instant(0),
             rng: Rng::from_seed(seed),
@@ -183,6 +194,7 @@ impl World {
             role,
             zone: zone.map(String::from),
             port: 1,
+            uses_copy: false,
             life: 0,
             timer_at: Instant::NEVER,
             inbox: None,
@@ -273,16 +285,53 @@ impl World {
         if host.threads.is_empty() {
             self.stats.damaged_journals += u64::from(host.boot(self.now, &self.config, &mut self.rng));
             let id = host.identity.node_id;
-            self.promises.check(id, &host.workers().flat_map(Worker::replicas).collect::<Vec<_>>());
+            if !self.promises.is_void(id) {
+                self.check_promises(process);
+            }
             self.note(|| format!("{process:?} starts as {id}"));
-            self.register(process, true);
-            (0..self.config.threads).for_each(|thread| self.pump_thread(process, thread));
+            self.attend(process);
         }
     }
 
-    fn register(&mut self, process: Process, is_fresh: bool) {
-        let Machine { role: Role::Host(host), zone, port, .. } = &mut self.machines[process.0] else { return };
-        host.register(self.now, |id| Member { id, address: address(process, *port), zone: zone.clone() }, is_fresh);
+    fn check_promises(&self, process: Process) {
+        let Role::Host(host) = &self.machines[process.0].role else { return };
+        let is_closed = |stamp: Stamp| {
+            let is_closed = self.checker.logs.get(&stamp.log).is_some_and(|history| history.is_closed(stamp.epoch));
+            is_closed || host.has_strayed || self.checker.is_off
+        };
+        self.promises.check(
+            host.identity.node_id,
+            &host.workers().flat_map(Worker::replicas).collect::<Vec<_>>(),
+            is_closed,
+        );
+    }
+
+    /// Gives a node's steward a turn.
+    fn attend(&mut self, process: Process) {
+        let Machine { role: Role::Host(host), zone, port, inbox: None, .. } = &mut self.machines[process.0] else {
+            return;
+        };
+        let id = host.identity.node_id;
+        match host.attend(self.now, &self.config, || Member {
+            id,
+            address: address(process, *port),
+            zone: zone.clone(),
+        }) {
+            Turn::Idle => return,
+            Turn::Acted => {}
+            Turn::Trusted if self.promises.reinstate(id) => self.check_promises(process),
+            Turn::Trusted => {}
+            Turn::Behind => {
+                host.identity.renew(&mut self.rng);
+                self.crash(process);
+                return self.start(process);
+            }
+        }
+        (0..self.config.threads).for_each(|thread| self.pump_thread(process, thread));
+    }
+
+    pub(crate) fn uses_copy(&self, process: Process) -> bool {
+        self.machines[process.0].uses_copy
     }
 
     /// Cuts the power. A failed sync has the same effect, since the node stops at one.

@@ -6,7 +6,7 @@ use btrlog_proto::admin::{Drain, Hold, Trim};
 use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::keys;
 use btrlog_proto::journal::{BLOCK_SIZE, HEAD_SIZE};
-use btrlog_proto::reader::Selection;
+use btrlog_proto::reader::{Extension, Selection};
 use btrlog_proto::wire::Body;
 use btrlog_proto::{ErrorKind, Lsn};
 
@@ -265,7 +265,7 @@ fn retention_never_overtakes_a_reader_in_silence() {
             let reader = scene.world.read(
                 scene.old,
                 &scene.log,
-                Selection { from: Some(Lsn(500)), until: Lsn::MAX, follow: false },
+                Selection { from: Some(Lsn(500)), until: Lsn::MAX, extension: Extension::Whole },
             );
             scene.world.reading(reader).is_stalled = true;
             scene.world.run_for(SECOND);

@@ -1,7 +1,7 @@
 //! Nodes come and go while writers go on.
 
 use btrlog_proto::admin::{Drain, Fence, LoadRegistry};
-use btrlog_proto::reader::Selection;
+use btrlog_proto::reader::{Extension, Selection};
 use btrlog_proto::{ErrorKind, Lsn};
 
 use crate::scene::{MOMENT, SECOND, Stage, play};
@@ -9,7 +9,11 @@ use crate::scene::{MOMENT, SECOND, Stage, play};
 #[test]
 fn replacing_every_node_under_load_loses_nothing() {
     play(|mut scene| {
-        let follower = scene.world.read(scene.new, &scene.log, Selection { from: None, until: Lsn::MAX, follow: true });
+        let follower = scene.world.read(
+            scene.new,
+            &scene.log,
+            Selection { from: None, until: Lsn::MAX, extension: Extension::Follow },
+        );
         let original = scene.members();
         for node in scene.abc() {
             scene.keep_committing(SECOND);

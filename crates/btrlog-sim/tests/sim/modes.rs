@@ -6,11 +6,11 @@ use btrlog_proto::Lsn;
 use btrlog_proto::admin::Trim;
 use btrlog_proto::format::keys;
 use btrlog_proto::format::settings::{LogSettings, Mode};
-use btrlog_proto::reader::Selection;
+use btrlog_proto::reader::{Extension, Selection};
 
 use crate::scene::{MOMENT, SECOND, Scene, Stage};
 
-const FOLLOW: Selection = Selection { from: None, until: Lsn::MAX, follow: true };
+const FOLLOW: Selection = Selection { from: None, until: Lsn::MAX, extension: Extension::Follow };
 
 fn stage(mode: Mode) -> Stage {
     Stage { settings: LogSettings { mode, ..LogSettings::DEFAULT }, zones: vec![], ..Stage::default() }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use btrlog_proto::Lsn;
 use btrlog_proto::format::settings::LogSettings;
 use btrlog_proto::limits::{JOURNAL_SIZES, RECORD_SIZE_MAX};
-use btrlog_proto::reader::Selection;
+use btrlog_proto::reader::{Extension, Selection};
 use btrlog_sim::{Config, World};
 
 use crate::scene::{MOMENT, SECOND, Stage, play};
@@ -146,7 +146,11 @@ fn a_commit_takes_one_round_trip_and_no_store_request() {
 #[test]
 fn an_idle_writers_last_commit_is_pushed_to_followers() {
     play(|mut scene| {
-        let follower = scene.world.read(scene.new, &scene.log, Selection { from: None, until: Lsn::MAX, follow: true });
+        let follower = scene.world.read(
+            scene.new,
+            &scene.log,
+            Selection { from: None, until: Lsn::MAX, extension: Extension::Follow },
+        );
         for round in 1..=20 {
             scene.world.run_for(Duration::from_millis(137 * round));
             scene.commit(1);

@@ -9,8 +9,7 @@ use bytes::Bytes;
 use rustix::fs::{AtFlags, CWD, Dir, FallocateFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::direct;
-use super::present;
+use super::{direct, present};
 use crate::downloads::Downloads;
 
 /// Larger files bypass the page cache.

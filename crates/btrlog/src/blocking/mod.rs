@@ -111,12 +111,12 @@ impl Log {
     /// See [`crate::Log::scan`].
     pub fn scan(&self, range: impl RangeBounds<Lsn>) -> Scan {
         Scan::new(self.0.scan(range))
-}
+    }
 
-/// See [`crate::Log::scan_partial`].
-pub fn scan_partial(&self, range: impl RangeBounds<Lsn>) -> Scan {
-Scan::new(self.0.scan_partial(range))
-}
+    /// See [`crate::Log::scan_partial`].
+    pub fn scan_partial(&self, range: impl RangeBounds<Lsn>) -> Scan {
+        Scan::new(self.0.scan_partial(range))
+    }
 
     /// See [`crate::Log::follow`].
     pub fn follow(&self, range: impl RangeBounds<Lsn>) -> Scan {
@@ -230,5 +230,3 @@ impl Writer {
         self.0.log().connection.serve(self.0.close())
     }
 }
-
-

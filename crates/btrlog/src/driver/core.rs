@@ -7,10 +7,9 @@ use std::task::Waker;
 use std::time::Duration;
 
 use btrlog_io::ReceiveBuffers;
-use btrlog_proto::client::Client;
+use btrlog_proto::client::{Client, Event};
 use btrlog_proto::wire::Outbox;
 use btrlog_proto::{Instant, Lsn};
-use btrlog_proto::client::Event;
 
 use super::Driver;
 use super::serve::Readers;
@@ -88,16 +87,16 @@ pub(crate) struct Guard<'a> {
     core: MutexGuard<'a, Core>,
     /// Dropped after `core`: a waker may run its task at once, and that task may take the lock.
     wakeups: Wakeups,
-/// The same for a subscriber, which may also be slow.
-events: Events,
+    /// The same for a subscriber, which may also be slow.
+    events: Events,
 }
 
 struct Events(Vec<Event>);
 
 impl Drop for Events {
-fn drop(&mut self) {
-self.0.drain(..).for_each(super::events::log);
-}
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(super::events::log);
+    }
 }
 
 impl Deref for Guard<'_> {
@@ -122,7 +121,12 @@ impl Driver {
 impl<'a> Guard<'a> {
     pub(super) fn new(driver: &'a Arc<Driver>) -> Guard<'a> {
         let core = driver.core.lock().expect("another thread panicked inside btrlog");
-        let mut guard = Guard { driver, core, wakeups: Wakeups(SPARE.try_with(Cell::take).unwrap_or_default()), events: Events(Vec::new()) };
+        let mut guard = Guard {
+            driver,
+            core,
+            wakeups: Wakeups(SPARE.try_with(Cell::take).unwrap_or_default()),
+            events: Events(Vec::new()),
+        };
         guard.now = driver.now();
         guard
     }
@@ -209,7 +213,7 @@ impl Drop for Guard<'_> {
         }
         let Core { client, waiters, now, .. } = &mut *self.core;
         self.events.0.extend(std::iter::from_fn(|| client.poll_event()));
-while let Some(task) = client.poll_news() {
+        while let Some(task) = client.poll_news() {
             let commit = || client.writer(task).filter(|it| !it.is_finished()).map_or(Lsn::MAX, |it| it.commit());
             waiters.wake(task, commit, &mut self.wakeups.0);
         }

@@ -64,7 +64,9 @@ impl Connection {
     pub fn open(url: &str, settings: Settings, key_file: Option<PathBuf>, is_blocking: bool) -> Result<Connection> {
         let keys = key_file.as_deref().map(access::read_key).transpose()?;
         let store = Store::open(url)?;
-        let failed = |error: std::io::Error| ErrorKind::Other.because(format!("the client cannot start: {error}")).caused_by(error);
+        let failed = |error: std::io::Error| {
+            ErrorKind::Other.because(format!("the client cannot start: {error}")).caused_by(error)
+        };
         let mut client = Client::new(settings, btrlog_store::new_rng()?);
         keys.into_iter().for_each(|keys| client.set_keys(keys));
         let driver = Arc::new(Driver {

@@ -4,12 +4,11 @@ use std::collections::VecDeque;
 use std::thread::{self, Scope, ScopedJoinHandle};
 
 use btrlog_proto::ErrorKind;
-use btrlog_proto::admin::Ask;
+use btrlog_proto::admin::{Ask, Put};
 use btrlog_proto::format::document::Revised;
 use btrlog_proto::limits::DOCUMENT_SIZE_MAX;
 use btrlog_proto::store::{Request, Response, Version};
 use bytes::Bytes;
-use btrlog_proto::admin::Put;
 
 use crate::{Error, Log, Result};
 
@@ -44,9 +43,9 @@ impl Attachments {
     }
 
     /// An object that exists already must have the same bytes.
-pub fn create(&self, name: &str, body: Vec<u8>) -> Result<()> {
-self.log.connection.serve(self.log.change(Put::new(self.key(name), body.into())))
-}
+    pub fn create(&self, name: &str, body: Vec<u8>) -> Result<()> {
+        self.log.connection.serve(self.log.change(Put::new(self.key(name), body.into())))
+    }
 
     /// `None` if there is no such object.
     pub fn get(&self, name: &str, size_max: u64) -> Result<Option<Bytes>> {

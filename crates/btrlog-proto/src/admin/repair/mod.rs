@@ -25,11 +25,10 @@ use crate::format::manifest::{Manifest, Member, OpenEpoch, Standing};
 use crate::format::name::LogName;
 use crate::format::settings::{LogSettings, Mode};
 use crate::reader::{Demand, Survey};
-use crate::store::Request;
+use crate::store::{Request, Response};
 use crate::transition::{Goal, Transition};
 use crate::wire::Held;
 use crate::{Epoch, ErrorKind, LogId, Lsn, Nonce, Result};
-use crate::store::Response;
 
 const PASSES_MAX: u32 = 8;
 /// The versions that were lost had the next revisions, and no two versions may have the same.
@@ -58,7 +57,8 @@ pub struct Repaired {
 enum Step {
     Inquire(Inquiry),
     Survey(Box<Survey>),
-    List(Listing), Recheck(Option<Call>),
+    List(Listing),
+    Recheck(Option<Call>),
     /// With the stretches that are left to ask for.
     Salvage(Vec<(OpenEpoch, Range<Lsn>)>, Option<Box<Salvage>>),
     Gather(Gather),
@@ -152,7 +152,9 @@ impl Repair {
                         // Slots are not listed as records, so a `bucket` epoch counts up to its floor.
                         Ok(extent) if extent.manifest.floor.is_some() => pass.committed = extent.committed,
                         Ok(extent) => (pass.archived, pass.committed) = (extent.archived, extent.committed),
-                        Err(error) if error.kind == ErrorKind::Corrupt => { pass.fault = Some("the store or the nodes had more than its manifest led to".into()) }
+                        Err(error) if error.kind == ErrorKind::Corrupt => {
+                            pass.fault = Some("the store or the nodes had more than its manifest led to".into())
+                        }
                         Err(error) => return Poll::Ready(Err(error)),
                     }
                     Step::List(Listing::after(&log, String::new()))
@@ -170,19 +172,19 @@ impl Repair {
                         pass.fault.get_or_insert_with(|| "records of its open epoch are missing from the store".into());
                     }
                     Step::Recheck(None)
-}
-Step::Recheck(call) => {
-// A writer that has moved on since the manifest was read makes it look old too.
-if let Some((_, known)) = pass.located.stored.as_ref().filter(|_| pass.fault.is_some()) {
-let reload = || Request::Reload { key: keys::manifest(&self.name), known: known.clone() };
-let found = ready!(cx.store(call, reload))?;
-if matches!(found, Response::Document { version, .. } if version != *known) {
-return Poll::Ready(Ok(false));
-}
-}
-roll::check_one_history(&pass.located.manifest, &pass.held())?;
-Step::Salvage(pass.salvageable(), None)
-}
+                }
+                Step::Recheck(call) => {
+                    // A writer that has moved on since the manifest was read makes it look old too.
+                    if let Some((_, known)) = pass.located.stored.as_ref().filter(|_| pass.fault.is_some()) {
+                        let reload = || Request::Reload { key: keys::manifest(&self.name), known: known.clone() };
+                        let found = ready!(cx.store(call, reload))?;
+                        if matches!(found, Response::Document { version, .. } if version != *known) {
+                            return Poll::Ready(Ok(false));
+                        }
+                    }
+                    roll::check_one_history(&pass.located.manifest, &pass.held())?;
+                    Step::Salvage(pass.salvageable(), None)
+                }
                 Step::Salvage(stretches, salvage) => {
                     while let Some((open, lsns)) = stretches.last() {
                         let current =
@@ -258,7 +260,6 @@ Step::Salvage(pass.salvageable(), None)
         let is_member = |id| manifest.open.iter().flat_map(|open| &open.members).any(|member| member.id == id);
         for (member, answer) in &pass.answers {
             let problem = match answer {
-                
                 Answer::Held(Held { assignment, .. }) => {
                     let standing = manifest.standing(assignment.open.epoch, assignment.open.nonce, Lsn(0));
                     (standing == Standing::Foreign).then_some("knows an epoch that its manifest lacks")
@@ -293,7 +294,6 @@ Step::Salvage(pass.salvageable(), None)
         Some(Step::KeepOld(writes, next))
     }
 }
-
 
 impl Pass {
     fn new(located: Located) -> Pass {
