@@ -5,14 +5,14 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use btrlog::ErrorKind;
 use btrlog::internal::ClientExt;
 use btrlog_proto::NodeId;
-use btrlog_proto::admin::{Drain, LoadRegistry};
+use btrlog_proto::admin::{Drain, Drained, LoadRegistry};
 use btrlog_proto::format::manifest::Member;
 use btrlog_proto::secure::Rights;
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
 use crate::options::Global;
-use crate::output::counted;
+use crate::output::{self, counted};
 
 #[derive(Debug, clap::Args)]
 pub struct Target {
@@ -37,7 +37,10 @@ impl Target {
         let registry = client.run(LoadRegistry::default()).map_err(|error| about(error.into()))?;
         let Member { id, address, .. } =
             find(&self.node, registry.nodes.into_iter().map(|it| it.member)).map_err(about)?;
-        let closed = client.run(machine(id)).map_err(|error| about(error.into()))?;
+        let Drained { closed, unreadable } = client.run(machine(id)).map_err(|error| about(error.into()))?;
+        for name in unreadable {
+            output::warn(format!("log {:?} was passed over, since its manifest cannot be read", name.as_str()));
+        }
         global.report(
             json!({ "node_id": id.to_string(), "address": address, "closed_epochs": closed }),
             format!("node {id} at {address} {outcome}; that closed {}", counted(closed as u64, "epoch")),

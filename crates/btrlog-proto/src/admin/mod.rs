@@ -21,7 +21,7 @@ pub use access::{Amend, Amended, Amendment};
 pub use ask::{Ask, Put};
 pub use check::CheckStore;
 pub use configure::Configure;
-pub use drain::Drain;
+pub use drain::{Drain, Drained};
 pub use history::{Detach, Readmit, RestoreRegistry};
 pub use list::ListLogs;
 pub use logs::{CreateLog, Created, DeleteLog, Fence, Fenced, FindLog, FindShard, FinishLog};

@@ -126,10 +126,10 @@ fn a_drain_is_refused_if_it_would_stop_a_log_and_a_live_node_is_not_forgotten() 
         let [a, b, _] = scene.abc().map(|node| scene.world.node_id(node));
         scene.commit(3);
         assert_eq!(scene.world.finish(scene.new, Drain::and_forget(a)).unwrap_err().kind, ErrorKind::Conflict);
-        assert_eq!(scene.world.finish(scene.new, Drain::new(a)), Ok(1));
+        assert_eq!(scene.world.finish(scene.new, Drain::new(a)).map(|it| it.closed), Ok(1));
         assert_eq!(scene.commit(1), Lsn(4));
         assert_eq!(scene.world.finish(scene.new, Drain::new(b)).unwrap_err().kind, ErrorKind::Conflict);
-        assert_eq!(scene.world.finish(scene.new, Drain::and_forget(a)), Ok(0));
+        assert_eq!(scene.world.finish(scene.new, Drain::and_forget(a)).map(|it| it.closed), Ok(0));
         assert_eq!(scene.world.finish(scene.new, LoadRegistry::default()).unwrap().nodes.len(), 2);
     });
 }
