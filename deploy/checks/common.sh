@@ -81,7 +81,9 @@ commit() {
 
 # finish_writer COMMAND...: with the command that reads the log.
 finish_writer() {
+  local code=0
   kill -TERM "$writer"
-  wait "$writer"
+  wait "$writer" || code=$?
+  expect "the writer closes, and ends by its signal" "$code" 143
   expect "every record is read back" "$("$@")" "$(seq "$committed")"
 }

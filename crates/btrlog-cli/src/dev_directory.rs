@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use btrlog::ErrorKind;
+use btrlog_io::{as_owner_of, create_private_directory};
 use btrlog_store::Store;
 
 use crate::failure::{Failure, Result, failed};
@@ -45,8 +46,12 @@ impl DevDirectory {
 
     pub fn claim(&self) -> Result<Claim> {
         let unusable = failed(format!("{} cannot be used", self.path.display()));
-        fs::create_dir_all(&self.path).map_err(&unusable)?;
-        let running = File::create(self.path.join(RUNNING)).map_err(&unusable)?;
+        // Beside a bucket, this makes the default store's directory, which a later command may put records in.
+        let store = if self.is_in_store { &self.store_url } else { STORE_DEFAULT };
+        [Path::new(store), &self.path].into_iter().try_for_each(create_private_directory).map_err(&unusable)?;
+        let about = fs::metadata(&self.path).map_err(&unusable)?;
+        let create = |name| as_owner_of(&about, || File::create(self.path.join(name))).map_err(&unusable);
+        let running = create(RUNNING)?;
         running.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Failure::new(
                 ErrorKind::Conflict,
@@ -54,7 +59,7 @@ impl DevDirectory {
             ),
             TryLockError::Error(error) => unusable(error),
         })?;
-        let starting = File::create(self.path.join(STARTING)).map_err(&unusable)?;
+        let starting = create(STARTING)?;
         starting.lock().map_err(&unusable)?;
         Ok(Claim { running, starting })
     }

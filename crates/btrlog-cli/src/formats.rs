@@ -9,8 +9,7 @@ use btrlog::{ErrorKind, Lsn, RECORD_SIZE_MAX};
 use serde::Deserialize;
 
 use crate::failure::{Failure, Result};
-use crate::lines::Lines;
-use crate::output;
+use crate::lines::{BOM, Lines, starts_like_utf16};
 
 const TOO_LARGE: &str = "is over the limit of 8 MiB for a record: split it up";
 /// The largest record in base64, even from a JSON writer that escapes every `/`.
@@ -18,7 +17,7 @@ const JSON_LINE_SIZE_MAX: usize = 3 * RECORD_SIZE_MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
-    /// One record a line
+    /// One record a line; a record that has a newline cannot be printed so
     Lines,
     /// {"lsn":1,"data":"<base64>"} a line
     Jsonl,
@@ -55,25 +54,35 @@ impl Format {
     }
 }
 
-/// Encodes records for stdout, and warns of the first that its format cannot keep apart from the next.
+/// Encodes records for stdout, and refuses one whose line `append` would read as something else.
 #[derive(Debug)]
 pub struct Encoder {
     format: Format,
-    looks_for_newlines: bool,
+    is_first: bool,
 }
 
 impl Encoder {
     pub fn new(format: Format) -> Encoder {
-        Encoder { format, looks_for_newlines: format == Format::Lines }
+        Encoder { format, is_first: true }
     }
 
     #[inline]
-    pub fn encode(&mut self, lsn: Lsn, data: &[u8], out: &mut Vec<u8>) {
-        if self.looks_for_newlines && data.contains(&b'\n') {
-            self.looks_for_newlines = false;
-            output::warn(format!("record {lsn} spans several lines; --format jsonl keeps records apart"));
-        }
-        self.format.encode(lsn, data, out);
+    pub fn encode(&mut self, lsn: Lsn, data: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let is_first = std::mem::take(&mut self.is_first);
+        let problem = match self.format {
+            Format::Lines if data.contains(&b'\n') => "has a newline",
+            Format::Lines if data.ends_with(b"\r") => "ends in a carriage return",
+            Format::Lines if is_first && (data.starts_with(BOM) || starts_like_utf16(data)) => {
+                "starts with a byte order mark"
+            }
+            format => {
+                format.encode(lsn, data, out);
+                return Ok(());
+            }
+        };
+        let message =
+            format!("stopped before record {lsn}, which {problem}, so a line cannot carry it: use --format jsonl");
+        Err(Failure::new(ErrorKind::Invalid, message))
     }
 }
 
@@ -107,10 +116,14 @@ impl<R: BufRead> Decoder<R> {
     /// Returns false at the end of the input.
     fn read_line(&mut self, size_max: usize) -> Result<bool> {
         let outcome = self.lines.advance(size_max);
+        // Taken as bytes, either would commit records that nobody meant.
         if self.lines.is_utf16() {
-            output::warn("the input starts like UTF-16 but is taken as bytes; convert it with `iconv -f UTF-16`");
-        } else if self.lines.has_only_carriage_returns() {
-            output::warn(r"the input has a carriage return and no newline, so it is one line; see `tr '\r' '\n'`");
+            let problem =
+                "starts like UTF-16: convert it with `iconv -f UTF-16 -t UTF-8`, or for any bytes use --format jsonl";
+            return Err(self.lines.invalid(problem));
+        } else if self.format == Format::Lines && self.lines.has_only_carriage_returns() {
+            let problem = r"has a carriage return and no newline: convert it with `tr '\r' '\n'`, or use --format raw";
+            return Err(self.lines.invalid(problem));
         }
         outcome
     }
@@ -137,7 +150,6 @@ mod tests {
     use std::io::{BufReader, Read, repeat};
 
     use super::*;
-    use crate::lines::BOM;
 
     fn decode(format: Format, input: impl Read) -> Result<Vec<Vec<u8>>> {
         let (mut decoder, mut records) = (Decoder::new(BufReader::new(input), format), Vec::new());
@@ -159,6 +171,28 @@ mod tests {
         ];
         for (input, records) in cases {
             assert_eq!(decode(Format::Lines, input).unwrap(), records, "{input:?}");
+        }
+    }
+
+    #[test]
+    fn whatever_is_printed_reads_back_and_nothing_else_is_refused() {
+        let pieces: [&[u8]; 8] = [b"", b"a", b"\n", b"\r", b"\0", BOM, b"\xff\xfe", b"\xfe\xff"];
+        let records: Vec<_> = pieces.iter().flat_map(|first| pieces.map(|second| [first, second].concat())).collect();
+        for pair in records.iter().flat_map(|first| records.iter().map(|second| vec![first.clone(), second.clone()])) {
+            for format in [Format::Lines, Format::Jsonl] {
+                let (mut encoder, mut printed) = (Encoder::new(format), Vec::new());
+                let is_taken = pair.iter().all(|record| encoder.encode(1, record, &mut Vec::new()).is_ok());
+                pair.iter().for_each(|record| format.encode(1, record, &mut printed));
+                assert_eq!(decode(format, &printed[..]).is_ok_and(|read| read == pair), is_taken, "{pair:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn text_that_would_be_split_wrongly_is_refused() {
+        for (input, message) in [(&b"\xff\xfea\0\n\0"[..], "UTF-16"), (b"a\rb\r", "carriage return")] {
+            assert!(decode(Format::Lines, input).unwrap_err().message.contains(message));
+            assert_eq!(decode(Format::Raw, input).unwrap(), [input]);
         }
     }
 

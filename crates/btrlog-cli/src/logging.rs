@@ -1,12 +1,9 @@
 //! A node's log on stderr. Lines pass through a bounded queue, so a reader that stalls costs lines and no commit.
 
 use std::fmt::{Debug, Write as _};
-use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::thread;
-use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use serde_json::Value;
@@ -17,14 +14,11 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::output::{self, printable};
+use crate::outlet::Outlet;
+use crate::output::{self, flush, printable};
 
-/// Further lines are dropped and counted.
-const LINES_MAX: usize = 1024;
 /// A longer message or field is cut.
 const TEXT_CHARACTERS_MAX: usize = 4096;
-/// How long an exit waits for stderr.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
 static LOG: OnceLock<Log> = OnceLock::new();
 
@@ -46,15 +40,12 @@ pub enum Level {
 #[derive(Clone)]
 struct Log {
     format: Format,
-    queue: SyncSender<String>,
-    /// Queued or being written.
-    unwritten: Arc<AtomicU64>,
-    dropped: Arc<AtomicU64>,
+    outlet: Arc<Outlet>,
 }
 
 /// Returns the count of dropped lines.
 pub fn start(format: Format, level: Level) -> Arc<AtomicU64> {
-    let log = LOG.get_or_init(|| Log::start(format, io::stderr()));
+    let log = LOG.get_or_init(|| Log { format, outlet: output::guard_stderr(notice(format)) });
     let level = match level {
         Level::Error => tracing::Level::ERROR,
         Level::Warn => tracing::Level::WARN,
@@ -70,7 +61,7 @@ pub fn start(format: Format, level: Level) -> Arc<AtomicU64> {
             flush();
         }));
     }
-    log.dropped.clone()
+    log.outlet.dropped.clone()
 }
 
 /// The error that ends the process, whether or not it has a log.
@@ -85,45 +76,15 @@ pub fn fatal(message: &str, exit_code: u8) {
     });
 }
 
-/// Before an exit.
-pub fn flush() {
-    let began = Instant::now();
-    while LOG.get().is_some_and(|log| log.unwritten.load(Relaxed) > 0) && began.elapsed() < EXIT_PATIENCE {
-        thread::sleep(Duration::from_millis(1));
+fn notice(format: Format) -> impl Fn(u64) -> String {
+    move |count| {
+        Line::new("stderr did not take some lines", [("dropped", count.into())]).render(format, tracing::Level::WARN)
     }
 }
 
 impl Log {
-    fn start(format: Format, sink: impl io::Write + Send + 'static) -> Log {
-        let (queue, lines) = mpsc::sync_channel(LINES_MAX);
-        let log = Log { format, queue, unwritten: Arc::default(), dropped: Arc::default() };
-        let writer = log.clone();
-        thread::spawn(move || writer.write(lines, sink));
-        log
-    }
-
     fn send(&self, line: String) {
-        self.unwritten.fetch_add(1, Relaxed);
-        if self.queue.try_send(line).is_err() {
-            self.dropped.fetch_add(1, Relaxed);
-            self.unwritten.fetch_sub(1, Relaxed);
-        }
-    }
-
-    fn write(&self, lines: Receiver<String>, mut sink: impl io::Write) {
-        let mut admitted = 0;
-        for mut text in lines {
-            let dropped = self.dropped.load(Relaxed);
-            if dropped > admitted {
-                let notice = Line::new("stderr did not take some lines", [("dropped", (dropped - admitted).into())]);
-                text += &notice.render(self.format, tracing::Level::WARN);
-            }
-            match sink.write_all(text.as_bytes()) {
-                Ok(()) => admitted = dropped,
-                Err(_) => _ = self.dropped.fetch_add(1, Relaxed),
-            }
-            self.unwritten.fetch_sub(1, Relaxed);
-        }
+        self.outlet.offer(line.into());
     }
 }
 
@@ -201,7 +162,8 @@ impl Visit for Line {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{BufRead, BufReader};
+    use std::io::{self, BufRead, BufReader};
+    use std::sync::atomic::Ordering::Relaxed;
 
     use super::*;
 
@@ -220,11 +182,11 @@ mod tests {
     fn a_stalled_reader_blocks_nobody_and_is_told_what_it_missed() {
         const COUNT: u64 = 10_000;
         let (reader, writer) = io::pipe().unwrap();
-        let log = Log::start(Format::Json, writer);
+        let log = Log { format: Format::Json, outlet: Outlet::start(writer, notice(Format::Json)) };
         tracing::subscriber::with_default(tracing_subscriber::registry().with(log.clone()), || {
             (0..COUNT).for_each(|number| tracing::warn!(number, "{:1000}", ""));
         });
-        let dropped = log.dropped.load(Relaxed);
+        let dropped = log.outlet.dropped.load(Relaxed);
         assert!(dropped > 0);
         let (mut lines, mut seen, mut admitted) = (BufReader::new(reader).lines(), 0, 0);
         while seen + admitted < COUNT {

@@ -10,14 +10,17 @@ mod dev_directory;
 mod engine_options;
 mod failure;
 mod formats;
+mod intake;
 mod lines;
 mod local_nodes;
 mod log_options;
 mod logging;
 mod node_options;
 mod options;
+mod outlet;
 mod output;
 mod paths;
+mod shards;
 mod signals;
 mod units;
 
@@ -93,6 +96,6 @@ fn main() -> ExitCode {
     if let Some(failure) = failure.as_ref().filter(|failure| !failure.message.is_empty()) {
         logging::fatal(&failure.message, failure.code);
     }
-    logging::flush();
+    output::flush();
     ExitCode::from(failure.map_or(0, |failure| failure.code))
 }

@@ -16,7 +16,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use serde_json::Value;
 
 use crate::failure::{Failure, Result};
-use crate::{output, paths, units};
+use crate::{output, paths, shards, units};
 
 pub const STORE_DEFAULT: &str = "./btrlog-data";
 
@@ -56,21 +56,21 @@ impl Global {
     }
 
     /// Runs an operator's machine on each shard that `target` means, and reports each result with the shard's name.
-    pub fn operate<M: Machine>(
+    pub fn operate<M: Machine<Output: Send>>(
         &self,
         target: &Target,
         rights: Rights,
-        machine: impl Fn(&Log) -> M,
+        machine: impl Fn(&Log) -> M + Sync,
         report: impl Fn(&str, M::Output) -> Result<()>,
     ) -> Result<()> {
         let client = self.connect()?;
-        target.each(&client, |log| {
-            let authorized = client.authorize(rights, Some(&log.to_ref().name));
-            let output = authorized
-                .and_then(|_| client.run(machine(log)))
-                .map_err(|error| Failure::from(error).about_log(log.name()));
-            report(log.name(), output?)
-        })
+        let log = target.find(&client)?;
+        client
+            .authorize(rights, Some(&log.to_ref().name))
+            .map_err(|error| Failure::from(error).about_log(log.name()))?;
+        let work =
+            |shard: &Log| client.run(machine(shard)).map_err(|error| Failure::from(error).about_log(shard.name()));
+        shards::visit(&log, work, |shard, output| report(shard.name(), output))
     }
 
     /// Prints one line in the form that was asked for.
@@ -129,20 +129,6 @@ impl Target {
             return Err(Failure::new(ErrorKind::Invalid, message).about_log(&self.name));
         }
         Ok(log)
-    }
-
-    /// Runs `command` on the shard that was chosen, or else on each, and returns the first failure.
-    pub fn each(&self, client: &Client, mut command: impl FnMut(&Log) -> Result<()>) -> Result<()> {
-        let log = self.find(client)?;
-        let mut first = Ok(());
-        for index in 0..log.shards() {
-            match command(&log.shard(index)?) {
-                // Damage in one shard says nothing about the next.
-                Err(failure) if failure.is(ErrorKind::Corrupt) => first = first.and(Err(failure)),
-                outcome => outcome?,
-            }
-        }
-        first
     }
 }
 

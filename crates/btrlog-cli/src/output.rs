@@ -1,20 +1,102 @@
-//! Writing to stdout and stderr, either of which may have been closed.
+//! Writing to stdout and stderr, either of which may have been closed, or have a reader that has stalled.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::FileType;
 
 use crate::failure::{Result, failed};
+use crate::outlet::{Outlet, Piece};
+
+/// How long an exit waits for messages to be read.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+
+static STDOUT: OnceLock<Arc<Outlet>> = OnceLock::new();
+static STDERR: OnceLock<Arc<Outlet>> = OnceLock::new();
+static IS_SERVICE: AtomicBool = AtomicBool::new(false);
+
+/// For a command that catches signals, which then no longer end a write that is stuck. From now on, messages never wait
+/// for their reader, and results wait only until a signal.
+pub fn guard() {
+    let has_reader = |stream: &dyn AsFd| {
+        rustix::fs::fstat(stream).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) != FileType::RegularFile)
+    };
+    if has_reader(&io::stdout()) {
+        STDOUT.get_or_init(|| Outlet::start(io::stdout(), |_| String::new()));
+    }
+    if has_reader(&io::stderr()) {
+        guard_stderr(|count| format!("warning: stderr did not take {}\n", counted(count, "line")));
+    }
+}
+
+/// `notice` words a count of dropped lines.
+pub fn guard_stderr(notice: impl Fn(u64) -> String + Send + 'static) -> Arc<Outlet> {
+    STDERR.get_or_init(|| Outlet::start(io::stderr(), notice)).clone()
+}
+
+/// For a command that others depend on. Its stdout has only news, which never waits for a reader either.
+pub fn guard_service() {
+    IS_SERVICE.store(true, Relaxed);
+    guard();
+}
+
+/// Before an exit.
+pub fn flush() {
+    let deadline = Instant::now() + EXIT_PATIENCE;
+    [&STDERR, &STDOUT].into_iter().filter_map(OnceLock::get).for_each(|outlet| outlet.flush(deadline));
+}
 
 /// Writes and flushes. Returns false if nobody reads stdout any more.
 pub fn write(bytes: &[u8]) -> Result<bool> {
+    is_read(match STDOUT.get() {
+        None => write_through(bytes),
+        Some(outlet) if IS_SERVICE.load(Relaxed) => outlet.tell(bytes.into()),
+        Some(outlet) => outlet.send(Piece::Bytes(bytes.into())).and_then(|()| outlet.settle()),
+    })
+}
+
+/// Like [`write()`], for a command that prints much and ends itself at a signal. It holds the lock on stdout meanwhile.
+pub fn write_unguarded(bytes: &[u8]) -> Result<bool> {
+    is_read(write_through(bytes))
+}
+
+/// Prints a line for each number, which may still be on its way until [`settle`]. Returns as [`write()`] does.
+pub fn acknowledge(numbers: Range<u64>) -> Result<bool> {
+    is_read(match STDOUT.get() {
+        None => Piece::Numbers(numbers).write_with(write_through),
+        Some(outlet) => outlet.send(Piece::Numbers(numbers)),
+    })
+}
+
+/// Waits for the reader of acknowledgements.
+pub fn settle() -> Result<()> {
+    is_read(STDOUT.get().map_or(Ok(()), |outlet| outlet.settle())).map(drop)
+}
+
+fn write_through(bytes: &[u8]) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+    stdout.write_all(bytes).and_then(|()| stdout.flush())
+}
+
+fn is_read(written: io::Result<()>) -> Result<bool> {
+    match written {
         Ok(()) => Ok(true),
         Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => Ok(false),
         Err(error) => Err(failed("stdout cannot be written")(error)),
     }
+}
+
+fn write_stderr(text: String) {
+    let _ = match STDERR.get() {
+        None => io::stderr().write_all(text.as_bytes()),
+        Some(outlet) => outlet.tell(text.into()),
+    };
 }
 
 /// A closed stdout is no failure here, so that it cannot hide the command's own outcome.
@@ -24,7 +106,7 @@ pub fn line(text: impl Display) -> Result<()> {
 
 /// One line on stderr.
 pub fn note(text: impl AsRef<str>) {
-    let _ = io::stderr().write_all((printable(&without_secrets(text.as_ref())) + "\n").as_bytes());
+    write_stderr(printable(&without_secrets(text.as_ref())) + "\n");
 }
 
 /// A message may repeat a misplaced argument, such as a part of a connection string, or a URL whose query holds a
@@ -108,7 +190,7 @@ pub fn figures(rows: &[Vec<String>]) -> Result<()> {
 /// Replaces the line of progress, on a terminal only. An empty text removes it.
 pub fn progress(text: &str) {
     if io::stderr().is_terminal() {
-        let _ = io::stderr().write_all(format!("\r\x1b[K{}", printable(text)).as_bytes());
+        write_stderr(format!("\r\x1b[K{}", printable(text)));
     }
 }
 

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::failure::{Failure, Result};
 use crate::options::{Global, Target};
 use crate::output::{self, counted};
+use crate::shards::visit;
 use crate::units::show_size;
 
 pub fn describe_mode(info: &LogInfo) -> String {
@@ -54,8 +55,12 @@ fn mode_row(info: &LogInfo) -> String {
 
 /// A log with shards has no LSNs of its own, so it shows those of each.
 fn sharded_info(global: &Global, log: &Log) -> Result<()> {
-    let shards = (0..log.shards()).map(|index| log.shard(index).and_then(|it| Ok((it.name().to_owned(), it.info()?))));
-    let (info, shards) = (log.info()?, shards.collect::<btrlog::Result<Vec<_>>>()?);
+    let (info, mut shards) = (log.info()?, Vec::new());
+    let keep = |shard: &Log, info| {
+        shards.push((shard.name().to_owned(), info));
+        Ok(())
+    };
+    visit(log, |shard| Ok(shard.info()?), keep)?;
     if global.json {
         let mut json = info_json(log.name(), &info);
         ["epoch", "term", "first_lsn", "committed_lsn", "archived_lsn"]

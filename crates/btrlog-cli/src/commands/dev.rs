@@ -48,6 +48,7 @@ pub struct Dev {
 
 impl Dev {
     pub fn run(self, global: &Global) -> Result<()> {
+        output::guard_service();
         let stop = signals::stop_flag()?;
         let directory = DevDirectory::of(&global.store)?;
         let Claim { running: _running, starting } = directory.claim()?;

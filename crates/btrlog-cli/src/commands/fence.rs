@@ -1,16 +1,20 @@
 //! `fence` and `force-close`.
 
+use btrlog::ErrorKind;
+use btrlog::blocking::Log;
 use btrlog::internal::LogExt;
 use btrlog_proto::admin::{Fence, Fenced};
 use btrlog_proto::secure::Rights;
 use serde_json::json;
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::options::{Global, Target};
+use crate::shards;
 
 pub fn fence(global: &Global, target: &Target) -> Result<()> {
-    target.each(&global.connect()?, |log| {
-        let (name, end) = (log.name(), log.fence()?);
+    let fence = |log: &Log| Ok(log.fence()?);
+    shards::visit(&target.find(&global.connect()?)?, fence, |log, end| {
+        let name = log.name();
         let text = match log.is_chain() {
             true => format!("fenced {name} at LSN {end}, but any process may go on appending to a chain"),
             false => format!("fenced {name}: it ends at LSN {end}"),
@@ -23,13 +27,18 @@ pub fn fence(global: &Global, target: &Target) -> Result<()> {
 pub struct ForceClose {
     #[command(flatten)]
     target: Target,
-    /// Not needed; accepted because `delete` takes it
-    #[arg(long = "yes", short = 'y', hide = true)]
-    _yes: bool,
+    /// Confirm that records are to be lost if only nodes that stay silent for --timeout have them
+    #[arg(long, short)]
+    yes: bool,
 }
 
 impl ForceClose {
     pub fn run(self, global: &Global) -> Result<()> {
+        if !self.yes {
+            let message = "forcing it closed gives up, for good, the acknowledged records that only silent nodes have: \
+                           try `btrlog fence` first, and add --yes if those nodes will never come back";
+            return Err(Failure::new(ErrorKind::Invalid, message).about_log(&self.target.name));
+        }
         let report = |name: &str, fenced: Fenced| {
             let verdict = match fenced.is_forced {
                 true => {

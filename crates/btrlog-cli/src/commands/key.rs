@@ -15,7 +15,6 @@ use serde_json::{Value, json};
 use crate::amend::amend;
 use crate::failure::{Failure, Result};
 use crate::options::Global;
-use crate::output;
 
 #[derive(Debug, Subcommand)]
 pub enum Key {
@@ -30,7 +29,7 @@ pub enum Key {
         /// The cluster's secret
         #[arg(long, value_name = "FILE")]
         secret: PathBuf,
-        /// The key is for the logs whose names start with this, such as shop/; "" is all
+        /// The logs that the key is for: shop/ is those under it, shop also the log of that name, and "" is all
         #[arg(long, value_parser = Prefix::new, allow_hyphen_values = true)]
         prefix: Prefix,
         /// Any of read, write and admin; each includes those before it
@@ -82,10 +81,6 @@ impl Key {
                     Some(KeyFile::Key(key)) => Some(key.scope.id),
                     None => None,
                 };
-                if !prefix.is_empty() && !prefix.as_str().ends_with('/') {
-                    let example = format!("{}2", prefix.as_str());
-                    output::warn(format!("{prefix:?} also covers {example:?}; end it with / to keep tenants apart"));
-                }
                 let newest = secrets.last().expect("a file has a secret");
                 save(
                     global,
@@ -147,7 +142,7 @@ fn describe(file: &KeyFile) -> (Value, String) {
         }
         KeyFile::Key(key) => {
             let (id, rights, prefix) = (key.scope.id, key.scope.rights.to_string(), &key.scope.prefix);
-            let logs = if prefix.is_empty() { "all logs".into() } else { format!("logs under {prefix:?}") };
+            let logs = if prefix.is_empty() { "all logs".into() } else { prefix.describe() };
             (
                 json!({ "kind": "key", "id": id, "rights": rights, "prefix": prefix, "fingerprint": key.secret }),
                 format!("key {id}, to {rights} {logs}, from secret {}", key.secret),

@@ -18,7 +18,7 @@ pub enum Limit {
     /// Set limits on the logs under a prefix; those that are not named stay, and `none` lifts one
     #[command(group(ArgGroup::new("limits").required(true).multiple(true)))]
     Set {
-        /// The start of the logs' names, such as shop/
+        /// The logs: shop/ is those under it, shop also the log of that name, and "" is all
         #[arg(value_parser = Prefix::new)]
         prefix: Prefix,
         /// How many logs there may be, each shard included
@@ -74,7 +74,7 @@ impl Limit {
         };
         let (registry, unconfirmed) = amend(global, amendment, false)?;
         let quota = registry.limits.get(&prefix).copied().unwrap_or_default();
-        let mut wider = registry.limits.keys().filter(|it| **it != prefix && prefix.as_str().starts_with(it.as_str()));
+        let mut wider = registry.limits.keys().filter(|it| **it != prefix && it.includes(&prefix));
         if let Some(wider) = wider.next_back().filter(|_| registry.limits.contains_key(&prefix)) {
             output::warn(format!(
                 "only the longest prefix counts, so the limits on {wider:?} do not apply to these logs"
@@ -93,7 +93,8 @@ fn list(global: &Global) -> Result<()> {
     let client = global.connect()?;
     let scope = client.authorize(Rights::Read, None)?;
     let mut limits = client.run(LoadRegistry::default())?.limits;
-    limits.retain(|prefix, _| scope.as_ref().is_none_or(|scope| scope.narrow(prefix.as_str()).is_ok()));
+    let own = scope.map_or(Prefix::ALL, |scope| scope.prefix);
+    limits.retain(|prefix, _| own.includes(prefix) || prefix.includes(&own));
     if limits.is_empty() {
         return global.report(json!({ "limits": 0 }), "no limits; set some with `btrlog limit set`");
     }

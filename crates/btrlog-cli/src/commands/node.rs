@@ -13,7 +13,7 @@ use tracing::info;
 use crate::failure::Result;
 use crate::local_nodes::Ready;
 use crate::options::{Global, Zone};
-use crate::output::counted;
+use crate::output::{self, counted};
 use crate::{logging, signals, units};
 
 const AFTER_HELP: &str = "\
@@ -90,6 +90,7 @@ pub struct Node {
 impl Node {
     pub fn run(self, global: &Global) -> Result<()> {
         let dropped_log_lines = logging::start(self.log_format, self.log_level);
+        output::guard_service();
         self.config.iter().for_each(|path| tracing::debug!(path = %path.display(), "read the config file"));
         let control = Arc::new(OnceLock::<(NodeId, Control)>::new());
         let shared = control.clone();
@@ -101,7 +102,7 @@ impl Node {
             // A start may wait long for the disk or the store, and is safe to abandon at any point.
             None => {
                 info!("stopped while starting");
-                logging::flush();
+                output::flush();
                 std::process::exit(0)
             }
         };

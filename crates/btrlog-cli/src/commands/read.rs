@@ -47,7 +47,8 @@ impl Read {
             return Err(Failure::new(ErrorKind::Invalid, format!("--from {from} is after --to {to}: swap them")));
         }
         if self.follow {
-            signals::on_stop(exit_between_writes)?;
+            let has_end = self.to.is_some();
+            signals::on_stop(move || exit_between_writes(has_end))?;
             output::when_closed(|| process::exit(0));
         }
         let log = self
@@ -70,7 +71,7 @@ impl Read {
             (None, true) => log.follow(..=to),
             (None, false) => log.scan(..=to),
         };
-        if print(&mut scan, format)? && !(is_complete && scan.is_complete()) {
+        if print(&mut scan, format, log.name())? && !(is_complete && scan.is_complete()) {
             output::warn(format!(
                 "log {:?}: the end may be incomplete, because its writer has not closed and the nodes cannot confirm \
                  more; if the writer is gone, settle the end with `btrlog fence`",
@@ -82,27 +83,34 @@ impl Read {
 }
 
 /// Returns false if stdout was closed before the end.
-fn print(scan: &mut Scan, format: Format) -> Result<bool> {
+fn print(scan: &mut Scan, format: Format, name: &str) -> Result<bool> {
     let (mut buffer, mut encoder) = (Vec::new(), Encoder::new(format));
     while let Some(record) = scan.next() {
-        let record = record.inspect_err(|_| _ = output::write(&buffer))?;
-        encoder.encode(record.lsn(), record.data(), &mut buffer);
+        let encoded = record.map_err(Failure::from).and_then(|record| {
+            encoder.encode(record.lsn(), record.data(), &mut buffer).map_err(|failure| failure.about_log(name))
+        });
+        encoded.inspect_err(|_| _ = output::write_unguarded(&buffer))?;
         if buffer.len() >= OUTPUT_BUFFER_SIZE || !scan.is_ready() {
-            if !output::write(&buffer)? {
+            if !output::write_unguarded(&buffer)? {
                 return Ok(false);
             }
             buffer.clear();
         }
     }
-    output::write(&buffer)
+    output::write_unguarded(&buffer)
 }
 
-/// Each write holds whole records, so this cuts none short unless stdout is stuck.
-fn exit_between_writes() {
-    thread::spawn(|| {
+/// Each write holds whole records, so this cuts none short unless stdout is stuck. A signal is the proper end only of
+/// a follower that has no other.
+fn exit_between_writes(has_end: bool) {
+    let end_by_signal = || signals::received().map(signals::end_by);
+    thread::spawn(move || {
         thread::sleep(WRITE_PATIENCE);
-        process::exit(0)
+        end_by_signal()
     });
     let _stdout = io::stdout().lock();
+    if has_end {
+        end_by_signal();
+    }
     process::exit(0)
 }

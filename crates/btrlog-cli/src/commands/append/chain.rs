@@ -3,16 +3,16 @@
 
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use btrlog::Lsn;
 use btrlog::blocking::Log;
 use btrlog::internal::LogExt;
 
-use super::{Append, INPUT_BUFFER_SIZE, print_acks};
+use super::{Append, INPUT_BUFFER_SIZE};
 use crate::failure::Result;
 use crate::formats::{Decoder, Format};
+use crate::intake::Intake;
 use crate::options::Global;
 use crate::{output, signals};
 
@@ -32,7 +32,7 @@ struct Gathered {
 struct Inbox {
     gathered: Mutex<Gathered>,
     changed: Condvar,
-    has_ended: Arc<AtomicBool>,
+    intake: Intake,
 }
 
 impl Inbox {
@@ -48,7 +48,7 @@ impl Inbox {
     }
 
     fn end(&self, outcome: Result<()>) {
-        self.has_ended.store(true, Ordering::Relaxed);
+        self.intake.stop();
         self.when(|_| true).end.get_or_insert(outcome);
         self.changed.notify_all();
     }
@@ -70,11 +70,7 @@ impl Read for &Inbox {
 
 fn feed(inbox: &Inbox, name: &str, format: Format) -> Result<()> {
     let mut decoder = Decoder::new(BufReader::with_capacity(INPUT_BUFFER_SIZE, inbox), format);
-    while let Some(record) = decoder.next_record().map_err(|failure| failure.about_log(name))? {
-        // Ctrl-C also kills the producer, which may leave half a line.
-        if inbox.has_ended.load(Ordering::Relaxed) {
-            break;
-        }
+    while let Some(record) = inbox.intake.admit(decoder.next_record()).map_err(|failure| failure.about_log(name))? {
         let mut gathered = inbox.when(|gathered| gathered.size < GATHERED_SIZE_MAX);
         gathered.size += record.len() + RECORD_OVERHEAD;
         gathered.records.push(record.to_vec());
@@ -88,8 +84,7 @@ fn feed(inbox: &Inbox, name: &str, format: Format) -> Result<()> {
 
 impl Append {
     pub(super) fn run_on_chain(&self, global: &Global, log: &Log) -> Result<()> {
-        let inbox =
-            Arc::new(Inbox { gathered: Mutex::default(), changed: Condvar::new(), has_ended: signals::stop_flag()? });
+        let inbox = Arc::new(Inbox { gathered: Mutex::default(), changed: Condvar::new(), intake: Intake::new()? });
         let (for_signal, for_output, for_input) = (inbox.clone(), inbox.clone(), inbox.clone());
         signals::on_stop(move || for_signal.end(Ok(())))?;
         if self.acks {
@@ -111,7 +106,7 @@ impl Append {
         if outcome.is_ok() {
             log.finish_chores();
         }
-        outcome.and(printed)
+        outcome.and(printed).and_then(|()| inbox.intake.conclude(count))
     }
 
     fn commit_all(&self, log: &Log, inbox: &Inbox, mut committed: impl FnMut(Range<Lsn>)) -> Result<()> {
@@ -122,7 +117,7 @@ impl Append {
                 let lsns = expected.map_or_else(|| log.append(&records), |lsn| log.append_at(lsn, &records))?;
                 expected = expected.and(Some(lsns.end));
                 committed(lsns.clone());
-                if self.acks && !print_acks(lsns)? {
+                if self.acks && !output::acknowledge(lsns)? {
                     return Ok(());
                 }
             }

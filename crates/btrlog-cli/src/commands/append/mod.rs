@@ -3,11 +3,9 @@
 
 mod chain;
 
-use std::fmt::Write;
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use btrlog::blocking::{Client, Log, Writer};
@@ -17,11 +15,11 @@ use serde_json::json;
 
 use crate::failure::{Failure, Result};
 use crate::formats::{Decoder, Format};
+use crate::intake::Intake;
 use crate::options::{Global, Target, Zone};
 use crate::{output, signals};
 
 const INPUT_BUFFER_SIZE: usize = 64 << 10;
-const ACKS_PER_WRITE: usize = 4096;
 
 #[derive(Debug, clap::Args)]
 pub struct Append {
@@ -53,7 +51,7 @@ enum Event {
 #[derive(Clone)]
 struct Messenger {
     events: SyncSender<Event>,
-    has_ended: Arc<AtomicBool>,
+    intake: Arc<Intake>,
 }
 
 impl Messenger {
@@ -63,7 +61,7 @@ impl Messenger {
     }
 
     fn end(&self, outcome: Result<()>) {
-        self.has_ended.store(true, Ordering::Relaxed);
+        self.intake.stop();
         let _ = self.events.send(Event::End(outcome));
     }
 }
@@ -86,7 +84,7 @@ impl Append {
             return self.run_on_chain(global, &log);
         }
         let (events, inbox) = mpsc::sync_channel(1);
-        let messenger = Messenger { events, has_ended: signals::stop_flag()? };
+        let messenger = Messenger { events, intake: Arc::new(Intake::new()?) };
         let for_signal = messenger.clone();
         signals::on_stop(move || for_signal.end(Ok(())))?;
 
@@ -105,12 +103,12 @@ impl Append {
 
         let mut acks = Acks { writer: &writer, last: first - 1, is_printing: self.acks };
         let streamed = acks.follow(&inbox);
-        messenger.has_ended.store(true, Ordering::Relaxed);
+        messenger.intake.stop();
         let outcome = worst(streamed, writer.close().map_err(Failure::from));
         // A close or a fence may settle records whose commit had not been seen.
-        let printed =
-            acks.catch_up().and_then(|_| self.summarise(global, &log, first..acks.last + 1, acks.last + 1 - first));
-        outcome.and(printed)
+        let (printed, count) = (acks.catch_up(), acks.last + 1 - first);
+        let printed = printed.and_then(|_| self.summarise(global, &log, first..acks.last + 1, count));
+        outcome.and(printed).and_then(|()| messenger.intake.conclude(count))
     }
 
     /// An expectation that is known to be wrong must not cost the current writer its log.
@@ -135,7 +133,7 @@ impl Append {
     /// `span` has more than `count` records if other appenders' lie among them.
     fn summarise(&self, global: &Global, log: &Log, span: Range<Lsn>, count: u64) -> Result<()> {
         if self.acks {
-            return Ok(());
+            return output::settle();
         }
         let (first, last) = (span.start, span.end - 1);
         let text = match count {
@@ -147,26 +145,9 @@ impl Append {
     }
 }
 
-/// Returns false if stdout has been closed.
-fn print_acks(lsns: Range<Lsn>) -> Result<bool> {
-    let mut text = String::new();
-    for from in lsns.clone().step_by(ACKS_PER_WRITE) {
-        text.clear();
-        (from..lsns.end).take(ACKS_PER_WRITE).for_each(|lsn| _ = writeln!(text, "{lsn}"));
-        if !output::write(text.as_bytes())? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
 fn feed(writer: &Writer, name: &str, format: Format, messenger: &Messenger) -> Result<()> {
     let mut decoder = Decoder::new(BufReader::with_capacity(INPUT_BUFFER_SIZE, Input(messenger)), format);
-    while let Some(record) = decoder.next_record().map_err(|failure| failure.about_log(name))? {
-        // Ctrl-C also kills the producer, which may leave half a line.
-        if messenger.has_ended.load(Ordering::Relaxed) {
-            break;
-        }
+    while let Some(record) = messenger.intake.admit(decoder.next_record()).map_err(|failure| failure.about_log(name))? {
         if writer.try_append(record)?.is_none() {
             messenger.appended();
             writer.append(record)?;
@@ -220,7 +201,7 @@ impl Acks<'_> {
         let from = std::mem::replace(&mut self.last, committed) + 1;
         // After a failed write, later acknowledgements would leave a gap.
         if std::mem::take(&mut self.is_printing) {
-            self.is_printing = print_acks(from..committed + 1)?;
+            self.is_printing = output::acknowledge(from..committed + 1)?;
             return Ok(self.is_printing);
         }
         Ok(true)

@@ -66,11 +66,15 @@ impl Inspect {
 
     fn print_records(&self, inspection: &Inspection, format: Format) -> Result<()> {
         let (mut buffer, mut is_read, mut encoder) = (Vec::new(), Ok(true), Encoder::new(format));
+        let mut encoded = Ok(());
         let warnings = inspection.records(self.log.as_deref(), &mut |Salvaged { lsn, data, is_known_committed }| {
             if self.committed_only && is_known_committed == Some(false) {
                 return ControlFlow::Break(());
             }
-            encoder.encode(lsn.0, data, &mut buffer);
+            encoded = encoder.encode(lsn.0, data, &mut buffer);
+            if encoded.is_err() {
+                return ControlFlow::Break(());
+            }
             if let Some(is_committed) = is_known_committed.filter(|_| format == Format::Jsonl) {
                 // One more field, which `append` ignores.
                 buffer.truncate(buffer.len() - "}\n".len());
@@ -83,6 +87,7 @@ impl Inspect {
             if matches!(is_read, Ok(true)) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
         if is_read? && output::write(&buffer)? {
+            encoded?;
             warnings?.iter().for_each(output::warn);
         }
         Ok(())

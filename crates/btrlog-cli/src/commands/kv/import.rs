@@ -1,7 +1,6 @@
 //! `kv import`. One thread reads stdin, and the main one commits whatever has been read since its last commit.
 
 use std::io::{self, BufReader};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 
 use btrlog_kv::Db;
@@ -10,6 +9,7 @@ use serde_json::json;
 use super::entries::{Decoder, Entry, Format};
 use super::open::{Database, Purpose};
 use crate::failure::{Failure, Result};
+use crate::intake::Intake;
 use crate::options::Global;
 use crate::output::{self, counted};
 use crate::signals;
@@ -41,19 +41,14 @@ struct Batch {
 struct Inbox {
     batch: Mutex<Batch>,
     changed: Condvar,
-    is_stopped: Arc<AtomicBool>,
+    intake: Intake,
 }
 
 impl Inbox {
     fn feed(&self, format: Format) -> Result<()> {
         let mut decoder = Decoder::new(BufReader::with_capacity(INPUT_BUFFER_SIZE, io::stdin()), format);
         loop {
-            let entry = decoder.next_entry();
-            // Ctrl-C also kills the producer, which may leave half a line.
-            if self.is_stopped.load(Ordering::Relaxed) {
-                return Ok(());
-            }
-            let Some(entry) = entry? else { return Ok(()) };
+            let Some(entry) = self.intake.admit(decoder.next_entry())? else { return Ok(()) };
             let mut batch = self.batch.lock().unwrap();
             if batch.entries.is_empty() {
                 self.changed.notify_all();
@@ -88,8 +83,7 @@ struct Progress {
 
 impl Import {
     pub fn run(self, global: &Global, database: &Database) -> Result<()> {
-        let inbox =
-            Arc::new(Inbox { batch: Mutex::default(), changed: Condvar::new(), is_stopped: signals::stop_flag()? });
+        let inbox = Arc::new(Inbox { batch: Mutex::default(), changed: Condvar::new(), intake: Intake::new()? });
         let (for_signal, for_input, for_output) = (inbox.clone(), inbox.clone(), inbox.clone());
         signals::on_stop(move || for_signal.end(Ok(())))?;
         let db = database.open(global, Purpose::Import)?;
@@ -102,15 +96,17 @@ impl Import {
         let mut progress = Progress::default();
         let imported = self.follow(&db, &inbox, database.syncs_each_commit(), &mut progress);
         let closed = db.close().inspect(|()| progress.durable = progress.committed);
-        database.outcome(imported, closed).map_err(|failure| progress.explain(failure))?;
+        let printed = output::settle();
+        database.outcome(imported.and(printed), closed).map_err(|failure| progress.explain(failure))?;
         if self.acks {
-            return Ok(());
+            return inbox.intake.conclude(progress.count);
         }
         let mut text = format!("imported {}", counted(progress.count, "line"));
-        if inbox.is_stopped.load(Ordering::Relaxed) {
+        if inbox.intake.is_stopped() {
             text += &format!(", and was stopped after line {}", progress.durable);
         }
-        global.report(json!({ "count": progress.count, "last_line": progress.durable }), text)
+        global.report(json!({ "count": progress.count, "last_line": progress.durable }), text)?;
+        inbox.intake.conclude(progress.count)
     }
 
     /// Returns at the end of the input, at a signal or a failure, or when the acknowledgements have lost their reader.
@@ -128,8 +124,7 @@ impl Import {
                     progress.durable = progress.committed;
                 }
                 if self.acks
-                    && (!output::write(format!("{}\n", progress.durable).as_bytes())?
-                        || inbox.is_stopped.load(Ordering::Relaxed))
+                    && (!output::acknowledge(progress.durable..progress.durable + 1)? || inbox.intake.is_stopped())
                 {
                     return Ok(());
                 }

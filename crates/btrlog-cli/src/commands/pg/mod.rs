@@ -120,6 +120,7 @@ impl Pg {
 
 impl Stream {
     fn run(self, global: &Global) -> Result<()> {
+        output::guard_service();
         let source = Source::parse(&self.server.source)?;
         let bridge = Bridge::new(source, &self.application_name, self.slot.as_deref(), global.timeout)?;
         let client = Client::connect_with(&global.store, self.zone.apply(global.client_options()))?;

@@ -39,7 +39,7 @@ fn files_are_private_and_never_replaced_by_accident() {
     cluster.run(&format!("{issue} --out secret --replace")).exits(4, "holds a secret");
     cluster.run("key issue --secret a.key --prefix a/ --rights read --out b.key").exits(2, "holds a client's key");
     cluster.run("key issue --secret secret --prefix a/ --rights root --out b.key").exits(2, "read, write and admin");
-    cluster.run("key issue --secret secret --prefix a --rights read --out new/b.key").exits(0, "also covers \"a2\"");
+    cluster.run("key issue --secret secret --prefix a --rights read --out new/b.key").quiet();
     assert_eq!(material(&cluster, "secret"), before);
 
     fs::set_permissions(root.join("a.key"), Permissions::from_mode(0o640)).unwrap();

@@ -3,3 +3,4 @@
 pub mod keys;
 pub mod security;
 pub mod tenants;
+pub mod users;

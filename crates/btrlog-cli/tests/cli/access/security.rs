@@ -47,7 +47,7 @@ fn a_missing_foreign_or_weak_key_gets_exit_9_and_disturbs_nobody() {
         "set a/log --mode bucket",
         "tidy a/log",
         "delete a/log --yes",
-        "force-close a/log",
+        "force-close a/log --yes",
     ];
     for command in reads.iter().chain(&writes) {
         is_refused(&cluster, "", command, "needs a key");
@@ -69,6 +69,27 @@ fn a_missing_foreign_or_weak_key_gets_exit_9_and_disturbs_nobody() {
     assert_eq!(cluster.json("status --key reader")["nodes_up"], 3);
     assert_eq!(cluster.json("bench append --duration 50ms --key a")["mode"], "quorum");
     assert_eq!(cluster.json("fence a/log --key a")["end_lsn"], 2);
+}
+
+#[test]
+fn a_key_or_a_limit_does_not_reach_a_neighbour_whose_name_starts_alike() {
+    let cluster = Cluster::in_memory(Setup::AUTO.secure());
+    issue(&cluster, "shop", "shop", "write");
+    cluster.run("limit set shop --logs 3").quiet();
+    cluster.run("limit set shopify/ --appends-per-second 1k").quiet();
+    for name in ["shop", "shop/a", "shop2", "shop-eu/a", "shop.a", "shopify/a"] {
+        cluster.run(&format!("create {name}")).ok();
+    }
+    for command in ["read shopify/a", "append shop2", "create shop-eu/b", "list shopi"] {
+        is_refused(&cluster, "shop", command, "only for the log \"shop\" and logs whose names start with \"shop/\"");
+    }
+    for prefix in ["", "sh", "shop"] {
+        assert_eq!(cluster.run(&format!("list {prefix} --key shop")).quiet(), "shop\nshop/a\n");
+    }
+    assert_eq!(cluster.json("limit list --key shop")["prefix"], "shop");
+    ["shop", "shop/a"].iter().for_each(|name| _ = cluster.pipe(&format!("append {name} --key shop"), "1\n").ok());
+    cluster.run("bench append --duration 50ms --key shop").ok();
+    cluster.run("create shop/b --shards 2").exits(10, "would make 4");
 }
 
 #[test]

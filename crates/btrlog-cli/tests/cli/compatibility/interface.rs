@@ -136,7 +136,7 @@ fn json_of_logs_and_nodes() {
         "verify|a",
         "tidy|a",
         "fence|a",
-        "force-close|a",
+        "force-close|a --yes",
         "delete|a --yes",
         "key init|--out other",
         "key rotate|--secret other",

@@ -65,7 +65,10 @@ fn only_force_closes_a_log_that_has_lost_two_nodes_and_its_writer() {
 
     cluster.run("fence a --timeout 2s").exits(6, "force-close");
     assert_eq!(cluster.json("info a")["forced_ends"], json!([]));
-    assert_eq!(cluster.json("force-close a"), json!({ "name": "a", "end_lsn": 20, "loss_possible": true }));
+    assert_eq!(
+        cluster.json("force-close a --yes --timeout 2s"),
+        json!({ "name": "a", "end_lsn": 20, "loss_possible": true })
+    );
     assert_eq!(cluster.pipe("append a", "21\n").ok(), "committed 21..21\n");
     assert_eq!(cluster.json("info a")["forced_ends"], json!([20]));
     assert!(cluster.run("info a").ok().contains("records may be lost after LSN 20"));

@@ -1,6 +1,7 @@
 //! What the tests are made of: processes, clusters, networks, load, and ways to look at the result.
 
 pub mod cluster;
+pub mod disks;
 pub mod files;
 pub mod ledger;
 pub mod load;

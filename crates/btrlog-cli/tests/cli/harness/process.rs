@@ -1,14 +1,16 @@
 //! Processes of the binary under test. Every wait has a deadline, and every process dies with its test.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::os::unix::fs::FileExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -57,6 +59,15 @@ pub fn numbered(numbers: std::ops::RangeInclusive<u64>) -> String {
     numbers.map(|number| format!("{number}\n")).collect()
 }
 
+/// It holds zeros, and takes no more until they are read.
+pub fn full_pipe() -> (PipeReader, PipeWriter) {
+    let (reader, writer) = std::io::pipe().unwrap();
+    fcntl_setfl(&writer, OFlags::NONBLOCK).unwrap();
+    while rustix::io::write(&writer, &[0; 4096]).is_ok() {}
+    fcntl_setfl(&writer, OFlags::empty()).unwrap();
+    (reader, writer)
+}
+
 pub struct Process {
     child: Child,
     lines: Receiver<Vec<u8>>,
@@ -82,6 +93,22 @@ impl Process {
             });
         }
         Process { child, lines, stderr }
+    }
+
+    /// With stdout and stderr on a [`full_pipe`].
+    pub fn spawn_unread(command: &mut Command) -> (Process, PipeReader) {
+        let (reader, writer) = full_pipe();
+        let child = command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+        // The command would keep the pipe open.
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        (Process { child, lines: mpsc::sync_channel(0).1, stderr: tempfile::tempfile().unwrap() }, reader)
+    }
+
+    /// Whether one of its threads is stuck on a pipe that is full.
+    pub fn is_writing(&self) -> bool {
+        let mut threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        let call = |thread: std::fs::DirEntry| std::fs::read_to_string(thread.path().join("wchan"));
+        threads.any(|thread| call(thread).is_ok_and(|call| call.contains("pipe_write")))
     }
 
     pub fn pid(&self) -> u64 {
@@ -151,7 +178,8 @@ impl Process {
             stdout.extend(line);
         }
         eventually("the process has ended", || self.child.try_wait().unwrap().is_some());
-        Outcome { code: self.child.wait().unwrap().code(), stdout, stderr: self.stderr() }
+        let status = self.child.wait().unwrap();
+        Outcome { code: status.code(), signal: status.signal(), stdout, stderr: self.stderr() }
     }
 
     /// Sends the rest of the input, closes stdin and waits for the exit.
@@ -184,6 +212,7 @@ impl Drop for Process {
 pub struct Outcome {
     /// `None` after a fatal signal.
     pub code: Option<i32>,
+    signal: Option<i32>,
     pub stdout: Vec<u8>,
     pub stderr: String,
 }
@@ -193,6 +222,13 @@ impl Outcome {
     #[track_caller]
     pub fn exits(&self, code: i32, message: &str) -> String {
         assert!(self.code == Some(code) && self.stderr.contains(message), "exit {:?}: {}", self.code, self.stderr);
+        String::from_utf8_lossy(&self.stdout).into_owned()
+    }
+
+    /// Checks that this signal ended it without a message, and returns stdout.
+    #[track_caller]
+    pub fn ends_by(&self, signal: Signal) -> String {
+        assert_eq!((self.code, self.signal, self.stderr.as_str()), (None, Some(signal.as_raw()), ""));
         String::from_utf8_lossy(&self.stdout).into_owned()
     }
 

@@ -1,13 +1,12 @@
 //! `kv` under crashes, full disks and damage.
 
 use std::io::Write;
-use std::path::PathBuf;
-use std::process::Command;
 use std::thread::JoinHandle;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 
 use crate::harness::cluster::Cluster;
+use crate::harness::disks::SmallDisk;
 use crate::harness::files;
 use crate::harness::process::{Outcome, Process};
 use crate::kv::local::{entries, without_nodes};
@@ -69,22 +68,11 @@ fn a_file_size_limit_is_a_full_disk() {
     assert_eq!(cluster.json("kv --db a check")["entries"], committed + 1);
 }
 
-/// Unmounted on drop, which also detaches its loop device.
-struct Mounted(PathBuf);
-
-impl Drop for Mounted {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg(&self.0).status();
-    }
-}
-
 #[test]
 #[ignore = "needs root, mkfs.ext4 and a loop device"]
 fn a_full_file_system_can_still_be_read() {
-    let cluster = without_nodes();
-    let script = "mkfs.ext4 -q image 48M && mkdir a && mount -o loop image a";
-    Process::spawn(Command::new("sh").args(["-c", script]).current_dir(cluster.directory.path())).wait().ok();
-    let _mounted = Mounted(cluster.directory.path().join("a"));
+    let (disk, cluster) = (SmallDisk::ext4(48), without_nodes());
+    std::os::unix::fs::symlink(&disk.path, cluster.directory.path().join("a")).unwrap();
     let committed = fill(cluster.spawn("kv --db a import"));
     assert_eq!(count_entries(&cluster, "--db a"), committed);
     assert_eq!(cluster.json("kv --db a check")["entries"], committed);

@@ -181,7 +181,7 @@ fn an_import_commits_while_stdin_is_idle() {
     let mut importer = cluster.spawn("kv --db a --log shop import");
     importer.send("a\t1\nb\thalf a li");
     eventually("the line is committed", || cluster.json("info shop")["committed_lsn"] == 1);
-    assert_eq!(importer.stop(Signal::TERM).quiet(), "imported 1 line, and was stopped after line 1\n");
+    assert_eq!(importer.stop(Signal::TERM).ends_by(Signal::TERM), "imported 1 line, and was stopped after line 1\n");
     assert_eq!(cluster.json("info shop")["open"], false);
     assert_eq!(on(&cluster, "a", "scan").quiet(), "a\t1\n");
 }
@@ -205,7 +205,7 @@ fn a_directory_with_commits_that_the_log_has_lost_cannot_rejoin() {
     (1..=3).for_each(|line| assert_eq!(old.commit(&format!("lost\t{}", "x".repeat(40_000))), line));
     drop(old);
     (0..3).for_each(|index| cluster.wipe(index));
-    assert_eq!(cluster.json("force-close shop --yes")["loss_possible"], true);
+    assert_eq!(cluster.json("force-close shop --yes --timeout 2s")["loss_possible"], true);
     cluster.run("set shop --mode bucket").ok();
 
     on(&cluster, "a", "scan").exits(8, "ends before");

@@ -19,7 +19,7 @@ fn bad_and_missing_names(setup: Setup) {
     }
     let commands =
         ["append", "read", "fence", "info", "trim --before 1", "delete --yes", "verify", "tidy", "hold list"];
-    for command in commands.into_iter().chain(["force-close"]) {
+    for command in commands.into_iter().chain(["force-close --yes"]) {
         assert_eq!(cluster.run(&format!("--json {command} nope")).exits(3, "log \"nope\": not found"), "");
     }
     cluster.run("create a").ok();
@@ -52,6 +52,7 @@ fn bad_usage_exits_2() {
         ("status --timeout 0", "above zero"),
         ("status --store ftp://x", "invalid store URL"),
         ("delete a", "--yes"),
+        ("force-close a", "--yes"),
         ("read a --from 2 --to 1", "after --to"),
         ("read a --json --format raw", "--json means"),
         ("node --dir n --journal-size 1M", "64 MiB"),

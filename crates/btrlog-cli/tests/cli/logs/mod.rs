@@ -2,6 +2,7 @@
 
 pub mod commands;
 pub mod errors;
+pub mod interruptions;
 pub mod modes;
 pub mod paths;
 pub mod streams;

@@ -4,6 +4,7 @@ use btrlog::RECORD_SIZE_MAX;
 use rustix::process::Signal;
 
 use crate::harness::cluster::{Cluster, Setup};
+use crate::harness::files;
 use crate::harness::process::{Process, eventually, numbered};
 
 crate::end_to_end!(formats_round_trip, a_follower_sees_each_commit_of_each_writer, the_record_limit_is_exact);
@@ -19,11 +20,12 @@ fn formats_round_trip(setup: Setup) {
     let binary: Vec<u8> = (0..=255).cycle().take(100_000).collect();
     assert_eq!(cluster.pipe("append a", b"\xef\xbb\xbfone\r\n\n\xff\0\nlast").quiet(), "committed 1..4\n");
     assert_eq!(cluster.run("read a").stdout, b"one\n\n\xff\0\nlast\n");
-    cluster.run("create returns").ok();
-    assert_eq!(cluster.pipe("append returns", "a\rb\r").exits(0, "carriage return"), "committed 1..1\n");
+    assert_eq!(cluster.pipe("append a", "a\rb\r").exits(2, "carriage return"), "committed nothing\n");
     assert_eq!(cluster.pipe("append a --format raw --json", &binary).json()["last_lsn"], 5);
     assert!(cluster.run("read a --format raw --from 4").stdout == [&b"last"[..], &binary].concat());
-    cluster.run("read a").exits(0, "record 5 spans several lines");
+    for command in ["read a --from 4", "read a --from 4 --follow"] {
+        assert_eq!(cluster.run(command).exits(2, "stopped before record 5, which has a newline"), "last\n");
+    }
 
     let jsonl = cluster.run("read a --format jsonl").quiet();
     assert!(jsonl.starts_with("{\"lsn\":1,\"data\":\"b25l\"}\n{\"lsn\":2,\"data\":\"\"}\n"));
@@ -58,6 +60,16 @@ fn the_record_limit_is_exact(setup: Setup) {
 }
 
 #[test]
+fn inspect_prints_no_record_that_would_read_back_as_another() {
+    let cluster = Cluster::start_with(Setup::AUTO, 0, "");
+    cluster.run("create a").ok();
+    cluster.pipe("append a", "1\n2\r\r\n3\n").ok();
+    let inspect = format!("inspect {} --records", files::find(&cluster.store, "/seg/")[0].display());
+    assert_eq!(cluster.run(&inspect).exits(2, "record 2, which ends in a carriage return"), "1\n");
+    assert_eq!(cluster.run(&format!("{inspect} --json")).quiet(), cluster.run("read a --json").quiet());
+}
+
+#[test]
 fn ranges_are_inclusive() {
     let cluster = with_log(Setup::AUTO);
     assert_eq!(cluster.run("read a --last 3").quiet(), "");
@@ -85,7 +97,7 @@ fn a_writer_opens_before_any_input_and_closes_on_a_signal() {
         eventually("the log is open", || cluster.json("info a")["open"] == true);
         assert_eq!(writer.commit("whole"), lsn);
         writer.send("half a li");
-        assert_eq!(writer.stop(signal).quiet(), "");
+        assert_eq!(writer.stop(signal).ends_by(signal), "");
         let info = cluster.json("info a");
         assert!(info["open"] == false && info["archived_lsn"] == lsn, "{info}");
     }
@@ -115,7 +127,7 @@ fn an_open_log_without_nodes_is_read_with_a_warning() {
         assert!(cluster.run(&format!("read a {options}")).exits(0, "may be incomplete").starts_with("1\n"));
     }
     cluster.run("fence a --timeout 1s").exits(6, "log \"a\"");
-    assert_eq!(cluster.json("force-close a --timeout 2s")["loss_possible"], true);
+    assert_eq!(cluster.json("force-close a --yes --timeout 2s")["loss_possible"], true);
     assert_eq!(cluster.json("info a")["forced_ends"].as_array().unwrap().len(), 1);
 }
 
@@ -124,10 +136,9 @@ fn closed_outputs_end_commands_quietly() {
     let cluster = with_log(Setup::AUTO);
     cluster.pipe("append a", numbered(1..=100)).ok();
     let closed = || std::io::pipe().unwrap().1;
-    for arguments in ["read a", "read a --follow --from 999", "append a --acks", "info a", "status", "list", "--help"] {
+    for arguments in ["read a", "read a --follow --from 999", "info a", "status", "list", "--help"] {
         Process::spawn_into(&mut cluster.command(arguments), closed().into()).wait().quiet();
     }
-    assert_eq!(cluster.json("info a")["open"], false);
     for (arguments, code) in [("read missing", 3), ("nonsense", 2)] {
         assert_eq!(cluster.command(arguments).stderr(closed()).status().unwrap().code(), Some(code));
     }

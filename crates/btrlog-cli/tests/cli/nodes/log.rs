@@ -4,11 +4,10 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use btrlog_mock::{MockStore, Quirks};
-use rustix::fs::{OFlags, fcntl_setfl};
 use serde_json::Value;
 
 use crate::harness::cluster::{Cluster, Setup};
-use crate::harness::process::{Process, eventually, numbered};
+use crate::harness::process::{Process, eventually, full_pipe, numbered};
 
 fn json_lines(stderr: &str) -> Vec<Value> {
     stderr.lines().map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("no JSON: {line}"))).collect()
@@ -76,10 +75,7 @@ fn no_line_holds_a_credential() {
 #[test]
 fn a_blocked_stderr_stops_neither_commits_nor_the_exit() {
     let cluster = Cluster::start_with(Setup::AUTO, 0, "--memory-only --log-level debug");
-    let (_reader, writer) = std::io::pipe().unwrap();
-    fcntl_setfl(&writer, OFlags::NONBLOCK).unwrap();
-    while rustix::io::write(&writer, &[0; 4096]).is_ok() {}
-    fcntl_setfl(&writer, OFlags::empty()).unwrap();
+    let (_reader, writer) = full_pipe();
     let mut node = cluster.node_command(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(writer).spawn().unwrap();
     assert!(BufReader::new(node.stdout.take().unwrap()).lines().next().unwrap().unwrap().contains("ready"));
     cluster.run("create a --mode quorum --replicas 1").ok();

@@ -207,3 +207,18 @@ fn mistakes_are_refused_before_anything_is_done() {
     outcome.exits(6, "check that the server is running");
     assert!(!outcome.stderr.contains("hunter2"));
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
+fn a_bridge_whose_output_nobody_reads_goes_on_and_stops() {
+    let site = Site::new();
+    let (server, first) = site.protected("one");
+    first.stop(Signal::TERM).ok();
+    let (bridge, _reader) = Process::spawn_unread(&mut site.command("pg stream db", &server.source()));
+    for _ in 0..2 {
+        assert_eq!(server.insert(2).len(), 2);
+        server.query("SELECT pg_terminate_backend(pid) FROM pg_stat_replication");
+    }
+    bridge.stop(Signal::TERM).ok();
+    assert_eq!(site.cluster.json("info db")["open"], false);
+}

@@ -55,7 +55,7 @@ fn an_empty_store_passes_and_the_rest_is_skipped() {
     assert_says(report.check("disk-sync"), "skipped", "--dir");
     assert_says(report.check("nodes"), "skipped", "no node is registered");
     assert!(report.check("store-latency")["p50_us"].is_u64());
-    assert!(files::find(&cluster.store, "").is_empty());
+    assert_eq!(files::find(&cluster.store, ""), files::find(&cluster.store, ".reserve/"));
 
     let has_uring = btrlog_io::Trial::run(None).err().is_none_or(|it| it.kind() != std::io::ErrorKind::Unsupported);
     assert_eq!(report.check("io-uring")["status"], if has_uring { "ok" } else { "warning" });
@@ -77,7 +77,7 @@ fn the_disk_is_timed_beside_a_live_node() {
     assert!(sync["writes"].as_u64() > Some(0) && sync["p50_us"].as_u64().unwrap() <= sync["p99_us"].as_u64().unwrap());
     assert_says(report.check("cluster-size"), "warning", "start 2 more");
     assert_eq!(writer.commit("1"), 1);
-    assert_eq!(files::find(cluster.node_directory(0), "").len(), 3);
+    assert_eq!(files::find(cluster.node_directory(0), "").len(), 5);
 
     let report = Report::of(cluster.run("doctor --json --dir not/yet"), 0);
     assert!(report.check("file-system")["detail"].as_str().unwrap().contains("would be created"));
