@@ -10,6 +10,7 @@ use crate::client::Log;
 use crate::handle;
 use crate::status::{Result, Status, guard, other, quietly};
 use crate::writer::Writer;
+use crate::status::{BTRLOG_UNAVAILABLE, Failure};
 
 /// A log's committed records, in order. It reads ahead by up to about 100 MiB.
 #[derive(Debug)]
@@ -17,6 +18,8 @@ pub struct Scan {
     inner: blocking::Scan,
     /// Keeps the bytes that the host is looking at.
     current: Option<Record>,
+/// What has ended it. To report an end instead would pass for success.
+failure: Option<Failure>,
 }
 
 /// The body of a call that gives the host a copy of one record.
@@ -67,20 +70,36 @@ pub unsafe extern "C" fn btrlog_data_free(data: *mut c_void) {
 }
 
 /// Starts to read at `from`, or with 0 at the first record that has not been trimmed. It ends before `until`, or with
-/// UINT64_MAX after the last record that is committed now.
+/// UINT64_MAX at the log's end. It gives every record that was acknowledged before this call, or fails.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn btrlog_scan_start(log: *const Log, from: u64, until: u64, scan: *mut *mut Scan) -> Status {
-    guard(|| {
-        // SAFETY: the host keeps the header's rules.
-        let (scan, log) = unsafe { (out("scan", scan)?, handle::get("log", log)?) };
-        let from = if from == 0 { Bound::Unbounded } else { Bound::Included(from) };
-        *scan = handle::new(Scan { inner: log.0.scan((from, Bound::Excluded(until))), current: None });
-        Ok(())
-    })
+// SAFETY: the host keeps the header's rules.
+unsafe { start(log, from, until, scan, blocking::Log::scan) }
+}
+
+/// Like btrlog_scan_start, but content with the records that can be had now, such as those in the store while the
+/// nodes are down.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn btrlog_scan_start_partial(log: *const Log, from: u64, until: u64, scan: *mut *mut Scan) -> Status {
+// SAFETY: the host keeps the header's rules.
+unsafe { start(log, from, until, scan, blocking::Log::scan_partial) }
+}
+
+type Bounds = (Bound<u64>, Bound<u64>);
+
+unsafe fn start(log: *const Log, from: u64, until: u64, scan: *mut *mut Scan, begin: fn(&blocking::Log, Bounds) -> blocking::Scan) -> Status {
+guard(|| {
+// SAFETY: the host keeps the header's rules.
+let (scan, log) = unsafe { (out("scan", scan)?, handle::get("log", log)?) };
+let from = if from == 0 { Bound::Unbounded } else { Bound::Included(from) };
+*scan = handle::new(Scan { inner: begin(&log.0, (from, Bound::Excluded(until))), current: None, failure: None });
+Ok(())
+})
 }
 
 /// The next record, or at the end BTRLOG_OK with an `lsn` of 0. `data` belongs to the scan, is not aligned, and is
-/// valid until the next of these calls. No record is ever skipped: after a failure, the next call tries it again.
+/// valid until the next of these calls. No record is ever skipped: after BTRLOG_UNAVAILABLE, the next call tries it
+/// again, and any other failure is final.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn btrlog_scan_next(
     scan: *mut Scan,
@@ -93,7 +112,10 @@ pub unsafe extern "C" fn btrlog_scan_next(
         let (lsn, data, size, scan) =
             unsafe { (out("lsn", lsn), out("data", data), out("size", size), handle::get_mut("scan", scan)) };
         let (lsn, data, size, scan) = (lsn?, data?, size?, scan?);
-        scan.current = scan.inner.next().transpose()?;
+        scan.failure.clone().map_or(Ok(()), Err)?;
+let next = scan.inner.next().transpose().map_err(Failure::from);
+scan.failure = next.as_ref().err().filter(|failure| failure.status != BTRLOG_UNAVAILABLE).cloned();
+scan.current = next?;
         if let Some(record) = &scan.current {
             (*lsn, *data, *size) = (record.lsn(), record.data().as_ptr().cast(), record.data().len());
         }
@@ -101,8 +123,8 @@ pub unsafe extern "C" fn btrlog_scan_next(
     })
 }
 
-/// At the end of a scan: false if it may have ended early, because another client's writer has the log open and its
-/// nodes are down or hold records that it has not confirmed. Recovery after btrlog_take_over need not ask.
+/// At the end of a partial scan: false if it may have ended early, because another client's writer has the log open
+/// and its nodes are down or hold records that it has not confirmed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn btrlog_scan_is_complete(scan: *mut Scan, is_complete: *mut bool) -> Status {
     guard(|| {

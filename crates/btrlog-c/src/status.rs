@@ -19,7 +19,7 @@ pub const BTRLOG_INVALID: Status = 2;
 pub const BTRLOG_NOT_FOUND: Status = 3;
 /// The log exists already.
 pub const BTRLOG_CONFLICT: Status = 4;
-/// Another writer has taken over: stop writing.
+/// Another writer has taken over, or this one has closed without the record: stop writing.
 pub const BTRLOG_FENCED: Status = 5;
 /// Try again. After btrlog_sync or btrlog_poll the outcome is unknown: keep waiting, and never append the record again.
 pub const BTRLOG_UNAVAILABLE: Status = 6;
@@ -34,7 +34,7 @@ pub const BTRLOG_OVER_LIMIT: Status = 10;
 
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub status: Status,
     pub message: String,
@@ -47,6 +47,13 @@ pub(crate) fn invalid(message: impl Into<String>) -> Failure {
 pub(crate) fn other(message: impl Into<String>) -> Failure {
     Failure { status: BTRLOG_ERROR, message: message.into() }
 }
+
+/// The library's errors name its Rust calls, and these do the same here.
+const COUNTERPARTS: [(&str, &str); 3] = [
+("`ClientOptions::key_file`", "the option key_file"),
+("`Log::scan_partial`", "btrlog_scan_start_partial"),
+("`Log::fence`", "btrlog_take_over"),
+];
 
 impl From<btrlog::Error> for Failure {
     fn from(error: btrlog::Error) -> Failure {
@@ -62,7 +69,8 @@ impl From<btrlog::Error> for Failure {
             ErrorKind::OverLimit => BTRLOG_OVER_LIMIT,
             _ => BTRLOG_ERROR,
         };
-        Failure { status, message: error.to_string() }
+        let message = COUNTERPARTS.iter().fold(error.to_string(), |message, (rust, c)| message.replace(rust, c));
+Failure { status, message }
     }
 }
 

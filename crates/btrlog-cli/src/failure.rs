@@ -13,6 +13,13 @@ pub struct Failure {
     pub message: String,
 }
 
+/// The library's errors name its calls, and these do the same here.
+const COUNTERPARTS: [(&str, &str); 3] = [
+("`ClientOptions::key_file`", "--key or BTRLOG_KEY_FILE"),
+("`Log::scan_partial`", "`btrlog read --partial`"),
+("`Log::fence`", "`btrlog fence`"),
+];
+
 fn code(kind: ErrorKind) -> u8 {
     match kind {
         ErrorKind::Invalid => 2,
@@ -33,7 +40,16 @@ impl Failure {
         Failure { code: code(kind), message: message.into() }
     }
 
-    pub fn is(&self, kind: ErrorKind) -> bool {
+    fn of_library(kind: ErrorKind, message: String) -> Failure {
+Failure::new(kind, COUNTERPARTS.iter().fold(message, |message, (call, flag)| message.replace(call, flag)))
+}
+
+/// For a command that has committed something before it failed. Exit 2 would say that nothing has happened.
+pub fn after_commits(self) -> Failure {
+if self.is(ErrorKind::Invalid) { Failure::new(ErrorKind::Other, self.message) } else { self }
+}
+
+pub fn is(&self, kind: ErrorKind) -> bool {
         self.code == code(kind)
     }
 
@@ -54,7 +70,7 @@ pub fn failed(what: impl Display) -> impl Fn(std::io::Error) -> Failure {
 
 impl From<btrlog::Error> for Failure {
     fn from(error: btrlog::Error) -> Failure {
-        Failure::new(error.kind(), error.to_string())
+        Failure::of_library(error.kind(), error.to_string())
     }
 }
 
@@ -66,19 +82,19 @@ impl From<btrlog_proto::Error> for Failure {
 
 impl From<btrlog_kv::Error> for Failure {
     fn from(error: btrlog_kv::Error) -> Failure {
-        Failure::new(btrlog_kv::internal::nearest_kind(error.kind()), error.to_string())
+        Failure::of_library(btrlog_kv::internal::nearest_kind(error.kind()), error.to_string())
     }
 }
 
 impl From<btrlog_pg::Error> for Failure {
-    fn from(error: btrlog_pg::Error) -> Failure {
-        Failure::new(error.kind, error.message)
+fn from(error: btrlog_pg::Error) -> Failure {
+Failure::of_library(error.kind, error.message)
     }
 }
 
 impl From<btrlog_bench::Error> for Failure {
-    fn from(error: btrlog_bench::Error) -> Failure {
-        Failure::new(error.kind, error.message)
+fn from(error: btrlog_bench::Error) -> Failure {
+Failure::of_library(error.kind, error.message)
     }
 }
 

@@ -27,7 +27,7 @@ pub fn visit<T: Send>(
 }
 
 /// After a failure it starts no more, but still reports those that have begun, since they may have changed something.
-fn in_order<T: Send>(
+pub fn in_order<T: Send>(
     count: usize,
     work: impl Fn(usize) -> Result<T> + Sync,
     mut report: impl FnMut(T) -> Result<()>,

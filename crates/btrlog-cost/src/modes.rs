@@ -26,7 +26,9 @@ pub(crate) fn quorum(workload: &Workload, prices: &Prices, store: &StorePrices, 
     let full = bytes / (workload.segment_size as f64).max(workload.stored_record_size());
     // The age counts from a segment's first record.
     let aged = 1.0 / (node::Settings::default().flush_age.as_secs_f64() + 1.0 / workload.log_rate());
-    let usage = Usage { puts: full.max(aged), gets: followers / MANIFEST_POLL_S, bytes_put: bytes, bytes_got: 0.0 };
+    // The uploader reads the manifest first. The other members and the writer each list the store, at the price of a PUT.
+let flush = Usage { puts: 1.0 + f64::from(replicas), gets: 1.0, ..NOTHING };
+let usage = flush * full.max(aged) + Usage { gets: followers / MANIFEST_POLL_S, bytes_put: bytes, ..NOTHING };
 
     let remote = replicas - replicas.div_ceil(zones);
     // A follower reads from any member, wherever that is.

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::io;
 use std::sync::OnceLock;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -39,7 +40,7 @@ pub enum ErrorKind {
 
 impl ErrorKind {
     pub(crate) fn because(self, message: impl Display) -> Error {
-        Error { kind: self, message: message.to_string().into(), needs_reopen: false }
+        Error { kind: self, message: message.to_string().into(), needs_reopen: false, cause: None }
     }
 }
 
@@ -48,7 +49,7 @@ impl ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
-    needs_reopen: bool,
+    needs_reopen: bool, cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
@@ -66,13 +67,14 @@ impl Error {
     /// `action` completes "cannot ...".
     pub(crate) fn io(action: impl Display, error: io::Error) -> Error {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull, UnexpectedEof};
-        match error.kind() {
+        let own = match error.kind() {
             StorageFull | QuotaExceeded | FileTooLarge => {
                 ErrorKind::DiskFull.because(format!("the disk is full (cannot {action}: {error}): make room on it"))
             }
             UnexpectedEof => Error::damaged(format!("cannot {action}: the file has been cut short")),
             _ => ErrorKind::Other.because(format!("cannot {action}: {error}")),
-        }
+        };
+Error { cause: Some(Arc::new(error)), ..own }
     }
 
     pub(crate) fn damaged(what: impl Display) -> Error {
@@ -97,8 +99,9 @@ impl From<btrlog::Error> for Error {
             btrlog::ErrorKind::Unauthorized => ErrorKind::Unauthorized,
             _ => ErrorKind::Other,
         };
-        kind.because(error)
-    }
+        let own = kind.because(&error);
+Error { cause: Some(Arc::new(error)), ..own }
+}
 }
 
 impl Display for Error {
@@ -113,7 +116,11 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+self.cause.as_deref().map(|cause| cause as _)
+}
+}
 
 /// The first failure after which memory and disk may disagree. A failed sync is never tried again, since the second
 /// attempt can succeed with the data lost.
@@ -133,7 +140,7 @@ impl Health {
     pub fn fail(&self, error: Error) -> Error {
         let fatal = || {
             let message = format!("{error}; the database has stopped, and commits in progress have an unknown outcome");
-            Error { needs_reopen: true, ..error.kind.because(message) }
+            Error { needs_reopen: true, cause: error.cause.clone(), ..error.kind.because(message) }
         };
         self.failure.get_or_init(fatal).clone()
     }

@@ -106,6 +106,11 @@ random_id! {
     /// Tells one writer, operation, store or journal from any other.
     Nonce
 }
+impl Nonce {
+/// In a request about an epoch that has yet to be opened.
+pub const UNKNOWN: Nonce = Nonce(u64::MAX);
+}
+
 random_id! {
     /// The serial number of a key, or the fingerprint of a secret.
     KeyId

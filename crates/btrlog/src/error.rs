@@ -19,7 +19,7 @@ pub enum ErrorKind {
     NotFound,
     /// It exists already, or another writer has it: open it, or take it over. (4)
     Conflict,
-    /// Another writer has taken over: stop writing. (5)
+    /// Another writer has taken over, or this one has closed without the record: stop writing. (5)
     Fenced,
     /// Try again. After a failed `sync` the outcome is unknown: call `sync` again, never `append`. (6)
     Unavailable,

@@ -107,7 +107,11 @@ impl Writer {
         self.log.run(self.machine.get(Machine::confirmation)).await
     }
 
-    pub(crate) fn commits(&self) -> u64 {
+    pub(crate) fn has_released(&self) -> bool {
+self.machine.get(Machine::has_released)
+}
+
+pub(crate) fn commits(&self) -> u64 {
         self.machine.get(Machine::commits)
     }
 

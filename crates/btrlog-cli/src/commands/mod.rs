@@ -17,6 +17,7 @@ mod limit;
 mod node;
 pub mod pg;
 mod read;
+mod repair;
 mod retention;
 mod retire;
 mod set;
@@ -76,7 +77,11 @@ pub enum Command {
     Forget(retire::Target),
     /// Close a log whose nodes are gone for good, even if that loses records
     ForceClose(fence::ForceClose),
-    /// Make, replace and revoke the cluster's secret and its clients' keys
+    /// Roll logs forward after the store, a manifest or an object was put back or lost
+Repair(repair::Repair),
+/// Make a copy of a store a store of its own, for a drill or for staging
+Detach(repair::Detach),
+/// Make, replace and revoke the cluster's secret and its clients' keys
     #[command(subcommand)]
     Key(key::Key),
     /// Limit what a tenant may take of the nodes
@@ -123,7 +128,9 @@ impl Command {
             Command::Drain(target) => target.drain(global),
             Command::Forget(target) => target.forget(global),
             Command::ForceClose(close) => close.run(global),
-            Command::Key(key) => key.run(global),
+            Command::Repair(repair) => repair.run(global),
+Command::Detach(detach) => detach.run(global),
+Command::Key(key) => key.run(global),
             Command::Limit(limit) => limit.run(global),
             Command::Kv(kv) => kv.run(global),
             Command::Pg(pg) => pg.run(global),

@@ -93,12 +93,15 @@ impl Archive {
         let last = entries.iter().find(|entry| entry.0 >= end).map_or(u64::MAX, |entry| entry.1);
         let entries = if entries.iter().any(|entry| entry.0 <= next) { entries } else { self.entries(owner, next)? };
         let first = entries.iter().find(|entry| entry.0 <= next).map_or(0, |entry| entry.1).max(owner.first_lsn);
-        let mut is_complete = true;
+        
         // The second scan does without the index, should that be wrong.
         for lsns in [first..=last, owner.first_lsn..=u64::MAX] {
-            let mut scan = self.log.scan(lsns);
-            for record in scan.by_ref() {
-                let record = record?;
+            for record in self.log.scan(lsns) {
+let record = match record {
+// The index may point past the log's end.
+Err(error) if error.kind() == ErrorKind::NotFound && first > owner.first_lsn => break,
+record => record?,
+};
                 let run = Run::of(&record)?;
                 if run.timeline != owner.id || run.start > next {
                     break;
@@ -111,13 +114,10 @@ impl Archive {
                     return Ok(());
                 }
             }
-            is_complete = scan.is_complete();
+            
         }
         let lack = format!("it lacks timeline {}'s WAL at {next}", owner.id);
-        Err(match is_complete || owner.end.is_some() {
-            true => self.refuse(ErrorKind::Corrupt, format!("{lack}: run `btrlog verify`")),
-            false => self.refuse(ErrorKind::Unavailable, format!("{lack}, or its nodes are down: try again")),
-        })
+        Err(self.refuse(ErrorKind::Corrupt, format!("{lack}: run `btrlog verify`")))
     }
 
     /// Walks the WAL records that lie before `end`, from ever further back, until the findings are `enough` or it has

@@ -62,7 +62,7 @@ fn revoke(registry: &mut Registry, id: KeyId, force: bool) -> Result<()> {
         if let Some(node) = stranded.filter(|_| !force) {
             return Err(ErrorKind::Conflict.because(format!(
                 "node {} has no other secret, and would serve nobody; add one with `btrlog key rotate` and copy the \
-                 file to every node, or force it",
+                 file to every node, or give --force",
                 node.member.id
             )));
         }
@@ -74,7 +74,7 @@ fn revoke(registry: &mut Registry, id: KeyId, force: bool) -> Result<()> {
         return Ok(());
     } else if !force && !secrets.iter().any(|&secret| id.may_come_from(secret)) {
         let message =
-            format!("{id} does not come from a secret that this cluster's nodes accept; check it, and the store's URL");
+            format!("{id} does not come from a secret that this cluster's nodes accept; check it, and --store");
         return Err(ErrorKind::NotFound.because(message));
     }
     registry.revoked.insert(id);

@@ -171,7 +171,7 @@ impl Machine for Drain {
                         }
                         let Some((log, transition)) = running.get_mut(index) else { break };
                         let about =
-                            |error: Error| error.kind.because(format!("log {} still needs it: {error}", log.name));
+                            |error: Error| error.within(format_args!("log {} still needs it", log.name));
                         if transition.poll(cx).map_err(about)?.is_ready() {
                             running.remove(index);
                             self.drained.closed += 1;

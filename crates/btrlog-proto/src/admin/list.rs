@@ -62,7 +62,7 @@ impl ListLogs {
     }
 
     /// Also gives `None` for a manifest that is missing, refused or of a newer format, all of which a tenant can cause.
-    pub(super) fn with_all_unreadable(self) -> ListLogs {
+    pub fn with_all_unreadable(self) -> ListLogs {
         ListLogs { has_all_unreadable: true, ..self }
     }
 

@@ -185,7 +185,7 @@ impl Machine for FindLog {
                 // A key for one log may not reach further, and a damaged shard is reported when it is used.
                 let first = ready!(found).ok().flatten().map(|it| it.document).filter(|it| !it.deleted);
                 self.shard = None;
-                self.stray = first.map(|first| LogId(first.log_id.0.wrapping_sub(1)));
+                self.stray = first.map(|first| LogRef::parent_id(first.log_id, 0));
                 self.remains.take_if(|_| self.stray.is_some());
             }
             if let Some((tombstone, remains)) = &mut self.remains {

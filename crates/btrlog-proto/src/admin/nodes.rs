@@ -128,10 +128,10 @@ fn check_secrets(registry: &Registry, node: &Registration) -> Result<()> {
     let theirs: Vec<_> = others.flat_map(|other| &other.secrets).filter(is_usable).collect();
     let mut own = node.secrets.iter().filter(is_usable).peekable();
     let problem = match (node.secrets.is_empty(), own.peek().is_some()) {
-        (false, false) => "its secret has been revoked; give it the cluster's current one",
+        (false, false) => "its secret has been revoked; give the cluster's current one with --secret",
         _ if theirs.is_empty() || own.any(|secret| theirs.contains(&secret)) => return Ok(()),
-        (true, _) => "the other nodes of this store have a secret; give it the same",
-        (false, true) => "the other nodes of this store have another secret; give it theirs, or check the store's URL",
+        (true, _) => "the other nodes of this store have a secret; give the same with --secret",
+        (false, true) => "the other nodes of this store have another secret; give theirs with --secret, or check --store",
     };
     Err(ErrorKind::Unauthorized.because(format!("not authorized: {problem}")))
 }
@@ -145,10 +145,10 @@ impl Machine for Register {
             if self.store_id.is_some() && self.store_id != registry.as_ref().map(|registry| registry.store_id) {
                 let message = match registry {
                     Some(_) => {
-                        "it belongs to another store; give the store that it was first started with, or use an empty directory"
+                        "it belongs to another store; give the --store that it was first started with, or use an empty directory"
                     }
                     None => {
-                        "it belongs to another store, or this one has lost its registry; give the store that it was first \
+                        "it belongs to another store, or this one has lost its registry; give the --store that it was first \
  started with, or put the registry back with `btrlog repair --registry`"
                     }
                 };

@@ -12,6 +12,7 @@ use crate::reader::{ASK_LONGEST, BURST_MAX};
 use crate::rules::Rule;
 use crate::wire::{Body, Fetch, Frame, Held, Holdings, Packer, Refusal, Watch};
 use crate::{Instant, LogId, Lsn, Map, NodeId};
+use crate::Nonce;
 
 /// Beyond these, a watcher is left to ask again, and a probe is dropped.
 const WATCHERS_MAX: usize = 1 << 16;
@@ -123,7 +124,8 @@ impl Worker {
                 let size = answer(self.replies.pack(&caller.route, node), caller, replica, fetch, holdings);
                 self.replies.bulk.take(caller.route.key(), size);
             }
-            Err(Refusal::Unknown) if node == self.id => self.deny_knowledge(caller),
+            Err(Refusal::Foreign) if node == self.id && caller.nonce == Nonce::UNKNOWN => self.handle_inquiry(caller),
+Err(Refusal::Unknown) if node == self.id => self.deny_knowledge(caller),
             Err(refusal) if node == self.id => self.replies.send(caller, Body::Refused(refusal)),
             Err(_) => {}
         }

@@ -17,8 +17,7 @@ use crate::{ErrorKind, Instant, Nonce, Result};
 /// News is pushed. Reading the manifest now and then only covers for nodes that missed it themselves.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-/// For the next epoch, whose nonce nobody knows yet. Its members refuse this one, which is the news of their joining.
-const UNKNOWN_NONCE: Nonce = Nonce(u64::MAX);
+
 
 #[derive(Debug)]
 pub(super) struct Live {
@@ -38,7 +37,7 @@ impl Reader {
     /// Has `lookouts` announce the next epoch.
     pub(super) fn await_epoch(&self, lookouts: Vec<Member>, manifest: Manifest) -> Phase {
         let (epoch, first, needed) = (manifest.epoch.next(), manifest.next_lsn, lookouts.len().div_ceil(2));
-        let next = OpenEpoch { epoch, nonce: UNKNOWN_NONCE, first, members: lookouts, write_quorum: 0 };
+        let next = OpenEpoch { epoch, nonce: Nonce::UNKNOWN, first, members: lookouts, write_quorum: 0 };
         self.ask_nodes(&next, needed, manifest)
     }
 

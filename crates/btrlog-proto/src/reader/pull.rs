@@ -293,7 +293,9 @@ impl Pull {
                 source.answered_at = Some(cx.now).filter(|_| reply.is_genuine).or(source.answered_at);
                 return transfer.filter(|_| serial == self.serial).map(|_| sent as usize);
             }
-            Body::Refused(Refusal::Superseded | Refusal::Foreign) if reply.is_genuine => {
+            // The news that an awaited epoch has begun may arrive again once its nonce is known.
+Body::Held(_) if self.nonce != Nonce::UNKNOWN => {}
+Body::Refused(Refusal::Superseded | Refusal::Foreign) | Body::Held(_) if reply.is_genuine => {
                 self.has_new_refusal |= !std::mem::replace(&mut source.has_refused, true);
                 source.holdings = None;
             }

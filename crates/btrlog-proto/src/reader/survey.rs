@@ -163,7 +163,7 @@ impl Machine for Survey {
                         ready!(cx.sleep_until(*enough_since.get_or_insert(cx.now) + LATECOMER_PATIENCE));
                     }
                     // Members that hold the epoch vouch for the manifest. Others may have closed and forgotten it.
-                    if is_enough || pull.answers().count() >= open.read_quorum() {
+                    if is_enough || pull.answers().filter(|answer| answer.is_sure).count() >= open.read_quorum() {
                         return Poll::Ready(Ok(extent.clone()));
                     }
                     let extent = extent.clone();

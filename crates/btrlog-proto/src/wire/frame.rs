@@ -47,7 +47,7 @@ pub enum Body<'a> {
     },
     /// Seals the epoch, and only then reads. Answered by any `Data`, then `Summary`.
     Probe(Assignment, Fetch),
-    /// Answered like `Probe`.
+    /// Answered like `Probe`, or by `Held` once the node has an epoch that was asked for with [`Nonce::UNKNOWN`].
     Read {
         name: &'a str,
         nonce: Nonce,

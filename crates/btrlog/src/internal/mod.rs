@@ -115,6 +115,9 @@ pub trait WriterExt {
 
     /// The slots or swaps that have been acknowledged in this epoch, in the modes that have them.
     fn commits(&self) -> u64;
+
+/// Whether its own close has ended it, and no other writer.
+fn has_released(&self) -> bool;
 }
 
 impl WriterExt for Writer {
@@ -125,4 +128,8 @@ impl WriterExt for Writer {
     fn commits(&self) -> u64 {
         self.0.commits()
     }
+
+fn has_released(&self) -> bool {
+self.0.has_released()
+}
 }

@@ -15,6 +15,7 @@ use crate::formats::{Decoder, Format};
 use crate::intake::Intake;
 use crate::options::Global;
 use crate::{output, signals};
+use crate::failure::Failure;
 
 /// Reading pauses while this much has gathered. Each record counts for its bytes and for its place in memory.
 const GATHERED_SIZE_MAX: usize = 8 << 20;
@@ -98,7 +99,8 @@ impl Append {
             span = if count == 0 { lsns.start } else { span.start }..lsns.end;
             count += lsns.end - lsns.start;
         });
-        if count == 0 && outcome.is_ok() {
+        let outcome = if count > 0 { outcome.map_err(Failure::after_commits) } else { outcome };
+if count == 0 && outcome.is_ok() {
             let next = log.info()?.committed_lsn + 1;
             span = next..next;
         }

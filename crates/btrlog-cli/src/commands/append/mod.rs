@@ -12,6 +12,7 @@ use btrlog::blocking::{Client, Log, Writer};
 use btrlog::internal::LogExt;
 use btrlog::{ErrorKind, Lsn};
 use serde_json::json;
+use btrlog::internal::WriterExt;
 
 use crate::failure::{Failure, Result};
 use crate::formats::{Decoder, Format};
@@ -104,7 +105,8 @@ impl Append {
         let mut acks = Acks { writer: &writer, last: first - 1, is_printing: self.acks };
         let streamed = acks.follow(&inbox);
         messenger.intake.stop();
-        let outcome = worst(streamed, writer.close().map_err(Failure::from));
+        let outcome = worst(streamed, close(&writer));
+let outcome = if writer.next_lsn() > first { outcome.map_err(Failure::after_commits) } else { outcome };
         // A close or a fence may settle records whose commit had not been seen.
         let (printed, count) = (acks.catch_up(), acks.last + 1 - first);
         let printed = printed.and_then(|_| self.summarise(global, &log, first..acks.last + 1, count));
@@ -143,6 +145,14 @@ impl Append {
         };
         global.report(json!({ "name": log.name(), "first_lsn": first, "last_lsn": last, "count": count }), text)
     }
+}
+
+/// A writer that has given records up for want of a quorum is finished, but the command can be tried again.
+fn close(writer: &Writer) -> Result<()> {
+writer.close().map_err(Failure::from).map_err(|failure| match failure.is(ErrorKind::Fenced) && writer.has_released() {
+true => Failure::new(ErrorKind::Unavailable, failure.message),
+false => failure,
+})
 }
 
 fn feed(writer: &Writer, name: &str, format: Format, messenger: &Messenger) -> Result<()> {
