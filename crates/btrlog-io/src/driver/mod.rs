@@ -90,8 +90,9 @@ pub trait Driver: fmt::Debug {
     /// Starts a durable write of the buffer's first `length` bytes. A later `wait` delivers exactly one
     /// [`Event::Written`].
     ///
-    /// A failed, short, unaligned or oversized write is reported there, and is never retried. Send replies first:
-    /// the portable driver blocks here, and the io_uring driver submits the write with the next `wait`.
+    /// A failed, short, unaligned or oversized write is reported there, and is never retried; one that the kernel
+    /// only put off is. Send replies first: the portable driver blocks here, and the io_uring driver submits the write
+    /// with the next `wait`.
     ///
     /// # Panics
     ///
@@ -133,7 +134,7 @@ pub(crate) fn try_uring() -> io::Result<()> {
 
 fn uring_unavailable(error: io::Error) -> io::Error {
     let message = format!(
-        "io_uring is not available: {error}. It needs Linux 6.0, and containers often block it; use `--io portable`"
+        "io_uring is not available: {error}. It needs Linux 6.0, and containers often block it; use the portable driver"
     );
     io::Error::new(io::ErrorKind::Unsupported, message)
 }

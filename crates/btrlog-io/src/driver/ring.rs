@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::time::Duration;
-use std::{fmt, io};
+use std::{fmt, io, thread};
 
 use io_uring::types::{SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
@@ -14,6 +14,8 @@ use crate::sys;
 const SUBMISSIONS_MAX: u32 = 8;
 /// Each completion holds a buffer or ends one of those operations, so this never overflows.
 const COMPLETIONS_MAX: u32 = 2 * BUFFER_COUNT as u32;
+/// How long to let the kernel recover when it has no room for a submission.
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(1);
 
 /// An io_uring that has everything the driver needs, with its receive buffers.
 pub(super) struct Ring {
@@ -60,6 +62,8 @@ impl Ring {
     }
 
     /// Submits what is queued and sleeps until a completion, a signal or the timeout. Returns how many are ready.
+    ///
+    /// What the kernel has no room for stays queued for the next call.
     pub fn enter(&mut self, timeout: Option<Duration>, waiting_for_disk: bool) -> io::Result<usize> {
         let wanted = usize::from(timeout != Some(Duration::ZERO));
         let timespec = timeout.map(|timeout| Timespec::from(sys::clamp_timeout(timeout)));
@@ -68,6 +72,14 @@ impl Ring {
         let idle = !waiting_for_disk && self.uring.params().is_feature_no_iowait();
         let flags = if idle { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
         match self.uring.submitter().submit_with_args_and_flags(wanted, &arguments, flags) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EBUSY)) => {
+                let ready = self.uring.completion().len();
+                if ready == 0 {
+                    // The call did not sleep, so its caller would spin.
+                    thread::sleep(timeout.map_or(SHORTAGE_PAUSE, |timeout| timeout.min(SHORTAGE_PAUSE)));
+                }
+                Ok(ready)
+            }
             Err(error) if !matches!(error.raw_os_error(), Some(libc::ETIME | libc::EINTR)) => Err(error),
             _ => Ok(self.uring.completion().len()),
         }
@@ -79,6 +91,11 @@ impl Ring {
             self.in_flight -= 1;
         }
         Some(completion)
+    }
+
+    /// Whether the kernel has yet to take an operation.
+    pub fn has_queued(&mut self) -> bool {
+        !self.uring.submission().is_empty()
     }
 
     /// Whether every operation has had its last completion.

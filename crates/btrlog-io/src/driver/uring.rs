@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 use io_uring::types::Fd;
-use io_uring::{cqueue, opcode};
+use io_uring::{cqueue, opcode, squeue};
 
 use super::{Driver, DriverKind, Event, Ring, WriteSlot, buffer_ring};
 use crate::{SendReport, Socket, Waker};
@@ -20,6 +20,11 @@ const WAKE: u64 = 2;
 const WRITE: u64 = 3;
 const CANCEL: u64 = 4;
 
+/// A write that the kernel puts off more often than this is made with a plain call, which waits instead.
+const RESUBMISSIONS_MAX: u8 = 3;
+/// How often in a row a driver that is being dropped lets the kernel take no submission.
+const REFUSALS_MAX: u32 = 1000;
+
 #[derive(Debug)]
 pub(super) struct UringDriver {
     ring: Ring,
@@ -28,11 +33,13 @@ pub(super) struct UringDriver {
     waker: Waker,
     receive_armed: bool,
     wake_armed: bool,
+    /// Of the outstanding write.
+    resubmissions: u8,
 }
 
 impl UringDriver {
     pub fn new(ring: Ring, socket: Arc<Socket>, slot: Option<WriteSlot>, waker: Waker) -> UringDriver {
-        UringDriver { ring, socket, slot, waker, receive_armed: false, wake_armed: false }
+        UringDriver { ring, socket, slot, waker, receive_armed: false, wake_armed: false, resubmissions: 0 }
     }
 
     fn arm(&mut self) {
@@ -68,20 +75,45 @@ impl UringDriver {
                 match result {
                     // The buffers ran out. They are back by now, and the next `wait` receives again.
                     Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => Ok(()),
+                    Err(error) if is_put_off(&error) => Ok(()),
                     result => result.map(drop),
                 }
             }
             WAKE => {
                 self.wake_armed = false;
                 self.waker.reset();
-                result.map(drop)
+                result.map(drop).or_else(|error| if is_put_off(&error) { Ok(()) } else { Err(error) })
             }
             WRITE => {
-                self.slot.as_mut().expect("a write needs a disk").end(result);
+                self.complete_write(result);
                 self.deliver_written(handle);
                 Ok(())
             }
             tag => unreachable!("completion of the unknown operation {tag}"),
+        }
+    }
+
+    fn submit_write(&mut self, flags: squeue::Flags) {
+        let (disk, offset, bytes) = self.slot.as_ref().expect("a write needs a disk").outstanding();
+        // The descriptor has O_DSYNC, so the completion means durable.
+        let write = opcode::Write::new(Fd(disk.as_fd().as_raw_fd()), bytes.as_ptr(), bytes.len() as u32).offset(offset);
+        // SAFETY: the slot withholds the buffer until the completion, and `drop` waits for that or leaks the slot.
+        unsafe { self.ring.push(write.build().flags(flags).user_data(WRITE)) };
+    }
+
+    /// No sync has failed if a write was put off, so making it again hides no loss.
+    fn complete_write(&mut self, result: io::Result<usize>) {
+        let slot = self.slot.as_mut().expect("a write needs a disk");
+        if !result.as_ref().is_err_and(is_put_off) {
+            slot.end(result);
+        } else if self.resubmissions < RESUBMISSIONS_MAX {
+            self.resubmissions += 1;
+            // On a worker of the kernel's, where it may wait for the device.
+            self.submit_write(squeue::Flags::ASYNC);
+        } else {
+            let (disk, offset, bytes) = slot.outstanding();
+            let written = disk.write(offset, bytes).map(|()| bytes.len());
+            slot.end(written);
         }
     }
 
@@ -93,6 +125,11 @@ impl UringDriver {
     fn is_writing(&self) -> bool {
         self.slot.as_ref().is_some_and(WriteSlot::is_writing)
     }
+}
+
+/// The kernel lacked room for the operation, or could start no worker for it, which it reports as a cancellation.
+fn is_put_off(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR | libc::ECANCELED))
 }
 
 impl Driver for UringDriver {
@@ -110,11 +147,9 @@ impl Driver for UringDriver {
 
     fn start_write(&mut self, offset: u64, length: usize) {
         let slot = self.slot.as_mut().expect("a write needs a disk");
-        if let Some((disk, bytes)) = slot.begin(offset, length) {
-            // The descriptor has O_DSYNC, so the completion means durable.
-            let write = opcode::Write::new(Fd(disk.as_fd().as_raw_fd()), bytes.as_ptr(), length as u32).offset(offset);
-            // SAFETY: the slot withholds the buffer until the completion, and `drop` waits for that or leaks the slot.
-            unsafe { self.ring.push(write.build().user_data(WRITE)) };
+        if slot.begin(offset, length).is_some() {
+            self.resubmissions = 0;
+            self.submit_write(squeue::Flags::empty());
         }
     }
 
@@ -134,15 +169,18 @@ impl Driver for UringDriver {
 
 impl Drop for UringDriver {
     fn drop(&mut self) {
+        let mut refusals = 0;
         while !self.ring.is_idle() {
             // Asked again each turn, since a cancellation can miss an operation that is running just then. The
             // write is left to end by itself: cancelling could only tear it.
             for (armed, operation) in [(self.receive_armed, RECEIVE), (self.wake_armed, WAKE)] {
-                if armed {
+                if armed && refusals == 0 {
                     self.ring.cancel(operation, CANCEL);
                 }
             }
-            if self.ring.enter(None, self.is_writing()).is_err() {
+            let entered = self.ring.enter(None, self.is_writing());
+            refusals = if self.ring.has_queued() { refusals + 1 } else { 0 };
+            if entered.is_err() || refusals > REFUSALS_MAX {
                 // The kernel may still be writing, so the buffer and the disk's lock have to stay.
                 mem::forget(self.slot.take_if(|slot| slot.is_writing()));
                 return;
@@ -154,6 +192,52 @@ impl Drop for UringDriver {
                     _ => {}
                 }
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+    use crate::{BLOCK_SIZE, Disk};
+
+    /// No device puts a write off on demand, so the completion is made up.
+    #[test]
+    fn a_write_that_was_put_off_is_made_again_and_a_failed_one_is_not() {
+        for (errno, resubmissions, is_made) in [
+            (libc::EAGAIN, 0, true),
+            (libc::EAGAIN, RESUBMISSIONS_MAX, true),
+            (libc::ECANCELED, 0, true),
+            (libc::EIO, 0, false),
+        ] {
+            let Ok(ring) = Ring::new() else {
+                // Not `eprintln!`, which the harness would hide.
+                return io::stderr()
+                    .write_all(b"io_uring is unavailable here, so resubmission was not tested\n")
+                    .unwrap();
+            };
+            let directory = tempfile::tempdir().unwrap();
+            let path = directory.path().join("journal");
+            let mut slot = WriteSlot::new(Disk::open(&path).unwrap().into(), BLOCK_SIZE);
+            slot.buffer().unwrap().fill(7);
+            slot.begin(BLOCK_SIZE as u64, BLOCK_SIZE).unwrap();
+            let socket = Socket::bind(([127, 0, 0, 1], 0).into()).unwrap();
+            let mut driver = UringDriver::new(ring, socket.into(), Some(slot), Waker::new().unwrap());
+            driver.resubmissions = resubmissions;
+
+            driver.complete_write(Err(io::Error::from_raw_os_error(errno)));
+            assert_eq!(driver.ring.has_queued(), is_made && resubmissions == 0);
+            assert!(driver.write_buffer().is_none());
+            let mut results = Vec::new();
+            while results.is_empty() {
+                let mut note = |event: Event<'_>| results.push(matches!(event, Event::Written(Ok(()))));
+                driver.wait(None, &mut note).unwrap();
+            }
+            assert_eq!(results, [is_made]);
+            let expected = if is_made { [[0; BLOCK_SIZE], [7; BLOCK_SIZE]].concat() } else { Vec::new() };
+            assert!(std::fs::read(&path).unwrap() == expected);
         }
     }
 }

@@ -10,6 +10,7 @@ enum State {
     Idle,
     /// The kernel may be reading the buffer.
     Writing {
+        offset: u64,
         length: usize,
     },
     /// The result is still to be delivered.
@@ -49,13 +50,19 @@ impl WriteSlot {
             self.state = State::Ended(valid);
             return None;
         }
-        self.state = State::Writing { length };
+        self.state = State::Writing { offset, length };
         Some((&self.disk, &self.buffer[..length]))
+    }
+
+    /// The write that has begun and not ended, with its offset.
+    pub fn outstanding(&self) -> (&Disk, u64, &[u8]) {
+        let State::Writing { offset, length } = self.state else { panic!("no write is outstanding") };
+        (&self.disk, offset, &self.buffer[..length])
     }
 
     /// Records how many bytes the kernel wrote.
     pub fn end(&mut self, written: io::Result<usize>) {
-        let State::Writing { length } = self.state else { panic!("a write ended that had not begun") };
+        let State::Writing { length, .. } = self.state else { panic!("a write ended that had not begun") };
         self.state = State::Ended(written.and_then(|written| disk::check_complete(written, length)));
     }
 

@@ -206,3 +206,27 @@ fn uring_receives_again_after_its_buffers_ran_out() {
         assert_eq!(node.receive(sent.len()), sent);
     });
 }
+
+#[test]
+fn uring_submits_again_what_the_kernel_had_no_room_for() {
+    for errno in [libc::EAGAIN, libc::EBUSY] {
+        with_uring(|kind| {
+            on_own_thread(|| {
+                let (_directory, path) = scratch_path();
+                let mut node = Node::open(kind, Some(Disk::open(&path).unwrap()));
+                block_waits_for_uring(errno);
+                loopback().0.send(b"x", &[(node.address, 1)]);
+                node.driver.write_buffer().unwrap().fill(7);
+                node.driver.start_write(0, BLOCK_SIZE);
+                (0..20).for_each(|_| node.wait(Some(PATIENCE)));
+                assert!(node.payloads.is_empty() && node.written.is_empty());
+
+                node.wait_until(Duration::ZERO, |node| !node.payloads.is_empty() && !node.written.is_empty());
+                assert!(matches!(node.written[..], [Ok(())]));
+                assert!(std::fs::read(&path).unwrap() == [7; BLOCK_SIZE]);
+                // It has to end, though its cancellations are never taken.
+                drop(node);
+            })
+        });
+    }
+}

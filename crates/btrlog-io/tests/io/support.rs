@@ -80,12 +80,33 @@ pub fn on_own_thread(test: impl FnOnce() + Send) {
 
 /// Makes `calls` fail with `errno` for the rest of this thread's life, as a container's seccomp profile would.
 pub fn block_calls(calls: &[libc::c_long], errno: i32) {
-    let instruction = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = vec![instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
     for &call in calls {
         filter.push(instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32));
         filter.push(instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | errno as u32));
     }
+    install(filter);
+}
+
+/// Like [`block_calls`], but only for an `io_uring_enter` that would wait for a completion.
+pub fn block_waits_for_uring(errno: i32) {
+    let (load, equals) = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K);
+    let third_argument = std::mem::offset_of!(libc::seccomp_data, args) + 2 * size_of::<u64>();
+    install(vec![
+        instruction(load, 0, 0),
+        instruction(equals, 3, libc::SYS_io_uring_enter as u32),
+        instruction(load, 0, third_argument as u32),
+        instruction(equals, 1, 1),
+        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | errno as u32),
+    ]);
+}
+
+fn instruction(code: u32, jf: u8, k: u32) -> libc::sock_filter {
+    libc::sock_filter { code: code as u16, jt: 0, jf, k }
+}
+
+/// It allows whatever reaches its end.
+fn install(mut filter: Vec<libc::sock_filter>) {
     filter.push(instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW));
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
     // SAFETY: `program` and its instructions outlive the call, which copies them.
@@ -104,7 +125,7 @@ pub fn assert_uring_is_refused() {
     let error =
         btrlog_io::open_driver(DriverKind::Uring, loopback().0.into(), None, Waker::new().unwrap(), 0).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
-    assert!(error.to_string().contains("`--io portable`"), "{error}");
+    assert!(error.to_string().contains("use the portable driver"), "{error}");
 }
 
 /// Runs `test` on the io_uring driver. Where there can't be one, checks the refusal and says so.
