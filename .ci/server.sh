@@ -22,9 +22,11 @@ trap 'exit 130' INT
 trap 'exit 143' TERM
 
 # The developer's own settings must not send a test to a real bucket, or through a proxy.
-unset "${!AWS_@}" "${!MINIO_@}" "${!GARAGE_@}" BTRLOG_INSTANCE_ROLE
+unset "${!AWS_@}" "${!AZURE_@}" "${!AZURITE_@}" "${!MINIO_@}" "${!GARAGE_@}" BTRLOG_INSTANCE_ROLE
 export NO_PROXY=127.0.0.1${NO_PROXY:+,$NO_PROXY} no_proxy=127.0.0.1${no_proxy:+,$no_proxy}
 export AWS_REGION=us-east-1 BTRLOG_TEST_S3=s3://btrlog-test
+# Some tests make a single attempt, which must not time out on a busy machine.
+export BTRLOG_REQUEST_TIMEOUT=15
 
 # serve NAME COMMAND... Tries three times, because the ports are picked at random.
 serve() {

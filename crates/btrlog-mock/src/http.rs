@@ -24,6 +24,8 @@ pub struct Call {
     pub body: Bytes,
     /// When its head had arrived.
     pub at: Instant,
+    /// Counts the server's connections from 1.
+    pub connection: u64,
     pub(crate) headers: Vec<(String, String)>,
 }
 
@@ -133,7 +135,7 @@ fn accept(listener: TcpListener, connections: Arc<Connections>, handler: Arc<Han
             let (id, served) = (table.accepted, Arc::clone(&stream));
             let (connections, handler) = (Arc::clone(&connections), Arc::clone(&handler));
             let work = move || {
-                let _ = serve(&served, &*handler);
+                let _ = serve(&served, id, &*handler);
                 connections.lock().open.remove(&id);
             };
             if thread::Builder::new().name("mock-store".into()).spawn(work).is_ok() {
@@ -143,7 +145,7 @@ fn accept(listener: TcpListener, connections: Arc<Connections>, handler: Arc<Han
     }
 }
 
-fn serve(stream: &TcpStream, handler: &Handler) -> io::Result<()> {
+fn serve(stream: &TcpStream, connection: u64, handler: &Handler) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let (mut reader, mut head) = (BufReader::new(stream), Vec::new());
     loop {
@@ -151,7 +153,7 @@ fn serve(stream: &TcpStream, handler: &Handler) -> io::Result<()> {
             Err(error) if error.kind() == ErrorKind::InvalidData => {
                 return send(stream, 400, "Connection: close\r\n", error.to_string().as_bytes(), true);
             }
-            call => call?,
+            call => Call { connection, ..call? },
         };
         match handler(&call) {
             Reply::Http { status, headers, body } => send(stream, status, &headers, &body, call.method != "HEAD")?,
@@ -178,7 +180,7 @@ fn read_call(reader: &mut impl BufRead, head: &mut Vec<u8>) -> io::Result<Call> 
     request.parse(head).map_err(|error| invalid(&error.to_string()))?;
     let (method, target) = request.method.zip(request.path).ok_or_else(|| invalid("the head is incomplete"))?;
     let headers = request.headers.iter().map(|it| (it.name.into(), String::from_utf8_lossy(it.value).into())).collect();
-    let call = Call { method: method.into(), target: target.into(), body: Bytes::new(), at, headers };
+    let call = Call { method: method.into(), target: target.into(), body: Bytes::new(), at, connection: 0, headers };
     let size = call.header("content-length").map_or(Some(0), |size| size.parse().ok());
     let size = size.filter(|size| *size <= BODY_SIZE_MAX && call.header("transfer-encoding").is_none());
     let mut body = vec![0; size.ok_or_else(|| invalid("a body needs a Content-Length of at most 512 MiB"))?];

@@ -64,8 +64,8 @@ impl MockStore {
         self.server.endpoint()
     }
 
-    /// The environment that points a client here, with dummy keys.
-    pub fn variables(&self) -> [(String, String); 8] {
+    /// The environment that points a client here, with dummy keys. Its requests do not time out on a busy machine.
+    pub fn variables(&self) -> [(String, String); 9] {
         let endpoint = &*self.endpoint();
         [
             ("AWS_ENDPOINT_URL", endpoint),
@@ -76,6 +76,7 @@ impl MockStore {
             ("AZURE_STORAGE_ENDPOINT", endpoint),
             ("AZURE_STORAGE_ACCOUNT_NAME", "dummy"),
             ("AZURE_STORAGE_ACCOUNT_KEY", "dummykey"),
+            ("BTRLOG_REQUEST_TIMEOUT", "15"),
         ]
         .map(|(name, value)| (name.into(), value.into()))
     }

@@ -67,8 +67,10 @@ fn main() -> Result<()> {
 async fn compare(turn: Duration) -> Result<()> {
     let bucket = variable("BTRLOG_TEST_S3")?;
     let (logs, directory) = (format!("{bucket}/logs"), tempfile::tempdir()?);
-    // This comes first because it installs the TLS provider, without which no S3 client can be built.
     let client = Client::connect(&logs).await?;
+    // SlateDB's S3 client is built here without a TLS provider of its own.
+    #[allow(deprecated, reason = "the other provider needs more than a C compiler to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let s3 = AmazonS3Builder::new().with_url(&bucket).with_endpoint(variable("AWS_ENDPOINT_URL")?);
     let s3 = s3.with_access_key_id(variable("AWS_ACCESS_KEY_ID")?).with_allow_http(true);
     let store: Arc<dyn ObjectStore> = Arc::new(s3.with_secret_access_key(variable("AWS_SECRET_ACCESS_KEY")?).build()?);

@@ -28,6 +28,11 @@ pub(crate) fn check_request(request: &Request) -> Result<(), &'static str> {
     }
 }
 
+/// Whether it is one of the keys on which a store is tried before its first use.
+pub(crate) fn is_probe(key: &str) -> bool {
+    key.rsplit('/').next().is_some_and(|name| name.starts_with("check-"))
+}
+
 /// A verb for messages, and the request's key or prefix.
 pub(crate) fn describe(request: &Request) -> (&'static str, &str) {
     match request {

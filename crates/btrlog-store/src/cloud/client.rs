@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use btrlog_proto::limits::DOCUMENT_SIZE_MAX;
 use bytes::Bytes;
@@ -11,15 +12,17 @@ use futures_util::TryStreamExt;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStoreExt, PutMode, PutPayload, PutResult, UpdateVersion};
 
-use super::errors::Error;
+use super::errors::{Error, explain};
+use super::refusal::Refusal;
 use super::settings::Connection;
+use super::timeouts::Timeouts;
+use super::transport::Expires;
 use crate::counts::Counters;
 use crate::downloads::Downloads;
 use crate::location::{Bucket, Provider};
-use crate::{FailureKind, Outcome, Request, Response, Version};
+use crate::{FailureKind, Outcome, Request, Response, Version, key};
 
-/// An exchange may take this long, and a second more for each [`BYTES_PER_SECOND_MIN`] that it moves.
-const TIMEOUT_BASE: Duration = Duration::from_secs(15);
+/// An exchange gets a second more for each time that it moves this much.
 const BYTES_PER_SECOND_MIN: u64 = 128 << 10;
 const CUT_OFF_KEYS_MAX: usize = 1024;
 
@@ -31,20 +34,59 @@ pub(super) struct Client {
     /// Keys whose last write got no answer. A server may refuse a large write by hanging up in mid-upload, and would
     /// do so every time; so the next write to such a key looks before it sends. Forgetting one costs an attempt.
     cut_off: Mutex<HashSet<String>>,
+    /// The server has refused a write for its checksum.
+    omits_checksums: AtomicBool,
     downloads: Downloads,
+    timeouts: Timeouts,
+}
+
+/// One attempt at a request, which may take several exchanges.
+pub(super) struct Attempt<'a> {
+    pub client: &'a Client,
+    /// For each exchange, before the allowance for its bytes.
+    limit: Duration,
 }
 
 impl Client {
-    pub fn new(connection: Connection, bucket: Bucket, counters: Arc<Counters>) -> Self {
-        let (has_listed_out_of_order, cut_off, downloads) = Default::default();
-        Self { connection, bucket, counters, has_listed_out_of_order, cut_off, downloads }
+    pub fn new(connection: Connection, timeouts: Timeouts, bucket: Bucket, counters: Arc<Counters>) -> Self {
+        let (has_listed_out_of_order, cut_off, omits_checksums, downloads) = Default::default();
+        Self { connection, bucket, counters, has_listed_out_of_order, cut_off, omits_checksums, downloads, timeouts }
     }
 
     pub async fn perform(&self, request: Request) -> Outcome {
-        self.attempt(request).await.map_err(|error| self.connection.explainer.explain(error))
+        let Connection { keeper, transport, censor, .. } = &self.connection;
+        let credentials = match keeper {
+            // A fetch has to connect first, and may take several exchanges.
+            Some(keeper) => Some((keeper, keeper.ready(2 * self.timeouts.first()).await?)),
+            None => None,
+        };
+        let (verb, key) = key::describe(&request);
+        let subject = (verb, key.to_owned());
+        let limit = self.timeouts.limit(&subject);
+        let error = match (Attempt { client: self, limit }).run(request).await {
+            Ok(response) => {
+                self.timeouts.succeeded(&subject);
+                return Ok(response);
+            }
+            Err(error) => error,
+        };
+        if matches!(error, Error::TimedOut(_)) {
+            self.timeouts.timed_out(subject, limit);
+        }
+        let mut censor = censor.clone();
+        keeper.iter().for_each(|keeper| keeper.add_secrets_to(&mut censor));
+        let mut failure = explain(&error, transport.origin(), &censor);
+        if error.refusal().is_some_and(Refusal::rejects_token)
+            && credentials.is_some_and(|(keeper, serial)| keeper.replace(serial))
+        {
+            failure.kind = FailureKind::Transient;
+        }
+        Err(failure)
     }
+}
 
-    async fn attempt(&self, request: Request) -> Result<Response, Error> {
+impl Attempt<'_> {
+    async fn run(&self, request: Request) -> Result<Response, Error> {
         Ok(match request {
             Request::Get { key, size_max } => {
                 self.read(&key, size_max, None).await?.map_or(Response::Missing, |(body, _)| Response::Object(body))
@@ -84,8 +126,8 @@ impl Client {
 
     async fn delete(&self, key: &str) -> Result<Response, Error> {
         let path = self.path(key)?;
-        self.counters.delete();
-        match timed(0, self.connection.service.delete(&path)).await {
+        self.client.counters.delete();
+        match self.timed(0, self.client.connection.service.delete(&path)).await {
             Ok(()) => Ok(Response::Deleted),
             Err(error) if error.is_missing_key() => Ok(Response::Deleted),
             Err(error) => Err(error),
@@ -99,18 +141,25 @@ impl Client {
         if_none_match: Option<String>,
     ) -> Result<Option<(Bytes, ObjectMeta)>, Error> {
         let (path, options) = (self.path(key)?, GetOptions { if_none_match, ..GetOptions::default() });
-        self.counters.get();
-        match timed(0, self.connection.service.get_opts(&path, options)).await {
+        self.client.counters.get();
+        match self.timed(0, self.client.connection.service.get_opts(&path, options)).await {
             Ok(found) => {
                 let meta = found.meta.clone();
-                let mut download =
-                    self.downloads.begin(meta.size, size_max).map_err(|it| Error::Other(FailureKind::Broken, it))?;
-                let receive = found.into_stream().try_for_each(|part| {
-                    self.counters.received(part.len());
-                    download.bytes.extend_from_slice(&part);
-                    std::future::ready(Ok(()))
-                });
-                timed(meta.size, receive).await?;
+                let mut download = self
+                    .client
+                    .downloads
+                    .begin(meta.size, size_max)
+                    .map_err(|it| Error::Other(FailureKind::Broken, it))?;
+                let mut parts = found.into_stream();
+                // A download shows its progress, so a dead connection need not use up the allowance for its bytes.
+                let receive = async {
+                    while let Some(part) = self.within(self.limit, parts.try_next()).await?.map_err(Error::Store)? {
+                        self.client.counters.received(part.len());
+                        download.bytes.extend_from_slice(&part);
+                    }
+                    Ok(())
+                };
+                self.within(self.limit + allowance(meta.size), receive).await??;
                 Ok(Some((download.finish(), meta)))
             }
             Err(error) if error.is_missing_key() => Ok(None),
@@ -129,9 +178,12 @@ impl Client {
         if was_cut_off && self.is_overtaken(&path, expected).await? {
             return Ok(None);
         }
-        let size = body.content_length() as u64;
-        self.counters.put(body.content_length());
-        let error = match timed(size, self.connection.service.put_opts(&path, body, mode.into())).await {
+        let error = match self.put(&path, body, mode).await {
+            // Only the first-use check fails for this, since stopping a log that is in use would save none of it.
+            Ok(put) if key::is_probe(key) && put.extensions.get::<Expires>().is_some() => {
+                let message = "an expiry rule would delete the logs' records; take it off the prefix, or use another";
+                return Err(Error::Other(FailureKind::Broken, message));
+            }
             Ok(put) => return Ok(Some(put)),
             Err(error) => error,
         };
@@ -152,33 +204,78 @@ impl Client {
         Err(error)
     }
 
+    /// With a checksum or without, as the server will have it. A write that is refused for that has had no effect.
+    async fn put(&self, path: &Path, body: PutPayload, mode: PutMode) -> Result<PutResult, Error> {
+        let Client { connection, counters, omits_checksums, .. } = self.client;
+        let send = |omits_checksum: bool| {
+            let service =
+                connection.without_checksums.as_ref().filter(|_| omits_checksum).unwrap_or(&connection.service);
+            counters.put(body.content_length());
+            self.timed(body.content_length() as u64, service.put_opts(path, body.clone(), mode.clone().into()))
+        };
+        let omitted = omits_checksums.load(Relaxed);
+        match send(omitted).await {
+            Err(error) if error.refusal().is_some_and(Refusal::is_about_checksum) => {
+                omits_checksums.store(!omitted, Relaxed);
+                send(!omitted).await
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Whether the key is seen to exist, in a version other than `expected`.
     async fn is_overtaken(&self, path: &Path, expected: Option<&Version>) -> Result<bool, Error> {
-        self.counters.get();
-        match timed(0, self.connection.service.head(path)).await {
+        self.client.counters.get();
+        match self.timed(0, self.client.connection.service.head(path)).await {
             Ok(meta) => Ok(Some(&self.version(meta.e_tag, meta.version)?) != expected),
-            // S3 says 403 for a missing key to those who may not list.
-            Err(error) if matches!(error.status(), Some(403 | 404)) => Ok(false),
+            // S3 says 403 for a missing key to those who may not list. Its 400 has no body here to say why.
+            Err(error) if matches!(error.status(), Some(400 | 403 | 404)) => Ok(false),
             Err(error) => Err(error),
         }
     }
 
     /// `Path::from` would percent-encode the key.
     fn path(&self, key: &str) -> Result<Path, Error> {
-        Path::parse(format!("{}{key}", self.bucket.prefix)).map_err(|error| Error::Store(error.into()))
+        Path::parse(format!("{}{key}", self.client.bucket.prefix)).map_err(|error| Error::Store(error.into()))
     }
 
     /// The ETag, a newline, and on GCS the generation, which is what its conditions compare.
     fn version(&self, e_tag: Option<String>, generation: Option<String>) -> Result<Version, Error> {
-        let generation = if self.bucket.provider == Provider::Google { generation } else { Some(String::new()) };
+        let generation = if self.client.bucket.provider == Provider::Google { generation } else { Some(String::new()) };
         let missing = "it names no version, so it lacks compare-and-swap; use another store";
-        let (e_tag, generation) = e_tag.zip(generation).ok_or(Error::Other(FailureKind::Invalid, missing))?;
+        let (e_tag, generation) = e_tag.zip(generation).ok_or(Error::Other(FailureKind::Broken, missing))?;
         Ok(Version(format!("{e_tag}\n{generation}")))
     }
 
-    fn cut_off(&self) -> MutexGuard<'_, HashSet<String>> {
-        self.cut_off.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Waits for an exchange that sends this many bytes.
+    pub async fn timed<T>(
+        &self,
+        bytes: u64,
+        exchange: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T, Error> {
+        let began = Instant::now();
+        let outcome = self.within(self.limit + allowance(bytes), exchange).await?.map_err(Error::Store);
+        if allowance(bytes).is_zero() && !outcome.as_ref().is_err_and(Error::is_cut_off) {
+            self.client.timeouts.observe(began.elapsed());
+        }
+        outcome
     }
+
+    async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Result<T, Error> {
+        let began = Instant::now();
+        tokio::time::timeout(limit, work).await.map_err(|_| {
+            self.client.connection.transport.retire_connections(began);
+            Error::TimedOut(limit)
+        })
+    }
+
+    fn cut_off(&self) -> MutexGuard<'_, HashSet<String>> {
+        self.client.cut_off.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn allowance(bytes: u64) -> Duration {
+    Duration::from_secs(bytes / BYTES_PER_SECOND_MIN)
 }
 
 fn condition(version: &Version) -> Result<UpdateVersion, Error> {
@@ -186,9 +283,4 @@ fn condition(version: &Version) -> Result<UpdateVersion, Error> {
     let (e_tag, generation) = (version.0.split_once('\n').filter(|(e_tag, _)| !e_tag.is_empty()))
         .ok_or(Error::Other(FailureKind::Invalid, "the expected version is from another store"))?;
     Ok(UpdateVersion { e_tag: Some(e_tag.into()), version: (!generation.is_empty()).then(|| generation.into()) })
-}
-
-pub(super) async fn timed<T>(bytes: u64, exchange: impl Future<Output = object_store::Result<T>>) -> Result<T, Error> {
-    let limit = TIMEOUT_BASE + Duration::from_secs(bytes / BYTES_PER_SECOND_MIN);
-    tokio::time::timeout(limit, exchange).await.map_err(|_| Error::TimedOut(limit))?.map_err(Error::Store)
 }

@@ -1,11 +1,15 @@
 //! Turns what went wrong in a cloud request into one line, and says whether to try again.
+//!
+//! Nothing here is [`FailureKind::Invalid`], which promises that nothing has happened: an earlier attempt may have.
 
 use std::error::Error as StdError;
 use std::time::Duration;
 
 use object_store::client::HttpError;
 
-use super::transport::Refusal;
+use super::refusal::Refusal;
+use super::timeouts::no_answer;
+use super::transport::Flaw;
 use crate::variables::Variables;
 use crate::{Failure, FailureKind, failure};
 
@@ -18,13 +22,17 @@ pub(super) enum Error {
 }
 
 impl Error {
-    pub fn status(&self) -> Option<u16> {
-        self.find::<Refusal>().map(|refusal| refusal.status)
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.find()
     }
 
-    /// A bare 404 is not enough: it may be about the bucket, or come from a proxy or a credential service.
+    pub fn status(&self) -> Option<u16> {
+        self.refusal().map(|refusal| refusal.status)
+    }
+
+    /// A bare 404 is not enough: it may be about the bucket, or come from a proxy.
     pub fn is_missing_key(&self) -> bool {
-        self.find::<Refusal>().is_some_and(|it| it.status == 404 && matches!(&*it.code, "NoSuchKey" | "BlobNotFound"))
+        self.refusal().is_some_and(|it| it.status == 404 && matches!(&*it.code, "NoSuchKey" | "BlobNotFound"))
     }
 
     /// The connection failed before any answer.
@@ -39,43 +47,36 @@ impl Error {
 }
 
 fn chain<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
+    // The `source` of an I/O error skips the error that it wraps.
+    std::iter::successors(Some(error), |&error| match error.downcast_ref::<std::io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    })
 }
 
-pub(super) struct Explainer {
-    /// ` at ENDPOINT`, if one was set.
-    place: String,
-    secrets: Vec<String>,
-}
+/// Keeps secrets, which servers may repeat, out of messages.
+#[derive(Clone)]
+pub(super) struct Censor(Vec<String>);
 
-impl Explainer {
-    pub fn new(variables: &Variables, prefix: &str, endpoint: Option<&str>) -> Self {
-        let is_secret = |name: &str| ["KEY", "SECRET", "TOKEN"].iter().any(|word| name.contains(word));
-        // Hiding a dummy value such as "x" would only garble the text.
-        let secrets = variables.starting_with(prefix).filter(|(name, value)| is_secret(name) && value.len() >= 6);
-        Self {
-            place: endpoint.map(|endpoint| format!(" at {endpoint}")).unwrap_or_default(),
-            secrets: secrets.map(|(_, value)| value.into()).collect(),
-        }
+impl Censor {
+    /// For the secrets in the variables that start with `prefix`.
+    pub fn new(variables: &Variables, prefix: &str) -> Self {
+        let is_secret =
+            |name: &str| ["KEY", "SECRET", "TOKEN"].iter().any(|word| name.contains(word)) && !name.ends_with("_FILE");
+        let mut censor = Self(Vec::new());
+        variables.starting_with(prefix).filter(|(name, _)| is_secret(name)).for_each(|(_, value)| censor.hide(value));
+        censor
     }
 
-    pub fn explain(&self, error: Error) -> Failure {
-        let (cause, (kind, advice)) = match &error {
-            Error::Other(kind, message) => return failure(*kind, *message),
-            Error::TimedOut(limit) => (format!("no answer in {} s", limit.as_secs()), UNREACHABLE),
-            Error::Store(inner) => match error.find::<Refusal>() {
-                Some(refusal) => (self.root_cause(inner), judge(refusal)),
-                None if error.is_cut_off() => (self.root_cause(inner), UNREACHABLE),
-                None => (self.root_cause(inner), (FailureKind::Broken, "check the endpoint and the credentials")),
-            },
-        };
-        failure(kind, format!("{cause}{}; {advice}", self.place))
+    pub fn hide(&mut self, secret: &str) {
+        // Hiding a dummy value such as "x" would only garble the text.
+        self.0.extend((secret.len() >= 6).then(|| secret.into()));
     }
 
     /// The innermost error alone, since the outer ones repeat it and add URLs, which may carry a signature.
-    pub fn root_cause(&self, error: &object_store::Error) -> String {
+    pub fn root_cause(&self, error: &(dyn StdError + 'static)) -> String {
         let mut text = chain(error).last().unwrap_or(error).to_string();
-        for secret in &self.secrets {
+        for secret in &self.0 {
             text = text.replace(secret, "[hidden]");
         }
         let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
@@ -83,10 +84,42 @@ impl Explainer {
     }
 }
 
-const UNREACHABLE: (FailureKind, &str) = (FailureKind::Transient, "check that the store is up and reachable");
+type Verdict = (FailureKind, &'static str);
 
-fn judge(refusal: &Refusal) -> (FailureKind, &'static str) {
-    use FailureKind::{Broken, Denied, Invalid, Transient};
+pub(super) const UNREACHABLE: Verdict = (FailureKind::Transient, "check that it is up and reachable");
+
+pub(super) fn explain(error: &Error, origin: Option<&str>, censor: &Censor) -> Failure {
+    let place = origin.map(|origin| format!(" at {origin}")).unwrap_or_default();
+    let (cause, (kind, advice)) = match (error, error.find::<Flaw>()) {
+        (Error::Other(kind, message), _) => return failure(*kind, *message),
+        (_, Some(flaw)) => return failure(FailureKind::Broken, format!("the server{place} is of no use: {flaw}")),
+        (Error::TimedOut(limit), _) => (no_answer(*limit), UNREACHABLE),
+        (Error::Store(inner), _) => match error.refusal() {
+            Some(refusal) => (censor.root_cause(inner), judge(refusal)),
+            None if error.is_cut_off() => (censor.root_cause(inner), judge_connection(inner)),
+            None => (censor.root_cause(inner), (FailureKind::Broken, "check the endpoint and the credentials")),
+        },
+    };
+    failure(kind, format!("{cause}{place}; {advice}"))
+}
+
+/// For a request that got no answer.
+pub(super) fn judge_connection(error: &(dyn StdError + 'static)) -> Verdict {
+    match chain(error).find_map(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) => (
+            FailureKind::Broken,
+            "check the host's name and this machine's clock, or name its authority's certificate in SSL_CERT_FILE",
+        ),
+        Some(rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType)) => {
+            (FailureKind::Broken, "it does not seem to speak TLS, so check the endpoint's scheme and port")
+        }
+        _ => UNREACHABLE,
+    }
+}
+
+fn judge(refusal: &Refusal) -> Verdict {
+    use FailureKind::{Broken, Denied, Transient};
+    const CREDENTIALS: Verdict = (Denied, "check the credentials and what they are allowed to do");
     match (refusal.status, &*refusal.code) {
         (_, "NoSuchBucket" | "ContainerNotFound") => (Broken, "create the bucket, or correct the store's URL"),
         // These may come as 409, which otherwise passes.
@@ -94,15 +127,15 @@ fn judge(refusal: &Refusal) -> (FailureKind, &'static str) {
         (_, "BlobImmutableDueToPolicy" | "BlobImmutableDueToLegalHold" | "ObjectLockedByBucketPolicy") => {
             (Denied, "take the retention rule or the hold off the prefix")
         }
+        (_, "BlobArchived" | "BlobBeingRehydrated" | "InvalidObjectState") => {
+            (Broken, "bring the object back from the archive tier, and take that rule off the prefix")
+        }
         (_, "RequestTimeTooSkewed" | "ExpiredRequest") => (Denied, "correct this machine's clock"),
-        (401 | 403, _) | (_, "ExpiredToken" | "InvalidToken" | "InvalidIdentityToken") => {
-            (Denied, "check the credentials and what they are allowed to do")
-        }
+        (status, _) if status == 409 || refusal.is_passing() => (Transient, "try again"),
+        (status, _) if status == 403 || refusal.rejects_token() => CREDENTIALS,
+        (407, _) => (Denied, "check the proxy's user and password"),
         (404, _) => (Broken, "check that the endpoint is an object store and that the bucket exists"),
-        (501, _) => (Invalid, "the store lacks a feature, perhaps conditional writes; upgrade it or use another"),
-        (408 | 409 | 429 | 499.., _) | (_, "RequestTimeout" | "IncompleteBody" | "BadDigest" | "ClientDisconnect") => {
-            (Transient, "try again")
-        }
-        _ => (Invalid, "check the region, the endpoint and the bucket's name"),
+        (501, _) => (Broken, "the store lacks a feature, perhaps conditional writes; upgrade it or use another"),
+        _ => (Broken, "check the region, the endpoint and the bucket's name"),
     }
 }

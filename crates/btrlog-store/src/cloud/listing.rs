@@ -4,10 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use object_store::list::{PaginatedListOptions, PaginatedListResult};
 use object_store::path::Path;
+use unicode_normalization::UnicodeNormalization;
 
-use super::client::{Client, timed};
+use super::client::{Attempt, Client};
 use super::errors::Error;
-use crate::{Entry, FailureKind, key};
+use crate::{Entry, FailureKind};
 
 const PAGE_KEYS_MAX: usize = 1000;
 /// A listing stops early only after this many keys in order, which a server that shuffles them will not produce.
@@ -17,16 +18,18 @@ impl Client {
     pub fn lists_in_order(&self) -> bool {
         self.connection.lists_in_order && !self.has_listed_out_of_order.load(Relaxed)
     }
+}
 
+impl Attempt<'_> {
     pub(super) async fn list(&self, prefix: &str, after: Option<String>, limit: usize) -> Result<Vec<Entry>, Error> {
         let after = after.unwrap_or_default();
         if limit == 0 || (!after.starts_with(prefix) && *after > *prefix) {
             return Ok(Vec::new());
         }
-        if self.connection.lists_in_order {
+        if self.client.connection.lists_in_order {
             match self.list_in_order(prefix, &after, limit).await? {
                 Some(entries) => return Ok(entries),
-                None => self.has_listed_out_of_order.store(true, Relaxed),
+                None => self.client.has_listed_out_of_order.store(true, Relaxed),
             }
         }
         let (mut options, mut entries) = (PaginatedListOptions::default(), Vec::new());
@@ -43,7 +46,7 @@ impl Client {
     /// `None` if the keys turn out not to be in order.
     async fn list_in_order(&self, prefix: &str, after: &str, limit: usize) -> Result<Option<Vec<Entry>>, Error> {
         // Some servers reject a starting point outside the prefix.
-        let offset = after.starts_with(prefix).then(|| format!("{}{after}", self.bucket.prefix));
+        let offset = after.starts_with(prefix).then(|| format!("{}{after}", self.client.bucket.prefix));
         let mut options = PaginatedListOptions { offset, ..Default::default() };
         let (wanted, mut entries, mut last) = (limit.max(ORDERED_KEYS_MIN), Vec::new(), String::new());
         while entries.len() < wanted {
@@ -81,9 +84,10 @@ impl Client {
     }
 
     async fn page(&self, prefix: &str, options: &PaginatedListOptions) -> Result<PaginatedListResult, Error> {
-        let prefix = format!("{}{prefix}", self.bucket.prefix);
-        self.counters.list();
-        let mut page = timed(0, self.connection.service.list_paginated(Some(&prefix), options.clone())).await?;
+        let prefix = format!("{}{prefix}", self.client.bucket.prefix);
+        self.client.counters.list();
+        let mut page =
+            self.timed(0, self.client.connection.service.list_paginated(Some(&prefix), options.clone())).await?;
         page.page_token.take_if(|token| token.is_empty());
         if page.page_token.is_some() && page.page_token == options.page_token {
             return Err(Error::Other(FailureKind::Broken, "it returns the same page forever; use another store"));
@@ -93,11 +97,15 @@ impl Client {
 
     fn entries(&self, prefix: &str, page: &PaginatedListResult) -> impl Iterator<Item = Entry> {
         let objects = page.result.objects.iter();
-        objects.filter_map(move |it| Some(Entry { key: self.key_below(prefix, &it.location)?.into(), size: it.size }))
+        objects.filter_map(move |it| Some(Entry { key: self.key_below(prefix, &it.location)?, size: it.size }))
     }
 
-    /// Leaves out what other programs put in the bucket and no request could name.
-    fn key_below<'a>(&self, prefix: &str, path: &'a Path) -> Option<&'a str> {
-        path.as_ref().strip_prefix(&self.bucket.prefix).filter(|key| key.starts_with(prefix) && key::check(key).is_ok())
+    /// `None` for what lies outside the prefix.
+    fn key_below(&self, prefix: &str, path: &Path) -> Option<String> {
+        let asked = format!("{}{prefix}", self.client.bucket.prefix);
+        let (slash, _) = path.as_ref().match_indices('/').nth(asked.matches('/').count() - 1)?;
+        let (shown, rest) = path.as_ref().split_at(slash + 1);
+        // R2 takes all Unicode spellings of a key for one, and lists whichever was uploaded last.
+        (shown == asked || shown.nfc().eq(asked.nfc())).then(|| format!("{prefix}{rest}"))
     }
 }

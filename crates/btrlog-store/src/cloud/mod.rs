@@ -1,9 +1,14 @@
 //! S3, Google Cloud Storage and Azure Blob Storage, through `object_store`.
 
 mod client;
+mod credentials;
+mod dialer;
 mod errors;
 mod listing;
+mod page;
+mod refusal;
 mod settings;
+mod timeouts;
 mod transport;
 
 use std::sync::{Arc, mpsc};
@@ -15,6 +20,7 @@ use crate::location::Bucket;
 use crate::variables::Variables;
 use crate::{Failure, FailureKind, Outcome, Request, failure};
 use client::Client;
+use timeouts::Timeouts;
 
 pub(crate) struct Cloud {
     client: Arc<Client>,
@@ -24,10 +30,8 @@ pub(crate) struct Cloud {
 
 impl Cloud {
     pub fn open(bucket: Bucket, variables: &Variables, counters: Arc<Counters>) -> Result<Self, Failure> {
-        // An error means that the application has chosen a provider, which serves as well.
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build than aws-lc")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Arc::new(Client::new(settings::connect(&bucket, variables)?, bucket, counters));
+        let (connection, timeouts) = (settings::connect(&bucket, variables)?, Timeouts::new(variables)?);
+        let client = Arc::new(Client::new(connection, timeouts, bucket, counters));
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime =
             btrlog_io::without_signals(|| builder.worker_threads(2).thread_name("btrlog-http").enable_all().build())

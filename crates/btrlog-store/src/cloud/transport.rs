@@ -4,107 +4,165 @@
 //! response is turned into a [`Refusal`] here, which passes through `object_store` untouched as an error's source.
 
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Instant;
 
+use futures_util::TryStreamExt;
+use object_store::ClientOptions;
 use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody, HttpService,
 };
-use object_store::{ClientConfigKey, ClientOptions};
 
-use crate::variables::is_true;
+use super::dialer::Dialer;
+use super::page;
+use super::refusal::Refusal;
+use crate::Failure;
 
+/// For any answer but an object. A full page of the longest keys is far smaller.
+const ANSWER_SIZE_MAX: usize = 16 << 20;
+
+/// An answer that no sound store gives.
 #[derive(Debug)]
-pub(super) struct Refusal {
-    pub status: u16,
-    /// Such as `NoSuchKey`. Empty if the server gave none.
-    pub code: String,
-    pub message: String,
-}
+pub(super) struct Flaw(pub &'static str);
 
-impl fmt::Display for Refusal {
+impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "HTTP {} {}", self.status, self.code)?;
-        if self.message.is_empty() { Ok(()) } else { write!(f, " ({})", self.message) }
+        f.write_str(self.0)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for Flaw {}
+
+/// Marks the answer to a write whose object a lifecycle rule is going to delete.
+#[derive(Clone, Copy)]
+pub(super) struct Expires;
+
+/// Clones share their connections.
+#[derive(Clone, Debug)]
+pub(super) struct Transport(Arc<Shared>);
 
 #[derive(Debug)]
-pub(super) struct Connector {
-    /// Clients that allow plain HTTP will use nothing else, so they need not find and load the system's certificates.
-    pub plain_only: bool,
+struct Shared {
+    dialer: Dialer,
+    pool: Mutex<Pool>,
+    origin: OnceLock<String>,
 }
 
-impl HttpConnector for Connector {
-    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        let mut options = options.clone();
-        if self.plain_only && options.get_config_value(&ClientConfigKey::AllowHttp).is_some_and(|on| is_true(&on)) {
-            options = options.with_no_system_certificates(true);
+#[derive(Debug)]
+struct Pool {
+    client: reqwest::Client,
+    made_at: Instant,
+    has_just_failed: bool,
+}
+
+impl Pool {
+    fn new(dialer: &Dialer) -> Result<Pool, Failure> {
+        Ok(Pool { client: dialer.client()?, made_at: Instant::now(), has_just_failed: false })
+    }
+}
+
+impl Transport {
+    pub fn new(dialer: Dialer) -> Result<Transport, Failure> {
+        Ok(Transport(Arc::new(Shared { pool: Mutex::new(Pool::new(&dialer)?), dialer, origin: OnceLock::new() })))
+    }
+
+    /// Where the first request went.
+    pub fn origin(&self) -> Option<&str> {
+        self.0.origin.get().map(String::as_str)
+    }
+
+    /// Sees to it that no later request gets a connection from the pool that was in use at `at`. What has killed one
+    /// connection has often killed them all, and a single one cannot be taken out anyway.
+    pub fn retire_connections(&self, at: Instant) {
+        let mut pool = self.pool();
+        if pool.made_at <= at
+            && let Ok(fresh) = Pool::new(&self.0.dialer)
+        {
+            *pool = fresh;
         }
-        let connections = Mutex::new(ReqwestConnector::default().connect(&options)?);
-        Ok(HttpClient::new(Transport { options, connections }))
+    }
+
+    fn pool(&self) -> MutexGuard<'_, Pool> {
+        self.0.pool.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn exchange(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let uri = request.uri();
+        if let Some((scheme, host)) = uri.scheme().zip(uri.authority()) {
+            self.0.origin.get_or_init(|| format!("{scheme}://{host}"));
+        }
+        let client = self.pool().client.clone();
+        let began = Instant::now();
+        let outcome = client.call(request).await;
+        // Servers close a connection now and then, so only the second failure in a row condemns the others.
+        let had_failed = std::mem::replace(&mut self.pool().has_just_failed, outcome.is_err());
+        // MinIO closes the connection after a 412 without saying so, which would fail the next request on it.
+        let is_closed = |response: &HttpResponse| {
+            let server = response.headers().get("server");
+            response.status() == 412 && server.is_some_and(|server| server.as_bytes().starts_with(b"MinIO"))
+        };
+        if outcome.as_ref().map_or(had_failed, is_closed) {
+            self.retire_connections(began);
+        }
+        outcome
     }
 }
 
-struct Transport {
-    options: ClientOptions,
-    connections: Mutex<HttpClient>,
-}
-
-impl fmt::Debug for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Transport").finish_non_exhaustive()
+impl HttpConnector for Transport {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
     }
 }
 
 #[async_trait::async_trait]
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let connections = self.connections.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let is_batch = request.method() == "POST" && request.uri().query().is_some_and(|it| it.contains("comp=batch"));
-        let response = connections.execute(request).await?;
-        if response.status().is_success() {
-            return if is_batch { unwrap_batch(response).await } else { Ok(response) };
+        let has = |pair| request.uri().query().is_some_and(|query| query.split('&').any(|it| it == pair));
+        let (is_batch, is_listing) = (has("comp=batch"), has("list-type=2") || has("comp=list"));
+        let (mut head, body) = self.exchange(request).await?.into_parts();
+        if !head.status.is_success() {
+            let body = match read(body).await {
+                Err(_) if head.status == 412 => Vec::new(),
+                body => body?,
+            };
+            return Err(wrap(Refusal::read(head.status.as_u16(), &head.headers, &body)));
         }
-        let (head, body) = response.into_parts();
-        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-        let status = head.status.as_u16();
-        // MinIO closes the connection after a 412 without saying so, which would fail the next request on it. One
-        // connection cannot be taken out of the pool, so the pool is replaced.
-        if status == 412
-            && header("server").is_some_and(|server| server.starts_with("MinIO"))
-            && let Ok(fresh) = ReqwestConnector::default().connect(&self.options)
-        {
-            *self.connections.lock().unwrap_or_else(PoisonError::into_inner) = fresh;
+        if head.headers.get("x-amz-expiration").is_some_and(|it| it.as_bytes().starts_with(b"expiry-date")) {
+            head.extensions.insert(Expires);
         }
-        let body = match body.bytes().await {
-            Ok(body) => body,
-            Err(_) if status == 412 => Default::default(),
-            Err(error) => return Err(error),
-        };
-        let body = String::from_utf8_lossy(&body);
-        let code = header("x-ms-error-code").or_else(|| element(&body, "Code")).unwrap_or_default().into();
-        let message = element(&body, "Message").unwrap_or_default().into();
-        Err(HttpError::new(HttpErrorKind::Unknown, Refusal { status, code, message }))
+        if !is_batch && !is_listing {
+            return Ok(HttpResponse::from_parts(head, body));
+        }
+        let body = read(body).await?;
+        let text = String::from_utf8_lossy(&body);
+        let text = if is_batch { vet_batch(&text)? } else { page::vet(&text).map_err(|flaw| wrap(Flaw(flaw)))? };
+        Ok(HttpResponse::from_parts(head, text.into()))
     }
+}
+
+fn wrap(error: impl std::error::Error + Send + Sync + 'static) -> HttpError {
+    HttpError::new(HttpErrorKind::Unknown, error)
+}
+
+async fn read(body: HttpResponseBody) -> Result<Vec<u8>, HttpError> {
+    let (mut parts, mut bytes) = (body.bytes_stream(), Vec::new());
+    while let Some(part) = parts.try_next().await? {
+        if bytes.len() + part.len() > ANSWER_SIZE_MAX {
+            return Err(wrap(Flaw("its answer is too long; check that the endpoint is an object store")));
+        }
+        bytes.extend_from_slice(&part);
+    }
+    Ok(bytes)
 }
 
 /// Azure deletes in a batch, here of one, whose own status is a success even if the delete was refused or put off.
-async fn unwrap_batch(response: HttpResponse) -> Result<HttpResponse, HttpError> {
-    let (head, body) = response.into_parts();
-    let body = body.bytes().await?;
-    let text = String::from_utf8_lossy(&body);
+fn vet_batch(text: &str) -> Result<String, HttpError> {
     let word_after = |start| text.lines().find_map(|line| line.strip_prefix(start)?.split_whitespace().next());
     match word_after("HTTP/1.1 ").and_then(|status| status.parse().ok()) {
         Some(status @ 300..) => {
-            let (code, message) = (word_after("x-ms-error-code:").unwrap_or_default().into(), String::new());
-            Err(HttpError::new(HttpErrorKind::Unknown, Refusal { status, code, message }))
+            let code = word_after("x-ms-error-code:").unwrap_or_default().into();
+            Err(wrap(Refusal { status, code, message: String::new() }))
         }
-        _ => Ok(HttpResponse::from_parts(head, body.clone().into())),
+        _ => Ok(text.into()),
     }
-}
-
-fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
-    Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
 }

@@ -1,21 +1,12 @@
 //! Answers that a healthy server does not give, from loopback mocks.
 
 use btrlog_mock::Reply;
-use btrlog_store::FailureKind::{self, Broken, Denied, Invalid, Transient};
-use btrlog_store::Outcome;
+use btrlog_store::FailureKind::{Broken, Denied, Transient};
 
-use crate::mock::{self, Mock, ok, refusal};
+use crate::mock::{self, Mock, assert_fails, ok, refusal};
 use crate::*;
 
 const SCHEMES: [&str; 3] = ["s3", "gs", "az"];
-
-#[track_caller]
-fn assert_fails(outcome: Outcome, kind: FailureKind, words: &str) {
-    let error = outcome.unwrap_err();
-    assert_eq!(error.kind, kind, "{error}");
-    assert!(error.message.contains(words) && error.message.contains("://bucket/wal"), "{error}");
-    assert!(!error.message.contains('\n') && !error.message.contains(mock::SECRET), "{error}");
-}
 
 #[test]
 fn every_refusal_is_explained_after_one_attempt() {
@@ -29,6 +20,9 @@ fn every_refusal_is_explained_after_one_attempt() {
             (503, "ServerBusy", Transient),
             (500, "OperationTimedOut", Transient),
             (408, "", Transient),
+            (400, "Throttling", Transient),
+            (400, "KMS.ThrottlingException", Transient),
+            (400, "XAmzContentSHA256Mismatch", Transient),
             (403, "AccessDenied", Denied),
             (401, "Unauthorized", Denied),
             (400, "ExpiredRequest", Denied),
@@ -36,8 +30,11 @@ fn every_refusal_is_explained_after_one_attempt() {
             (404, "NoSuchBucket", Broken),
             (404, "ContainerNotFound", Broken),
             (404, "", Broken),
-            (301, "PermanentRedirect", Invalid),
-            (501, "NotImplemented", Invalid),
+            (301, "PermanentRedirect", Broken),
+            (501, "NotImplemented", Broken),
+            (400, "InvalidArgument", Broken),
+            (403, "InvalidObjectState", Broken),
+            (407, "", Denied),
         ];
         let requests = |version: &Version| {
             let writes = [create("k", "x"), swap("k", None, "x"), swap("k", Some(version), "x"), delete("k")];
@@ -165,17 +162,13 @@ fn a_write_that_was_cut_off_is_not_resent_and_the_next_one_looks_first() {
 }
 
 #[test]
-fn a_silent_server_times_out() {
-    let server = Mock::script([Reply::Silence]);
-    assert_fails(server.open("s3").execute(load("k")), Transient, "no answer");
-}
-
-#[test]
 fn a_refused_connection_is_named() {
     // Bound but not listening, so that nobody else can take the port.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let store = mock::open_at("s3", &format!("http://{}", socket.local_addr().unwrap()));
+    let endpoint = format!("http://{}", socket.local_addr().unwrap());
+    let store = mock::open_at("s3", &endpoint);
+    assert_fails(store.execute(get("k")), Transient, &format!(" at {endpoint}; "));
     assert_fails(
         store.execute(get("k")),
         Transient,
@@ -207,18 +200,98 @@ fn a_reload_is_a_conditional_get() {
 }
 
 #[test]
-fn opening_sends_nothing_and_needs_credentials() {
-    let server = Mock::script([]);
-    for (scheme, partial, advice) in [
-        ("s3", ("AWS_SECRET_ACCESS_KEY", ""), "AWS_ACCESS_KEY_ID"),
-        ("s3", ("AWS_ACCESS_KEY_ID", "dummykey"), "AWS_SECRET_ACCESS_KEY"),
-        ("gs", ("GOOGLE_APPLICATION_CREDENTIALS", ""), "GOOGLE_APPLICATION_CREDENTIALS"),
-        ("az", ("AZURE_STORAGE_ACCOUNT_NAME", "dummy"), "AZURE_STORAGE_ACCOUNT_KEY"),
-    ] {
-        let variables = mock::endpoints(&server.endpoint()).into_iter().chain([(partial.0.into(), partial.1.into())]);
-        let opened = Store::open_with(&format!("{scheme}://bucket/wal"), variables);
-        assert_fails(opened.map(|_| Response::Missing), Denied, advice);
-        assert_eq!(format!("{:?}", server.open(scheme)), format!("Store(\"{scheme}://bucket/wal\")"));
+fn a_redirect_is_not_followed() {
+    let elsewhere = Mock::start(|_| ok(1, ""));
+    for status in [302, 303, 307] {
+        let headers = format!("Location: {}/\r\n", elsewhere.endpoint());
+        let server = Mock::script([Reply::Http { status, headers, body: Bytes::new() }]);
+        assert_fails(server.open("s3").execute(create("k", "x")), Broken, &format!("HTTP {status}"));
     }
-    assert!(server.calls().is_empty());
+    assert!(elsewhere.calls().is_empty());
+}
+
+#[test]
+fn a_write_that_is_accepted_without_a_version_is_not_called_invalid() {
+    let server = Mock::script([Reply::Http { status: 200, headers: "ETag: \"v\"\r\n".into(), body: Bytes::new() }]);
+    assert_fails(server.open("gs").execute(swap("k", None, "x")), Broken, "names no version");
+}
+
+const CHECKSUM: &str = "x-amz-checksum-sha256";
+
+#[test]
+fn a_write_to_s3_has_a_checksum_unless_the_server_refuses_it() {
+    let unknown = Reply::refusal(400, "InvalidArgument", "Unsupported header 'x-amz-checksum-sha256' received");
+    let locked = Reply::refusal(400, "InvalidRequest", "Content-MD5 OR x-amz-checksum- HTTP header is required");
+    let damaged = Reply::refusal(400, "BadDigest", "The checksum does not match");
+    let server = Mock::script([ok(1, ""), unknown, ok(1, ""), ok(1, ""), locked, ok(1, ""), damaged]);
+    let store = server.open("s3");
+    for _ in 0..4 {
+        assert_eq!(store.execute(create("k", "abc")), Ok(Response::Created));
+    }
+    assert_fails(store.execute(create("k", "abc")), Transient, "BadDigest");
+    let (calls, sum) = (server.calls(), Some("ungWv48Bz+pBQUDeXa4iI7ADYaOWF3qctBD/YfIAFa0="));
+    let sent: Vec<_> = calls.iter().map(|call| call.header(CHECKSUM)).collect();
+    assert_eq!(sent, [sum, sum, None, None, None, sum, sum]);
+}
+
+#[test]
+fn an_expiry_rule_fails_the_first_use_check_and_stops_no_log() {
+    let headers = "ETag: \"v\"\r\nx-amz-expiration: expiry-date=\"Fri, 01 Jan 2100 00:00:00 GMT\", rule-id=\"r\"\r\n";
+    let server = Mock::start(|_| Reply::Http { status: 200, headers: headers.into(), body: Bytes::new() });
+    let store = server.open("s3");
+    let error = store.run(btrlog_proto::admin::CheckStore::new("checks/"), PATIENCE).unwrap_err();
+    assert!(error.message.contains("an expiry rule would delete"), "{error}");
+    assert_eq!(store.execute(create("logs/check-a@log/1", "x")), Ok(Response::Created));
+}
+
+fn page_of(scheme: &str, keys: &[&str], folders: &[&str]) -> Reply {
+    let wrap = |names: &[&str], start, end| names.iter().map(|it| format!("{start}{it}{end}")).collect::<String>();
+    let page = if scheme == "az" {
+        let end = "</Name><Properties><Last-Modified>Thu, 01 Jan 2026 00:00:00 GMT</Last-Modified>\
+                   <Content-Length>1</Content-Length><Content-Type>x</Content-Type></Properties></Blob>";
+        let items = wrap(keys, "<Blob><Name>", end) + &wrap(folders, "<BlobPrefix><Name>", "</Name></BlobPrefix>");
+        format!("<EnumerationResults><Blobs>{items}</Blobs></EnumerationResults>")
+    } else {
+        let end = "</Key><Size>1</Size><LastModified>2026-01-01T00:00:00Z</LastModified></Contents>";
+        let folders = wrap(folders, "<CommonPrefixes><Prefix>", "</Prefix></CommonPrefixes>");
+        format!("<ListBucketResult>{}{folders}</ListBucketResult>", wrap(keys, "<Contents><Key>", end))
+    };
+    ok(1, &page)
+}
+
+#[test]
+fn keys_that_no_request_could_name_are_left_out_of_listings() {
+    let keys =
+        ["wal/p/", "wal/p/../x", "wal/p//x", "wal/p/a&amp;b", "wal/p/c&#1;", "wal/p/d\te", "wal/p/f/", "wal/p/g"];
+    for scheme in SCHEMES {
+        let folders_page = page_of(scheme, &["wal/p/\u{7f}"], &["wal/p/./", "wal/p//", "wal/p/f/", "wal/p/&#x0;/"]);
+        let server = Mock::script([page_of(scheme, &keys, &[]), folders_page]);
+        let store = server.open(scheme);
+        assert_eq!(listed(&store, list("p/", None, 9)), ["p/a&b", "p/g"], "{scheme}");
+        assert_eq!(listed(&store, folders("p/")), ["f"], "{scheme}");
+    }
+}
+
+#[test]
+fn a_listing_has_the_spelling_that_was_asked_for() {
+    let page = page_of("s3", &["wal/\u{e9}/1", "wal/e\u{301}/2", "wal/e/3"], &["wal/e\u{301}/f/"]);
+    let server = Mock::start(move |_| page.clone());
+    let store = server.open("s3");
+    for prefix in ["\u{e9}/", "e\u{301}/"] {
+        assert_eq!(listed(&store, list(prefix, None, 9)), [1, 2].map(|name| format!("{prefix}{name}")));
+        assert_eq!(listed(&store, folders(prefix)), ["f"]);
+    }
+}
+
+#[test]
+fn an_answer_that_is_not_a_whole_listing_is_not_taken_for_one() {
+    for (body, words) in [
+        ("<html><body>Please sign in</body></html>", "is not a listing"),
+        ("<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>", "cuts a listing short"),
+    ] {
+        let server = Mock::start(move |_| ok(1, body));
+        for request in [list("p/", None, 9), folders("p/")] {
+            assert_fails(server.open("s3").execute(request), Broken, words);
+        }
+    }
 }

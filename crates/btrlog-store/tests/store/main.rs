@@ -2,10 +2,14 @@
 
 mod cloud;
 mod conformance;
+mod connections;
+mod credentials;
 mod directory;
 mod mock;
 mod processes;
 mod quirks;
+mod settings;
+mod tls;
 
 use std::sync::mpsc::channel;
 

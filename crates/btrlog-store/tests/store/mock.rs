@@ -1,9 +1,10 @@
 //! A loopback HTTP server that gives scripted answers, in the dialect of any provider.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use btrlog_mock::{Call, Reply, Server};
-use btrlog_store::Store;
+use btrlog_store::{Failure, FailureKind, Outcome, Store};
 
 pub const SECRET: &str = "dummysecret0";
 
@@ -17,6 +18,18 @@ pub fn ok(version: usize, body: &str) -> Reply {
 /// Its message has a line break and a secret, neither of which may get through.
 pub fn refusal(status: u16, code: &str) -> Reply {
     Reply::refusal(status, code, &format!("not\nwith {SECRET}"))
+}
+
+pub fn answer(status: u16, body: &str) -> Reply {
+    Reply::Http { status, headers: String::new(), body: body.to_owned().into() }
+}
+
+#[track_caller]
+pub fn assert_fails(outcome: Outcome, kind: FailureKind, words: &str) {
+    let error = outcome.unwrap_err();
+    assert_eq!(error.kind, kind, "{error}");
+    assert!(error.message.contains(words) && error.message.contains("://bucket"), "{error}");
+    assert!(!error.message.contains('\n') && !error.message.contains(SECRET), "{error}");
 }
 
 pub struct Mock {
@@ -49,6 +62,11 @@ impl Mock {
         open_at(scheme, &self.endpoint())
     }
 
+    /// Without any credentials but those in `variables`.
+    pub fn try_open(&self, scheme: &str, variables: &[(&str, &str)]) -> Result<Store, Failure> {
+        try_open_at(&format!("{scheme}://bucket/wal"), &self.endpoint(), variables)
+    }
+
     pub fn calls(&self) -> Vec<Call> {
         self.calls.lock().unwrap().clone()
     }
@@ -58,18 +76,30 @@ impl Mock {
     }
 }
 
-pub fn endpoints(endpoint: &str) -> [(String, String); 3] {
-    ["AWS_ENDPOINT_URL", "GOOGLE_BASE_URL", "AZURE_STORAGE_ENDPOINT"].map(|name| (name.into(), endpoint.into()))
-}
+pub const KEYS: [(&str, &str); 4] = [
+    ("AWS_ACCESS_KEY_ID", "dummykey"),
+    ("AWS_SECRET_ACCESS_KEY", SECRET),
+    ("GOOGLE_BEARER_TOKEN", SECRET),
+    ("AZURE_STORAGE_ACCOUNT_KEY", SECRET),
+];
 
 pub fn open_at(scheme: &str, endpoint: &str) -> Store {
-    let credentials = [
-        ("AWS_ACCESS_KEY_ID", "dummykey"),
-        ("AWS_SECRET_ACCESS_KEY", SECRET),
-        ("GOOGLE_BEARER_TOKEN", SECRET),
-        ("AZURE_STORAGE_ACCOUNT_NAME", "dummy"),
-        ("AZURE_STORAGE_ACCOUNT_KEY", SECRET),
+    try_open_at(&format!("{scheme}://bucket/wal"), endpoint, &KEYS).unwrap()
+}
+
+/// Every service is at `endpoint`, those for credentials too, unless `variables` say otherwise.
+pub fn try_open_at(url: &str, endpoint: &str, variables: &[(&str, &str)]) -> Result<Store, Failure> {
+    let services = [
+        "AWS_ENDPOINT_URL",
+        "AWS_ENDPOINT_URL_STS",
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT",
+        "GOOGLE_BASE_URL",
+        "GCE_METADATA_HOST",
+        "AZURE_STORAGE_ENDPOINT",
+        "AZURE_AUTHORITY_HOST",
+        "AZURE_POD_IDENTITY_AUTHORITY_HOST",
     ];
-    let variables = credentials.map(|(name, value)| (name.into(), value.into())).into_iter().chain(endpoints(endpoint));
-    Store::open_with(&format!("{scheme}://bucket/wal"), variables).unwrap()
+    let usual = [("AZURE_STORAGE_ACCOUNT_NAME", "dummy"), ("BTRLOG_REQUEST_TIMEOUT", "60")];
+    let all = services.map(|name| (name, endpoint)).into_iter().chain(usual).chain(variables.iter().copied());
+    Store::open_with(url, all.map(|(name, value)| (name.into(), value.into())).collect::<BTreeMap<_, _>>())
 }

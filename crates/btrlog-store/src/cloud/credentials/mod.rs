@@ -1,0 +1,185 @@
+//! Temporary credentials, which are replaced in the background long before they run out.
+//!
+//! `object_store` would fetch them within a request, and fail that request while the ones in hand are still good.
+
+mod grant;
+mod source;
+
+use std::fmt;
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant, SystemTime};
+
+use object_store::CredentialProvider;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::errors::Censor;
+use super::timeouts::grow;
+use crate::{Failure, FailureKind};
+pub(super) use grant::Grant;
+pub(super) use source::{Flow, Secret, Source};
+
+/// Metadata services have the next credentials ready by this long before the end.
+const LEAD: Duration = Duration::from_secs(300);
+/// A request needs time to arrive.
+const MARGIN: Duration = Duration::from_secs(10);
+const INTERVAL_MIN: Duration = Duration::from_secs(1);
+/// After a failure, the least pause before the next fetch. It doubles, up to [`INTERVAL_MIN`].
+const PAUSE_FIRST: Duration = Duration::from_millis(50);
+const RETRY_INTERVAL_MAX: Duration = Duration::from_secs(30);
+/// How many fetches in a row may meet a doubtful refusal before it is believed.
+const DOUBTS_MAX: u32 = 3;
+/// If the store rejects a replacement within this time, the credentials' age was not the problem.
+const PROBATION: Duration = Duration::from_secs(30);
+
+pub(super) struct Keeper {
+    source: Source,
+    state: watch::Sender<State>,
+    started: Once,
+}
+
+/// Tells one set of credentials from the next.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Serial(u64);
+
+#[derive(Default)]
+struct State {
+    /// With the end of its use, by the clock that goes on while the machine sleeps.
+    held: Option<(Grant, SystemTime)>,
+    serial: Serial,
+    is_rejected: bool,
+    /// When rejected credentials were last replaced.
+    replaced_at: Option<Instant>,
+    /// A request waits for the next fetch to end.
+    is_awaited: bool,
+    fetches: u64,
+    /// Of the last fetch.
+    failure: Option<Failure>,
+}
+
+impl State {
+    fn time_left(&self) -> Option<Duration> {
+        self.held.as_ref().filter(|_| !self.is_rejected)?.1.duration_since(SystemTime::now()).ok()
+    }
+
+    fn record(&mut self, outcome: Result<Grant, Failure>) {
+        (self.fetches, self.is_awaited, self.failure) = (self.fetches + 1, false, outcome.as_ref().err().cloned());
+        let Ok(grant) = outcome else { return };
+        let until = SystemTime::now() + grant.lifetime - MARGIN.min(grant.lifetime / 10);
+        (self.held, self.serial) = (Some((grant, until)), Serial(self.fetches));
+        if std::mem::take(&mut self.is_rejected) {
+            self.replaced_at = Some(Instant::now());
+        }
+    }
+}
+
+impl Keeper {
+    /// Fetches nothing before the first [`Keeper::ready`].
+    pub fn new(source: Source) -> Arc<Keeper> {
+        Arc::new(Keeper { source, state: watch::Sender::default(), started: Once::new() })
+    }
+
+    /// Waits for one fetch, unless good credentials are in hand. `limit` is the time for the first fetch of all.
+    pub async fn ready(self: &Arc<Self>, limit: Duration) -> Result<Serial, Failure> {
+        let (mut serial, mut fetches) = (None, 0);
+        self.state.send_if_modified(|state| {
+            (serial, fetches) = (state.time_left().map(|_| state.serial), state.fetches);
+            serial.is_none() && !std::mem::replace(&mut state.is_awaited, true)
+        });
+        if let Some(serial) = serial {
+            return Ok(serial);
+        }
+        self.started.call_once(|| drop(tokio::spawn(Arc::clone(self).keep_fresh(limit))));
+        let mut changes = self.state.subscribe();
+        let state = changes.wait_for(|state| state.fetches > fetches).await.expect("the sender is in `self`");
+        state.failure.clone().map_or(Ok(state.serial), Err)
+    }
+
+    /// The store has rejected these credentials. Returns whether the next attempt will have others.
+    pub fn replace(&self, serial: Serial) -> bool {
+        let mut will_differ = true;
+        self.state.send_modify(|state| {
+            if state.serial == serial {
+                will_differ = state.replaced_at.is_none_or(|at| at.elapsed() > PROBATION);
+                state.is_rejected |= will_differ;
+            }
+        });
+        will_differ
+    }
+
+    pub fn add_secrets_to(&self, censor: &mut Censor) {
+        if let Some((grant, _)) = &self.state.borrow().held {
+            censor.hide(&grant.token);
+            censor.hide(&grant.secret_key);
+        }
+    }
+
+    /// For `object_store`, which asks after [`Keeper::ready`] and so never waits.
+    pub fn provider<C: 'static>(self: &Arc<Self>, shape: fn(&Grant) -> C) -> Arc<dyn CredentialProvider<Credential = C>>
+    where
+        C: Send + Sync,
+    {
+        Arc::new(Provider { keeper: Arc::clone(self), shape })
+    }
+
+    /// Ends with the store's runtime.
+    async fn keep_fresh(self: Arc<Self>, first_limit: Duration) {
+        let (mut changes, mut limit, mut failures) = (self.state.subscribe(), first_limit, 0_u32);
+        loop {
+            let outcome = self.source.fetch(limit).await.map_err(|setback| {
+                let is_doubted = setback.is_doubtful && failures < DOUBTS_MAX;
+                Failure {
+                    kind: if is_doubted { FailureKind::Transient } else { setback.failure.kind },
+                    ..setback.failure
+                }
+            });
+            let (pause, interval) = match &outcome {
+                Ok(grant) => {
+                    (limit, failures) = (first_limit, 0);
+                    (Duration::ZERO, refresh_interval(grant.lifetime))
+                }
+                Err(failure) => {
+                    let (factor, left) = (1 << failures.min(8), self.state.borrow().time_left());
+                    (limit, failures) = (grow(limit), failures.saturating_add(1));
+                    if let Some(left) = left {
+                        tracing::warn!("the store's credentials run out in {} s: {failure}", left.as_secs());
+                    }
+                    ((PAUSE_FIRST * factor).min(INTERVAL_MIN), (INTERVAL_MIN * factor).min(RETRY_INTERVAL_MAX))
+                }
+            };
+            self.state.send_modify(|state| state.record(outcome));
+            sleep(pause).await;
+            // With nothing in hand to keep fresh, only a request is a reason to ask again.
+            let is_idle = self.state.borrow().time_left().is_none();
+            let awaited = async { drop(changes.wait_for(|state| state.is_awaited).await) };
+            if is_idle { awaited.await } else { timeout(interval, awaited).await.unwrap_or_default() }
+        }
+    }
+}
+
+/// Half the lifetime, which leaves the other half for an outage of the service.
+fn refresh_interval(lifetime: Duration) -> Duration {
+    let latest = lifetime.checked_sub(LEAD).unwrap_or(lifetime);
+    (lifetime / 2).min(latest).max(INTERVAL_MIN)
+}
+
+struct Provider<C> {
+    keeper: Arc<Keeper>,
+    shape: fn(&Grant) -> C,
+}
+
+impl<C> fmt::Debug for Provider<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Provider").finish_non_exhaustive()
+    }
+}
+
+#[async_trait::async_trait]
+impl<C: Send + Sync> CredentialProvider for Provider<C> {
+    type Credential = C;
+
+    async fn get_credential(&self) -> object_store::Result<Arc<C>> {
+        let state = self.keeper.state.borrow();
+        Ok(Arc::new((self.shape)(&state.held.as_ref().expect("each request waits for credentials first").0)))
+    }
+}
