@@ -2,7 +2,7 @@
 
 use btrlog::{ErrorKind, Log, Lsn, Mode};
 use slatedb::object_store::path::Path;
-use slatedb::object_store::{self, ObjectStoreExt, PutMode};
+use slatedb::object_store::{self, ObjectStore, ObjectStoreExt, PutMode};
 use slatedb::wal::WalError;
 
 use crate::error::{message, of_log, unavailable};
@@ -54,7 +54,7 @@ impl Wal {
 
     pub(crate) async fn binding(&self) -> Result<Option<Binding>> {
         let path = self.binding_path();
-        let bytes = match self.store.get(&path).await {
+        let bytes = match self.objects.get(&path).await {
             Err(object_store::Error::NotFound { .. }) => return Ok(None),
             found => found.map_err(unavailable)?.bytes().await.map_err(unavailable)?,
         };
@@ -123,7 +123,7 @@ impl Wal {
     pub(crate) async fn bind(&self, log: &Log, base: u64) -> Result<Binding> {
         let tag = getrandom::u64().map_err(|error| WalError::InternalError(message(error.to_string())))?;
         let binding = Binding { log_name: log.name().into(), log_id: log.id(), tag, base };
-        match self.store.put_opts(&self.binding_path(), binding.encode().into(), PutMode::Create.into()).await {
+        match self.objects.put_opts(&self.binding_path(), binding.encode().into(), PutMode::Create.into()).await {
             Ok(_) | Err(object_store::Error::AlreadyExists { .. }) => {}
             Err(error) => return Err(unavailable(error)),
         }

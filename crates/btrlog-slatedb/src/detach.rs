@@ -55,7 +55,7 @@ impl Wal {
         // SlateDB needs a file, if only an empty one, for each ID from the replay point to the last that it has seen.
         let last = folder.0.keys().copied().fold(latest.next_wal_sst_id() - 1, u64::max);
         let ids = (replay_after + 1..=last).filter(|id| folder.0.get(id).is_none_or(|file| file.kind == Kind::Guard));
-        let put = |id| async move { self.store.put(&self.file_path(id), PutPayload::new()).await.map(drop) };
+        let put = |id| async move { self.objects.put(&self.file_path(id), PutPayload::new()).await.map(drop) };
         stream::iter(ids).map(put).buffer_unordered(PUTS_IN_FLIGHT).try_collect::<()>().await.map_err(unavailable)?;
         self.remove(&self.binding_path()).await
     }

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::TryStreamExt;
 use slatedb::object_store::path::Path;
-use slatedb::object_store::{self, ObjectMeta, ObjectStoreExt, PutMode};
+use slatedb::object_store::{self, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
 use crate::error::unavailable;
 use crate::{Result, Wal};
@@ -76,14 +76,14 @@ impl Wal {
             let id = object.location.filename().and_then(|name| name.strip_suffix(".sst")?.parse().ok());
             Ok(id.map(|id| (id, File::of(&object))))
         };
-        let files = self.store.list(Some(&self.path.clone().join("wal"))).try_filter_map(file);
+        let files = self.objects.list(Some(&self.path.clone().join("wal"))).try_filter_map(file);
         files.try_collect().await.map(Folder).map_err(unavailable)
     }
 
     /// Sees to it that a guard follows the replay point. False if a file of SlateDB's that `folder` lacks is in the way.
     pub(crate) async fn guard(&self, folder: &Folder, replay_after: u64) -> object_store::Result<bool> {
         let path = self.file_path(folder.free_after(replay_after));
-        Ok(self.create(&path, GUARD).await? || File::of(&self.store.head(&path).await?).kind == Kind::Guard)
+        Ok(self.create(&path, GUARD).await? || File::of(&self.objects.head(&path).await?).kind == Kind::Guard)
     }
 
     /// False if the ID is taken.
@@ -92,14 +92,14 @@ impl Wal {
     }
 
     async fn create(&self, path: &Path, bytes: &'static [u8]) -> object_store::Result<bool> {
-        match self.store.put_opts(path, bytes.into(), PutMode::Create.into()).await {
+        match self.objects.put_opts(path, bytes.into(), PutMode::Create.into()).await {
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
             created => created.map(|_| true),
         }
     }
 
     pub(crate) async fn remove(&self, path: &Path) -> Result<()> {
-        match self.store.delete(path).await {
+        match self.objects.delete(path).await {
             Err(object_store::Error::NotFound { .. }) => Ok(()),
             removed => removed.map_err(unavailable),
         }

@@ -28,6 +28,7 @@ mod folder;
 mod open;
 mod reader;
 mod record;
+mod retrying;
 mod writer;
 
 use std::ops::Range;
@@ -42,6 +43,8 @@ use slatedb::wal::{WalAdmin, WalError};
 use slatedb::{DbBuilder, DbReaderBuilder, GarbageCollectorBuilder, Settings, VersionedManifest};
 
 use crate::binding::Binding;
+use crate::reader::Polled;
+use crate::retrying::Retrying;
 
 type Result<T, E = WalError> = std::result::Result<T, E>;
 
@@ -54,7 +57,8 @@ type Result<T, E = WalError> = std::result::Result<T, E>;
 pub struct Wal {
     client: Client,
     path: Path,
-    store: Arc<dyn ObjectStore>,
+    /// For the WAL's own requests. SlateDB gets the bare store, which it wraps itself.
+    objects: Retrying,
     log_prefix: String,
     log_options: LogOptions,
     /// SlateDB deletes a database's objects before its WAL, so by then only this says which log was its own.
@@ -65,7 +69,8 @@ impl Wal {
     /// For the database at `path` in `store`. The first writer creates the log, and ties the database to it.
     pub fn new(client: Client, path: impl Into<Path>, store: Arc<dyn ObjectStore>) -> Wal {
         let (log_prefix, log_options) = ("slatedb/".into(), LogOptions::default());
-        Wal { client, path: path.into(), store, log_prefix, log_options, last_binding: Arc::default() }
+        let objects = Retrying { store, retries_max: None };
+        Wal { client, path: path.into(), objects, log_prefix, log_options, last_binding: Arc::default() }
     }
 
     /// A log's name is this, followed by its database's path. Default: `slatedb/`.
@@ -82,23 +87,25 @@ impl Wal {
 
     /// Opens the database for writing. Its garbage collector, if `settings` has one, trims the log.
     pub fn db_builder(&self, settings: Settings) -> DbBuilder<Path> {
-        let mut builder = DbBuilder::new(self.path.clone(), self.store.clone()).with_wal_writer(Box::new(self.clone()));
+        let mut wal = self.clone();
+        wal.objects.retries_max = settings.object_store_max_retries;
+        let mut builder = DbBuilder::new(self.path.clone(), self.store()).with_wal_writer(Box::new(wal.clone()));
         if let Some(options) = settings.garbage_collector_options.clone() {
-            let collector = GarbageCollectorBuilder::new(self.path.clone(), self.store.clone()).with_options(options);
-            builder = builder.with_gc_builder(collector.with_wal_gc(self.garbage_collector(&self.path)));
+            let collector = GarbageCollectorBuilder::new(self.path.clone(), self.store()).with_options(options);
+            builder = builder.with_gc_builder(collector.with_wal_gc(wal.garbage_collector(&self.path)));
         }
         builder.with_settings(settings)
     }
 
     /// Opens the database, or a checkpoint, for reading.
     pub fn reader_builder(&self) -> DbReaderBuilder<Path> {
-        DbReaderBuilder::new(self.path.clone(), self.store.clone()).with_wal_reader(Arc::new(self.clone()))
+        DbReaderBuilder::new(self.path.clone(), self.store()).with_wal_reader(Arc::new(Polled::new(self.clone())))
     }
 
     /// Collects garbage, clones and deletes. It first looks up which log is the database's, and deletes no other.
     pub async fn admin_builder(&self) -> Result<AdminBuilder<Path>> {
         self.binding().await?;
-        Ok(Admin::builder(self.path.clone(), self.store.clone()).with_wal_admin(Arc::new(self.clone())))
+        Ok(Admin::builder(self.path.clone(), self.store()).with_wal_admin(Arc::new(self.clone())))
     }
 
     /// The same for another database in the store.
@@ -107,13 +114,17 @@ impl Wal {
         Wal { path: path.clone(), last_binding, ..self.clone() }
     }
 
+    fn store(&self) -> Arc<dyn ObjectStore> {
+        self.objects.store.clone()
+    }
+
     fn log_name(&self) -> String {
         format!("{}{}", self.log_prefix, self.path)
     }
 
     /// The latest one, if there is no `id`.
     async fn manifest(&self, id: Option<u64>) -> Result<Option<VersionedManifest>> {
-        let admin = Admin::builder(self.path.clone(), self.store.clone()).build();
+        let admin = Admin::builder(self.path.clone(), self.store()).build();
         admin.read_manifest(id).await.map_err(error::unavailable)
     }
 

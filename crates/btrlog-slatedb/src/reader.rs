@@ -1,6 +1,9 @@
 //! Reading write batches back.
 
 use std::ops::Bound;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -43,12 +46,65 @@ impl WalReader for Wal {
         Ok(Box::new(self.batches(from, until).await?))
     }
 
+    /// Covers every write that was durable before the call, or fails.
     async fn last_wal_file_id(&self, replay_after: u64) -> Result<u64> {
-        match self.source().await? {
-            Some((binding, log)) => Ok(binding.id(log.info().await.map_err(of_log)?.committed_lsn).max(replay_after)),
-            None => self.native()?.last_wal_file_id(replay_after).await,
-        }
+        let Some((binding, log)) = self.source().await? else {
+            return self.native()?.last_wal_file_id(replay_after).await;
+        };
+        Ok(binding.id(last_lsn(&log).await?).max(replay_after))
     }
+}
+
+/// For one `DbReader`. It opens with every durable write, but then makes do with what is known to be committed, since
+/// SlateDB closes a reader whose poll fails.
+pub(crate) struct Polled {
+    wal: Wal,
+    is_open: AtomicBool,
+}
+
+impl Polled {
+    pub(crate) fn new(wal: Wal) -> Polled {
+        Polled { wal, is_open: AtomicBool::new(false) }
+    }
+}
+
+#[async_trait]
+impl WalReader for Polled {
+    async fn iterator(&self, range: WalFileRange) -> Result<Box<dyn WalIterator>> {
+        self.wal.iterator(range).await
+    }
+
+    async fn last_wal_file_id(&self, replay_after: u64) -> Result<u64> {
+        if self.is_open.swap(true, Relaxed)
+            && let Some((binding, log)) = self.wal.source().await?
+        {
+            return Ok(binding.id(log.info().await.map_err(of_log)?.committed_lsn).max(replay_after));
+        }
+        self.wal.last_wal_file_id(replay_after).await
+    }
+}
+
+/// Waits while a writer may have committed more than the nodes can confirm.
+async fn last_lsn(log: &Log) -> Result<Lsn> {
+    let (began, info) = (Instant::now(), log.info().await.map_err(of_log)?);
+    let (mut last, mut is_complete) = (info.committed_lsn, info.complete);
+    while !is_complete {
+        if began.elapsed() > PATIENCE {
+            return Err(unconfirmed(log, last + 1));
+        }
+        tokio::time::sleep(PAUSE).await;
+        let mut scan = log.scan(last + 1..);
+        while let Some(record) = scan.next().await.map_err(of_log)? {
+            last = record.lsn();
+        }
+        is_complete = scan.is_complete();
+    }
+    Ok(last)
+}
+
+fn unconfirmed(log: &Log, lsn: Lsn) -> WalError {
+    let name = log.name();
+    WalError::Unavailable(message(format!("log {name:?}: LSN {lsn} is not known to be committed; see `btrlog status`")))
 }
 
 impl Wal {
@@ -60,7 +116,7 @@ impl Wal {
     }
 
     fn native(&self) -> Result<SlateDbWalReader> {
-        let builder = SlateDbWalReaderBuilder::new().with_object_store(self.store.clone());
+        let builder = SlateDbWalReaderBuilder::new().with_object_store(Arc::new(self.objects.clone()));
         builder.with_path(self.path.clone()).build().map_err(unavailable)
     }
 
@@ -171,9 +227,7 @@ impl Logged {
                 Err(error) => return Err(of_log(error)),
             }
             if missed_at.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
-                let name = self.log.name();
-                let text = format!("log {name:?}: LSN {lsn} is not known to be committed; see `btrlog status`");
-                return Err(WalError::Unavailable(message(text)));
+                return Err(unconfirmed(&self.log, lsn));
             }
             tokio::time::sleep(PAUSE).await;
         }

@@ -9,7 +9,6 @@ use async_trait::async_trait;
 use btrlog::Lsn;
 use futures_util::FutureExt;
 use slatedb::RowEntry;
-use slatedb::object_store;
 use slatedb::wal::{WalError, WalEvent, WalFlushResult, WalObserver, WalStatus, WalStatusListener, WalWriter};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
@@ -199,7 +198,9 @@ impl Pipeline {
     ) -> Result<()> {
         while let Some((batch, replay_after)) = batches.recv().await {
             if replay_after != guarded {
-                self.guard(replay_after).await?;
+                if !self.wal.guard(&self.folder, replay_after).await.map_err(unavailable)? {
+                    return Err(WalError::Fenced);
+                }
                 guarded = replay_after;
             }
             let mut lsn: Lsn = 0;
@@ -217,20 +218,6 @@ impl Pipeline {
             let _ = appended.send(batch.receipt);
         }
         Ok(())
-    }
-
-    async fn guard(&self, replay_after: u64) -> Result<()> {
-        loop {
-            match self.wal.guard(&self.folder, replay_after).await {
-                Ok(true) => return Ok(()),
-                Ok(false) => return Err(WalError::Fenced),
-                Err(error @ object_store::Error::Generic { .. }) => {
-                    tracing::warn!("writes wait for the store: {error}")
-                }
-                Err(error) => return Err(unavailable(error)),
-            }
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
     }
 
     async fn confirm(&self, mut appended: UnboundedReceiver<Receipt>) -> Result<()> {

@@ -1,5 +1,6 @@
 mod admin;
 mod crash;
+mod outages;
 mod reading;
 mod refusals;
 mod rig;

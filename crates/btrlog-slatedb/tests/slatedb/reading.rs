@@ -22,6 +22,19 @@ async fn a_reader_follows_across_takeovers_and_trims() {
 }
 
 #[tokio::test]
+async fn a_reader_does_not_open_without_the_writes_that_only_the_nodes_have() {
+    let mut rig = Rig::start();
+    let db = rig.open().await;
+    put(&db, 0..10).await;
+    (0..3).for_each(|index| rig.cluster.stop_node(index));
+    let builder = rig.wal().await.reader_builder();
+    let mut opening = std::pin::pin!(builder.build());
+    assert!(tokio::time::timeout(Duration::from_secs(3), &mut opening).await.is_err(), "it did not wait");
+    (0..3).for_each(|index| rig.cluster.start_node(index).unwrap());
+    expect(&opening.await.unwrap(), 0..10).await;
+}
+
+#[tokio::test]
 async fn an_open_range_waits_for_writes() {
     let rig = Rig::start();
     let (db, wal) = (rig.open().await, rig.wal().await);
