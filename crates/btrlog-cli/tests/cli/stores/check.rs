@@ -24,13 +24,23 @@ fn spawn(mock: &MockStore, arguments: &str) -> Process {
     Process::spawn(command(btrlog_mock::URL, arguments).envs(mock.variables()))
 }
 
-fn on_server(name: &str, arguments: &str) -> Outcome {
+/// For the server that a script in `.ci` has started.
+pub fn spawn_on(name: &str, arguments: &str) -> Process {
     let get = |variable| std::env::var(variable).unwrap_or_default();
     assert_eq!(get("BTRLOG_TEST_SERVER"), name, "run this test under .ci/with-{}", name.to_lowercase());
-    assert!(get("AWS_ENDPOINT_URL").starts_with("http://127.0.0.1:"), "tests use only a loopback endpoint");
-    let variables = ["AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION"];
-    let mut command = command(&get("BTRLOG_TEST_S3"), arguments);
-    Process::spawn(command.envs(variables.map(|variable| (variable, get(variable))))).wait()
+    let (store, variables): (_, &[_]) = match name {
+        "Azurite" => (
+            "BTRLOG_TEST_AZURE",
+            &["AZURE_STORAGE_ENDPOINT", "AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT_KEY"],
+        ),
+        _ => ("BTRLOG_TEST_S3", &["AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION"]),
+    };
+    assert!(get(variables[0]).starts_with("http://127.0.0.1:"), "tests use only a loopback endpoint");
+    Process::spawn(command(&get(store), arguments).envs(variables.iter().map(|variable| (variable, get(variable)))))
+}
+
+fn on_server(name: &str, arguments: &str) -> Outcome {
+    spawn_on(name, arguments).wait()
 }
 
 struct Report(Vec<Value>);
@@ -211,6 +221,12 @@ fn an_unavailable_store_or_a_bad_option_is_no_verdict() {
 #[ignore = "needs MinIO: run it under .ci/with-minio"]
 fn minio_passes() {
     Report::passed(on_server("MinIO", "store check --json"));
+}
+
+#[test]
+#[ignore = "needs Azurite: run it under .ci/with-azurite"]
+fn azurite_passes() {
+    Report::passed(on_server("Azurite", "store check --json --rounds 20"));
 }
 
 #[test]

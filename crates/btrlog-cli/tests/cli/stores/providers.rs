@@ -1,14 +1,15 @@
 //! Logs without nodes, on mocks that behave as the providers' documentation says that their stores may.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use btrlog_mock::{Burst, Dialect, Latency, Mishap, MockStore, Quirks};
+use btrlog_mock::{Burst, Dialect, Latency, Mishap, MockStore, Quirks, Reply, Server};
 use rustix::process::Signal;
 
 use crate::harness::process::Process;
-use crate::stores::check::command;
+use crate::stores::check::{command, spawn_on};
 
 const COMMITS: usize = 12;
 const BURST: Option<Burst> = Some(Burst { period: 10, length: 2 });
@@ -165,4 +166,45 @@ fn a_writer_whose_access_is_withdrawn_says_so() {
         mock.set(Quirks { denies_access: true, ..Quirks::default() });
         assert_eq!(writer.finish("2\n").exits(9, "check the credentials"), "");
     }
+}
+
+#[test]
+#[ignore = "needs Azurite: run it under .ci/with-azurite"]
+fn logs_make_a_round_trip_on_azurite() {
+    let spawn = |arguments: &str| spawn_on("Azurite", arguments);
+    for mode in ["bucket", "chain"] {
+        spawn(&format!("create {mode} --mode {mode} --segment-size 16K")).wait().quiet();
+        let acknowledged = append(spawn(&format!("append {mode} --acks")), 0);
+        let from = |index| acknowledged[index..].iter().map(|(_, record)| format!("{record}\n")).collect::<String>();
+        assert!(spawn(&format!("read {mode}")).wait().quiet() == from(0), "{mode}: the log differs");
+        spawn(&format!("trim {mode} --before 7")).wait().quiet();
+        assert!(spawn(&format!("read {mode}")).wait().quiet() == from(6), "{mode}: the trimmed log differs");
+        assert_eq!(spawn(&format!("verify {mode} --json")).wait().json()["ok"], true);
+        assert_eq!(spawn("list").wait().quiet(), format!("{mode}\n"));
+        spawn(&format!("delete {mode} --yes")).wait().quiet();
+    }
+}
+
+/// The agent throttles every other fetch, and its credentials last a second.
+#[test]
+fn commands_outlast_a_busy_credential_service_and_take_no_proxy_to_loopback() {
+    let (mock, fetches) = (MockStore::start(Latency::None), AtomicUsize::new(0));
+    let serve = |handler: Box<dyn Fn() -> Reply + Send + Sync>| {
+        Server::start(([127, 0, 0, 1], 0).into(), move |_| handler()).unwrap()
+    };
+    let grant = r#"{"AccessKeyId":"a","SecretAccessKey":"b","Token":"c","Expiration":"2020-01-01T00:00:00Z"}"#;
+    let agent = serve(Box::new(move || match fetches.fetch_add(1, Ordering::Relaxed) % 2 {
+        0 => Reply::refusal(400, "Throttling", "Rate exceeded"),
+        _ => Reply::Http { status: 200, headers: String::new(), body: grant.into() },
+    }));
+    let proxy = serve(Box::new(|| Reply::refusal(403, "Proxy", "It was not to be asked")));
+    let spawn = |arguments| {
+        let mut command = command(btrlog_mock::URL, arguments);
+        command.env("AWS_ENDPOINT_URL", mock.endpoint()).env("AWS_CONTAINER_CREDENTIALS_FULL_URI", agent.endpoint());
+        Process::spawn(command.envs(["HTTP_PROXY", "http_proxy", "ALL_PROXY"].map(|name| (name, proxy.endpoint()))))
+    };
+    spawn("create a --mode chain").wait().ok();
+    assert_eq!(spawn("append a --acks").finish("1\n").ok(), "1\n");
+    assert_eq!(spawn("read a").wait().ok(), "1\n");
+    assert_eq!(proxy.connections(), 0);
 }
