@@ -18,6 +18,7 @@ use crate::{Failure, FailureKind, failure};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A large upload may take minutes, so the kernel has to notice that its connection has died.
+#[cfg(target_os = "linux")]
 const UNACKNOWLEDGED_TIME_MAX: Duration = Duration::from_secs(10);
 
 /// The default is HTTPS, through the proxy that the environment names.
@@ -127,7 +128,6 @@ impl Dialer {
             .user_agent(concat!("btrlog/", env!("CARGO_PKG_VERSION")))
             .dns_resolver(Arc::clone(&self.resolver))
             .connect_timeout(CONNECT_TIMEOUT)
-            .tcp_user_timeout(UNACKNOWLEDGED_TIME_MAX)
             // A redirect would take tokens to another host, and can turn a write into a read that succeeds.
             .redirect(reqwest::redirect::Policy::none())
             // The application may have switched these on, and they hide an object's size.
@@ -135,6 +135,8 @@ impl Dialer {
             .no_brotli()
             .no_zstd()
             .no_deflate();
+        #[cfg(target_os = "linux")]
+        let builder = builder.tcp_user_timeout(UNACKNOWLEDGED_TIME_MAX);
         (if self.route.is_direct { builder.no_proxy() } else { builder }.build())
             .map_err(|error| failure(FailureKind::Broken, format!("cannot make an HTTP client: {error}")))
     }

@@ -83,7 +83,8 @@ impl Rig {
         let token = &*format!("{folder}/token");
         std::fs::write(token, format!("{SECRET}\n")).unwrap();
         let login = format!(
-            r#"{{"type":"authorized_user","client_id":"c","client_secret":"s","refresh_token":"{SECRET}","token_uri":"{url}"}}"#
+            r#"{{"type":"authorized_user","client_id":"c","client_secret":"s",
+                "refresh_token":"{SECRET}","token_uri":"{url}"}}"#
         );
         std::fs::write(format!("{folder}/application_default_credentials.json"), login).unwrap();
         let (machine, agent) = (("BTRLOG_INSTANCE_ROLE", "1"), ("AWS_CONTAINER_CREDENTIALS_FULL_URI", url));

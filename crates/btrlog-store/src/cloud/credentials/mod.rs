@@ -115,9 +115,9 @@ impl Keeper {
     }
 
     /// For `object_store`, which asks after [`Keeper::ready`] and so never waits.
-    pub fn provider<C: 'static>(self: &Arc<Self>, shape: fn(&Grant) -> C) -> Arc<dyn CredentialProvider<Credential = C>>
+    pub fn provider<C>(self: &Arc<Self>, shape: fn(&Grant) -> C) -> Arc<dyn CredentialProvider<Credential = C>>
     where
-        C: Send + Sync,
+        C: Send + Sync + 'static,
     {
         Arc::new(Provider { keeper: Arc::clone(self), shape })
     }
