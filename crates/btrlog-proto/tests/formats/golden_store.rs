@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 
+use btrlog_proto::admin::Repair;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, ObjectKey, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
@@ -9,11 +10,13 @@ use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::record::{self, Record, Stamp};
 use btrlog_proto::format::registry::Registry;
 use btrlog_proto::format::segment;
+use btrlog_proto::format::settings::LogSettings;
 use btrlog_proto::node::Identity;
 use btrlog_proto::{Epoch, ErrorKind, LogId, Lsn, Nonce};
 
-use crate::harness::payloads;
+use crate::harness::{finish, payloads};
 use crate::hex;
+use crate::rig::Rig;
 use crate::samples::{self, STAMP};
 
 const ONE_SECTION: &str =
@@ -24,48 +27,59 @@ const TWO_SECTIONS: &str =
      0b00000000000000 0200000000000000 0200000000000000 1200000000000000 03000000 92be0646 6f6c64
      02000000 765fcbcf 6869 00000000 f2cff61c";
 const MANIFEST: &str = concat!(
-    "btrlog-manifest 1 d22ff727\n",
-    r#"{"revision":4,"log_id":"1122334455667788","deleted":false,"predecessors":["000000000000000d"],"#,
+    "btrlog-manifest 2 30696848\n",
+    r#"{"revision":4,"name":"a/b","log_id":"1122334455667788","deleted":false,"predecessors":["000000000000000d"],"#,
     r#""settings":{"mode":"quorum","falls_back":false,"replicas":3,"write_quorum":2,"segment_size":1024,"#,
-    r#""puts_in_flight":4,"puts_per_second":200,"shards":1},"trim_lsn":2,"#,
-    r#""holds":{"backup":3},"owner":"000000000000000a","epoch":2,"next_lsn":7,"open":{"epoch":2,"first":7,"#,
+    r#""puts_in_flight":4,"puts_per_second":200,"shards":1},"trim_lsn":2,"holds":{"backup":3},"#,
+    r#""owner":"000000000000000a","epoch":2,"next_lsn":7,"open":{"epoch":2,"nonce":"00000000000000f2","first":7,"#,
     r#""members":[{"id":"0000000000000001","address":"192.0.2.1:7000","zone":null},{"id":"0000000000000003","#,
-    r#""address":"[2001:db8::3]:7001","zone":null}],"write_quorum":2},"closed":[{"epoch":1,"first":1,"end":6,"#,
-    r#""tail":{"first":5,"nonce":"000000000000000b"},"forced":false,"operation":"000000000000000c"}]}"#,
+    r#""address":"[2001:db8::3]:7001","zone":null}],"write_quorum":2},"closed":[{"epoch":1,"#,
+    r#""nonce":"00000000000000f1","first":1,"end":6,"tail":{"first":5,"nonce":"000000000000000b"},"forced":false,"#,
+    r#""operation":"000000000000000c"}]}"#,
     "\n"
 );
 const BUCKET_MANIFEST: &str = concat!(
-    "btrlog-manifest 1 768e64c8\n",
-    r#"{"revision":4,"log_id":"1122334455667788","deleted":false,"predecessors":["000000000000000d"],"#,
+    "btrlog-manifest 2 caccff53\n",
+    r#"{"revision":4,"name":"a/b","log_id":"1122334455667788","deleted":false,"predecessors":["000000000000000d"],"#,
     r#""settings":{"mode":"quorum","falls_back":true,"replicas":3,"write_quorum":2,"segment_size":1024,"#,
     r#""puts_in_flight":4,"puts_per_second":200,"shards":1},"trim_lsn":2,"holds":{"backup":3},"#,
-    r#""owner":"000000000000000a","epoch":2,"next_lsn":7,"open":{"epoch":2,"first":7,"members":[],"write_quorum":0},"#,
-    r#""closed":[{"epoch":1,"first":1,"end":6,"tail":{"first":5,"nonce":"000000000000000b"},"forced":false,"#,
-    r#""operation":"000000000000000c"}],"floor":{"slot":0,"lsn":7},"tidied":{"lsn":3,"epoch":1}}"#,
+    r#""owner":"000000000000000a","epoch":2,"next_lsn":7,"open":{"epoch":2,"nonce":"00000000000000f2","first":7,"#,
+    r#""members":[],"write_quorum":0},"closed":[{"epoch":1,"nonce":"00000000000000f1","first":1,"end":6,"#,
+    r#""tail":{"first":5,"nonce":"000000000000000b"},"forced":false,"operation":"000000000000000c"}],"#,
+    r#""floor":{"slot":0,"lsn":7},"window":4,"tidied":{"lsn":3,"epoch":1}}"#,
     "\n"
 );
 const CHAIN_MANIFEST: &str = concat!(
-    "btrlog-manifest 1 607d80d3\n",
-    r#"{"revision":4,"log_id":"1122334455667788","deleted":false,"predecessors":[],"settings":{"mode":"chain","#,
-    r#""falls_back":false,"replicas":3,"write_quorum":2,"segment_size":1024,"puts_in_flight":4,"#,
-    r#""puts_per_second":200,"shards":1},"trim_lsn":1,"holds":{},"owner":null,"epoch":1,"next_lsn":5,"open":null,"#,
-    r#""closed":[],"links":[{"id":"000000000000000a","count":1,"inline":"AgAAAAUFJYRoaQ=="},"#,
-    r#"{"id":"000000000000000b","count":1,"blob":{"revision":3,"size":10}}],"blobs_from":2}"#,
+    "btrlog-manifest 2 8d8e7b3d\n",
+    r#"{"revision":4,"name":"a/b","log_id":"1122334455667788","deleted":false,"predecessors":[],"#,
+    r#""settings":{"mode":"chain","falls_back":false,"replicas":3,"write_quorum":2,"segment_size":1024,"#,
+    r#""puts_in_flight":4,"puts_per_second":200,"shards":1},"trim_lsn":1,"holds":{},"owner":null,"epoch":1,"#,
+    r#""next_lsn":5,"open":null,"closed":[],"links":[{"id":"000000000000000a","count":1,"#,
+    r#""inline":"AgAAAAUFJYRoaQ=="},{"id":"000000000000000b","count":1,"blob":{"revision":3,"size":10}}],"#,
+    r#""blobs_from":2}"#,
+    "\n"
+);
+const UNFINISHED_MANIFEST: &str = concat!(
+    "btrlog-manifest 2 bc0783d1\n",
+    r#"{"revision":1,"name":"a/b","log_id":"1122334455667788","deleted":false,"unfinished":true,"predecessors":[],"#,
+    r#""settings":{"mode":"quorum","falls_back":false,"replicas":3,"write_quorum":2,"segment_size":1024,"#,
+    r#""puts_in_flight":4,"puts_per_second":200,"shards":2},"trim_lsn":1,"holds":{},"owner":null,"epoch":0,"#,
+    r#""next_lsn":1,"open":null,"closed":[]}"#,
     "\n"
 );
 const REGISTRY: &str = concat!(
-    "btrlog-registry 1 74efb232\n",
+    "btrlog-registry 2 d4a923ff\n",
     r#"{"revision":3,"store_id":"000000000000000e","nodes":[{"id":"0000000000000001","address":"192.0.2.1:7000","#,
     r#""zone":null,"memory_only":false,"draining":false},{"id":"0000000000000002","address":"192.0.2.2:7000","#,
     r#""zone":null,"memory_only":true,"draining":false},{"id":"0000000000000003","address":"192.0.2.3:7000","#,
-    r#""zone":"east","memory_only":false,"draining":false}]}"#,
+    r#""zone":"east","memory_only":false,"draining":false,"starts":2,"forgettings":6}],"mark":"000000000000001f"}"#,
     "\n"
 );
 const IDENTITY: &str = concat!(
-    "btrlog-node 1 e4b64338\n",
+    "btrlog-node 2 57668ef9\n",
     r#"{"node_id":"0000000000000001","previous_id":"000000000000000f","store_id":"000000000000000e","#,
     r#""store_url":"s3://bucket/wal","journal":{"nonce":"0123456789abcdef","size":67108864,"path":null,"#,
-    r#""is_formatted":true,"trusted_from":[5]}}"#,
+    r#""is_formatted":true,"trusted_from":[5]},"starts":2,"forgettings":6}"#,
     "\n"
 );
 
@@ -160,11 +174,11 @@ fn check_document<D: Document + PartialEq + Debug>(document: D, golden: &str) {
     assert_eq!(str::from_utf8(&document.encode()), Ok(golden));
     assert_eq!(D::decode("file", golden.as_bytes()), Ok(document));
 
-    let mut newer = golden.replacen(" 1 ", " 2 ", 1).into_bytes();
+    let mut newer = golden.replacen(" 2 ", " 3 ", 1).into_bytes();
     assert_eq!(D::decode("file", &newer).unwrap_err().kind, ErrorKind::Corrupt);
     // Not `Corrupt`, which would have a node replace its identity file.
     crate::repair::document(&mut newer);
-    assert_eq!(D::decode("file", &newer), Err(btrlog_proto::format::newer::refusal("file", 2)));
+    assert_eq!(D::decode("file", &newer), Err(btrlog_proto::format::newer::refusal("file", 3)));
 }
 
 #[test]
@@ -172,6 +186,29 @@ fn manifest() {
     check_document::<Manifest>(samples::manifest(), MANIFEST);
     check_document::<Manifest>(samples::bucket_manifest(), BUCKET_MANIFEST);
     check_document::<Manifest>(samples::chain_manifest(), CHAIN_MANIFEST);
+    let sharded = Manifest::new(STAMP.log, LogSettings { shards: 2, ..samples::SETTINGS });
+    check_document(Manifest { revision: 1, name: "a/b".into(), ..sharded }, UNFINISHED_MANIFEST);
+}
+
+#[test]
+fn manifest_names_its_log_as_keys_do_and_fits_no_other_key() {
+    let (mut manifest, key) = (Manifest::new(STAMP.log, samples::SETTINGS), "logs/café=201@3@log/manifest");
+    assert_eq!((manifest.bind(key), manifest.name.as_str()), (Ok(()), "café=201@3"));
+    assert_eq!(manifest.bind(key), Ok(()));
+    assert_eq!(manifest.bind("logs/a/b@log/manifest").unwrap_err().kind, ErrorKind::Corrupt);
+}
+
+#[test]
+fn repair_keeps_the_manifest_that_it_replaces_and_the_blobs_that_it_cannot_place() {
+    let (log, mut rig) = (samples::log(), Rig::new(samples::store(&samples::chain_manifest())));
+    rig.store.0.insert(log.blob(9, Nonce(0xc)), samples::blob(Nonce(0xc)));
+    assert!(finish(&mut rig, Repair::new(log.name)).unwrap().is_changed);
+    let folder = "logs/a/b@log/1122334455667788/app/repair/";
+    let kept: Vec<_> = rig.store.0.iter().filter_map(|(key, body)| Some((key.strip_prefix(folder)?, body))).collect();
+    let [blob, (key, manifest)] = kept[..] else { panic!("it has kept {kept:?}") };
+    assert_eq!(blob, ("blob/9-000000000000000c", &samples::blob(Nonce(0xc))));
+    assert!(key.strip_prefix("manifest-").is_some_and(|nonce| nonce.parse::<Nonce>().is_ok()), "{key}");
+    assert_eq!(manifest, CHAIN_MANIFEST);
 }
 
 #[test]

@@ -1,31 +1,31 @@
 //! The exact bytes of datagrams. Changing them needs a new format version.
 
 use btrlog_proto::wire::{
-    Body, Datagram, Direction, Envelope, Frame, HEADER_SIZE, Header, Malformed, Notice, Outbox, Reason, Subject,
-    Versions,
+    Body, Datagram, Direction, Envelope, Frame, HEADER_SIZE, Header, Held, Malformed, Notice, Outbox, Reason, Subject,
+    Versions, Watch,
 };
-use btrlog_proto::{Lsn, NodeId};
+use btrlog_proto::{Epoch, Lsn, NodeId};
 
-use crate::samples::{self, STAMP};
+use crate::samples::{self, NONCE, STAMP};
 use crate::{hex, repair, rig};
 
 const TASK_AND_STAMP: &str = "0d0c0b0a 8877665544332211 0200000000000000";
-const PING_AND_COMMIT: &str = "624c5701 31fb23d8 0100000000000000 00 0900000000000000 0004 0000 1700 09
-     0d0c0b0a 8877665544332211 0200000000000000 1f00 04 0d0c0b0a 8877665544332211 0200000000000000
-     0700000000000000";
+const PING_AND_COMMIT: &str = "624c5702 ef746d01 0100000000000000 00 0900000000000000 0004 0000 1700 09
+     0d0c0b0a 8877665544332211 0200000000000000 2700 04 0d0c0b0a 8877665544332211 0200000000000000
+     f200000000000000 0700000000000000";
 
 /// The kind and the body of each of `samples::bodies`.
 #[rustfmt::skip]
-const FRAMES: [(u8, &str); 25] = [
-    (1, "03 612f62 0700000000000000 02 02 0100000000000000 00000000000000000000ffffc0000201 581b
-         0300000000000000 20010db8000000000000000000000003 591b"),
-    (2, "0600000000000000 0700000000000000 02000000 765fcbcf 6869"),
-    (3, "0600000000000000 0800000000000000 d0070000 10000000 6869"),
-    (4, "0700000000000000"),
-    (5, "03 612f62 0700000000000000 02 02 0100000000000000 00000000000000000000ffffc0000201 581b
-         0300000000000000 20010db8000000000000000000000003 591b 0700000000000000 0900000000000000 01000000
+const FRAMES: [(u8, &str); 30] = [
+    (1, "f200000000000000 03 612f62 0700000000000000 02 02 0100000000000000 00000000000000000000ffffc0000201
+         581b 0300000000000000 20010db8000000000000000000000003 591b"),
+    (2, "f200000000000000 0600000000000000 0700000000000000 02000000 765fcbcf 6869"),
+    (3, "f200000000000000 0600000000000000 0800000000000000 d0070000 10000000 6869"),
+    (4, "f200000000000000 0700000000000000"),
+    (5, "f200000000000000 03 612f62 0700000000000000 02 02 0100000000000000 00000000000000000000ffffc0000201
+         581b 0300000000000000 20010db8000000000000000000000003 591b 0700000000000000 0900000000000000 01000000
          02000000 00100000"),
-    (6, "03 612f62 0700000000000000 0900000000000000 01000000 02000000 00100000 01"),
+    (6, "03 612f62 f200000000000000 0700000000000000 0900000000000000 01000000 02000000 00100000 01"),
     (7, "03 612f62"),
     (8, "03 612f62 0500000000000000 0300000000000000"),
     (9, ""),
@@ -34,6 +34,8 @@ const FRAMES: [(u8, &str); 25] = [
     (12, "03 612f62"),
     (13, "0300000000000000"),
     (14, "0500000000000000 0600000000000000"),
+    (15, "03 612f62"),
+    (16, "0300000000000000 0c00000000000000 0200"),
     (64, "0100000000000000 0300000000000000 0400000000000000 0500000000000000"),
     (65, "0500000000000000 0600000000000000 0700000000000000 0900000000000000 0b00000000000000
          0c00000000000000"),
@@ -43,12 +45,16 @@ const FRAMES: [(u8, &str); 25] = [
     (69, ""),
     (70, "01000000 02000000 6869"),
     (71, "01000000 02000000 0400000000000000 0500000000000000 0600000000000000 0700000000000000
-         0900000000000000 0b00000000000000 01"),
+         0900000000000000 0b00000000000000 01 00"),
     (72, "0100000000000000 0200000000000000 0300000000000000 0400000000000000 0500000000000000
          0600000000000000 0700000000000000 0800000000000000 01 0900000000000000 0a00000000000000
-         0b00000000000000"),
+         0b00000000000000 0c00000000000000 0d00000000000000"),
     (73, ""),
     (74, "0700000000000000 01 e8030000"),
+    (75, ""),
+    (76, "0200000000000000 0600000000000000 f200000000000000 03 612f62 0700000000000000 02 02 0100000000000000
+         00000000000000000000ffffc0000201 581b 0300000000000000 20010db8000000000000000000000003 591b"),
+    (77, "0c00000000000000 0200"),
 ];
 
 fn frame(body: Body<'_>) -> Result<Frame<'_>, Malformed> {
@@ -65,9 +71,9 @@ fn datagram_of(kind: u8, body: &str) -> Vec<u8> {
 #[test]
 fn headers() {
     for (direction, golden) in [
-        (Direction::Request, "624c5701 c4357369 0100000000000000 00 0900000000000000 0004 0000"),
-        (Direction::Reply, "624c5701 a10da159 0100000000000000 01 0900000000000000 0004 0000"),
-        (Direction::WrongId, "624c5701 0e45d708 0100000000000000 02 0900000000000000 0004 0000"),
+        (Direction::Request, "624c5702 18064d8d 0100000000000000 00 0900000000000000 0004 0000"),
+        (Direction::Reply, "624c5702 7d3e9fbd 0100000000000000 01 0900000000000000 0004 0000"),
+        (Direction::WrongId, "624c5702 d276e9ec 0100000000000000 02 0900000000000000 0004 0000"),
     ] {
         assert_eq!(samples::datagram(direction, &[]), hex(golden));
         assert_eq!(Datagram::parse(&hex(golden)).unwrap().header, samples::header(direction));
@@ -76,7 +82,7 @@ fn headers() {
 
 #[test]
 fn frames_follow_each_other() {
-    let (golden, bodies) = (hex(PING_AND_COMMIT), [Body::Ping, Body::Commit(Lsn(7))]);
+    let (golden, bodies) = (hex(PING_AND_COMMIT), [Body::Ping, Body::Commit { nonce: NONCE, commit: Lsn(7) }]);
     assert_eq!(samples::datagram(Direction::Request, &bodies), golden);
     assert_eq!(Datagram::parse(&golden).unwrap().collect::<Vec<_>>(), bodies.map(frame));
 }
@@ -90,6 +96,27 @@ fn every_frame_kind() {
         assert_eq!(samples::datagram(Direction::Request, std::slice::from_ref(&body)), golden, "kind {kind}");
         assert_eq!(Datagram::parse(&golden).unwrap().collect::<Vec<_>>(), [frame(body)]);
     }
+}
+
+#[test]
+fn every_kind_of_watch() {
+    let parse = |byte: u8| {
+        let golden = datagram_of(6, &format!("03 612f62 f200000000000000 {} {byte:02x}", "01000000".repeat(7)));
+        let body = Datagram::parse(&golden).unwrap().next().unwrap().ok()?.body;
+        assert_eq!(samples::datagram(Direction::Request, std::slice::from_ref(&body)), golden);
+        if let Body::Read { watch, .. } = body { Some(watch) } else { panic!("it is {body:?}") }
+    };
+    assert_eq!([0, 1, 2, 3].map(parse), [Some(Watch::No), Some(Watch::News), Some(Watch::Urgent), None]);
+}
+
+#[test]
+fn held_has_an_epoch_of_its_own_and_no_members_once_that_is_closed() {
+    let mut assignment = samples::assignment();
+    (assignment.open.epoch, assignment.open.members) = (Epoch(5), Vec::new());
+    let body = Body::Held(Held { assignment, commit: Lsn(9) });
+    let golden = datagram_of(76, "0500000000000000 0900000000000000 f200000000000000 03 612f62 0700000000000000 02 00");
+    assert_eq!(samples::datagram(Direction::Request, std::slice::from_ref(&body)), golden);
+    assert_eq!(Datagram::parse(&golden).unwrap().collect::<Vec<_>>(), [frame(body)]);
 }
 
 /// Also fails for a new kind that `FRAMES` lacks, if one of their bodies fits it.
@@ -111,7 +138,7 @@ fn a_newer_version_is_not_read_and_its_notice_names_the_node() {
 
     bytes[4..8].fill(0);
     let notice = Notice::about(&bytes, Reason::Version, Versions::OURS).unwrap();
-    let golden = hex("624c4e01 d8626fb6 00 01 01 624c5702 00000000 0100000000000000");
+    let golden = hex("624c4e01 21382b77 00 02 02 624c5703 00000000 0100000000000000");
     assert_eq!((notice.encode().to_vec(), notice.subject()), (golden.clone(), Some(Subject::Clear(NodeId(1)))));
     assert!(matches!(Envelope::parse(&golden), Some(Envelope::Notice(parsed)) if parsed == notice));
 }

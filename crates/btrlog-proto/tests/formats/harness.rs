@@ -6,9 +6,9 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use btrlog_proto::admin::Verify;
+use btrlog_proto::admin::{Recall, Repair, Verify};
 use btrlog_proto::archive::Tidy;
-use btrlog_proto::client::{Handle, Machine};
+use btrlog_proto::client::{Handle, Machine, Operation};
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
@@ -17,11 +17,11 @@ use btrlog_proto::format::registry::Registry;
 use btrlog_proto::format::segment::{self, Batch};
 use btrlog_proto::journal::BLOCK_SIZE;
 use btrlog_proto::node::Identity;
-use btrlog_proto::reader::{Reader, Selection};
+use btrlog_proto::reader::{Extension, Reader, Selection};
 use btrlog_proto::transition::{Goal, Transition};
 use btrlog_proto::wire::Datagram;
 use btrlog_proto::writer::Writer;
-use btrlog_proto::{Epoch, Lsn, Nonce};
+use btrlog_proto::{Epoch, LogId, Lsn, NodeId, Nonce, Result};
 use bytes::Bytes;
 
 use crate::repair::{self, field};
@@ -52,11 +52,14 @@ fn raw_and_repaired(raw: Pieces, repair: fn(&mut [u8]), run: impl Fn(&Pieces) ->
 }
 
 /// A rig with a writer that has an open epoch, and a reader that follows it.
+///
+/// Its store has the log of [`samples::manifest`] too, so that a node joins that when a forgery asks it to.
 #[derive(Debug)]
 pub struct Scene {
     pub rig: Rig,
     pub writer: Handle<Writer>,
     reader: Handle<Reader>,
+    pub repairs: Vec<Handle<Operation<Repair>>>,
 }
 
 impl Scene {
@@ -65,20 +68,33 @@ impl Scene {
     pub const APPEND_LARGE: u8 = 16;
     pub const FENCE: u8 = 32;
     pub const CLOSE: u8 = 64;
+    /// Puts the log's first manifest back, and repairs it. With `FENCE`, it forces that instead.
+    pub const REPAIR: u8 = 128;
+
+    pub fn log() -> LogRef {
+        LogRef { name: LogName::new("live").unwrap(), id: LogId(0x77) }
+    }
+
+    fn put_first_manifest(store: &mut Store) {
+        let LogRef { name, id } = Scene::log();
+        store.0.insert(keys::manifest(&name), Manifest::new(id, samples::SETTINGS).encode());
+    }
 
     pub fn start() -> Scene {
-        let mut rig = Rig::new(samples::store(&Manifest::new(samples::log().id, samples::SETTINGS)));
-        let writer = Writer::new(samples::log(), false, rig.client.rng());
+        let mut rig = Rig::new(samples::store(&samples::manifest()));
+        Scene::put_first_manifest(&mut rig.store);
+        let writer = Writer::new(Scene::log(), false, rig.client.rng());
         let writer = rig.client.start(rig.now, writer);
         rig.run_until(|rig| rig.client.get(&writer).opened().is_some());
         assert_eq!(rig.client.get(&writer).opened(), Some(Ok(())));
-        let reader = start_reader(&mut rig, samples::log(), true);
-        Scene { rig, writer, reader }
+        assert!(rig.nodes.iter().all(|node| node.load().open_logs == 1), "the nodes have joined the epoch");
+        let reader = start_reader(&mut rig, Scene::log(), Extension::Follow);
+        Scene { rig, writer, reader, repairs: Vec::new() }
     }
 
     /// One round. The low two bits of `control` choose its pause, and the others what happens first.
     pub fn step(&mut self, control: u8) {
-        let Scene { rig, writer, reader } = self;
+        let Scene { rig, writer, reader, repairs } = self;
         if control & Scene::LOSE != 0 {
             rig.in_flight.clear();
         }
@@ -87,7 +103,11 @@ impl Scene {
             let _ = rig.client.with(rig.now, writer, |writer, cx| writer.append(cx, &vec![b'x'; *size]));
         }
         if control & Scene::FENCE != 0 {
-            rig.client.run(rig.now, Transition::new(samples::log(), Goal::Fence { force: control >= 128 }));
+            rig.client.run(rig.now, Transition::new(Scene::log(), Goal::Fence { force: control & Scene::REPAIR != 0 }));
+        } else if control & Scene::REPAIR != 0 {
+            Scene::put_first_manifest(&mut rig.store);
+            repairs.push(rig.client.run(rig.now, Repair::new(Scene::log().name)));
+            rig.client.run(rig.now, Recall::new(NodeId(1), vec![1], &samples::registry()));
         }
         if control & Scene::CLOSE != 0 {
             rig.client.with(rig.now, writer, Writer::close);
@@ -97,8 +117,8 @@ impl Scene {
     }
 }
 
-fn start_reader(rig: &mut Rig, log: LogRef, follow: bool) -> Handle<Reader> {
-    rig.client.start(rig.now, Reader::new(log, Selection { from: None, until: Lsn::MAX, follow }, None))
+fn start_reader(rig: &mut Rig, log: LogRef, extension: Extension) -> Handle<Reader> {
+    rig.client.start(rig.now, Reader::new(log, Selection { from: None, until: Lsn::MAX, extension }, None))
 }
 
 /// Takes what a reader has. Returns whether it has ended or failed.
@@ -116,22 +136,34 @@ pub fn payloads(mut batch: Batch) -> Option<Vec<(Lsn, Bytes)>> {
     std::iter::from_fn(|| batch.next_record()).map(Result::ok).collect()
 }
 
-fn finish<M: Machine>(rig: &mut Rig, machine: M) {
+pub fn finish<M: Machine>(rig: &mut Rig, machine: M) -> Result<M::Output> {
     let handle = rig.client.run(rig.now, machine);
-    rig.run_until(|rig| rig.client.result(&handle).is_some());
+    await_result(rig, &handle)
+}
+
+pub fn await_result<M: Machine>(rig: &mut Rig, handle: &Handle<Operation<M>>) -> Result<M::Output> {
+    let mut result = None;
+    rig.run_until(|rig| {
+        result = rig.client.result(handle);
+        result.is_some()
+    });
+    result.expect("it has just been found")
 }
 
 /// Reads, checks and tidies a log, and sees that each comes to an end.
 fn visit(rig: &mut Rig, log: &LogRef) {
-    let reader = start_reader(rig, log.clone(), false);
-    rig.run_until(|rig| read(rig, &reader));
-    rig.client.remove(reader.id());
-    finish(rig, Verify::new(log.clone()));
-    finish(rig, Tidy::new(log.name.clone()));
+    // A whole scan stops at the audit's first objection, and a partial one reads on.
+    for extension in [Extension::Whole, Extension::Partial] {
+        let reader = start_reader(rig, log.clone(), extension);
+        rig.run_until(|rig| read(rig, &reader));
+        rig.client.remove(reader.id());
+    }
+    let _ = finish(rig, Verify::new(log.clone()));
+    let _ = finish(rig, Tidy::new(log.name.clone()));
 }
 
-/// Takes a log over, appends and closes, and sees that this comes to an end, good or bad.
-fn write(rig: &mut Rig, log: &LogRef) {
+/// Takes a log over, appends and closes, and sees that this comes to an end, good or bad. Returns the commit point.
+pub fn write(rig: &mut Rig, log: &LogRef) -> Lsn {
     let writer = Writer::new(log.clone(), true, rig.client.rng());
     let writer = rig.client.start(rig.now, writer);
     rig.run_until(|rig| rig.client.get(&writer).opened().is_some());
@@ -140,6 +172,7 @@ fn write(rig: &mut Rig, log: &LogRef) {
     }
     rig.client.with(rig.now, &writer, Writer::close);
     rig.run_until(|rig| rig.client.get(&writer).is_finished());
+    rig.client.get(&writer).commit()
 }
 
 /// Each piece is a datagram for the nodes and the client, and its control byte goes to [`Scene::step`].
@@ -160,10 +193,22 @@ pub fn datagram(input: &[u8]) -> bool {
             scene.step(*control);
         }
         [0, 0, 1, 2, 3, 0, 0, 0, 0, 0].into_iter().for_each(|control| scene.step(control));
+        scene.repairs.iter().for_each(|repair| _ = await_result(&mut scene.rig, repair));
         assert!(!rig::recover(&scene.rig.disk, 0, |_, _| {}).is_damaged, "no datagram damages a journal");
-        assert_eq!(guarded.replicas().count(), 0, "nothing gets past a secret without a key");
+        let is_untouched = guarded.replicas().count() == 0 && guarded.poll_store().is_none();
+        assert!(is_untouched, "nothing gets past a secret without a key");
         is_parsed
     })
+}
+
+/// Sends node 1 a request of each kind, and gives it the time to close the epoch and to forget it.
+pub fn pester(rig: &mut Rig) {
+    let pauses = [0, 0, 60, 0, 2500, 0, 0, 0, 2500, 0, 0, 0, 0, 0, 0, 0];
+    for (pause, request) in pauses.into_iter().zip(samples::requests()) {
+        rig.round(Duration::from_millis(pause));
+        rig.nodes[0].handle_datagram(rig.now, rig::address(0), &request);
+    }
+    (0..60).for_each(|round| rig.round(Duration::from_millis(if round % 5 == 4 { 600 } else { 1 })));
 }
 
 /// The first piece is the identity's `trusted_from`. Each other is the start of the block that its control byte names.
@@ -182,17 +227,14 @@ pub fn journal(input: &[u8]) -> bool {
         }
         let mut rig = Rig::on_disk(samples::store(&samples::manifest()), disk, trusted_from);
         let is_parsed = rig.nodes[0].replicas().next().is_some();
-        for (pause, request) in [0, 0, 60, 0, 2500, 0, 0, 0, 2500, 0, 0, 0].into_iter().zip(samples::requests()) {
-            rig.round(Duration::from_millis(pause));
-            rig.nodes[0].handle_datagram(rig.now, rig::address(0), &request);
-        }
+        pester(&mut rig);
         rig.nodes[0].poll_stop();
         rig.round(Duration::ZERO);
         is_parsed
     })
 }
 
-/// The first and the last LSN of a key, then the object under it. It is tried as a slot too.
+/// The first and the last LSN of a key, then the object under it. It is tried as a slot and as a tail too.
 pub fn segment(input: &[u8]) -> bool {
     let (log, lsns) = (samples::log(), Lsn(field(input, 0, 8))..Lsn(field(input, 8, 8).saturating_add(1)));
     let key = log.segment(&SegmentKey { lsns: lsns.clone(), epoch: Epoch(2) });
@@ -205,7 +247,11 @@ pub fn segment(input: &[u8]) -> bool {
         store.0.insert(log.slot(Epoch(2), 0), object.clone());
         let mut rig = Rig::new(store);
         visit(&mut rig, &log);
-        finish(&mut rig, Transition::new(log.clone(), Goal::Fence { force: true }));
+        let _ = finish(&mut rig, Transition::new(log.clone(), Goal::Fence { force: true }));
+        // With no manifest to say what they hold, a repair goes by their own headers.
+        for orphan in [log.slot(Epoch(2), 0), log.tail(Epoch(2), Nonce(0xb))] {
+            let _ = finish(&mut Rig::new(Store([(orphan, object.clone())].into())), Repair::new(log.name.clone()));
+        }
         let Ok(batches) = segment::decode(&key, &object, log.id, lsns.clone()) else { return false };
         for batch in
             batches.iter().flat_map(|it| [0, 1].map(|skip| it.clone().clip(it.wanted().start + skip..Lsn::MAX)))
@@ -232,7 +278,8 @@ pub fn segment(input: &[u8]) -> bool {
     })
 }
 
-/// A byte that chooses a goal, then texts separated by NUL. Each is tried as every document, as a name and as a key.
+/// A byte that chooses a goal and a kind of repair, then texts separated by NUL. Each is tried as every document, as a
+/// name and as a key.
 pub fn manifest(input: &[u8]) -> bool {
     let Some((&choice, texts)) = input.split_first() else { return false };
     let texts = texts.split(|&byte| byte == 0).take(32).map(|text| (0, text.to_vec())).collect();
@@ -244,9 +291,12 @@ pub fn manifest(input: &[u8]) -> bool {
             found = found.or(document::<Manifest>(text));
             str::from_utf8(text).into_iter().for_each(|text| name_or_key(text, &mut store));
         }
+        let stored = found.as_ref().map_or(Bytes::from("damaged"), Document::encode);
+        store.0.insert(keys::manifest(&samples::log().name), stored);
+        let kind = [|it| it, Repair::forced, Repair::detaching][usize::from(choice) % 3];
+        let _ = finish(&mut Rig::new(store.clone()), kind(Repair::new(samples::log().name)));
         let Some(manifest) = found else { return false };
         let log = LogRef { id: manifest.log_id, ..samples::log() };
-        store.0.insert(keys::manifest(&log.name), manifest.encode());
         let (owner, epoch) = (manifest.owner.unwrap_or_default(), manifest.epoch);
         let goals = [
             Goal::Open { owner: Nonce(9), take_over: true, term: 0 },
@@ -259,9 +309,9 @@ pub fn manifest(input: &[u8]) -> bool {
         ];
         let mut rig = Rig::new(store);
         visit(&mut rig, &log);
-        finish(&mut rig, Transition::new(log.clone(), goals[usize::from(choice) % goals.len()]));
+        let _ = finish(&mut rig, Transition::new(log.clone(), goals[usize::from(choice) % goals.len()]));
         write(&mut rig, &log);
-        finish(&mut rig, Tidy::new(log.name));
+        let _ = finish(&mut rig, Tidy::new(log.name));
         true
     })
 }

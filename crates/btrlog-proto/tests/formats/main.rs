@@ -7,8 +7,10 @@ mod golden_session;
 mod golden_store;
 mod golden_wire;
 mod properties;
+mod reach;
 mod recovery;
 mod regressions;
+mod version_1;
 
 // The fuzz targets include these too.
 mod harness;

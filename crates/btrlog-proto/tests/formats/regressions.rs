@@ -1,13 +1,16 @@
 //! Inputs that are well-formed but absurd, none of which may cause a panic.
 
-use btrlog_proto::ErrorKind;
+use btrlog_proto::admin::Repair;
+use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::document::Document;
-use btrlog_proto::format::keys;
+use btrlog_proto::format::keys::{self, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::transition::{Goal, Transition};
+use btrlog_proto::{Epoch, ErrorKind, Lsn, Nonce};
 
+use crate::harness::finish;
 use crate::rig::Rig;
-use crate::samples;
+use crate::samples::{self, STAMP};
 
 #[test]
 fn change_that_would_make_a_manifest_inconsistent_is_refused() {
@@ -20,4 +23,32 @@ fn change_that_would_make_a_manifest_inconsistent_is_refused() {
     });
     assert_eq!(result.unwrap().unwrap_err().kind, ErrorKind::Corrupt);
     assert_eq!(rig.store.0[&keys::manifest(&samples::log().name)], manifest.encode());
+}
+
+#[test]
+fn tidying_spares_a_slot_with_the_highest_number() {
+    let (log, mut rig) = (samples::log(), Rig::new(samples::store(&samples::bucket_manifest())));
+    let key = log.slot(STAMP.epoch, u64::MAX);
+    rig.store.0.insert(key.clone(), samples::slot(0));
+    assert_eq!(finish(&mut rig, Tidy::new(log.name)).unwrap().removed, 0);
+    assert!(rig.store.0.contains_key(&key));
+}
+
+#[test]
+fn repair_refuses_or_outlasts_a_slot_with_the_highest_number() {
+    let (log, mut rig) = (samples::log(), Rig::new(samples::store(&samples::bucket_manifest())));
+    let earlier = SegmentKey { lsns: Lsn(1)..Lsn(7), epoch: Epoch(1) };
+    rig.store.0.insert(log.segment(&earlier), samples::object(log.id, &earlier));
+    rig.store.0.insert(log.slot(STAMP.epoch, u64::MAX), samples::slot(0));
+    let result = finish(&mut rig, Repair::new(log.name));
+    assert!(result.as_ref().err().is_none_or(|error| error.kind == ErrorKind::Corrupt), "{result:?}");
+}
+
+#[test]
+fn repair_is_refused_if_no_revision_is_left_above_a_blob() {
+    let (log, manifest) = (samples::log(), samples::chain_manifest());
+    let mut rig = Rig::new(samples::store(&manifest));
+    rig.store.0.insert(log.blob(u64::MAX, Nonce(0xc)), samples::blob(Nonce(0xc)));
+    assert_eq!(finish(&mut rig, Repair::new(log.name.clone())).unwrap_err().kind, ErrorKind::Corrupt);
+    assert_eq!(rig.store.0[&keys::manifest(&log.name)], manifest.encode());
 }

@@ -39,10 +39,10 @@ pub fn datagram(bytes: &mut [u8]) {
     let mut frames = from(bytes, 29);
     while let size @ 23.. = field(frames, 0, 2) {
         let frame = take(&mut frames, size);
-        let context = [7, 15, 31].map(|at| field(frame, at, 8));
+        let context = [7, 15, 39].map(|at| field(frame, at, 8));
         match field(frame, 2, 1) {
-            2 => records(context, from(frame, 39)),
-            3 if field(frame, 43, 4) == 0 => records(context, from(frame, 47)),
+            2 => records(context, from(frame, 47)),
+            3 if field(frame, 51, 4) == 0 => records(context, from(frame, 55)),
             _ => {}
         }
     }

@@ -1,10 +1,13 @@
 //! Real state machines on a store, a disk and a network that live in memory and never fail.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use btrlog_proto::client::{self, Client};
+use btrlog_proto::format::document::Document;
+use btrlog_proto::format::keys;
+use btrlog_proto::format::registry::Registry;
 use btrlog_proto::journal::{self, BLOCK_SIZE, Entry, Geometry, HEAD_SIZE, Recovered, Recovery};
 use btrlog_proto::node::{self, Capacity, Outboxes, Policy, Replay, Seat, Worker};
 use btrlog_proto::secure::{Secret, Secrets};
@@ -37,7 +40,7 @@ pub fn recover(disk: &[u8], trusted_from: u64, mut replay: impl FnMut(Entry<'_>,
     recovery.finish()
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Store(pub BTreeMap<String, Bytes>);
 
 impl Store {
@@ -68,12 +71,30 @@ impl Store {
                 let entries = found.map(|(key, body)| store::Entry { key: key.clone(), size: body.len() as u64 });
                 Response::Listed(entries.take(limit).collect())
             }
-            Request::Folders { .. } => unreachable!("no harness lists logs"),
+            Request::Folders { prefix } => {
+                let start = prefix.rfind('/').map_or(0, |at| at + 1);
+                let found = self.0.keys().filter(|key| key.starts_with(&prefix));
+                let folders: BTreeSet<_> = found.filter_map(|key| Some(key[start..].split_once('/')?.0)).collect();
+                Response::Folders(folders.into_iter().map(String::from).collect())
+            }
         }
+    }
+
+    /// Does what a driver does for a node that is about to forget logs.
+    fn raise_count(&mut self, now: Instant, node: &mut Worker) {
+        let count = node.load().forgettings + 1;
+        if let Some(stored) = self.0.get_mut(keys::REGISTRY) {
+            let mut registry = Registry::decode(keys::REGISTRY, stored).expect("the harnesses store sound ones");
+            for entry in registry.nodes.iter_mut().filter(|entry| entry.member.id == node.id()) {
+                entry.forgettings = entry.forgettings.max(count);
+            }
+            *stored = registry.encode();
+        }
+        node.handle_policy(now, Policy::default().checked(count).into());
     }
 }
 
-/// Node 1 has a journal, node 2 has only memory, and any other node is silent.
+/// Node 1 has a journal and forgets closed logs at once, node 2 has only memory, and any other node is silent.
 #[derive(Debug)]
 pub struct Rig {
     pub now: Instant,
@@ -105,7 +126,10 @@ impl Rig {
             ..node::Settings::default()
         };
         let node = |id, replay, ring| {
-            Worker::new(now, NodeId(id), settings.clone(), Seat::ONLY, replay, ring, Rng::from_seed(id))
+            let settings = node::Settings { is_forgetful: id == 1, ..settings.clone() };
+            let mut node = Worker::new(now, NodeId(id), settings, Seat::ONLY, replay, ring, Rng::from_seed(id));
+            node.handle_policy(now, Policy::default().checked(0).into());
+            node
         };
         let nodes = [node(1, replay, Some(recovered.journal)), node(2, Replay::new(CAPACITY), None)];
         let client = Client::new(client::Settings { timeout: 2 * second, ..Default::default() }, Rng::from_seed(0));
@@ -134,6 +158,10 @@ impl Rig {
             for (ticket, request) in std::iter::from_fn(|| node.poll_store()).collect::<Vec<_>>() {
                 node.handle_store(now, ticket, Ok(self.store.serve(request)));
             }
+            if node.wants_count_raised() {
+                self.store.raise_count(now, node);
+            }
+            assert!(node.poll_mail().is_none(), "a node's only thread has nobody to write to");
             if let Some(write) = node.poll_write(now, &mut self.buffer) {
                 self.disk[write.offset as usize..][..write.size].copy_from_slice(&self.buffer[..write.size]);
                 node.handle_written(now);
@@ -173,7 +201,8 @@ pub fn secret() -> Secret {
 pub fn node_with_secret() -> Worker {
     let (now, replay) = (Instant(1), Replay::new(CAPACITY));
     let mut node = Worker::new(now, NodeId(1), node::Settings::default(), Seat::ONLY, replay, None, Rng::from_seed(1));
-    node.handle_policy(now, Policy::default().succeed(Some(Secrets(vec![secret()])), &Default::default()).into());
+    let policy = Policy::default().succeed(Some(Secrets(vec![secret()])), &Registry::default());
+    node.handle_policy(now, policy.checked(0).into());
     node
 }
 

@@ -1,9 +1,8 @@
 //! Valid values of every format, and the harness inputs that mutation starts from.
 
-use std::time::Duration;
-
 use std::borrow::Cow;
 use std::ops::Range;
+use std::time::Duration;
 
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, SegmentKey};
@@ -16,18 +15,21 @@ use btrlog_proto::format::registry::{Registration, Registry};
 use btrlog_proto::format::segment::{self, Section};
 use btrlog_proto::format::settings::{LogSettings, Mode};
 use btrlog_proto::format::slot::{self, Position};
-use btrlog_proto::journal::{BLOCK_SIZE, Entry, LogState};
+use btrlog_proto::journal::{BLOCK_SIZE, Entry, HEAD_SIZE, Journal, LogState};
 use btrlog_proto::node::{Identity, JournalInfo};
 use btrlog_proto::wire::{
-    Assignment, Body, Direction, Fetch, Frame, Header, Holdings, NodeLoad, Outbox, Ranges, Refusal,
+    Assignment, Body, Direction, Fetch, Frame, Header, Held, Holdings, NodeLoad, Outbox, Ranges, Refusal, Watch,
 };
 use btrlog_proto::{Epoch, Instant, KeyId, LogId, Lsn, NodeId, Nonce, SessionId};
 use bytes::Bytes;
 
 use crate::harness::{Scene, join};
+use crate::repair;
 use crate::rig::{self, GEOMETRY, Store, address};
 
 pub const STAMP: Stamp = Stamp { log: LogId(0x1122_3344_5566_7788), epoch: Epoch(2) };
+/// That of the epoch of [`STAMP`].
+pub const NONCE: Nonce = Nonce(0xf2);
 pub const SETTINGS: LogSettings = LogSettings { segment_size: 1024, ..LogSettings::DEFAULT };
 /// The tail of the first epoch of [`manifest`].
 pub const TAIL: Range<Lsn> = Lsn(5)..Lsn(7);
@@ -42,13 +44,15 @@ fn member(host: u8) -> Member {
 
 pub fn assignment() -> Assignment {
     let members = vec![member(1), Member { address: "[2001:db8::3]:7001".parse().unwrap(), ..member(3) }];
-    Assignment { name: log().name, open: OpenEpoch { epoch: STAMP.epoch, first: Lsn(7), members, write_quorum: 2 } }
+    let open = OpenEpoch { epoch: STAMP.epoch, nonce: NONCE, first: Lsn(7), members, write_quorum: 2 };
+    Assignment { name: log().name, open }
 }
 
 pub fn manifest() -> Manifest {
     let ending = Ending { end: TAIL.end - 1, tail: Some(Tail { first: TAIL.start, nonce: Nonce(0xb) }), forced: false };
     Manifest {
         revision: 4,
+        name: "a/b".into(),
         predecessors: vec![LogId(0xd)],
         trim_lsn: Lsn(2),
         holds: [("backup".into(), Lsn(3))].into(),
@@ -56,7 +60,7 @@ pub fn manifest() -> Manifest {
         epoch: STAMP.epoch,
         next_lsn: Lsn(7),
         open: Some(assignment().open),
-        closed: vec![ClosedEpoch { epoch: Epoch(1), first: Lsn(1), ending, operation: Nonce(0xc) }],
+        closed: vec![ClosedEpoch { epoch: Epoch(1), nonce: Nonce(0xf1), first: Lsn(1), ending, operation: Nonce(0xc) }],
         ..Manifest::new(STAMP.log, SETTINGS)
     }
 }
@@ -65,7 +69,7 @@ pub fn bucket_manifest() -> Manifest {
     let open = OpenEpoch { members: Vec::new(), write_quorum: 0, ..assignment().open };
     let (settings, floor) = (LogSettings { falls_back: true, ..SETTINGS }, Position { slot: 0, lsn: open.first });
     let tidied = Bookmark { lsn: Lsn(3), epoch: Epoch(1) };
-    Manifest { settings, open: Some(open), floor: Some(floor), tidied, ..manifest() }
+    Manifest { settings, open: Some(open), floor: Some(floor), window: Some(4), tidied, ..manifest() }
 }
 
 /// LSN 5 is inline, and LSN 6 is in [`blob`].
@@ -74,7 +78,7 @@ pub fn chain_manifest() -> Manifest {
     let links = [(0xa, inline), (0xb, Place::Blob { revision: 3, size })];
     let links = links.map(|(id, place)| Link { id: Nonce(id), count: 1, place }).into();
     let empty = Manifest::new(STAMP.log, LogSettings { mode: Mode::Chain, ..SETTINGS });
-    Manifest { revision: 4, next_lsn: Lsn(5), links, blobs_from: 2, ..empty }
+    Manifest { revision: 4, name: "a/b".into(), next_lsn: Lsn(5), links, blobs_from: 2, ..empty }
 }
 
 /// The records of a link.
@@ -92,11 +96,18 @@ pub fn slot(number: u64) -> Bytes {
 }
 
 pub fn registry() -> Registry {
-    let node =
-        |host| Registration { member: member(host), memory_only: host == 2, draining: false, secrets: Vec::new() };
+    let node = |host| Registration {
+        member: member(host),
+        memory_only: host == 2,
+        draining: false,
+        secrets: Vec::new(),
+        starts: 0,
+        forgettings: 0,
+    };
     let mut nodes = vec![node(1), node(2), node(3)];
     nodes[2].member.zone = Some("east".into());
-    Registry { revision: 3, store_id: Nonce(0xe), nodes, ..Registry::default() }
+    (nodes[2].starts, nodes[2].forgettings) = (2, 6);
+    Registry { revision: 3, store_id: Nonce(0xe), nodes, mark: Nonce(0x1f), ..Registry::default() }
 }
 
 pub fn identity() -> Identity {
@@ -108,6 +119,8 @@ pub fn identity() -> Identity {
         store_id: Some(Nonce(0xe)),
         store_url: Some("s3://bucket/wal".into()),
         journal: Some(journal),
+        starts: 2,
+        forgettings: 6,
     }
 }
 
@@ -140,15 +153,16 @@ pub fn object_of_two_epochs() -> Bytes {
 /// One of each kind, in the order of their numbers.
 pub fn bodies(records: &[u8]) -> Vec<Body<'_>> {
     let fetch = Fetch { serial: 1, from: Lsn(7), offset: 2, through: Lsn(9), size_max: 4096 };
-    let (floor, commit) = (Lsn(5), Lsn(6));
-    let holdings = Holdings { from: Lsn(4), floor, commit, held: Lsn(7)..Lsn(9), last: Lsn(11), is_final: true };
+    let (nonce, floor, commit) = (NONCE, Lsn(5), Lsn(6));
+    let holdings =
+        Holdings { from: Lsn(4), floor, commit, held: Lsn(7)..Lsn(9), last: Lsn(11), is_sure: true, is_final: false };
     vec![
         Body::Open(assignment()),
-        Body::Append { commit, first: Lsn(7), records },
-        Body::Fragment { commit, lsn: Lsn(8), size: 2000, offset: 16, bytes: b"hi" },
-        Body::Commit(Lsn(7)),
+        Body::Append { nonce, commit, first: Lsn(7), records },
+        Body::Fragment { nonce, commit, lsn: Lsn(8), size: 2000, offset: 16, bytes: b"hi" },
+        Body::Commit { nonce, commit: Lsn(7) },
         Body::Probe(assignment(), fetch),
-        Body::Read { name: "a/b", fetch, watch: true },
+        Body::Read { name: "a/b", nonce, fetch, watch: Watch::News },
         Body::Closed("a/b"),
         Body::Archived { name: "a/b", floor, by: NodeId(3) },
         Body::Ping,
@@ -157,6 +171,8 @@ pub fn bodies(records: &[u8]) -> Vec<Body<'_>> {
         Body::Flushing("a/b"),
         Body::Refresh(3),
         Body::Voucher { session: SessionId(5), key: KeyId(6) },
+        Body::Inquire("a/b"),
+        Body::Beat { from: NodeId(3), region: 2, position: 12 },
         Body::Receipt(Ranges::new([1..3, 4..5])),
         Body::Ack { floor, commit, held: Ranges::new([7..9, 11..12]) },
         Body::Refused(Refusal::Busy(Lsn(7))),
@@ -178,9 +194,14 @@ pub fn bodies(records: &[u8]) -> Vec<Body<'_>> {
             threads: 9,
             log_moves: 10,
             revision: 11,
+            mark: Nonce(12),
+            forgettings: 13,
         }),
         Body::Refused(Refusal::Denied),
         Body::Refused(Refusal::Limited { lsn: Lsn(7), limit: Limit::Rate, wait: Duration::from_millis(1) }),
+        Body::Refused(Refusal::Foreign),
+        Body::Held(Held { assignment: assignment(), commit }),
+        Body::Recalled { region: 2, position: 12 },
     ]
 }
 
@@ -218,16 +239,22 @@ pub fn state() -> LogState {
     }
 }
 
+/// Controls for [`Scene::step`]: commits, a close, a fence, and the repair of a manifest that was put back.
+pub fn scripts() -> [Vec<u8>; 4] {
+    let (append, large) = (Scene::APPEND, Scene::APPEND_LARGE);
+    let repair = [append, 0, 0, append, 0, 0, 1, 0, 0, 2, 0, 0, Scene::REPAIR, 0, 0, 0, 0, 0, 0, 0, 2, 2, 2, 2];
+    [
+        vec![append, 0, 0, append, 1, 1, 1, 0, 0, 0, 0, 0],
+        [&[large, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 0, Scene::CLOSE, 0, 0, 1][..], &[0; 8]].concat(),
+        [&[append, 0, append, Scene::FENCE][..], &[0; 10], &[append, 2]].concat(),
+        [&repair[..], &[0; 24]].concat(),
+    ]
+}
+
 /// Forgeries of every kind, and real traffic, whose task numbers and serials reach the client's tasks.
 pub fn datagram_inputs() -> Vec<Vec<u8>> {
     let mut inputs = vec![join(requests().into_iter().map(|bytes| (1, bytes)).collect())];
-    let (append, large) = (Scene::APPEND, Scene::APPEND_LARGE);
-    let scripts = [
-        [append, 0, 0, append, 1, 1, 1, 0, 0, 0, 0, 0],
-        [large, 0, 0, 1, 1, 1, Scene::CLOSE, 0, 0, 1, 0, 0],
-        [append, 0, append, Scene::FENCE, 0, 0, 0, 0, 0, 0, append, 2],
-    ];
-    for script in scripts {
+    for script in scripts() {
         let (mut scene, mut pieces) = (Scene::start(), Vec::new());
         for control in script {
             // A copy of one of the datagrams that this round delivers, so that mutations arrive ahead of it.
@@ -245,25 +272,65 @@ pub fn datagram_inputs() -> Vec<Vec<u8>> {
 
 /// A journal with a state and then one write for each record.
 pub fn disk(state: LogState, payloads: &[&[u8]]) -> Vec<u8> {
-    let mut disk = rig::blank_disk(GEOMETRY);
-    let (mut journal, mut buffer) = (rig::recover(&disk, 0, |_, _| {}).journal, [0; 2 * BLOCK_SIZE]);
+    disk_after(rig::blank_disk(GEOMETRY), state, payloads)
+}
+
+/// The same, written after a restart on `disk`.
+pub fn disk_after(mut disk: Vec<u8>, state: LogState, payloads: &[&[u8]]) -> Vec<u8> {
+    let mut journal = rig::recover(&disk, 0, |_, _| {}).journal;
     journal.push(&Entry::State(Cow::Owned(state)));
     for (lsn, payload) in (7..).map(Lsn).zip(payloads) {
         let bytes = records(STAMP, lsn, &[payload]);
         journal.push(&Entry::Records { stamp: STAMP, commit: lsn - 1, run: Run::verify(STAMP, lsn, &bytes).unwrap() });
+        settle(&mut journal, &mut disk);
+    }
+    disk
+}
+
+fn settle(journal: &mut Journal, disk: &mut [u8]) {
+    let mut buffer = [0; 2 * BLOCK_SIZE];
+    journal.hurry();
+    while let Some(write) = journal.poll_write(Instant(0), &mut buffer) {
+        disk[write.offset as usize..][..write.size].copy_from_slice(&buffer[..write.size]);
+        journal.handle_written(Instant(0));
         journal.hurry();
-        while let Some(write) = journal.poll_write(Instant(0), &mut buffer) {
-            disk[write.offset as usize..][..write.size].copy_from_slice(&buffer[..write.size]);
-            journal.handle_written(Instant(0));
-            journal.hurry();
-        }
+    }
+}
+
+/// A journal with a state, and then the entry that voids it.
+pub fn erased_disk() -> Vec<u8> {
+    let mut disk = rig::blank_disk(GEOMETRY);
+    let mut journal = rig::recover(&disk, 0, |_, _| {}).journal;
+    journal.push(&Entry::State(Cow::Owned(state())));
+    journal.push(&Entry::Erased(STAMP.log));
+    settle(&mut journal, &mut disk);
+    disk
+}
+
+/// What version 1 wrote in place of `disk(state(), &[b"hi"])`.
+pub fn disk_of_version_1() -> Vec<u8> {
+    let mut disk = disk(state(), &[b"hi"]);
+    let block = &mut disk[HEAD_SIZE..][..BLOCK_SIZE];
+    // Without its nonce, the state is of kind 1, and it and the block's payload are shorter.
+    block.copy_within(111.., 103);
+    (block[8], block[52], block[56]) = (block[8] - 8, block[52] - 8, 1);
+    for block in disk.chunks_mut(BLOCK_SIZE).filter(|block| block[3] == 2) {
+        block[3] = 1;
+        repair::block(block);
     }
     disk
 }
 
 pub fn journal_inputs() -> Vec<Vec<u8>> {
     let open = LogState { sealed: false, ..state() };
-    let disks = [disk(state(), &[b"hi"]), disk(open.clone(), &[b"hi", &[0; 9000], b""]), disk(open, &[&b"x"[..]; 21])];
+    let reopened = disk_after(erased_disk(), open.clone(), &[b"hi"]);
+    let disks = [
+        disk(state(), &[b"hi"]),
+        disk(open.clone(), &[b"hi", &[0; 9000], b""]),
+        disk(open, &[&b"x"[..]; 21]),
+        disk_of_version_1(),
+        reopened,
+    ];
     let trimmed = |block: &[u8]| block[..block.iter().rposition(|&byte| byte != 0).map_or(0, |at| at + 1)].to_vec();
     let input = |disk: &Vec<u8>| {
         let blocks = (0..).zip(disk.chunks(BLOCK_SIZE).map(trimmed)).filter(|(_, block)| !block.is_empty());
@@ -300,5 +367,12 @@ pub fn manifest_inputs() -> Vec<Vec<u8>> {
         let texts: Vec<_> = [manifest.encode()].into_iter().chain(keys.clone()).chain(own.map(Bytes::from)).collect();
         [0, 5, 6].map(|goal| [vec![goal], texts.join(&0)].concat())
     });
-    (0..9).map(input).chain(others).chain(nodeless).collect()
+    // Manifests that were put back, with objects that they do not lead to.
+    let later = [segment(7, 9), log().tail(Epoch(3), Nonce(0xb)), log().slot(Epoch(4), 0), log().blob(9, Nonce(0xb))];
+    let outdated = (0..).zip([manifest(), bucket_manifest(), chain_manifest()]).map(|(goal, manifest)| {
+        let objects = keys.clone().into_iter().chain(later.clone().map(Bytes::from));
+        let texts: Vec<_> = [manifest.encode()].into_iter().chain(objects).collect();
+        [vec![goal], texts.join(&0)].concat()
+    });
+    (0..9).map(input).chain(others).chain(nodeless).chain(outdated).collect()
 }
