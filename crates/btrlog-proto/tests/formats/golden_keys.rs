@@ -38,7 +38,8 @@ fn a_registry_with_secrets_revocations_and_limits() {
     let encoded = registry.encode();
     let golden = concat!(
         r#""secrets":["0000000000000001","0000000000000002"]}],"revoked":["0000000000000001"],"limits":{"a/":"#,
-        r#"{"logs":3,"appends_per_second":null,"bytes_per_second":null,"unarchived_bytes":null}}}"#,
+        r#"{"logs":3,"appends_per_second":null,"bytes_per_second":null,"unarchived_bytes":null}},"#,
+        r#""mark":"000000000000001f"}"#,
         "\n"
     );
     assert!(encoded.ends_with(golden.as_bytes()), "{encoded:?}");

@@ -6,7 +6,7 @@ use btrlog_proto::admin::{Recall, Repair, Verify};
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
-use btrlog_proto::journal::{Entry, LogState};
+use btrlog_proto::journal::LogState;
 use btrlog_proto::wire::Datagram;
 use btrlog_proto::{Epoch, ErrorKind, Lsn, NodeId, Nonce};
 
@@ -83,12 +83,12 @@ fn peer_recalls_a_position_from_heartbeats() {
 #[test]
 fn node_from_a_journal_closes_its_epoch_and_erases_it() {
     let disk = samples::disk(LogState { sealed: false, ..samples::state() }, &[b"hi"]);
-    let (mut rig, mut is_erased) = (Rig::on_disk(samples::store(&samples::manifest()), disk, 0), false);
+    let mut rig = Rig::on_disk(samples::store(&samples::manifest()), disk, 0);
     harness::pester(&mut rig);
     let manifest = Manifest::decode("file", &rig.store.0[&keys::manifest(&samples::log().name)]).unwrap();
     assert_eq!((manifest.open, manifest.next_lsn), (None, Lsn(8)));
-    rig::recover(&rig.disk, 0, |entry, _| is_erased |= entry == Entry::Erased(STAMP.log));
-    assert!(is_erased);
+    assert_eq!(rig.nodes[0].replicas().count(), 0);
+    assert_eq!(Rig::on_disk(rig.store, rig.disk, 0).nodes[0].replicas().count(), 0, "a restart does not bring it back");
 }
 
 #[test]
@@ -100,8 +100,8 @@ fn writer_commits_in_every_mode_unless_the_audit_objects() {
         let mut rig = Rig::new(samples::store(&manifest));
         let key = SegmentKey { lsns: Lsn(7)..Lsn(9), epoch: Epoch(3) };
         rig.store.0.insert(log.segment(&key), samples::object(log.id, &key));
-        assert_eq!(harness::write(&mut rig, &log), Lsn(0));
         assert_eq!(finish(&mut rig, Verify::new(log.clone())).unwrap_err().kind, ErrorKind::Corrupt);
+        assert_eq!(harness::write(&mut rig, &log), Lsn(0));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Inputs that are well-formed but absurd, none of which may cause a panic.
 
-use btrlog_proto::admin::Repair;
+use btrlog_proto::admin::{Repair, Verify};
 use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, SegmentKey};
@@ -9,6 +9,7 @@ use btrlog_proto::transition::{Goal, Transition};
 use btrlog_proto::{Epoch, ErrorKind, Lsn, Nonce};
 
 use crate::harness::finish;
+use crate::repair;
 use crate::rig::Rig;
 use crate::samples::{self, STAMP};
 
@@ -51,4 +52,35 @@ fn repair_is_refused_if_no_revision_is_left_above_a_blob() {
     rig.store.0.insert(log.blob(u64::MAX, Nonce(0xc)), samples::blob(Nonce(0xc)));
     assert_eq!(finish(&mut rig, Repair::new(log.name.clone())).unwrap_err().kind, ErrorKind::Corrupt);
     assert_eq!(rig.store.0[&keys::manifest(&log.name)], manifest.encode());
+}
+
+#[test]
+fn fence_ends_on_a_manifest_with_shards_and_an_open_epoch() {
+    let (key, mut rig) = (keys::manifest(&samples::log().name), Rig::new(samples::store(&samples::manifest())));
+    let mut edited = str::from_utf8(&rig.store.0[&key]).unwrap().replace(r#""shards":1"#, r#""shards":2"#).into_bytes();
+    repair::document(&mut edited);
+    rig.store.0.insert(key.clone(), edited.clone().into());
+    let result = finish(&mut rig, Transition::new(samples::log(), Goal::Fence { force: false }));
+    assert_eq!(
+        result.is_err(),
+        rig.store.0[&key] == edited,
+        "it either closes the epoch, or fails and changes nothing"
+    );
+}
+
+/// The members have forgotten the log, and only its manifest was put back. The fence's probes make them join again.
+#[test]
+fn old_manifest_is_still_noticed_after_a_fence_has_refused_it() {
+    let (log, mut rig) = (samples::log(), Rig::new(samples::store(&samples::manifest())));
+    for (lsns, epoch) in [(Lsn(1)..Lsn(7), Epoch(1)), (Lsn(7)..Lsn(9), Epoch(3))] {
+        let key = SegmentKey { lsns, epoch };
+        rig.store.0.insert(log.segment(&key), samples::object(log.id, &key));
+    }
+    let verify = |rig: &mut Rig| finish(rig, Verify::new(log.clone())).map(|it| it.lsns).map_err(|it| it.kind);
+    assert_eq!(verify(&mut rig), Err(ErrorKind::Corrupt));
+    let fence = Transition::new(log.clone(), Goal::Fence { force: false });
+    assert_eq!(finish(&mut rig, fence).unwrap_err().kind, ErrorKind::Corrupt);
+    let verified = verify(&mut rig);
+    let repaired = finish(&mut rig, Repair::new(log.name.clone())).map(|it| it.lsns);
+    assert_eq!((verified, repaired), (Err(ErrorKind::Corrupt), Ok(Lsn(2)..Lsn(9))));
 }

@@ -239,13 +239,13 @@ pub fn state() -> LogState {
     }
 }
 
-/// Controls for [`Scene::step`]: commits, a close, a fence, and the repair of a manifest that was put back.
+/// Controls for [`Scene::step`]: commits, a flush and a close, a fence, and the repair of a manifest that was put back.
 pub fn scripts() -> [Vec<u8>; 4] {
     let (append, large) = (Scene::APPEND, Scene::APPEND_LARGE);
     let repair = [append, 0, 0, append, 0, 0, 1, 0, 0, 2, 0, 0, Scene::REPAIR, 0, 0, 0, 0, 0, 0, 0, 2, 2, 2, 2];
     [
         vec![append, 0, 0, append, 1, 1, 1, 0, 0, 0, 0, 0],
-        [&[large, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 0, Scene::CLOSE, 0, 0, 1][..], &[0; 8]].concat(),
+        [&[large, 0, 0, 1, 1, 1][..], &[2, 0, 0].repeat(8), &[Scene::CLOSE, 0, 0, 1], &[0; 8]].concat(),
         [&[append, 0, append, Scene::FENCE][..], &[0; 10], &[append, 2]].concat(),
         [&repair[..], &[0; 24]].concat(),
     ]
