@@ -55,16 +55,16 @@ fn repair_is_refused_if_no_revision_is_left_above_a_blob() {
 }
 
 #[test]
-fn fence_ends_on_a_manifest_with_shards_and_an_open_epoch() {
+fn delete_ends_on_a_manifest_with_shards_and_an_open_epoch() {
     let (key, mut rig) = (keys::manifest(&samples::log().name), Rig::new(samples::store(&samples::manifest())));
     let mut edited = str::from_utf8(&rig.store.0[&key]).unwrap().replace(r#""shards":1"#, r#""shards":2"#).into_bytes();
     repair::document(&mut edited);
     rig.store.0.insert(key.clone(), edited.clone().into());
-    let result = finish(&mut rig, Transition::new(samples::log(), Goal::Fence { force: false }));
+    let result = finish(&mut rig, Transition::new(samples::log(), Goal::Delete));
     assert_eq!(
         result.is_err(),
         rig.store.0[&key] == edited,
-        "it either closes the epoch, or fails and changes nothing"
+        "it either deletes the log, or fails and changes nothing"
     );
 }
 
