@@ -8,9 +8,8 @@ use btrlog::{Record, blocking};
 use crate::arguments::out;
 use crate::client::Log;
 use crate::handle;
-use crate::status::{Result, Status, guard, other, quietly};
+use crate::status::{BTRLOG_UNAVAILABLE, Failure, Result, Status, guard, other, quietly};
 use crate::writer::Writer;
-use crate::status::{BTRLOG_UNAVAILABLE, Failure};
 
 /// A log's committed records, in order. It reads ahead by up to about 100 MiB.
 #[derive(Debug)]
@@ -18,8 +17,8 @@ pub struct Scan {
     inner: blocking::Scan,
     /// Keeps the bytes that the host is looking at.
     current: Option<Record>,
-/// What has ended it. To report an end instead would pass for success.
-failure: Option<Failure>,
+    /// What has ended it. To report an end instead would pass for success.
+    failure: Option<Failure>,
 }
 
 /// The body of a call that gives the host a copy of one record.
@@ -73,28 +72,40 @@ pub unsafe extern "C" fn btrlog_data_free(data: *mut c_void) {
 /// UINT64_MAX at the log's end. It gives every record that was acknowledged before this call, or fails.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn btrlog_scan_start(log: *const Log, from: u64, until: u64, scan: *mut *mut Scan) -> Status {
-// SAFETY: the host keeps the header's rules.
-unsafe { start(log, from, until, scan, blocking::Log::scan) }
+    // SAFETY: the host keeps the header's rules.
+    unsafe { start(log, from, until, scan, blocking::Log::scan) }
 }
 
 /// Like btrlog_scan_start, but content with the records that can be had now, such as those in the store while the
 /// nodes are down.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn btrlog_scan_start_partial(log: *const Log, from: u64, until: u64, scan: *mut *mut Scan) -> Status {
-// SAFETY: the host keeps the header's rules.
-unsafe { start(log, from, until, scan, blocking::Log::scan_partial) }
+pub unsafe extern "C" fn btrlog_scan_start_partial(
+    log: *const Log,
+    from: u64,
+    until: u64,
+    scan: *mut *mut Scan,
+) -> Status {
+    // SAFETY: the host keeps the header's rules.
+    unsafe { start(log, from, until, scan, blocking::Log::scan_partial) }
 }
 
 type Bounds = (Bound<u64>, Bound<u64>);
 
-unsafe fn start(log: *const Log, from: u64, until: u64, scan: *mut *mut Scan, begin: fn(&blocking::Log, Bounds) -> blocking::Scan) -> Status {
-guard(|| {
-// SAFETY: the host keeps the header's rules.
-let (scan, log) = unsafe { (out("scan", scan)?, handle::get("log", log)?) };
-let from = if from == 0 { Bound::Unbounded } else { Bound::Included(from) };
-*scan = handle::new(Scan { inner: begin(&log.0, (from, Bound::Excluded(until))), current: None, failure: None });
-Ok(())
-})
+unsafe fn start(
+    log: *const Log,
+    from: u64,
+    until: u64,
+    scan: *mut *mut Scan,
+    begin: fn(&blocking::Log, Bounds) -> blocking::Scan,
+) -> Status {
+    guard(|| {
+        // SAFETY: the host keeps the header's rules.
+        let (scan, log) = unsafe { (out("scan", scan)?, handle::get("log", log)?) };
+        let from = if from == 0 { Bound::Unbounded } else { Bound::Included(from) };
+        *scan =
+            handle::new(Scan { inner: begin(&log.0, (from, Bound::Excluded(until))), current: None, failure: None });
+        Ok(())
+    })
 }
 
 /// The next record, or at the end BTRLOG_OK with an `lsn` of 0. `data` belongs to the scan, is not aligned, and is
@@ -113,9 +124,9 @@ pub unsafe extern "C" fn btrlog_scan_next(
             unsafe { (out("lsn", lsn), out("data", data), out("size", size), handle::get_mut("scan", scan)) };
         let (lsn, data, size, scan) = (lsn?, data?, size?, scan?);
         scan.failure.clone().map_or(Ok(()), Err)?;
-let next = scan.inner.next().transpose().map_err(Failure::from);
-scan.failure = next.as_ref().err().filter(|failure| failure.status != BTRLOG_UNAVAILABLE).cloned();
-scan.current = next?;
+        let next = scan.inner.next().transpose().map_err(Failure::from);
+        scan.failure = next.as_ref().err().filter(|failure| failure.status != BTRLOG_UNAVAILABLE).cloned();
+        scan.current = next?;
         if let Some(record) = &scan.current {
             (*lsn, *data, *size) = (record.lsn(), record.data().as_ptr().cast(), record.data().len());
         }

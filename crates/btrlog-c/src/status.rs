@@ -50,9 +50,9 @@ pub(crate) fn other(message: impl Into<String>) -> Failure {
 
 /// The library's errors name its Rust calls, and these do the same here.
 const COUNTERPARTS: [(&str, &str); 3] = [
-("`ClientOptions::key_file`", "the option key_file"),
-("`Log::scan_partial`", "btrlog_scan_start_partial"),
-("`Log::fence`", "btrlog_take_over"),
+    ("`ClientOptions::key_file`", "the option key_file"),
+    ("`Log::scan_partial`", "btrlog_scan_start_partial"),
+    ("`Log::fence`", "btrlog_take_over"),
 ];
 
 impl From<btrlog::Error> for Failure {
@@ -70,7 +70,7 @@ impl From<btrlog::Error> for Failure {
             _ => BTRLOG_ERROR,
         };
         let message = COUNTERPARTS.iter().fold(error.to_string(), |message, (rust, c)| message.replace(rust, c));
-Failure { status, message }
+        Failure { status, message }
     }
 }
 

@@ -92,7 +92,7 @@ impl From<Failure> for Halt {
     fn from(failure: Failure) -> Halt {
         match failure.kind {
             // The settings are known to work by now, so the store has refused a feature.
-            FailureKind::Invalid => Halt::Violation(failure.message),
+            FailureKind::Invalid | FailureKind::Broken => Halt::Violation(failure.message),
             _ => Halt::Abort(btrlog::internal::error(failure.into())),
         }
     }

@@ -15,9 +15,9 @@ pub struct Failure {
 
 /// The library's errors name its calls, and these do the same here.
 const COUNTERPARTS: [(&str, &str); 3] = [
-("`ClientOptions::key_file`", "--key or BTRLOG_KEY_FILE"),
-("`Log::scan_partial`", "`btrlog read --partial`"),
-("`Log::fence`", "`btrlog fence`"),
+    ("`ClientOptions::key_file`", "--key or BTRLOG_KEY_FILE"),
+    ("`Log::scan_partial`", "`btrlog read --partial`"),
+    ("`Log::fence`", "`btrlog fence`"),
 ];
 
 fn code(kind: ErrorKind) -> u8 {
@@ -41,15 +41,15 @@ impl Failure {
     }
 
     fn of_library(kind: ErrorKind, message: String) -> Failure {
-Failure::new(kind, COUNTERPARTS.iter().fold(message, |message, (call, flag)| message.replace(call, flag)))
-}
+        Failure::new(kind, COUNTERPARTS.iter().fold(message, |message, (call, flag)| message.replace(call, flag)))
+    }
 
-/// For a command that has committed something before it failed. Exit 2 would say that nothing has happened.
-pub fn after_commits(self) -> Failure {
-if self.is(ErrorKind::Invalid) { Failure::new(ErrorKind::Other, self.message) } else { self }
-}
+    /// For a command that has committed something before it failed. Exit 2 would say that nothing has happened.
+    pub fn after_commits(self) -> Failure {
+        if self.is(ErrorKind::Invalid) { Failure::new(ErrorKind::Other, self.message) } else { self }
+    }
 
-pub fn is(&self, kind: ErrorKind) -> bool {
+    pub fn is(&self, kind: ErrorKind) -> bool {
         self.code == code(kind)
     }
 
@@ -87,14 +87,14 @@ impl From<btrlog_kv::Error> for Failure {
 }
 
 impl From<btrlog_pg::Error> for Failure {
-fn from(error: btrlog_pg::Error) -> Failure {
-Failure::of_library(error.kind, error.message)
+    fn from(error: btrlog_pg::Error) -> Failure {
+        Failure::of_library(error.kind, error.message)
     }
 }
 
 impl From<btrlog_bench::Error> for Failure {
-fn from(error: btrlog_bench::Error) -> Failure {
-Failure::of_library(error.kind, error.message)
+    fn from(error: btrlog_bench::Error) -> Failure {
+        Failure::of_library(error.kind, error.message)
     }
 }
 

@@ -27,8 +27,8 @@ pub(crate) fn quorum(workload: &Workload, prices: &Prices, store: &StorePrices, 
     // The age counts from a segment's first record.
     let aged = 1.0 / (node::Settings::default().flush_age.as_secs_f64() + 1.0 / workload.log_rate());
     // The uploader reads the manifest first. The other members and the writer each list the store, at the price of a PUT.
-let flush = Usage { puts: 1.0 + f64::from(replicas), gets: 1.0, ..NOTHING };
-let usage = flush * full.max(aged) + Usage { gets: followers / MANIFEST_POLL_S, bytes_put: bytes, ..NOTHING };
+    let flush = Usage { puts: 1.0 + f64::from(replicas), gets: 1.0, ..NOTHING };
+    let usage = flush * full.max(aged) + Usage { gets: followers / MANIFEST_POLL_S, bytes_put: bytes, ..NOTHING };
 
     let remote = replicas - replicas.div_ceil(zones);
     // A follower reads from any member, wherever that is.

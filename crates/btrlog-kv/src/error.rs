@@ -2,8 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io;
-use std::sync::OnceLock;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -49,7 +48,8 @@ impl ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
-    needs_reopen: bool, cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    needs_reopen: bool,
+    cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
@@ -74,7 +74,7 @@ impl Error {
             UnexpectedEof => Error::damaged(format!("cannot {action}: the file has been cut short")),
             _ => ErrorKind::Other.because(format!("cannot {action}: {error}")),
         };
-Error { cause: Some(Arc::new(error)), ..own }
+        Error { cause: Some(Arc::new(error)), ..own }
     }
 
     pub(crate) fn damaged(what: impl Display) -> Error {
@@ -100,8 +100,8 @@ impl From<btrlog::Error> for Error {
             _ => ErrorKind::Other,
         };
         let own = kind.because(&error);
-Error { cause: Some(Arc::new(error)), ..own }
-}
+        Error { cause: Some(Arc::new(error)), ..own }
+    }
 }
 
 impl Display for Error {
@@ -117,9 +117,9 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {
-fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-self.cause.as_deref().map(|cause| cause as _)
-}
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
+    }
 }
 
 /// The first failure after which memory and disk may disagree. A failed sync is never tried again, since the second

@@ -13,7 +13,7 @@ use tracing::warn;
 
 use crate::directory::Directory;
 use crate::store_health::StoreHealth;
-use crate::{Control, ErrorKind, Result};
+use crate::{Control, Result};
 
 /// How long a node that is registered already waits for the store before it serves without.
 const RESTART_PATIENCE: Duration = Duration::from_secs(2);
@@ -64,9 +64,7 @@ pub(crate) fn register(
             control.0.is_store_confirmed.store(true, Ordering::SeqCst);
             Ok(registry)
         }
-        Err(error) if is_known(store, identity) && error.kind == ErrorKind::Unavailable => {
-            do_without(directory, identity, health, &error)
-        }
+        Err(error) if is_known(store, identity) && error.is_outage() => do_without(directory, identity, health, &error),
         Err(error) => Err(error),
     }
 }

@@ -17,7 +17,7 @@ use tracing::warn;
 
 use crate::directory::Directory;
 use crate::journal::Opened;
-use crate::{Error, ErrorKind, Result, failed, registration};
+use crate::{Error, Result, failed, registration};
 
 /// Counts this start on the disk. If the store is down, it leaves that to the steward, and returns why.
 pub(crate) fn check(
@@ -34,7 +34,7 @@ pub(crate) fn check(
         // Registering will refuse it.
         Ok(registry) if registry.store_id != store_id => return Ok(None),
         Ok(registry) => (registry, None),
-        Err(error) if error.kind == ErrorKind::Unavailable && registration::is_known(store, identity) => {
+        Err(error) if error.is_outage() && registration::is_known(store, identity) => {
             (directory.read_policy()?, Some(error))
         }
         Err(error) => return Err(error),

@@ -44,6 +44,12 @@ impl Error {
         Error { cause: Some(Arc::new(cause)), ..self }
     }
 
+    /// Whether something is out of reach, or the store is out of order. Neither says anything of a log or a key.
+    pub fn is_outage(&self) -> bool {
+        let failure = self.cause.as_ref().and_then(|cause| cause.downcast_ref::<Failure>());
+        self.kind == ErrorKind::Unavailable || failure.is_some_and(|it| it.kind == FailureKind::Broken)
+    }
+
     /// Puts `context` before the message.
     pub fn within(self, context: impl std::fmt::Display) -> Error {
         Error { message: format!("{context}: {}", self.message), ..self }
@@ -68,7 +74,8 @@ impl ErrorKind {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Error {
         let kind = match failure.kind {
-            FailureKind::Transient | FailureKind::Broken => ErrorKind::Unavailable,
+            FailureKind::Transient => ErrorKind::Unavailable,
+            FailureKind::Broken => ErrorKind::Other,
             FailureKind::Denied => ErrorKind::Unauthorized,
             FailureKind::Invalid => ErrorKind::Invalid,
         };

@@ -107,8 +107,8 @@ random_id! {
     Nonce
 }
 impl Nonce {
-/// In a request about an epoch that has yet to be opened.
-pub const UNKNOWN: Nonce = Nonce(u64::MAX);
+    /// In a request about an epoch that has yet to be opened.
+    pub const UNKNOWN: Nonce = Nonce(u64::MAX);
 }
 
 random_id! {

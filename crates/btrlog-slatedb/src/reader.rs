@@ -4,22 +4,16 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use btrlog::{ErrorKind, Log, Lsn, Record, Scan};
 use slatedb::wal::{
     SlateDbWalReader, SlateDbWalReaderBuilder, WalError, WalFileRange, WalIterator, WalReader, WalRows,
 };
-use tokio::time::Instant;
 
 use crate::binding::Binding;
 use crate::error::{message, of_log, unavailable};
 use crate::{Result, Wal, record};
-
-/// A dead writer's last commits show once the nodes have closed its epoch, after about 10 s.
-const PATIENCE: Duration = Duration::from_secs(30);
-const PAUSE: Duration = Duration::from_millis(50);
 
 /// The first ID, and the one after the last if there is an end.
 pub(crate) fn bounds(WalFileRange(start, end): &WalFileRange) -> (u64, Option<u64>) {
@@ -86,25 +80,15 @@ impl WalReader for Polled {
 
 /// Waits while a writer may have committed more than the nodes can confirm.
 async fn last_lsn(log: &Log) -> Result<Lsn> {
-    let (began, info) = (Instant::now(), log.info().await.map_err(of_log)?);
-    let (mut last, mut is_complete) = (info.committed_lsn, info.complete);
-    while !is_complete {
-        if began.elapsed() > PATIENCE {
-            return Err(unconfirmed(log, last + 1));
-        }
-        tokio::time::sleep(PAUSE).await;
+    let info = log.info().await.map_err(of_log)?;
+    let mut last = info.committed_lsn;
+    if !info.complete {
         let mut scan = log.scan(last + 1..);
         while let Some(record) = scan.next().await.map_err(of_log)? {
             last = record.lsn();
         }
-        is_complete = scan.is_complete();
     }
     Ok(last)
-}
-
-fn unconfirmed(log: &Log, lsn: Lsn) -> WalError {
-    let name = log.name();
-    WalError::Unavailable(message(format!("log {name:?}: LSN {lsn} is not known to be committed; see `btrlog status`")))
 }
 
 impl Wal {
@@ -208,28 +192,16 @@ impl Logged {
     }
 
     async fn record(&mut self) -> Result<Record> {
-        let mut missed_at = None;
-        loop {
-            let scan = self.scan.get_or_insert_with(|| match self.until {
-                Some(until) => self.log.scan(self.next..until),
-                None => self.log.follow(self.next..),
-            });
-            let lsn = self.next;
-            match scan.next().await {
-                Ok(Some(record)) => return Ok(record),
-                Ok(None) if scan.is_complete() => {
-                    return Err(self.wal.refuse(format!("LSN {lsn} is asked for, but the log ends before it")));
-                }
-                Ok(None) => self.scan = None,
-                Err(error) if error.kind() == ErrorKind::Trimmed => {
-                    return Err(trimmed(&self.wal, &self.binding, lsn).await?);
-                }
-                Err(error) => return Err(of_log(error)),
-            }
-            if missed_at.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
-                return Err(unconfirmed(&self.log, lsn));
-            }
-            tokio::time::sleep(PAUSE).await;
+        let scan = self.scan.get_or_insert_with(|| match self.until {
+            Some(until) => self.log.scan(self.next..until),
+            None => self.log.follow(self.next..),
+        });
+        let lsn = self.next;
+        match scan.next().await {
+            Ok(Some(record)) => Ok(record),
+            Ok(None) => Err(self.wal.refuse(format!("LSN {lsn} is asked for, but the log ends before it"))),
+            Err(error) if error.kind() == ErrorKind::Trimmed => Err(trimmed(&self.wal, &self.binding, lsn).await?),
+            Err(error) => Err(of_log(error)),
         }
     }
 }

@@ -108,10 +108,10 @@ impl Writer {
     }
 
     pub(crate) fn has_released(&self) -> bool {
-self.machine.get(Machine::has_released)
-}
+        self.machine.get(Machine::has_released)
+    }
 
-pub(crate) fn commits(&self) -> u64 {
+    pub(crate) fn commits(&self) -> u64 {
         self.machine.get(Machine::commits)
     }
 

@@ -44,7 +44,7 @@ fn failed(check: &'static str, error: btrlog::Error) -> Diagnosis {
         ErrorKind::Unauthorized => {
             "give this process credentials that may get, put, list and delete below the store's URL"
         }
-        ErrorKind::Unavailable => {
+        ErrorKind::Unavailable | ErrorKind::Other => {
             "check --store, the endpoint's variable such as AWS_ENDPOINT_URL, and the network to it"
         }
         ErrorKind::Invalid => "keep no log in this store until it passes `btrlog store check`",

@@ -158,7 +158,7 @@ fn report(global: &Global, name: &str, verified: Verified) -> Result<()> {
         output::note(format!("error: log {name:?}: records {first}..{last}: {problem}"));
         problems.push(json!({ "first_lsn": first, "last_lsn": last, "problem": problem }));
     }
-    
+
     let (first, last, count) = (verified.lsns.start.0, (verified.lsns.end - 1).0, verified.problem_count);
     let records = if last < first { "no records".into() } else { format!("records {first}..{last}") };
     global.report(

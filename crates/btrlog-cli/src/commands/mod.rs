@@ -78,10 +78,10 @@ pub enum Command {
     /// Close a log whose nodes are gone for good, even if that loses records
     ForceClose(fence::ForceClose),
     /// Roll logs forward after the store, a manifest or an object was put back or lost
-Repair(repair::Repair),
-/// Make a copy of a store a store of its own, for a drill or for staging
-Detach(repair::Detach),
-/// Make, replace and revoke the cluster's secret and its clients' keys
+    Repair(repair::Repair),
+    /// Make a copy of a store a store of its own, for a drill or for staging
+    Detach(repair::Detach),
+    /// Make, replace and revoke the cluster's secret and its clients' keys
     #[command(subcommand)]
     Key(key::Key),
     /// Limit what a tenant may take of the nodes
@@ -129,8 +129,8 @@ impl Command {
             Command::Forget(target) => target.forget(global),
             Command::ForceClose(close) => close.run(global),
             Command::Repair(repair) => repair.run(global),
-Command::Detach(detach) => detach.run(global),
-Command::Key(key) => key.run(global),
+            Command::Detach(detach) => detach.run(global),
+            Command::Key(key) => key.run(global),
             Command::Limit(limit) => limit.run(global),
             Command::Kv(kv) => kv.run(global),
             Command::Pg(pg) => pg.run(global),

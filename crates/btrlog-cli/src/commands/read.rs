@@ -1,8 +1,8 @@
 //! `read`.
 
+use std::ops::Bound;
 use std::time::Duration;
 use std::{io, process, thread};
-use std::ops::Bound;
 
 use btrlog::blocking::{Client, Scan};
 use btrlog::{ErrorKind, Lsn};
@@ -33,9 +33,9 @@ pub struct Read {
     #[arg(long, short)]
     follow: bool,
     /// Be content with the records that can be had now, such as those in the store while the nodes are down
-#[arg(long, conflicts_with = "follow")]
-partial: bool,
-/// On a log without nodes, the longest that an idle follower waits before it asks the store again
+    #[arg(long, conflicts_with = "follow")]
+    partial: bool,
+    /// On a log without nodes, the longest that an idle follower waits before it asks the store again
     #[arg(long, value_name = "DURATION", default_value = "200ms", allow_hyphen_values = true)]
     #[arg(value_parser = units::parse_positive_duration)]
     poll_interval: Duration,
@@ -63,10 +63,10 @@ impl Read {
         if let Some(count) = self.last {
             let info = log.info()?;
             let mut end = to.min(info.committed_lsn);
-if !(info.complete || self.partial || end == to) {
-// Later records may have been acknowledged, which only a scan finds out.
-end = log.scan(end + 1..=to).try_fold(end, |_, record| record.map(|record| record.lsn()))?;
-}
+            if !(info.complete || self.partial || end == to) {
+                // Later records may have been acknowledged, which only a scan finds out.
+                end = log.scan(end + 1..=to).try_fold(end, |_, record| record.map(|record| record.lsn()))?;
+            }
             from = Some((end + 1).saturating_sub(count).max(from.unwrap_or(info.first_lsn)));
             if !self.follow {
                 // Records that commit meanwhile would make it more than were asked for.
@@ -74,11 +74,11 @@ end = log.scan(end + 1..=to).try_fold(end, |_, record| record.map(|record| recor
             }
         }
         let range = (from.map_or(Bound::Unbounded, Bound::Included), Bound::Included(to));
-let mut scan = match (self.follow, self.partial) {
-(true, _) => log.follow(range),
-(_, true) => log.scan_partial(range),
-_ => log.scan(range),
-};
+        let mut scan = match (self.follow, self.partial) {
+            (true, _) => log.follow(range),
+            (_, true) => log.scan_partial(range),
+            _ => log.scan(range),
+        };
         if print(&mut scan, format, log.name())? && !(is_complete && scan.is_complete()) {
             output::warn(format!(
                 "log {:?}: the end may be incomplete, because its writer has not closed and the nodes cannot confirm \

@@ -74,14 +74,19 @@ impl Repair {
             if readmitted > 0 {
                 text += &format!("; {} will join new epochs again", counted(readmitted as u64, "node"));
             }
-            global.report(json!({ "logs": tally.logs, "repaired": tally.changed, "readmitted_nodes": readmitted }), text)?;
+            global.report(
+                json!({ "logs": tally.logs, "repaired": tally.changed, "readmitted_nodes": readmitted }),
+                text,
+            )?;
             return tally.conclude();
         };
         let by_shards = find_all(&client, &format!("{name}/@"))?.into_iter().find(|(parent, _)| *parent == name);
         let hint = self.id.map(|id| (id, None)).or(by_shards.and_then(|(_, hint)| hint));
         let tally = mend(global, &client, vec![(name, hint)], true, prepare)?;
         if nodes.iter().any(|(node, load)| load.is_some_and(|load| load.forgettings > node.forgettings)) {
-            output::warn("the nodes join no new log until the whole store is repaired: run `btrlog repair` with no name");
+            output::warn(
+                "the nodes join no new log until the whole store is repaired: run `btrlog repair` with no name",
+            );
         }
         tally.conclude()
     }
@@ -155,7 +160,8 @@ fn mend(
         let current = std::mem::take(&mut subjects);
         let work = |index: usize| {
             let (name, hint) = &current[index];
-            let repair = hint.iter().fold(admin::Repair::new(name.clone()), |it, &(id, settings)| it.assuming(id, settings));
+            let repair =
+                hint.iter().fold(admin::Repair::new(name.clone()), |it, &(id, settings)| it.assuming(id, settings));
             match client.run(prepare(repair)) {
                 Err(error) if error.kind() == ErrorKind::NotFound && !named => Ok(None),
                 other => other.map(Some).map_err(|error| Failure::from(error).about_log(name.as_str())),
@@ -201,12 +207,16 @@ fn restore_registry(global: &Global, client: &Client, path: &Path) -> Result<()>
         let message = format!("{cause}; give the file `policy` of a node's directory, or a backup of the registry");
         Failure::new(ErrorKind::Invalid, message).about(path.display())
     };
-    let bytes = btrlog_io::read_small(path, DOCUMENT_SIZE_MAX).map_err(|error| unusable(error.to_string()))?;
-    let registry = Registry::decode("it", &bytes).map_err(|_| unusable("it is no registry that this btrlog reads".into()))?;
+    let bytes = btrlog_io::read_small(path, DOCUMENT_SIZE_MAX as usize).map_err(|error| unusable(error.to_string()))?;
+    let registry =
+        Registry::decode("it", &bytes).map_err(|_| unusable("it is no registry that this btrlog reads".into()))?;
     let nodes = registry.nodes.len() as u64;
     let is_restored = client.run(RestoreRegistry::new(registry))?;
     let text = match is_restored {
-        true => format!("restored the registry, with {}; restart any others, and run `btrlog repair`", counted(nodes, "node")),
+        true => format!(
+            "restored the registry, with {}; restart any others, and run `btrlog repair`",
+            counted(nodes, "node")
+        ),
         false => "the store's registry is sound, and stays".into(),
     };
     global.report(json!({ "restored": is_restored }), text)

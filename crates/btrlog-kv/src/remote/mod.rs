@@ -81,7 +81,7 @@ impl Remote {
 
     fn replay(&self, replay: &mut Replay<'_>, end: Option<Lsn>) -> Result<()> {
         let (from, tag) = (replay.position.lsn + 1, self.tag());
-        for record in end.map_or_else(|| self.log.scan(from..), |end| self.log.scan(from..end)) {
+        for record in end.map_or_else(|| self.log.scan_partial(from..), |end| self.log.scan(from..end)) {
             let record = record?;
             let lsn = record.lsn();
             match record.data().strip_prefix(&tag) {

@@ -4,7 +4,7 @@
 //! It does so after that record has committed. An entry is only a hint: a crash may leave one out, and a forced close
 //! may give its LSN to another record.
 
-use btrlog::Lsn;
+use btrlog::{ErrorKind, Lsn};
 
 use super::record::Run;
 use super::{Archive, Timeline};
@@ -38,7 +38,10 @@ impl Archive {
     /// A record that is not after the one with `position`.
     pub(crate) fn locate(&self, timeline: &Timeline, position: Position) -> Result<Lsn> {
         for (_, lsn) in self.entries(timeline, position)?.into_iter().filter(|entry| entry.1 > timeline.first_lsn) {
-            if let Some(record) = self.log.scan(lsn..=lsn).next().transpose()?
+            let found = self.log.scan(lsn..=lsn).next();
+            // After a forced close, an entry may point past the log's end.
+            if let Some(record) =
+                found.filter(|it| !it.as_ref().is_err_and(|it| it.kind() == ErrorKind::NotFound)).transpose()?
                 && Run::of(&record).map(|run| run.timeline == timeline.id && run.start <= position)?
             {
                 return Ok(lsn);

@@ -93,15 +93,17 @@ impl Archive {
         let last = entries.iter().find(|entry| entry.0 >= end).map_or(u64::MAX, |entry| entry.1);
         let entries = if entries.iter().any(|entry| entry.0 <= next) { entries } else { self.entries(owner, next)? };
         let first = entries.iter().find(|entry| entry.0 <= next).map_or(0, |entry| entry.1).max(owner.first_lsn);
-        
-        // The second scan does without the index, should that be wrong.
-        for lsns in [first..=last, owner.first_lsn..=u64::MAX] {
-            for record in self.log.scan(lsns) {
-let record = match record {
-// The index may point past the log's end.
-Err(error) if error.kind() == ErrorKind::NotFound && first > owner.first_lsn => break,
-record => record?,
-};
+
+        // The first scan needs no node for what the store has. The second does without the index, should that be wrong.
+        let scans: [&dyn Fn() -> _; 2] =
+            [&|| self.log.scan_partial(first..=last), &|| self.log.scan(owner.first_lsn..)];
+        for scan in scans {
+            for record in scan() {
+                let record = match record {
+                    // The index may point past the log's end.
+                    Err(error) if error.kind() == ErrorKind::NotFound && first > owner.first_lsn => break,
+                    record => record?,
+                };
                 let run = Run::of(&record)?;
                 if run.timeline != owner.id || run.start > next {
                     break;
@@ -114,7 +116,6 @@ record => record?,
                     return Ok(());
                 }
             }
-            
         }
         let lack = format!("it lacks timeline {}'s WAL at {next}", owner.id);
         Err(self.refuse(ErrorKind::Corrupt, format!("{lack}: run `btrlog verify`")))

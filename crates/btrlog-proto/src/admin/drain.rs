@@ -170,8 +170,7 @@ impl Machine for Drain {
                             running.push((log.clone(), Transition::new(log, Goal::Retire { epoch: open.epoch })));
                         }
                         let Some((log, transition)) = running.get_mut(index) else { break };
-                        let about =
-                            |error: Error| error.within(format_args!("log {} still needs it", log.name));
+                        let about = |error: Error| error.within(format_args!("log {} still needs it", log.name));
                         if transition.poll(cx).map_err(about)?.is_ready() {
                             running.remove(index);
                             self.drained.closed += 1;

@@ -143,8 +143,8 @@ impl Machine for ListLogs {
                 Poll::Ready(Err(error)) => match error.kind {
                     // An outage is waited out. What fails sooner is wrong with this manifest, as a lost file is.
                     ErrorKind::Unavailable if cx.timed_out(*asked_at) => return Poll::Ready(Err(error)),
-                    ErrorKind::Unavailable | ErrorKind::Corrupt => Some(None),
-                    _ if self.has_all_unreadable => Some(None),
+                    ErrorKind::Corrupt => Some(None),
+                    _ if error.is_outage() || self.has_all_unreadable => Some(None),
                     _ => return Poll::Ready(Err(error)),
                 },
             };

@@ -131,7 +131,9 @@ fn check_secrets(registry: &Registry, node: &Registration) -> Result<()> {
         (false, false) => "its secret has been revoked; give the cluster's current one with --secret",
         _ if theirs.is_empty() || own.any(|secret| theirs.contains(&secret)) => return Ok(()),
         (true, _) => "the other nodes of this store have a secret; give the same with --secret",
-        (false, true) => "the other nodes of this store have another secret; give theirs with --secret, or check --store",
+        (false, true) => {
+            "the other nodes of this store have another secret; give theirs with --secret, or check --store"
+        }
     };
     Err(ErrorKind::Unauthorized.because(format!("not authorized: {problem}")))
 }

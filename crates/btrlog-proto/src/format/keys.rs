@@ -116,11 +116,11 @@ impl LogRef {
     }
 
     /// The id of the log whose shard `index` has this one.
-pub fn parent_id(shard: LogId, index: usize) -> LogId {
-LogId(shard.0.wrapping_sub(1 + index as u64))
-}
+    pub fn parent_id(shard: LogId, index: usize) -> LogId {
+        LogId(shard.0.wrapping_sub(1 + index as u64))
+    }
 
-/// One of a sharded log's logs. Its id follows from this one's, so that all who create it create the same.
+    /// One of a sharded log's logs. Its id follows from this one's, so that all who create it create the same.
     pub fn shard(&self, index: usize) -> Result<LogRef> {
         Ok(LogRef { name: self.name.shard(index)?, id: LogId(self.id.0.wrapping_add(1 + index as u64)) })
     }

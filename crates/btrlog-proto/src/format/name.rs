@@ -7,9 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{LABEL_SIZE_MAX, NAME_SIZE_MAX};
+use crate::limits::{LABEL_SIZE_MAX, NAME_SIZE_MAX, SHARDS_MAX};
 use crate::{ErrorKind, Result};
-use crate::limits::SHARDS_MAX;
 
 /// Leaves room for a suffix within the 255 bytes that file systems allow.
 const ESCAPED_PART_SIZE_MAX: usize = 240;
@@ -47,12 +46,15 @@ impl LogName {
     }
 
     /// For a shard, its log's name and its number.
-pub fn split_shard(&self) -> Option<(LogName, usize)> {
-let log = without_shard(&self.0);
-Some((LogName(log.into()), self.0.strip_prefix(log)?.strip_prefix("/@")?.parse().ok().filter(|&it| it < SHARDS_MAX)?))
-}
+    pub fn split_shard(&self) -> Option<(LogName, usize)> {
+        let log = without_shard(&self.0);
+        Some((
+            LogName(log.into()),
+            self.0.strip_prefix(log)?.strip_prefix("/@")?.parse().ok().filter(|&it| it < SHARDS_MAX)?,
+        ))
+    }
 
-/// Whether it has the form that [`shard`](Self::shard) gives.
+    /// Whether it has the form that [`shard`](Self::shard) gives.
     pub fn is_shard(&self) -> bool {
         without_shard(&self.0).len() < self.0.len()
     }

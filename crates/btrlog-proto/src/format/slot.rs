@@ -75,6 +75,6 @@ pub fn decode(key: &str, object: &Bytes, stamp: Stamp, slot: u64) -> Result<Cont
 
 pub(crate) fn damaged(key: &str) -> crate::Error {
     ErrorKind::Corrupt.because(format!(
-        "object {key} is damaged: restore it from a backup, or end the log before it with `btrlog force-close`"
+        "object {key} is damaged: restore it from a backup, or end the log before it with `btrlog force-close --yes`"
     ))
 }

@@ -11,8 +11,7 @@ use crate::journal::Mark;
 use crate::reader::{ASK_LONGEST, BURST_MAX};
 use crate::rules::Rule;
 use crate::wire::{Body, Fetch, Frame, Held, Holdings, Packer, Refusal, Watch};
-use crate::{Instant, LogId, Lsn, Map, NodeId};
-use crate::Nonce;
+use crate::{Instant, LogId, Lsn, Map, NodeId, Nonce};
 
 /// Beyond these, a watcher is left to ask again, and a probe is dropped.
 const WATCHERS_MAX: usize = 1 << 16;
@@ -125,7 +124,7 @@ impl Worker {
                 self.replies.bulk.take(caller.route.key(), size);
             }
             Err(Refusal::Foreign) if node == self.id && caller.nonce == Nonce::UNKNOWN => self.handle_inquiry(caller),
-Err(Refusal::Unknown) if node == self.id => self.deny_knowledge(caller),
+            Err(Refusal::Unknown) if node == self.id => self.deny_knowledge(caller),
             Err(refusal) if node == self.id => self.replies.send(caller, Body::Refused(refusal)),
             Err(_) => {}
         }

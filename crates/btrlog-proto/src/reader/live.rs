@@ -17,8 +17,6 @@ use crate::{ErrorKind, Instant, Nonce, Result};
 /// News is pushed. Reading the manifest now and then only covers for nodes that missed it themselves.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-
-
 #[derive(Debug)]
 pub(super) struct Live {
     manifest: Manifest,
@@ -83,7 +81,7 @@ impl Reader {
             Ok(fresh) if fresh.open.is_some() => Ok(Some(self.prefetch(fresh))),
             Ok(fresh) => self.route(fresh).map(Some),
             // The nodes can be followed through an outage of the store.
-            Err(error) if is_heard && error.kind == ErrorKind::Unavailable => Ok(None),
+            Err(error) if is_heard && error.is_outage() => Ok(None),
             Err(error) => Err(error),
         })
     }

@@ -294,8 +294,8 @@ impl Pull {
                 return transfer.filter(|_| serial == self.serial).map(|_| sent as usize);
             }
             // The news that an awaited epoch has begun may arrive again once its nonce is known.
-Body::Held(_) if self.nonce != Nonce::UNKNOWN => {}
-Body::Refused(Refusal::Superseded | Refusal::Foreign) | Body::Held(_) if reply.is_genuine => {
+            Body::Held(_) if self.nonce != Nonce::UNKNOWN => {}
+            Body::Refused(Refusal::Superseded | Refusal::Foreign) | Body::Held(_) if reply.is_genuine => {
                 self.has_new_refusal |= !std::mem::replace(&mut source.has_refused, true);
                 source.holdings = None;
             }

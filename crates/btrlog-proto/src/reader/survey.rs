@@ -162,8 +162,10 @@ impl Machine for Survey {
                     } else if matches!(self.demand, Demand::Prompt | Demand::Anything) && !pull.has_heard_from_all(cx) {
                         ready!(cx.sleep_until(*enough_since.get_or_insert(cx.now) + LATECOMER_PATIENCE));
                     }
-                    // Members that hold the epoch vouch for the manifest. Others may have closed and forgotten it.
-                    if is_enough || pull.answers().filter(|answer| answer.is_sure).count() >= open.read_quorum() {
+                    // Members that hold records of the epoch vouch for the manifest. Others may have closed and
+                    // forgotten it, and joined it again on an old manifest's word.
+                    let vouchers = pull.answers().filter(|answer| answer.is_sure && !answer.held.is_empty()).count();
+                    if vouchers >= open.read_quorum() || is_enough && matches!(self.demand, Demand::Through(_)) {
                         return Poll::Ready(Ok(extent.clone()));
                     }
                     let extent = extent.clone();

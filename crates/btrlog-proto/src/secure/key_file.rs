@@ -73,7 +73,9 @@ impl KeyFile {
                 ErrorKind::NotFound.because("it does not exist; check the path, or make one with `btrlog key`")
             }
             io::ErrorKind::Other => ErrorKind::Invalid.because(error.to_string()),
-            _ => ErrorKind::Invalid.because(format!("it cannot be read: {error}; check the path and its owner")).caused_by(error),
+            _ => ErrorKind::Invalid
+                .because(format!("it cannot be read: {error}; check the path and its owner"))
+                .caused_by(error),
         });
         let file = bytes.and_then(|bytes| KeyFile::decode(&bytes));
         file.map_err(|error| error.within(format_args!("{kind} file {}", path.display())))

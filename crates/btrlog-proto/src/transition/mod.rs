@@ -72,11 +72,18 @@ enum Closing {
 
 #[derive(Debug)]
 enum Step {
-    Load { not_before: Instant, call: Option<Call> },
+    Load {
+        not_before: Instant,
+        call: Option<Call>,
+    },
     /// There is nothing to change, but the caller is about to go by the manifest's end.
-Confirm(Manifest, Box<Audit>),
-Prepare(Versioned<Manifest>),
-    Swap { call: Call, next: Manifest, closed: Option<OpenEpoch> },
+    Confirm(Manifest, Box<Audit>),
+    Prepare(Versioned<Manifest>),
+    Swap {
+        call: Call,
+        next: Manifest,
+        closed: Option<OpenEpoch>,
+    },
 }
 
 #[derive(Debug)]
@@ -337,11 +344,15 @@ impl Machine for Transition {
                         ))));
                     }
                     match self.goal.plan(&loaded.document, operation)? {
-                        Plan::Done if self.audit.is_none() && matches!(self.goal, Goal::Open { .. } | Goal::Fence { .. }) && !self.accepts_holes => {
-let audit = Audit::new(&self.log, &loaded.document, loaded.document.end());
-Step::Confirm(loaded.document, Box::new(audit))
-}
-Plan::Done => return Poll::Ready(Ok(Outcome::Done(loaded.document))),
+                        Plan::Done
+                            if self.audit.is_none()
+                                && matches!(self.goal, Goal::Open { .. } | Goal::Fence { .. })
+                                && !self.accepts_holes =>
+                        {
+                            let audit = Audit::new(&self.log, &loaded.document, loaded.document.end());
+                            Step::Confirm(loaded.document, Box::new(audit))
+                        }
+                        Plan::Done => return Poll::Ready(Ok(Outcome::Done(loaded.document))),
 
                         Plan::Lost if self.has_released_blindly && loaded.document.owner.is_none() => {
                             return Poll::Ready(Ok(Outcome::Done(loaded.document)));
@@ -361,7 +372,7 @@ Plan::Done => return Poll::Ready(Ok(Outcome::Done(loaded.document))),
                     }
                 }
                 Step::Confirm(manifest, audit) => return audit.poll(cx).map_ok(|_| Outcome::Done(manifest.clone())),
-Step::Prepare(loaded) => {
+                Step::Prepare(loaded) => {
                     let settings = loaded.document.settings;
                     let (revision, trim_lsn) = (loaded.document.revision, loaded.document.trim_lsn);
                     let is_prepared =

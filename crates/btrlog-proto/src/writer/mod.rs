@@ -79,7 +79,8 @@ pub struct Writer {
     /// It is closing, and waits no longer for what is pending.
     has_given_up: bool,
     /// Closing failed for want of the store or the nodes.
-    may_close_again: bool, has_released: bool,
+    may_close_again: bool,
+    has_released: bool,
     /// When the commit point last moved, or a record began to wait for it to.
     progress_at: Instant,
     /// Why the last change of epoch failed.
@@ -109,7 +110,8 @@ impl Writer {
             members: Vec::new(),
             is_closing: false,
             has_given_up: false,
-            may_close_again: false, has_released: false,
+            may_close_again: false,
+            has_released: false,
             progress_at: Instant(0),
             setback: None,
             opened_at: Instant(0),
@@ -166,11 +168,11 @@ impl Writer {
     }
 
     /// Whether it has given the log up of its own accord, even if that was before all was committed.
-pub fn has_released(&self) -> bool {
-self.has_released
-}
+    pub fn has_released(&self) -> bool {
+        self.has_released
+    }
 
-pub fn is_finished(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         matches!(self.phase, Phase::Finished(_))
     }
 

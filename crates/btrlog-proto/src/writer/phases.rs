@@ -194,7 +194,7 @@ impl Writer {
 
     fn conclude(&mut self, cx: &mut Context<'_>, outcome: Result<Outcome>, is_release: bool) -> Phase {
         let is_first = matches!(self.opening, Opening::Pending);
-self.has_released = is_release && matches!(outcome, Ok(Outcome::Done(_)));
+        self.has_released = is_release && matches!(outcome, Ok(Outcome::Done(_)));
         cx.notify();
         match outcome {
             Ok(Outcome::Done(manifest)) if is_release => match self.settle(&manifest) {

@@ -61,11 +61,7 @@ fn delete_ends_on_a_manifest_with_shards_and_an_open_epoch() {
     repair::document(&mut edited);
     rig.store.0.insert(key.clone(), edited.clone().into());
     let result = finish(&mut rig, Transition::new(samples::log(), Goal::Delete));
-    assert_eq!(
-        result.is_err(),
-        rig.store.0[&key] == edited,
-        "it either deletes the log, or fails and changes nothing"
-    );
+    assert_eq!(result.is_err(), rig.store.0[&key] == edited, "it either deletes the log, or fails and changes nothing");
 }
 
 /// The members have forgotten the log, and only its manifest was put back. The fence's probes make them join again.

@@ -214,6 +214,9 @@ impl Trial {
         let repaired = must("a repair", self.world.finish(client, Repair::new(log.name.clone())));
         let nodes = self.nodes.iter().map(|&node| self.world.node_id(node)).collect();
         must("readmitting the nodes", self.world.finish(client, Readmit::new(nodes)));
+        // Unlike an operator's, this client's key cannot make them read the registry.
+        self.world.refresh_nodes();
+        self.world.run_for(millis(500));
         let lost = repaired.missing.iter().filter(|missing| missing.end > lsns.start).map(|missing| missing.end);
         let from = lost.clone().fold(lsns.start.max(repaired.lsns.start), Lsn::max);
         let (next, outcome) = self.read_against(client, truth, from);

@@ -381,6 +381,7 @@ impl World {
         for input in self.machines[process.0].inbox.take().unwrap_or_default() {
             self.schedule(Duration::ZERO, Event::Input(process, input));
         }
+        self.attend(process);
     }
 
     /// Removes the network's filter, and delivers what it has held back.

@@ -70,7 +70,7 @@ impl Attempt<'_> {
         let mut options = PaginatedListOptions { delimiter: Some("/".into()), ..Default::default() };
         let (mut names, parent) = (Vec::new(), prefix.trim_end_matches(|c| c != '/'));
         // A directory bucket takes only a prefix that ends in a slash.
-        let asked = if self.connection.lists_in_order { prefix } else { parent };
+        let asked = if self.client.connection.lists_in_order { prefix } else { parent };
         loop {
             let page = self.page(asked, &options).await?;
             let keys = page.result.common_prefixes.iter().filter_map(|folder| self.key_below(prefix, folder));

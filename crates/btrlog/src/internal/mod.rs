@@ -116,8 +116,8 @@ pub trait WriterExt {
     /// The slots or swaps that have been acknowledged in this epoch, in the modes that have them.
     fn commits(&self) -> u64;
 
-/// Whether its own close has ended it, and no other writer.
-fn has_released(&self) -> bool;
+    /// Whether its own close has ended it, and no other writer.
+    fn has_released(&self) -> bool;
 }
 
 impl WriterExt for Writer {
@@ -129,7 +129,7 @@ impl WriterExt for Writer {
         self.0.commits()
     }
 
-fn has_released(&self) -> bool {
-self.0.has_released()
-}
+    fn has_released(&self) -> bool {
+        self.0.has_released()
+    }
 }

@@ -10,12 +10,11 @@ use btrlog::blocking::Log;
 use btrlog::internal::LogExt;
 
 use super::{Append, INPUT_BUFFER_SIZE};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::formats::{Decoder, Format};
 use crate::intake::Intake;
 use crate::options::Global;
 use crate::{output, signals};
-use crate::failure::Failure;
 
 /// Reading pauses while this much has gathered. Each record counts for its bytes and for its place in memory.
 const GATHERED_SIZE_MAX: usize = 8 << 20;
@@ -100,7 +99,7 @@ impl Append {
             count += lsns.end - lsns.start;
         });
         let outcome = if count > 0 { outcome.map_err(Failure::after_commits) } else { outcome };
-if count == 0 && outcome.is_ok() {
+        if count == 0 && outcome.is_ok() {
             let next = log.info()?.committed_lsn + 1;
             span = next..next;
         }

@@ -9,10 +9,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use btrlog::blocking::{Client, Log, Writer};
-use btrlog::internal::LogExt;
+use btrlog::internal::{LogExt, WriterExt};
 use btrlog::{ErrorKind, Lsn};
 use serde_json::json;
-use btrlog::internal::WriterExt;
 
 use crate::failure::{Failure, Result};
 use crate::formats::{Decoder, Format};
@@ -106,7 +105,7 @@ impl Append {
         let streamed = acks.follow(&inbox);
         messenger.intake.stop();
         let outcome = worst(streamed, close(&writer));
-let outcome = if writer.next_lsn() > first { outcome.map_err(Failure::after_commits) } else { outcome };
+        let outcome = if writer.next_lsn() > first { outcome.map_err(Failure::after_commits) } else { outcome };
         // A close or a fence may settle records whose commit had not been seen.
         let (printed, count) = (acks.catch_up(), acks.last + 1 - first);
         let printed = printed.and_then(|_| self.summarise(global, &log, first..acks.last + 1, count));
@@ -149,10 +148,12 @@ let outcome = if writer.next_lsn() > first { outcome.map_err(Failure::after_comm
 
 /// A writer that has given records up for want of a quorum is finished, but the command can be tried again.
 fn close(writer: &Writer) -> Result<()> {
-writer.close().map_err(Failure::from).map_err(|failure| match failure.is(ErrorKind::Fenced) && writer.has_released() {
-true => Failure::new(ErrorKind::Unavailable, failure.message),
-false => failure,
-})
+    writer.close().map_err(Failure::from).map_err(|failure| {
+        match failure.is(ErrorKind::Fenced) && writer.has_released() {
+            true => Failure::new(ErrorKind::Unavailable, failure.message),
+            false => failure,
+        }
+    })
 }
 
 fn feed(writer: &Writer, name: &str, format: Format, messenger: &Messenger) -> Result<()> {

@@ -143,6 +143,6 @@ impl Progress {
             0 => "; no line is known to be committed".to_owned(),
             line => format!("; everything up to line {line} is committed"),
         };
-if self.count > 0 { failure.after_commits() } else { failure }
+        if self.count > 0 { failure.after_commits() } else { failure }
     }
 }
