@@ -4,6 +4,7 @@ mod access;
 mod compatibility;
 mod faults;
 mod harness;
+mod history;
 mod kv;
 mod logs;
 mod nodes;

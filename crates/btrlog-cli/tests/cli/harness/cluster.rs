@@ -43,7 +43,7 @@ impl Setup {
             scenario(uring);
         } else {
             let cluster = Cluster::start_with(uring, 0, "--memory-only");
-            Process::spawn(&mut cluster.node_command(0)).wait().exits(1, "use `--io portable`");
+            Process::spawn(&mut cluster.node_command(0)).wait().exits(1, "use the portable driver");
         }
     }
 }

@@ -6,3 +6,4 @@ pub mod interruptions;
 pub mod modes;
 pub mod paths;
 pub mod streams;
+pub mod whole_reads;
