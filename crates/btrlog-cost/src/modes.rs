@@ -26,8 +26,8 @@ pub(crate) fn quorum(workload: &Workload, prices: &Prices, store: &StorePrices, 
     let full = bytes / (workload.segment_size as f64).max(workload.stored_record_size());
     // The age counts from a segment's first record.
     let aged = 1.0 / (node::Settings::default().flush_age.as_secs_f64() + 1.0 / workload.log_rate());
-    // The uploader reads the manifest first. The other members and the writer each list the store, at the price of a PUT.
-    let flush = Usage { puts: 1.0 + f64::from(replicas), gets: 1.0, ..NOTHING };
+    // All members and the writer read the manifest. All but the uploader also list the store, at the price of a PUT.
+    let flush = (PUT + GET) * (1.0 + f64::from(replicas));
     let usage = flush * full.max(aged) + Usage { gets: followers / MANIFEST_POLL_S, bytes_put: bytes, ..NOTHING };
 
     let remote = replicas - replicas.div_ceil(zones);

@@ -187,7 +187,11 @@ impl Bucket {
         self.lock().statistics.mishaps += 1;
         match mishap {
             Mishap::Conflict => conflict(),
-            Mishap::AnswerWrong => {
+            Mishap::Repeated => {
+self.put(key, call, &quirks);
+self.put(key, call, &quirks)
+}
+Mishap::AnswerWrong => {
                 self.put(key, call, &quirks);
                 Reply::refusal(500, "InternalError", "Something went wrong.")
             }

@@ -49,8 +49,8 @@ pub(crate) fn register(
         warn!(%error, "going by the store's revocations alone");
         Registry::default()
     });
-    let revoked = if Some(seen.store_id) == identity.store_id { seen.revoked } else { Default::default() };
-    let register = Register::new(entry, identity.store_id, identity.previous_id).keeping(revoked);
+    let seen = if Some(seen.store_id) == identity.store_id { seen } else { Registry::default() };
+    let register = Register::new(entry, identity.store_id, identity.previous_id).keeping(seen);
     match store.run(register, patience(store, identity, timeout)) {
         Ok(registry) => {
             let before = identity.clone();

@@ -185,6 +185,12 @@ impl Steward {
             }
             routine.version = Some(version);
             match decoded {
+                // The last one is kept until the entry is back, since only that shows the loss.
+                Ok(registry)
+                    if registry.store_id == self.registry.store_id && registry.has_lost(id, &self.registry) =>
+                {
+                    is_current = false
+                }
                 Ok(registry) if registry.store_id == self.registry.store_id => {
                     is_current &= self.is_current_in(&registry);
                     self.take(registry);
@@ -212,7 +218,7 @@ impl Steward {
     }
 
     fn registration(&self) -> Register {
-        Register::new(self.entry.clone(), Some(self.registry.store_id), None).keeping(self.registry.revoked.clone())
+        Register::new(self.entry.clone(), Some(self.registry.store_id), None).keeping(self.registry.clone())
     }
 
     fn write_identity(&self, identity: &Identity) -> Result<()> {

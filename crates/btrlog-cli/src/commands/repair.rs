@@ -43,6 +43,9 @@ pub struct Detach {
     /// Confirm that --store is a copy, and is to do without the records that only the nodes have
     #[arg(long, short)]
     yes: bool,
+    /// Go on even if none of the original's nodes answers to say that it is a copy
+    #[arg(long)]
+    force: bool,
 }
 
 /// A log to look at, and what it must be if its manifest does not say.
@@ -105,7 +108,7 @@ impl Detach {
         if logs.is_empty() && client.run(LoadRegistry::default())?.nodes.is_empty() {
             return Err(about(Failure::new(ErrorKind::NotFound, "it has no logs and no nodes; check --store")));
         }
-        let nodes = client.run(admin::Detach::default()).map_err(|error| about(error.into()))?;
+        let nodes = client.run(admin::Detach::new(self.force)).map_err(|error| about(error.into()))?;
         let tally = mend(global, &client, logs, false, admin::Repair::detaching)?;
         let text = format!(
             "detached {} from {}: it is a store of its own, with {}",

@@ -30,6 +30,14 @@ pub struct Detach {
     update: Update<Registry>,
     asking: Option<(RollCall, Instant)>,
     former: Option<Vec<Member>>,
+    is_forced: bool,
+}
+
+impl Detach {
+    /// Unless `is_forced`, it takes a node's word that this is a copy.
+    pub fn new(is_forced: bool) -> Detach {
+        Detach { is_forced, ..Detach::default() }
+    }
 }
 
 impl Machine for Detach {
@@ -59,6 +67,11 @@ impl Machine for Detach {
             roll_call
                 .check_all_heard(cx)
                 .map_err(|error| error.within("only its nodes can say that this is a copy"))?;
+            if !is_complete && !roll_call.has_other_mark && !self.is_forced {
+                return Poll::Ready(Err(ErrorKind::Unavailable.because(
+        "none of its nodes answers, so this may be the original: check the store's URL, and add --force if it is a copy",
+    )));
+            }
             self.former = Some(roll_call.answers().map(|(member, _)| member.clone()).collect());
         }
         let detach = |registry: Option<Registry>| {

@@ -197,7 +197,7 @@ impl Machine for FindLog {
             }
             let manifest =
                 ready!(cx.load::<Manifest>(&mut self.call, &keys::manifest(&self.name)))?.map(|it| it.document);
-            let is_known = |id| manifest.as_ref().is_some_and(|it| it.log_id == id || it.may_succeed(id));
+            let is_known = |id| manifest.as_ref().is_some_and(|it| it.log_id == id || it.predecessors.contains(&id));
             match (&manifest, self.stray) {
                 (Some(manifest), _) if manifest.unfinished => {
                     return absent("its creation has not finished; create it again");
@@ -226,7 +226,7 @@ impl Machine for FindLog {
 fn orphaned(id: LogId) -> Error {
     ErrorKind::Corrupt.because(format!(
         "it has lost its manifest, but the store still has objects or shards of it, with the id {id}: rebuild it with \
- `btrlog repair`; nothing was changed"
+         `btrlog repair`; nothing was changed"
     ))
 }
 

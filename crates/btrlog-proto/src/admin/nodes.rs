@@ -1,6 +1,5 @@
 //! Reading the registry, and joining it.
 
-use std::collections::BTreeSet;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
@@ -86,7 +85,8 @@ pub struct Register {
     store_id: Option<Nonce>,
     /// The identity that the node has given up.
     previous: Option<NodeId>,
-    revoked: BTreeSet<KeyId>,
+    /// The registry as the node has last seen it.
+    seen: Registry,
     forgets: bool,
     is_update: bool,
     update: Update<Registry>,
@@ -98,16 +98,16 @@ impl Register {
             registration,
             store_id,
             previous,
-            revoked: BTreeSet::new(),
+            seen: Registry::default(),
             forgets: false,
             is_update: false,
             update: Update::default(),
         }
     }
 
-    /// Puts back revocations that the node has seen, if the registry has lost them.
-    pub fn keeping(self, revoked: BTreeSet<KeyId>) -> Register {
-        Register { revoked, ..self }
+    /// Puts back what a registry that has gone back lacks of `seen`: revocations, and the node's own entry.
+    pub fn keeping(self, seen: Registry) -> Register {
+        Register { seen, ..self }
     }
 
     /// Raises the node's count of forgettings by one, unless the registry is behind the node.
@@ -151,13 +151,14 @@ impl Machine for Register {
                     }
                     None => {
                         "it belongs to another store, or this one has lost its registry; give the --store that it was first \
- started with, or put the registry back with `btrlog repair --registry`"
+                         started with, or put the registry back with `btrlog repair --registry`"
                     }
                 };
                 return Err(ErrorKind::Conflict.because(message));
             }
             let before = registry.unwrap_or_else(|| Registry { store_id: fresh_id, ..Registry::default() });
-            if self.is_update && before.node(member.id).is_none() {
+            let is_lost = before.has_lost(member.id, &self.seen);
+            if self.is_update && before.node(member.id).is_none() && !is_lost {
                 return Ok(Edit::Keep(before));
             }
             let mut registry = before.clone();
@@ -165,7 +166,7 @@ impl Machine for Register {
             registry.nodes.retain(|Registration { member: other, .. }| {
                 other.id == member.id || (other.address != member.address && Some(other.id) != self.previous)
             });
-            registry.keep_revoked(&self.revoked, &self.registration.secrets);
+            registry.keep_revoked(&self.seen.revoked, &self.registration.secrets);
             if !self.is_update {
                 check_secrets(&registry, &self.registration)?;
             }
@@ -181,7 +182,10 @@ impl Machine for Register {
                         node.forgettings += 1;
                     }
                 }
-                None if has_room => registry.nodes.push(self.registration.clone()),
+                None if has_room => {
+                    let forgettings = if is_lost { 0 } else { self.registration.forgettings };
+                    registry.nodes.push(Registration { forgettings, ..self.registration.clone() });
+                }
                 None => {
                     let message = format!(
                         "the store has the most nodes it can, {NODES_MAX}: drop dead ones with `btrlog forget`"

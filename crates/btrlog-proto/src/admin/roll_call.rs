@@ -20,6 +20,8 @@ pub(crate) struct RollCall {
     mark: Option<Nonce>,
     /// A node has said that the key may not ask that.
     is_denied: bool,
+    /// A node has answered with another mark.
+    pub has_other_mark: bool,
     ask_at: Instant,
     backoff: Backoff,
 }
@@ -27,7 +29,15 @@ pub(crate) struct RollCall {
 impl RollCall {
     pub fn new(members: impl IntoIterator<Item = Member>) -> RollCall {
         let nodes = members.into_iter().map(|member| (member, None)).collect();
-        RollCall { nodes, revision: 0, mark: None, is_denied: false, ask_at: Instant(0), backoff: Backoff::default() }
+        RollCall {
+            nodes,
+            revision: 0,
+            mark: None,
+            is_denied: false,
+            has_other_mark: false,
+            ask_at: Instant(0),
+            backoff: Backoff::default(),
+        }
     }
 
     pub fn awaiting(self, revision: u64) -> RollCall {
@@ -59,10 +69,12 @@ impl RollCall {
         self.is_denied |= matches!(reply, Some(Reply { body: Body::Refused(Refusal::Denied), .. }));
         if let Some(Reply { node, is_genuine: true, body: Body::Load(load), .. }) = reply
             && load.revision >= self.revision
-            && self.mark.is_none_or(|mark| mark == load.mark)
             && let Some((_, answer)) = self.nodes.iter_mut().find(|(member, _)| member.id == node)
         {
-            *answer = Some(load);
+            match self.mark {
+                Some(mark) if mark != load.mark => self.has_other_mark = true,
+                _ => *answer = Some(load),
+            }
         }
         let is_complete = self.nodes.iter().all(|(_, load)| load.is_some());
         if !is_complete && cx.reached(self.ask_at) {

@@ -5,12 +5,14 @@ use std::task::{Poll, ready};
 use super::Coverage;
 use crate::client::{Call, Context, Machine};
 use crate::format::keys::LogRef;
-use crate::{Epoch, Lsn, RangeSet, Result};
+use crate::format::manifest::{OpenEpoch, Standing};
+use crate::{Epoch, Lsn, Nonce, RangeSet, Result};
 
 /// Finds how far this store has an epoch's records without a gap, or has trimmed them.
 #[derive(Debug)]
 pub(crate) struct FindFloor {
     log: LogRef,
+    epoch: (Epoch, Nonce),
     known: Lsn,
     claimed: Lsn,
     coverage: Coverage,
@@ -20,8 +22,9 @@ pub(crate) struct FindFloor {
 
 impl FindFloor {
     /// The store has everything up to `known`, and is said to have it up to `claimed`.
-    pub fn new(log: LogRef, epoch: Epoch, known: Lsn, claimed: Lsn) -> FindFloor {
-        FindFloor { coverage: Coverage::new(&log, epoch, known + 1), log, known, claimed, covered: None, load: None }
+    pub fn new(log: LogRef, open: &OpenEpoch, known: Lsn, claimed: Lsn) -> FindFloor {
+        let coverage = Coverage::new(&log, open.epoch, known + 1);
+        FindFloor { log, epoch: (open.epoch, open.nonce), known, claimed, coverage, covered: None, load: None }
     }
 }
 
@@ -34,11 +37,13 @@ impl Machine for FindFloor {
             None => self.covered.insert(ready!(self.coverage.poll(cx))?),
         };
         let floor = covered.first_missing(self.known + 1) - 1;
-        if floor >= self.claimed {
-            return Poll::Ready(Ok(floor));
+        // A key has only the epoch's number, which a manifest that was put back may have given out again.
+        let manifest = ready!(cx.manifest(&mut self.load, &self.log))?;
+        if manifest.standing(self.epoch.0, self.epoch.1, self.claimed) == Standing::Foreign {
+            return Poll::Ready(Ok(self.known));
         }
         // A trim may have removed them. One that lies beyond the claim may be in a later epoch.
-        let trim_lsn = ready!(cx.manifest(&mut self.load, &self.log))?.trim_lsn.min(self.claimed + 1);
+        let trim_lsn = manifest.trim_lsn.min(self.claimed + 1);
         Poll::Ready(Ok(covered.first_missing(trim_lsn.max(floor + 1)) - 1))
     }
 }

@@ -18,6 +18,8 @@ use bytes::Bytes;
 const CALLS_MAX: usize = 8;
 /// They must keep up with a `bucket` writer's slots.
 const DELETES_MAX: usize = 64;
+/// How often a key may be taken, and then gone when it is read.
+const VANISHINGS_MAX: u8 = 8;
 
 fn is_same(mut object: &[u8], parts: &[Bytes]) -> bool {
     parts.iter().all(|part| object.split_off(..part.len()) == Some(part)) && object.is_empty()
@@ -29,6 +31,7 @@ struct Running {
     size: usize,
     /// For the request itself, or for reading back an object that was there already.
     call: Call,
+    vanishings: u8,
 }
 
 #[derive(Debug, Default)]
@@ -96,10 +99,10 @@ impl Writes {
             if self.running.len() < if is_delete { DELETES_MAX } else { CALLS_MAX }
                 && let Some((request, size)) = self.waiting.pop_front()
             {
-                self.running.push(Running { call: cx.issue(request.clone()), request, size });
+                self.running.push(Running { call: cx.issue(request.clone()), request, size, vanishings: 0 });
                 continue;
             }
-            let Some(Running { request, size, call }) = self.running.get_mut(index) else { break };
+            let Some(Running { request, size, call, vanishings }) = self.running.get_mut(index) else { break };
             let Poll::Ready(response) = cx.poll_call(call)? else {
                 index += 1;
                 continue;
@@ -114,11 +117,18 @@ impl Writes {
                     newer::check_object(key, &found)?;
                     return Poll::Ready(Err(ErrorKind::Corrupt.because(format!(
                         "object {key} is damaged, or has other records than its name says: move it out of the store, \
- so that it can be written again"
+                         so that it can be written again"
                     ))));
                 }
                 // Merged or trimmed just now.
-                (Response::Missing, _) => *call = cx.issue(request.clone()),
+                (Response::Missing, _) if *vanishings < VANISHINGS_MAX => {
+                    (*call, *vanishings) = (cx.issue(request.clone()), *vanishings + 1);
+                }
+                (Response::Missing, Request::Create { key, .. }) => {
+                    let message =
+                        format!("the store says that {key} exists, but does not show it; run `btrlog store check`");
+                    return Poll::Ready(Err(ErrorKind::Unavailable.because(message)));
+                }
                 (response @ (Response::Created | Response::Exists | Response::Object(_) | Response::Deleted), _) => {
                     self.created += usize::from(response == Response::Created);
                     self.size -= self.running.remove(index).size;

@@ -60,7 +60,8 @@ impl Context<'_> {
         expected: Option<Version>,
         document: &mut D,
     ) -> Result<Call> {
-        *document.revision_mut() += 1;
+        // No document is consistent with the highest revision.
+        *document.revision_mut() = document.revision_mut().saturating_add(1);
         document.bind(&key)?;
         // Its fields come from the store and from nodes, so this need not be a bug of ours.
         if !document.is_consistent() {
@@ -135,7 +136,7 @@ impl LogRef {
     pub(crate) fn check_existing(&self, loaded: Option<Versioned<Manifest>>) -> Result<Option<Versioned<Manifest>>> {
         match loaded {
             Some(loaded) if loaded.document.log_id == self.id => Ok(Some(loaded).filter(|it| !it.document.deleted)),
-            Some(loaded) if loaded.document.may_succeed(self.id) => Ok(None),
+            Some(loaded) if loaded.document.predecessors.contains(&self.id) => Ok(None),
             _ => Err(vanished()),
         }
     }
@@ -144,7 +145,7 @@ impl LogRef {
     pub(crate) fn check(&self, manifest: Option<Manifest>) -> Result<Manifest> {
         match manifest {
             Some(manifest) if manifest.log_id == self.id && !manifest.deleted => Ok(manifest),
-            Some(manifest) if manifest.log_id == self.id || manifest.may_succeed(self.id) => Err(deleted()),
+            Some(manifest) if manifest.log_id == self.id || manifest.predecessors.contains(&self.id) => Err(deleted()),
             _ => Err(vanished()),
         }
     }

@@ -18,7 +18,8 @@ use crate::rules::Rule;
 
 /// A writer that wakes within this many epochs of its own still learns where its epoch ended.
 const CLOSED_KEPT: usize = 8;
-const PREDECESSORS_KEPT: usize = 16;
+/// A node that is down for more creations of one name than this keeps that log's records for ever.
+const PREDECESSORS_KEPT: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Member {
@@ -223,9 +224,9 @@ impl Manifest {
         Manifest { revision: self.revision, predecessors, ..Manifest::new(log_id, settings) }
     }
 
-    /// Whether `earlier` is a deleted log of this name, or may be one that has been forgotten since.
-    pub fn may_succeed(&self, earlier: LogId) -> bool {
-        self.predecessors.contains(&earlier) || self.predecessors.len() >= PREDECESSORS_KEPT
+    /// Whether it has had to leave out deleted logs of this name.
+    pub fn has_forgotten_predecessors(&self) -> bool {
+        self.predecessors.len() >= PREDECESSORS_KEPT
     }
 
     pub fn close_epoch(&mut self, mut ending: Ending, operation: Nonce) {
@@ -346,6 +347,7 @@ impl Document for Manifest {
         };
         self.settings.check().is_ok()
             && self.revision < u64::MAX
+            && (self.settings.shards == 1 || self.open.is_none())
             && valid(self.trim_lsn)
             && valid(self.next_lsn)
             && self.holds.values().all(|&lsn| valid(lsn))

@@ -59,6 +59,11 @@ impl Registry {
         self.node(node).is_some_and(|entry| entry.forgettings < forgettings) && Rule::ForgettingIsCounted.holds()
     }
 
+    /// Whether it lacks `node` because it is older than `seen`. Forgetting a node raises the revision.
+    pub fn has_lost(&self, node: NodeId, seen: &Registry) -> bool {
+        self.node(node).is_none() && seen.node(node).is_some() && self.revision <= seen.revision
+    }
+
     /// Takes over the revocations that a node with these secrets has seen. Those of keys whose secret is out of use are
     /// left out, as they are when that secret is revoked.
     pub fn keep_revoked(&mut self, seen: &BTreeSet<KeyId>, own_secrets: &[KeyId]) {
@@ -119,7 +124,7 @@ impl Document for Registry {
             && ids.len() == self.nodes.len()
             && self.revision < u64::MAX
             && self.nodes.iter().all(|node| node.secrets.len() <= SECRETS_MAX)
-            && self.nodes.iter().all(|node| node.starts.max(node.forgettings) < u64::MAX)
+            && self.nodes.iter().all(|node| node.starts.max(node.forgettings) < 1 << 60)
             && self.revoked.len() <= REVOKED_MAX
             && self.limits.len() <= TENANTS_MAX
             && self.limits.values().all(|quota| quota.check().is_ok())

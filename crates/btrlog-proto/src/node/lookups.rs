@@ -16,7 +16,7 @@ use crate::format::manifest::{Manifest, Standing};
 use crate::format::name::LogName;
 use crate::rules::Rule;
 use crate::wire::{Assignment, Body, Fetch, Refusal};
-use crate::{ErrorKind, Instant, LogId, Lsn, Map, NodeId, Result};
+use crate::{ErrorKind, Instant, KeyId, LogId, Lsn, Map, NodeId, Result};
 
 const RUNNING_MAX: usize = 64;
 /// Beyond these, a request is left to be sent again.
@@ -44,26 +44,41 @@ struct Lookup {
 #[derive(Debug)]
 pub(super) struct Lookups {
     logs: Map<LogId, Lookup>,
-    queue: VecDeque<LogId>,
+    /// The keys take turns, so that no tenant holds up the others. None of these queues is empty.
+    queues: VecDeque<(Option<KeyId>, VecDeque<LogId>)>,
     running: BTreeMap<TaskId, (LogRef, Handle<Operation<Look>>)>,
     places: FairShare,
 }
 
 impl Lookups {
     pub fn new() -> Lookups {
-        let (logs, queue, running) = Default::default();
-        Lookups { logs, queue, running, places: FairShare::new(REQUESTS_MAX) }
+        let (logs, queues, running) = Default::default();
+        Lookups { logs, queues, running, places: FairShare::new(REQUESTS_MAX) }
     }
 
     pub fn has(&self, log: LogId) -> bool {
         self.logs.contains_key(&log)
     }
 
-    fn entry(&mut self, log: LogId) -> &mut Lookup {
-        self.logs.entry(log).or_insert_with(|| {
-            self.queue.push_back(log);
-            Lookup::default()
-        })
+    fn entry(&mut self, log: LogId, key: Option<KeyId>) -> &mut Lookup {
+        if !self.has(log) {
+            self.enqueue(log, key);
+        }
+        self.logs.entry(log).or_default()
+    }
+
+    fn enqueue(&mut self, log: LogId, key: Option<KeyId>) {
+        match self.queues.iter_mut().find(|(other, _)| *other == key) {
+            Some((_, queue)) => queue.push_back(log),
+            None => self.queues.push_back((key, [log].into())),
+        }
+    }
+
+    fn dequeue(&mut self) -> Option<LogId> {
+        let (key, mut queue) = self.queues.pop_front()?;
+        let log = queue.pop_front();
+        self.queues.extend((!queue.is_empty()).then_some((key, queue)));
+        log
     }
 }
 
@@ -108,7 +123,7 @@ impl Worker {
         if !self.lookups.places.has_room(key, 1) {
             return;
         }
-        let requests = &mut self.lookups.entry(log).requests;
+        let requests = &mut self.lookups.entry(log, key).requests;
         if requests.len() < REQUESTS_PER_LOG_MAX && !requests.iter().any(|(other, _)| other.caller == request.caller) {
             requests.push((request, false));
             self.lookups.places.take(key, 1);
@@ -118,7 +133,7 @@ impl Worker {
 
     /// There is word that the epoch which this node holds of `log` is no longer open.
     pub(super) fn look_for_close(&mut self, now: Instant, log: LogId, is_alone: bool) {
-        let lookup = self.lookups.entry(log);
+        let lookup = self.lookups.entry(log, None);
         lookup.is_wanted = true;
         lookup.is_alone |= is_alone;
         self.start_lookups(now);
@@ -126,7 +141,7 @@ impl Worker {
 
     fn start_lookups(&mut self, now: Instant) {
         while self.lookups.running.len() < RUNNING_MAX
-            && let Some(log) = self.lookups.queue.pop_front()
+            && let Some(log) = self.lookups.dequeue()
         {
             let lookup = &mut self.lookups.logs[&log];
             let known = self.storage.logs.get(&log).map(|stored| &stored.replica.state.assignment.name);
@@ -164,8 +179,8 @@ impl Worker {
         if lookup.requests.is_empty() && !(lookup.is_wanted && is_open) {
             self.lookups.logs.swap_remove(&log.id);
         } else {
+            self.lookups.enqueue(log.id, lookup.requests.first().and_then(|(request, _)| request.caller.route.key()));
             self.lookups.logs[&log.id] = lookup;
-            self.lookups.queue.push_back(log.id);
         }
         self.start_lookups(now);
         true
@@ -227,7 +242,6 @@ impl Worker {
                     }
                     Standing::Open => {
                         let mut open = manifest.open.clone().expect("it is open");
-
                         open.members.iter_mut().for_each(|member| member.zone = None);
                         self.join(now, caller, Assignment { name: name.clone(), open }, *probe);
                         return true;

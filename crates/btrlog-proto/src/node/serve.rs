@@ -141,9 +141,9 @@ impl Worker {
     }
 
     pub(super) fn handle_inquiry(&mut self, caller: &Caller) {
-        match self.storage.logs.get(&caller.stamp.log).map(|stored| &stored.replica.state) {
-            Some(state) => {
-                let held = Held { assignment: state.assignment.clone(), commit: state.commit };
+        match self.storage.logs.get(&caller.stamp.log).map(|stored| (&stored.replica.state, stored.replica.last())) {
+            Some((state, last)) => {
+                let held = Held { assignment: state.assignment.clone(), commit: state.commit, last };
                 self.replies.send(caller, Body::Held(held));
             }
             None => self.deny_knowledge(caller),

@@ -305,7 +305,7 @@ impl Reader {
             }
             return Err(ErrorKind::Corrupt.because(format!(
                 "LSN {} is missing from the store, which should hold all up to {}: restore the objects under {} from a \
- backup, or see what is left with `btrlog repair`",
+                 backup, or see what is left with `btrlog repair`",
                 self.next(),
                 self.archived.max(self.next()),
                 keys::folder(&self.log.name)

@@ -153,7 +153,7 @@ impl Pull {
         }
         Err(outdated(format_args!(
             "the nodes at {} know another history of it than its manifest has, so they serve another store, or this \
- one has gone back",
+             one has gone back",
             refusers.join(", ")
         )))
     }

@@ -162,8 +162,8 @@ impl<'a> Body<'a> {
                 out.put_u16_le(*region);
                 16
             }
-            Body::Held(Held { assignment, commit }) => {
-                put_words(out, [assignment.open.epoch.0, commit.0]);
+            Body::Held(Held { assignment, commit, last }) => {
+                put_words(out, [assignment.open.epoch.0, commit.0, last.0]);
                 assignment.encode(out);
                 76
             }
@@ -340,10 +340,10 @@ impl<'a> Body<'a> {
             }),
             75 => Body::Refused(Refusal::Foreign),
             76 => {
-                let (epoch, commit) = (Epoch(input.u64()?), input.lsn()?);
+                let (epoch, commit, last) = (Epoch(input.u64()?), input.lsn()?, input.lsn()?);
                 let assignment = Assignment::decode(input, epoch)
                     .filter(|it| it.open.members.is_empty() || it.open.is_consistent())?;
-                Body::Held(Held { assignment, commit })
+                Body::Held(Held { assignment, commit, last })
             }
             77 => Body::Recalled { position: input.u64()?, region: input.u16()? },
             _ => return None,

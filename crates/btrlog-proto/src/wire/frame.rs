@@ -138,6 +138,8 @@ pub struct Held {
     pub assignment: Assignment,
     /// Of a closed epoch, its end if the node has learned that.
     pub commit: Lsn,
+    /// The last record that it has, which may have been acknowledged though `commit` is lower.
+    pub last: Lsn,
 }
 
 impl Held {

@@ -113,8 +113,11 @@ fn every_kind_of_watch() {
 fn held_has_an_epoch_of_its_own_and_no_members_once_that_is_closed() {
     let mut assignment = samples::assignment();
     (assignment.open.epoch, assignment.open.members) = (Epoch(5), Vec::new());
-    let body = Body::Held(Held { assignment, commit: Lsn(9) });
-    let golden = datagram_of(76, "0500000000000000 0900000000000000 f200000000000000 03 612f62 0700000000000000 02 00");
+    let body = Body::Held(Held { assignment, commit: Lsn(9), last: Lsn(10) });
+    let golden = datagram_of(
+        76,
+        "0500000000000000 0900000000000000 0a00000000000000 f200000000000000 03 612f62 0700000000000000 02 00",
+    );
     assert_eq!(samples::datagram(Direction::Request, std::slice::from_ref(&body)), golden);
     assert_eq!(Datagram::parse(&golden).unwrap().collect::<Vec<_>>(), [frame(body)]);
 }

@@ -200,7 +200,7 @@ pub fn bodies(records: &[u8]) -> Vec<Body<'_>> {
         Body::Refused(Refusal::Denied),
         Body::Refused(Refusal::Limited { lsn: Lsn(7), limit: Limit::Rate, wait: Duration::from_millis(1) }),
         Body::Refused(Refusal::Foreign),
-        Body::Held(Held { assignment: assignment(), commit }),
+        Body::Held(Held { assignment: assignment(), commit, last: commit + 1 }),
         Body::Recalled { region: 2, position: 12 },
     ]
 }

@@ -3,6 +3,7 @@
 mod asynchronous;
 mod cluster;
 mod conformance;
+mod errors;
 mod modes;
 mod reading;
 mod stats;

@@ -83,6 +83,14 @@ fn a_detached_copy_is_a_store_of_its_own_in_every_mode() {
 }
 
 #[test]
+fn silent_nodes_do_not_prove_a_store_a_copy() {
+    let mut cluster = Cluster::in_memory(Setup::AUTO);
+    cluster.kill(0..3);
+    cluster.run("detach --yes").exits(6, "this may be the original");
+    assert_eq!(cluster.json("detach --yes --force")["detached_nodes"], 3);
+}
+
+#[test]
 fn a_copied_folder_cannot_claim_a_log() {
     let cluster = Cluster::in_memory(Setup::AUTO);
     cluster.run("create a").ok();

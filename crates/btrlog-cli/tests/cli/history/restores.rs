@@ -28,7 +28,9 @@ fn an_old_manifest_is_refused_until_it_is_repaired_in_every_mode() {
             cluster.pipe(&format!("{command} {log}"), "new\n").exits(8, "btrlog repair");
         }
         let _ = cluster.run(&format!("tidy {log}"));
-        assert!(cluster.run(&format!("repair {mode}-{was_open}")).ok().contains(&format!("repaired {log}: records 1..80")));
+        assert!(
+            cluster.run(&format!("repair {mode}-{was_open}")).ok().contains(&format!("repaired {log}: records 1..80"))
+        );
         assert_whole(&cluster, log, 80);
     }
     assert_eq!(cluster.json("repair")["repaired"], 0);
@@ -64,7 +66,8 @@ fn records_that_went_with_the_store_are_named_and_their_lsns_are_not_used_again(
     cluster.kill(0..3);
     copy(&cluster, "backup", "store");
     cluster.restart(0..3);
-    let report: serde_json::Value = serde_json::from_str(&cluster.run("--json repair a").exits(8, "trim past")).unwrap();
+    let report: serde_json::Value =
+        serde_json::from_str(&cluster.run("--json repair a").exits(8, "trim past")).unwrap();
     assert_eq!(report["missing"], json!([{ "first_lsn": 6, "last_lsn": 9 }]));
     assert_eq!(cluster.run("read a").exits(8, "LSN 6"), numbered(1..=5));
     cluster.run("trim a --before 10").ok();
@@ -90,6 +93,15 @@ fn a_node_from_a_snapshot_takes_a_new_identity() {
     cluster.run("--timeout 1s fence a").exits(6, "");
     cluster.restart([1]);
     assert_eq!(cluster.json("fence a")["end_lsn"], 3);
+}
+
+#[test]
+fn running_nodes_return_to_a_registry_that_is_older_than_they_are() {
+    let mut cluster = Cluster::start_with(Setup::AUTO, 1, "--memory-only");
+    copy(&cluster, "store/.registry.doc", "old");
+    (0..2).for_each(|_| _ = cluster.add(None, ""));
+    copy(&cluster, "old", "store/.registry.doc");
+    eventually("all are registered", || cluster.json("status")["nodes_up"] == 3);
 }
 
 #[test]

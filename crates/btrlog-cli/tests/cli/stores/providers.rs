@@ -119,6 +119,11 @@ fn a_write_lands_and_is_answered_with_500() {
 }
 
 #[test]
+fn a_proxy_repeats_a_write() {
+with_mishap(Dialect::S3, Mishap::Repeated);
+}
+
+#[test]
 fn a_write_is_answered_late() {
     with_mishap(Dialect::S3, Mishap::AnswerLate(Duration::from_millis(30)));
 }
@@ -150,7 +155,7 @@ fn missing_credentials_a_missing_bucket_and_denied_access_are_explained() {
             assert_eq!(denied.exits(9, &format!("HTTP 403 {denial}")) + &denied.exits(9, "check the credentials"), "");
             mock.set(Quirks { lacks_bucket: true, ..Quirks::default() });
             let missing = spawn(&mock, dialect, arguments).wait();
-            assert_eq!(missing.exits(6, &format!("HTTP 404 {absence}")) + &missing.exits(6, "create the bucket"), "");
+            assert_eq!(missing.exits(1, &format!("HTTP 404 {absence}")) + &missing.exits(1, "create the bucket"), "");
         }
     }
 }

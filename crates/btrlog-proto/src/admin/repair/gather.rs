@@ -113,7 +113,7 @@ impl Gather {
                 Source::Slot(epoch, slot) => {
                     let follows = slot == self.position.map_or(0, |it| it.slot) || lsns.start <= inventory.last() + 1;
                     if follows || self.proven.is_some_and(|proven| slot <= proven + 1) {
-                        self.position = Some(Position { slot: slot + 1, lsn: lsns.end });
+                        self.position = Some(Position { slot: slot.saturating_add(1), lsn: lsns.end });
                         self.add_segment(inventory, epoch, lsns, object);
                     }
                 }

@@ -25,7 +25,8 @@ fn is_foreign(manifest: &Manifest, held: &Held) -> bool {
 
 /// Fails if the manifest has gone on with other records than a node holds. No single log can have both.
 pub(super) fn check_one_history(manifest: &Manifest, held: &[Held]) -> Result<()> {
-    let with_records = || held.iter().filter(|it| !it.is_closed() && it.commit >= it.assignment.open.first);
+    let with_records =
+        || held.iter().filter(|it| !it.is_closed() && it.commit.max(it.last) >= it.assignment.open.first);
     for lost in with_records().filter(|it| is_foreign(manifest, it)) {
         let open = &lost.assignment.open;
         let has_twin =
@@ -99,7 +100,8 @@ fn epoch_to_end(manifest: &Manifest, evidence: &Evidence<'_>) -> Option<OpenEpoc
     // Attempts to open the log by the old manifest may have used up its number, and later ones, on empty epochs.
     let is_last = |open: &OpenEpoch| open.epoch == latest || latest == manifest.epoch && open.first >= manifest.end();
     let lost = held.iter().filter(|it| !it.is_closed() && is_foreign(manifest, it) && is_last(&it.assignment.open));
-    let lost = lost.max_by_key(|it| (it.commit, it.assignment.open.epoch)).map(|it| it.assignment.open.clone());
+    let lost =
+        lost.max_by_key(|it| (it.commit.max(it.last), it.assignment.open.epoch)).map(|it| it.assignment.open.clone());
     lost.or(own).filter(|open| !is_closed(open) && !is_detaching)
 }
 

@@ -57,7 +57,7 @@ impl Salvage {
             let next = self.pull.next();
             let resume = self.pull.answers().find(|it| it.from == next && !it.holds(next)).map(|it| it.held.start);
             match resume.or(self.pull.take_refusal().then_some(Lsn::MAX)) {
-                Some(resume) => self.pull.seek(resume.min(self.end)),
+                Some(resume) => self.pull.seek(resume.max(next + 1).min(self.end)),
                 None if cx.timed_out(self.progress_at) => {
                     let silence = self.pull.describe_silence(cx);
                     let message = format!("a node holds LSN {next}, but {silence}; try again");

@@ -62,7 +62,7 @@ impl Tidy {
                 }
                 Some((_, ObjectKey::Slot(epoch, slot))) if manifest.is_open(epoch) => {
                     // The last that was folded stays, to show a repair where the writer is.
-                    manifest.floor.is_some_and(|floor| slot + 1 < floor.slot)
+                    manifest.floor.is_some_and(|floor| slot < floor.slot.saturating_sub(1))
                 }
                 Some((_, ObjectKey::Slot(epoch, _))) => epoch <= manifest.epoch,
                 Some((_, ObjectKey::Blob(revision, _))) => {

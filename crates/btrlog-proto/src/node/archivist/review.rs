@@ -89,7 +89,7 @@ impl Worker {
         let state = &stored.replica.state;
         agenda.claimed_floor.take_if(|claimed| *claimed <= state.floor);
         if let Some(claimed) = agenda.claimed_floor.filter(|_| !self.archivist.floors.is_running(log)) {
-            let find = || FindFloor::new(log_ref(state), stored.replica.epoch(), state.floor, claimed);
+            let find = || FindFloor::new(log_ref(state), &state.assignment.open, state.floor, claimed);
             if self.archivist.floors.start(now, &mut self.client, stored, find) {
                 agenda.claimed_floor = None;
             }

@@ -391,7 +391,7 @@ fn a_read_key_reads_and_a_write_key_seals() {
 fn a_read_key_inquires_only_about_its_own_logs() {
     let (mut node, _) = Node::with_log();
     let mut reader = Caller::connect(&mut node, 2, key(Rights::Read, "a/"));
-    let held = Held { assignment: assignment("a/log", 1), commit: Lsn(0) };
+    let held = Held { assignment: assignment("a/log", 1), commit: Lsn(0), last: Lsn(1) };
     let any_epoch = Stamp { epoch: Epoch(0), ..STAMP };
     assert_eq!(reader.ask(&mut node, any_epoch, &[Body::Inquire("a/log")]), [text(Body::Held(held))]);
     let unknown = text(Body::Refused(Refusal::Unknown));

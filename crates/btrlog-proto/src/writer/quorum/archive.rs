@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::archive::FindFloor;
 use crate::client::{Context, Machine};
 use crate::format::keys::LogRef;
+use crate::format::manifest::OpenEpoch;
 use crate::rules::Rule;
 use crate::writer::tail::Tail;
 use crate::{Backoff, Instant, Lsn};
@@ -50,7 +51,7 @@ impl Archive {
     }
 
     /// Returns whether it has raised the tail's floor.
-    pub fn poll(&mut self, cx: &mut Context<'_>, tail: &mut Tail) -> bool {
+    pub fn poll(&mut self, cx: &mut Context<'_>, open: &OpenEpoch, tail: &mut Tail) -> bool {
         let before = tail.floor;
         if !Rule::WriterChecksFloor.holds() {
             tail.floor = tail.floor.max(self.claimed.min(tail.commit));
@@ -58,7 +59,7 @@ impl Archive {
         while self.claimed.min(tail.commit) > tail.floor {
             if self.is_due(tail) || self.look.is_none() && cx.reached(self.retry_at) {
                 self.looked_for = self.claimed.min(tail.commit);
-                self.look = Some(FindFloor::new(self.log.clone(), tail.stamp.epoch, tail.floor, self.looked_for));
+                self.look = Some(FindFloor::new(self.log.clone(), open, tail.floor, self.looked_for));
             }
             let Some(Poll::Ready(found)) = self.look.as_mut().map(|look| look.poll(cx)) else { break };
             self.look = None;

@@ -119,7 +119,7 @@ impl Replication {
                 return trouble;
             }
         }
-        if self.archive.poll(cx, tail) {
+        if self.archive.poll(cx, &self.assignment.open, tail) {
             self.feeds.iter_mut().for_each(|feed| feed.acked.remove_below(tail.floor + 1));
             self.moved_at = cx.now;
             tail.shrink(cx.pool, cx.settings.tail_size);
