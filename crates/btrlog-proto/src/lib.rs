@@ -6,6 +6,7 @@
 
 pub mod admin;
 pub mod archive;
+pub mod audit;
 pub mod chain;
 pub mod client;
 pub mod format;
@@ -20,7 +21,6 @@ pub mod transition;
 pub mod wire;
 pub mod writer;
 
-mod audit;
 mod bucket;
 mod buffer;
 mod error;

@@ -152,7 +152,7 @@ pub fn switch_off(rule: Option<Rule>) {
 
 impl Rule {
     #[inline]
-    pub(crate) fn holds(self) -> bool {
+    pub fn holds(self) -> bool {
         #[cfg(all(feature = "sabotage", debug_assertions))]
         return OFF.get() != Some(self);
         #[cfg(not(all(feature = "sabotage", debug_assertions)))]

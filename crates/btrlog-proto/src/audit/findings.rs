@@ -8,10 +8,11 @@ use crate::format::manifest::{Manifest, Member, Standing};
 use crate::format::slot::SEAL_SIZE;
 use crate::rules::Rule;
 use crate::store::Entry;
+use crate::wire::Held;
 use crate::{Epoch, Lsn, RangeSet};
 
 #[derive(Debug, Default)]
-pub(crate) struct Findings {
+pub struct Findings {
     /// What the listed segments of the open epoch hold.
     pub covered: RangeSet<Lsn>,
     /// In an open `bucket` epoch, the first slot from its floor on that has no records.
@@ -29,7 +30,7 @@ pub(crate) struct Findings {
 }
 
 impl Findings {
-    pub(super) fn new(manifest: &Manifest) -> Findings {
+    pub fn new(manifest: &Manifest) -> Findings {
         Findings { next_slot: manifest.floor.map_or(0, |floor| floor.slot), ..Findings::default() }
     }
 
@@ -38,7 +39,7 @@ impl Findings {
         self.covered.ranges().last().map_or(Lsn(0), |last| last.end - 1)
     }
 
-    pub(super) fn add(&mut self, log: &LogRef, manifest: &Manifest, Entry { key, size }: Entry) {
+    pub fn add(&mut self, log: &LogRef, manifest: &Manifest, Entry { key, size }: Entry) {
         let Some((_, object)) = keys::parse(&keys::folder(&log.name), &key) else { return };
         let epoch = match object {
             ObjectKey::Segment(segment) => {
@@ -67,13 +68,19 @@ impl Findings {
         self.latest_epoch = self.latest_epoch.take().max(Some((epoch, key)));
     }
 
+    /// For the model check, which has no network to run an inquiry on.
+    pub fn add_answer(&mut self, member: Member, held: Option<Held>, is_store_behind: bool) {
+        let otherwise = if is_store_behind { Answer::StoreIsBehind } else { Answer::Nothing };
+        self.answers.push((member, held.map_or(otherwise, Answer::Held)));
+    }
+
     /// Whether the first slot without records seems to have been committed.
-    pub(super) fn has_gap(&self, window: u64) -> bool {
+    pub fn has_gap(&self, window: u64) -> bool {
         self.last_slot.is_some_and(|last| last >= self.next_slot + window) && Rule::GapIsNotEnd.holds()
     }
 
     /// What shows that `manifest` is not the log's latest, if anything does.
-    pub(super) fn contradict(&self, manifest: &Manifest) -> Option<String> {
+    pub fn contradict(&self, manifest: &Manifest) -> Option<String> {
         let object = self.unexplained_object(manifest).filter(|_| Rule::EndIsListed.holds());
         let object = object.map(|key| format!("object {key} lies beyond what its manifest knows"));
         object.or_else(|| self.contradicting_nodes(manifest))

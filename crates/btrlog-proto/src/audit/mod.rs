@@ -9,7 +9,7 @@ mod inquiry;
 
 use std::task::{Poll, ready};
 
-pub(crate) use findings::Findings;
+pub use findings::Findings;
 pub(crate) use inquiry::{Answer, Inquiry};
 
 use crate::archive::Listing;

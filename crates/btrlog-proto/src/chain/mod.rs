@@ -17,4 +17,5 @@ pub(crate) use courtesy::knock;
 pub use fold::{FOLD_SIZE_MAX, INLINE_SIZE_DUE};
 pub(crate) use links::Links;
 pub use queue::{Condition, Promise};
+pub use settle::Fate;
 pub use upkeep::FOLDS_PER_TIDY;

@@ -10,11 +10,19 @@ use crate::reader::{Extension, Reader, Selection};
 use crate::{ErrorKind, Lsn, Nonce, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fate {
+pub enum Fate {
     Landed,
     Lost,
     /// The LSN has been trimmed, and the evidence with it.
     Unknowable,
+}
+
+impl Fate {
+    /// `None` if that LSN has been folded, so that only its segment can tell.
+    pub fn by_links(head: &Manifest, first: Lsn, id: Nonce) -> Option<Fate> {
+        let is_ours = head.placed_links().any(|(lsns, link)| lsns.start == first && link.id == id);
+        (first >= head.next_lsn).then_some(if is_ours { Fate::Landed } else { Fate::Lost })
+    }
 }
 
 #[derive(Debug)]
@@ -26,12 +34,11 @@ pub(super) enum Settle {
 impl Settle {
     /// `head` is later than the version that the bid named. The bid's first link was `id`, at `first`.
     pub fn new(log: &LogRef, head: &Manifest, first: Lsn, id: Nonce) -> Settle {
-        if first < head.next_lsn {
-            let selection = Selection { from: Some(first), until: first + 1, extension: Extension::Follow };
-            return Settle::Reading(Box::new(Reader::new(log.clone(), selection, None)), id);
+        if let Some(fate) = Fate::by_links(head, first, id) {
+            return Settle::Known(fate);
         }
-        let is_ours = head.placed_links().any(|(lsns, link)| lsns.start == first && link.id == id);
-        Settle::Known(if is_ours { Fate::Landed } else { Fate::Lost })
+        let selection = Selection { from: Some(first), until: first + 1, extension: Extension::Follow };
+        Settle::Reading(Box::new(Reader::new(log.clone(), selection, None)), id)
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Fate>> {
