@@ -86,6 +86,22 @@ impl<K: Eq + Hash, V: Clone> Memo<K, V> {
     }
 
     pub fn get(&self, key: K, compute: impl FnOnce() -> V) -> V {
-        self.0.lock().unwrap().entry(key).or_insert_with(compute).clone()
+        self.get_by(key, |_| compute())
+    }
+
+    pub fn get_by(&self, key: K, compute: impl FnOnce(&K) -> V) -> V {
+        self.0.lock().unwrap().entry(key).or_insert_with_key(compute).clone()
+    }
+}
+
+impl<T> fmt::Debug for Pool<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Pool")
+    }
+}
+
+impl<K, V> fmt::Debug for Memo<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Memo")
     }
 }

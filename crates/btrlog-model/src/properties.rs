@@ -1,18 +1,16 @@
-//! What must hold in every state, and what must be reached for that to mean anything.
+//! What must hold in every state of a [`World`], and what must happen for that to mean anything.
 
-use btrlog_proto::format::document::Document;
 use stateright::Property;
 
-use crate::bounds::NODES;
-use crate::client::{Phase, Prepared};
-use crate::model::Takeover;
-use crate::records::{Records, small, stamp};
-use crate::state::State;
+use crate::check::{Check, World};
 
 macro_rules! properties {
-    ($(#[$doc:meta])* $name:ident, $kind:ident: $($(#[$each:meta])* $variant:ident => $test:expr,)*) => {
+    (
+        $(#[$doc:meta])* $name:ident, $kind:ident, |$check:pat_param, $noted:ident, $own:ident| $test:expr;
+        $($(#[$each:meta])* $variant:ident,)*
+    ) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum $name {
             $($(#[$each])* $variant,)*
         }
@@ -22,12 +20,17 @@ macro_rules! properties {
 
             /// What the checker calls it.
             pub fn name(self) -> &'static str {
-                self.property().name
+                match self {
+                    $($name::$variant => stringify!($variant),)*
+                }
             }
 
-            pub(crate) fn property(self) -> Property<Takeover> {
+            pub(crate) fn property<W: World, H: Fn()>(self) -> Property<Check<W, H>> {
                 match self {
-                    $($name::$variant => Property::$kind(stringify!($variant), |_, state| $test(state)),)*
+                    $($name::$variant => Property::<Check<W, H>>::$kind(self.name(), |$check, $noted| {
+                        let $own = $name::$variant;
+                        $test
+                    }),)*
                 }
             }
         }
@@ -35,164 +38,103 @@ macro_rules! properties {
 }
 
 properties! {
-    /// Holds in every state of every run.
-    Promise, always:
-    /// All that was ever acknowledged, readable or archived at one LSN is the same.
-    OneValuePerLsn => one_value_per_lsn,
-    /// No writer commits beyond the recorded end of its epoch, before or after that end is recorded.
-    AckedIsWithinEnd => acked_is_within_end,
-    /// Once an epoch is closed, the store alone has every record that its writer committed.
-    AckedIsStored => acked_is_stored,
-    /// Each epoch begins where the last ended, and the store has all below an end or a floor.
-    NoGap => no_gap,
-    /// What can be read from a node or a segment was committed by its writer, and is within its epoch.
-    OnlyCommittedIsShown => only_committed_is_shown,
-    /// Nothing happens that the shipped code reports as corruption: a watermark beyond a recovered end, two records
-    /// for one LSN on a node, an epoch that begins below its writer's commit point, an inconsistent manifest.
-    NoAlarm => no_alarm,
+    /// Holds in every state. A record is *acknowledged* once a client of the real store has been told so; in mode
+    /// `bucket`, also once a follower can read it.
+    Promise, always, |check, noted, promise| check.keeps(noted, promise);
+    /// No LSN is acknowledged with two values.
+    OneValuePerLsn,
+    /// The log that the real manifest describes has every acknowledged record. Where the fault has destroyed a record's
+    /// object, its LSN at least stays taken. A manifest that the fault has made wrong is exempt until a client opens,
+    /// closes or appends on its word. So this demands that such a manifest is refused.
+    AckedIsInLog,
+    /// Some node or object of the real store has each acknowledged record, unless the fault has destroyed its object.
+    AckedIsKept,
+    /// No record that was appended to a copy is in the real store, or in a node's replica of a real epoch.
+    CopyStaysOut,
+    /// No append is in a chain twice.
+    AppendedOnce,
+    /// No client of the real store refuses a log that nothing has happened to.
+    NoFalseAlarm,
 }
 
 properties! {
-    /// Is reached in some state of each run that asks for it.
-    Sight, sometimes:
-    /// A record is committed in the third epoch.
-    ThirdEpochWritten => third_epoch_written,
-    /// An epoch is closed with a record that only one member ever had.
-    MinorityRecovered => minority_recovered,
-    /// An epoch is closed just before a record that only one member ever had.
-    MinorityDropped => minority_dropped,
-    /// Two recoverers of one epoch are ready to swap in different ends.
-    DifferentEnds => different_ends,
-    /// A recoverer skips to a floor, and finds a record beyond it.
-    RecoveryOverFloor => recovery_over_floor,
-    /// A writer ends its epoch before a record that every member has, which no recovery would do.
-    OwnEndBeforeFullCopy => own_end_before_full_copy,
-    /// A writer commits a record that was cut off from its last epoch, while a member still has the old copy.
-    Resent => resent,
-    /// One client closes an epoch, and its writer goes on to commit in the next.
-    ResumedAfterRetirement => resumed_after_retirement,
-    /// A writer finds that another has the log.
-    WriterFenced => writer_fenced,
-    /// A wiped node holds a record of a later epoch.
-    WipedNodeServes => wiped_node_serves,
-    /// A node has heard that its epoch is closed.
-    ClosedNoticeHeard => closed_notice_heard,
+    /// What a step can show. It happens at least once in each run that asks for it.
+    Sight, sometimes, |_, noted, sight| noted.sight == sight;
+    /// An ordinary step.
+    Nothing,
+    /// A client refuses, because of an object that the manifest cannot explain.
+    RefusedForObject,
+    /// A client refuses, because of an epoch that a node holds.
+    RefusedForNode,
+    /// A client refuses, because the nodes count more forgettings than the store.
+    RefusedForCount,
+    /// A client refuses, because it has itself seen more than the manifest has.
+    RefusedFromMemory,
+    /// A client refuses, because later slots prove that a missing one was committed.
+    RefusedForGap,
+    /// A client refuses, because its walk has ended below a segment.
+    RefusedForShortWalk,
+    /// A recoverer refuses, because its store lacks a record that members know to be committed or archived.
+    RefusedForHole,
+    /// An upload finds other bytes under its key.
+    RefusedForTakenKey,
+    /// A record is acknowledged in an epoch after the first.
+    LaterEpochWritten,
+    /// An epoch is ended, or a bid lands, after the fault.
+    SwapAfterFault,
+    /// A client of the copy ends an epoch there.
+    CopyEndsEpoch,
+    /// A client of the copy has a record acknowledged, by nodes that serve the copy.
+    CopyCommits,
+    /// A node will not join an epoch, since its own store does not bear it out.
+    JoinDenied,
+    /// A node will not join an epoch, since it has forgotten logs after its store was as it is now.
+    JoinDeniedForCount,
+    /// A node will not take an append for its epoch's number with another nonce.
+    NonceDenied,
+    /// A node keeps records that a peer has archived elsewhere.
+    PeerFloorIgnored,
+    /// A writer keeps records that a member has archived elsewhere.
+    MemberFloorIgnored,
+    /// A node joins an epoch after it has forgotten the log.
+    JoinAfterForgetting,
+    /// A node finds that its disk is from a snapshot.
+    SnapshotCaught,
+    /// A writer finds a seal in its slot.
+    WriterMeetsSeal,
+    /// A slot is confirmed before an earlier one.
+    SlotOvertakes,
+    /// A walk seals a slot that was folded and removed.
+    FoldedSlotSealed,
+    /// A transition loses its swap.
+    SwapLost,
+    /// A bid turns out to have landed, by the manifest's links.
+    SettledByLink,
+    /// A bid turns out to have landed, by a segment.
+    SettledBySegment,
+    /// A bid turns out to have lost.
+    BidLost,
+    /// A blob is uploaded again, since it has been condemned.
+    BlobUploadedAgain,
 }
 
-/// Each closed epoch with its end.
-fn closed(state: &State) -> impl Iterator<Item = (u8, u8)> {
-    state.manifest.closed.iter().map(|closed| (small(closed.epoch.0), small(closed.ending.end.0)))
-}
+impl Sight {
+    pub(crate) fn is_refusal(self) -> bool {
+        use Sight::*;
+        matches!(
+            self,
+            RefusedForObject
+                | RefusedForNode
+                | RefusedForCount
+                | RefusedFromMemory
+                | RefusedForGap
+                | RefusedForShortWalk
+                | RefusedForHole
+                | RefusedForTakenKey
+        )
+    }
 
-fn one_value_per_lsn(state: &State) -> bool {
-    state.shown.iter().all(|values| values.count_ones() <= 1)
-}
-
-fn acked_is_within_end(state: &State) -> bool {
-    closed(state).all(|(epoch, end)| state.writers(epoch).all(|(_, commit)| commit <= end))
-}
-
-fn acked_is_stored(state: &State) -> bool {
-    closed(state).all(|(epoch, _)| {
-        let first = state.first(epoch);
-        state.writers(epoch).all(|(writer, commit)| (first..=commit).all(|at| state.stored(epoch, at) == Some(writer)))
-    })
-}
-
-fn no_gap(state: &State) -> bool {
-    let is_stored = |epoch, last| (state.first(epoch)..=last).all(|at| state.stored(epoch, at).is_some());
-    let follows = |epoch| Some(state.first(epoch) - 1) == if epoch == 1 { Some(0) } else { state.end(epoch - 1) };
-    state.epochs().all(follows)
-        && closed(state).all(|(epoch, end)| is_stored(epoch, end))
-        && state.images().all(|image| is_stored(image.epoch, image.floor))
-}
-
-fn only_committed_is_shown(state: &State) -> bool {
-    let is_committed = |epoch, records: Records| {
-        records.iter().all(|(at, writer)| {
-            Some(at) <= state.clients[usize::from(writer)].commits[epoch]
-                && state.end(epoch).is_none_or(|end| at <= end)
-        })
-    };
-    state.epochs().all(|epoch| is_committed(epoch, state.segments[epoch]))
-        && state.images().all(|image| is_committed(image.epoch, state.readable(image)))
-}
-
-fn no_alarm(state: &State) -> bool {
-    !state.has_alarm && state.nodes.iter().all(|node| !node.is_contradicted) && state.manifest.is_consistent()
-}
-
-/// The writers that have committed a record in `epoch`, which need not have been opened.
-fn committers(state: &State, epoch: u8) -> impl Iterator<Item = u8> {
-    let writers = (epoch <= state.last_epoch()).then(|| state.writers(epoch)).into_iter().flatten();
-    writers.filter(move |&(_, commit)| commit >= state.first(epoch)).map(|(writer, _)| writer)
-}
-
-/// How many members have ever had a record, if every one of them can still tell.
-fn copies(state: &State, epoch: u8, at: u8) -> Option<usize> {
-    let witnesses = || state.images().filter(|image| image.epoch == epoch && !image.closed && image.floor < at);
-    (witnesses().count() == NODES).then(|| witnesses().filter(|image| image.records.get(at).is_some()).count())
-}
-
-/// The endings that were found by probing, each with its epoch.
-fn recovered(state: &State) -> impl Iterator<Item = (u8, Prepared)> {
-    state.clients.iter().filter_map(|client| match client.phase {
-        Phase::Loaded(loaded, Some(prepared)) if small(loaded.epoch.0) != client.epoch => {
-            Some((small(loaded.epoch.0), prepared))
-        }
-        _ => None,
-    })
-}
-
-fn third_epoch_written(state: &State) -> bool {
-    committers(state, 3).next().is_some()
-}
-
-fn minority_recovered(state: &State) -> bool {
-    closed(state).any(|(epoch, end)| copies(state, epoch, end) == Some(1))
-}
-
-fn minority_dropped(state: &State) -> bool {
-    closed(state).any(|(epoch, end)| copies(state, epoch, end + 1) == Some(1))
-}
-
-fn different_ends(state: &State) -> bool {
-    recovered(state).any(|(epoch, one)| recovered(state).any(|(of, other)| of == epoch && one.end != other.end))
-}
-
-fn recovery_over_floor(state: &State) -> bool {
-    recovered(state).any(|(_, prepared)| prepared.has_skipped && prepared.tail != Records::default())
-}
-
-/// Whether the writer of `epoch` has committed a record in the next.
-fn has_resumed(state: &State, epoch: u8) -> bool {
-    committers(state, epoch + 1).any(|writer| state.clients[usize::from(writer)].commits[epoch].is_some())
-}
-
-fn own_end_before_full_copy(state: &State) -> bool {
-    closed(state).any(|(epoch, end)| copies(state, epoch, end + 1) == Some(NODES))
-}
-
-fn resent(state: &State) -> bool {
-    let is_left = |epoch, at| state.images().any(|image| image.epoch == epoch && image.records.get(at).is_some());
-    closed(state).any(|(epoch, end)| is_left(epoch, end + 1) && has_resumed(state, epoch))
-}
-
-fn resumed_after_retirement(state: &State) -> bool {
-    closed(state).any(|(epoch, _)| {
-        let closer = state.manifest.closed_epoch(stamp(epoch).epoch).map(|closed| small(closed.operation.0));
-        state.writers(epoch).all(|(writer, _)| Some(writer) != closer) && has_resumed(state, epoch)
-    })
-}
-
-fn writer_fenced(state: &State) -> bool {
-    state.clients.iter().any(|client| client.phase == Phase::Fenced)
-}
-
-fn wiped_node_serves(state: &State) -> bool {
-    state.nodes.iter().any(|node| node.wiped_in > 0 && node.image.is_some_and(|it| it.records != Records::default()))
-}
-
-fn closed_notice_heard(state: &State) -> bool {
-    state.images().any(|image| image.closed)
+    pub(crate) fn when(self, condition: bool) -> Sight {
+        if condition { self } else { Sight::Nothing }
+    }
 }

@@ -3,11 +3,13 @@
 use std::net::SocketAddr;
 
 use btrlog_proto::format::manifest::Member;
+use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::record::Stamp;
 use btrlog_proto::{Epoch, LogId, Lsn, NodeId, RecordBuffer};
 
-use crate::bounds::{LSNS_MAX, NODES};
-
+pub(crate) const NODES: usize = 3;
+pub(crate) const EPOCHS_MAX: usize = 3;
+pub(crate) const LSNS_MAX: usize = 3;
 pub(crate) const LOG: LogId = LogId(1);
 
 pub(crate) fn lsn(number: u8) -> Lsn {
@@ -28,6 +30,27 @@ pub(crate) fn members() -> Vec<Member> {
     (0..NODES as u64).map(member).collect()
 }
 
+pub(crate) fn name() -> LogName {
+    LogName::new("log").expect("a valid name")
+}
+
+/// One value for each epoch, from 1 on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct ByEpoch<T>([T; EPOCHS_MAX]);
+
+impl<T> std::ops::Index<u8> for ByEpoch<T> {
+    type Output = T;
+    fn index(&self, epoch: u8) -> &T {
+        &self.0[usize::from(epoch) - 1]
+    }
+}
+
+impl<T> std::ops::IndexMut<u8> for ByEpoch<T> {
+    fn index_mut(&mut self, epoch: u8) -> &mut T {
+        &mut self.0[usize::from(epoch) - 1]
+    }
+}
+
 /// At most one record for each LSN. A record's payload is the number of the client that wrote it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Records([u8; LSNS_MAX]);
@@ -39,6 +62,24 @@ impl Records {
 
     pub fn set(&mut self, at: u8, writer: u8) {
         self.0[usize::from(at) - 1] = writer + 1;
+    }
+
+    pub fn remove(&mut self, at: u8) {
+        self.0[usize::from(at) - 1] = 0;
+    }
+
+    pub fn extend(&mut self, other: Records) {
+        other.iter().for_each(|(at, writer)| self.set(at, writer));
+    }
+
+    /// The last of the records that follow `floor` without a gap, or `floor`.
+    pub fn reach(self, floor: u8) -> u8 {
+        (floor + 1..).take_while(|&at| self.get(at).is_some()).last().unwrap_or(floor)
+    }
+
+    /// A bit for each LSN.
+    pub fn bits(self) -> u8 {
+        self.iter().fold(0, |bits, (at, _)| bits | 1 << at)
     }
 
     /// Each LSN with its writer.

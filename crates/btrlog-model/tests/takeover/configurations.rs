@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use btrlog_model::Role::{Janitor, Resumer, Writer};
-use btrlog_model::Sight::*;
-use btrlog_model::{Bounds, Promise, Sight};
+use btrlog_model::takeover::Role::{Janitor, Resumer, Writer};
+use btrlog_model::takeover::Sight::*;
+use btrlog_model::takeover::{Bounds, Promise, Sight};
 use stateright::{Checker, Model};
 
 use crate::{model, report};

@@ -7,7 +7,7 @@ mod sabotage;
 
 use std::io::Write;
 
-use btrlog_model::{Bounds, Takeover};
+use btrlog_model::takeover::{Bounds, Takeover};
 use btrlog_proto::rules::{Rule, switch_off};
 
 fn model(bounds: Bounds, off: Option<Rule>) -> Takeover {

@@ -1,7 +1,7 @@
 //! With one thing wrong, a configuration that otherwise passes has a counterexample.
 
-use btrlog_model::Promise::*;
-use btrlog_model::{Bounds, Flaw, Promise};
+use btrlog_model::takeover::Promise::*;
+use btrlog_model::takeover::{Bounds, Flaw, Promise};
 use btrlog_proto::rules::Rule;
 use stateright::{Checker, HasDiscoveries, Model};
 

@@ -1,10 +1,8 @@
 //! What one run of the checker covers.
 
-use crate::properties::Sight;
+use super::properties::Sight;
+use crate::records::{EPOCHS_MAX, LSNS_MAX};
 
-pub(crate) const NODES: usize = 3;
-pub(crate) const EPOCHS_MAX: usize = 3;
-pub(crate) const LSNS_MAX: usize = 3;
 pub(crate) const CLIENTS_MAX: usize = 4;
 
 /// What a client does. `after` keeps a writer away until that epoch has been opened; writers with the same one race.

@@ -1,29 +1,14 @@
 //! The whole world at one instant.
 
-use btrlog_proto::format::manifest::Manifest;
+use btrlog_proto::Nonce;
+use btrlog_proto::format::manifest::{Manifest, Standing};
 
-use crate::bounds::{CLIENTS_MAX, EPOCHS_MAX, LSNS_MAX, NODES};
+use super::bounds::CLIENTS_MAX;
+use super::client::{Client, Phase};
+use super::node::{Audience, Node};
 use crate::cache::Shared;
-use crate::client::{Client, Phase};
-use crate::node::{Audience, Image, Node};
-use crate::records::{Records, small, stamp};
-
-/// One value for each epoch, from 1 on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct ByEpoch<T>([T; EPOCHS_MAX]);
-
-impl<T> std::ops::Index<u8> for ByEpoch<T> {
-    type Output = T;
-    fn index(&self, epoch: u8) -> &T {
-        &self.0[usize::from(epoch) - 1]
-    }
-}
-
-impl<T> std::ops::IndexMut<u8> for ByEpoch<T> {
-    fn index_mut(&mut self, epoch: u8) -> &mut T {
-        &mut self.0[usize::from(epoch) - 1]
-    }
-}
+use crate::image::Image;
+use crate::records::{ByEpoch, LSNS_MAX, NODES, Records, lsn, small, stamp};
 
 /// The store, the nodes, the clients and what is on its way between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +41,13 @@ impl State {
         small(closed.map_or(self.manifest.next_lsn, |closed| closed.first).0)
     }
 
+    /// What the store says of an epoch in which `commit` is known to be committed.
+    pub(crate) fn standing(&self, epoch: u8, commit: u8) -> Standing {
+        let (manifest, epoch) = (&self.manifest, stamp(epoch).epoch);
+        let nonce = manifest.closed_epoch(epoch).map(|it| it.nonce).or(manifest.open.as_ref().map(|it| it.nonce));
+        manifest.standing(epoch, nonce.unwrap_or(Nonce(0)), lsn(commit))
+    }
+
     /// `None` while the epoch is open.
     pub(crate) fn end(&self, epoch: u8) -> Option<u8> {
         self.manifest.closed_epoch(stamp(epoch).epoch).map(|closed| small(closed.ending.end.0))
@@ -72,7 +64,8 @@ impl State {
 
     /// What a reader can get from the node of `image`, with a watermark from any member or from the writer.
     pub(crate) fn readable(&self, image: Image) -> Records {
-        let of_members = self.images().filter(|other| other.epoch == image.epoch).map(|other| other.commit);
+        let of_members = self.images().filter(|other| other.epoch == image.epoch && !other.closed);
+        let of_members = of_members.map(|other| other.commit);
         let commit = self.writers(image.epoch).map(|(_, commit)| commit).chain(of_members).max();
         image.records.filter(|at| Some(at) <= commit)
     }

@@ -1,17 +1,14 @@
 //! Writers and janitors: the steps of a transition, each decided by the shipped [`Goal`], and committing.
 
-use std::collections::BTreeSet;
-
+use btrlog_proto::Nonce;
 use btrlog_proto::format::manifest::{Ending, Manifest, Tail};
 use btrlog_proto::transition::{Goal, Plan};
-use btrlog_proto::writer::commit_point;
-use btrlog_proto::{Lsn, Nonce, RangeSet};
 
-use crate::bounds::{Bounds, LSNS_MAX, NODES, Role};
+use super::bounds::{Bounds, Role};
+use super::recovery::Walk;
+use super::state::State;
 use crate::cache::{Pool, Shared};
-use crate::records::{Records, lsn, members, small, stamp};
-use crate::recovery::Walk;
-use crate::state::{ByEpoch, State};
+use crate::records::{ByEpoch, Records, lsn, members, small, stamp};
 
 /// An ending whose records have been uploaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,23 +52,6 @@ pub(crate) enum Step {
         is_heard: bool,
     },
     Commit(u8),
-}
-
-/// Every commit point that follows from some of the acknowledgements having arrived. `sent` has a bit for each LSN.
-pub(crate) fn commit_points(commit: u8, sent: [u8; NODES], write_quorum: usize) -> BTreeSet<u8> {
-    let [a, b, c] = sent.map(|sent| (0..=sent).filter(|part| part & !sent == 0).map(range_set).collect::<Vec<_>>());
-    let mut points = BTreeSet::new();
-    for (a, b) in a.iter().flat_map(|a| b.iter().map(move |b| (a, b))) {
-        points.extend(c.iter().map(|c| small(commit_point(lsn(commit), [a, b, c].into_iter(), write_quorum).0)));
-    }
-    points.remove(&commit);
-    points
-}
-
-fn range_set(bits: u8) -> RangeSet<Lsn> {
-    let mut set = RangeSet::default();
-    (1..=LSNS_MAX as u8).filter(|at| bits & (1 << at) != 0).for_each(|at| set.insert(lsn(at)..lsn(at + 1)));
-    set
 }
 
 /// One client taking one step.

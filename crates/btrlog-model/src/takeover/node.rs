@@ -1,59 +1,18 @@
-//! A node: hands each request to the shipped [`Replica`], and remembers the replies that are on their way.
+//! A node: hands each request to the shipped `Replica`, and remembers the replies that are on their way.
 
 use std::collections::BTreeSet;
 
-use btrlog_proto::NodeId;
-use btrlog_proto::format::manifest::OpenEpoch;
-use btrlog_proto::format::name::LogName;
+use btrlog_proto::Nonce;
 use btrlog_proto::format::record::{self, Run};
-use btrlog_proto::format::settings::LogSettings;
-use btrlog_proto::node::{Novelty, Replica};
-use btrlog_proto::wire::{Assignment, Refusal};
+use btrlog_proto::node::Novelty;
+use btrlog_proto::wire::Refusal;
 
-use crate::bounds::{CLIENTS_MAX, Flaw};
-use crate::records::{LOG, Records, lsn, members, small, stamp};
+use super::bounds::{CLIENTS_MAX, Flaw};
+use crate::image::{Image, Opening};
+use crate::records::{Records, lsn, stamp};
 
-/// All that varies in a [`Replica`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Image {
-    pub epoch: u8,
-    pub first: u8,
-    pub sealed: bool,
-    pub closed: bool,
-    pub floor: u8,
-    pub commit: u8,
-    pub records: Records,
-}
-
-fn new_replica(epoch: u8, first: u8) -> Replica {
-    let write_quorum = LogSettings::default().write_quorum;
-    let open = OpenEpoch { epoch: stamp(epoch).epoch, first: lsn(first), members: members(), write_quorum };
-    Replica::new(LOG, Assignment { name: LogName::new("log").expect("a valid name"), open }, NodeId(0))
-}
-
-impl Image {
-    fn of(replica: &Replica) -> Image {
-        let state = &replica.state;
-        Image {
-            epoch: small(replica.epoch().0),
-            first: small(state.assignment.open.first.0),
-            sealed: state.sealed,
-            closed: state.closed,
-            floor: small(state.floor.0),
-            commit: small(state.commit.0),
-            records: Records::decode(&replica.records),
-        }
-    }
-
-    pub fn replica(self) -> Replica {
-        let mut replica = new_replica(self.epoch, self.first);
-        let state = &mut replica.state;
-        (state.sealed, state.closed) = (self.sealed, self.closed);
-        (state.floor, state.commit) = (lsn(self.floor), lsn(self.commit));
-        replica.records = self.records.encode(self.epoch);
-        replica
-    }
-}
+/// A store that never goes back gives no number out twice, so the nodes need not tell nonces apart.
+const NONCE: u8 = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Request {
@@ -70,7 +29,10 @@ pub(crate) enum Request {
     },
     /// The store has every record up to here.
     Archived(u8),
-    Closed,
+    /// A look at the store shows the epoch closed.
+    Closed {
+        end: u8,
+    },
 }
 
 /// Which replies can still make a difference to somebody.
@@ -105,13 +67,13 @@ impl Node {
         let mut replica = match (request, self.image.map(Image::replica)) {
             (Request::Open { first } | Request::Probe { first }, known) => known
                 .filter(|known| known.check(stamp.epoch) != Err(Refusal::Unknown))
-                .unwrap_or_else(|| new_replica(epoch, first)),
+                .unwrap_or_else(|| Image::new(Opening { epoch, nonce: NONCE, first }).replica()),
             (_, known) => known?,
         };
         match (request, replica.check(stamp.epoch)) {
-            (Request::Append { .. } | Request::Watermark(_), _) => replica.check_writable(stamp.epoch).ok()?,
-            // If a later epoch is closed, so is the one held here.
-            (Request::Closed, Err(Refusal::Unknown)) => {}
+            (Request::Append { .. } | Request::Watermark(_), _) => {
+                replica.check_writable(stamp.epoch, Nonce(NONCE.into())).ok()?
+            }
             (_, standing) => standing.ok()?,
         }
         match request {
@@ -125,14 +87,13 @@ impl Node {
                     Novelty::Contradiction(_) => (next.is_contradicted, replica.state.sealed) = (true, true),
                 }
                 if !replica.state.sealed && audience.writers[usize::from(writer)].0 == epoch {
-                    let held = Records::decode(&replica.records);
-                    held.iter().for_each(|(at, _)| next.acks[usize::from(writer)] |= 1 << at);
+                    next.acks[usize::from(writer)] |= Records::decode(&replica.records).bits();
                 }
             }
             Request::Watermark(commit) => _ = replica.raise_commit(lsn(commit)),
             Request::Probe { .. } => replica.state.sealed |= flaw != Some(Flaw::ProbeDoesNotSeal),
             Request::Archived(floor) => _ = replica.raise_floor(&mut Default::default(), lsn(floor)),
-            Request::Closed => replica.close(),
+            Request::Closed { end } => replica.close(Some(lsn(end))),
         }
         let image = Image::of(&replica);
         // A probe may come again at any time and its answer may be lost, so answering every change adds no behaviour.

@@ -9,9 +9,9 @@ use btrlog_proto::format::manifest::OpenEpoch;
 use btrlog_proto::transition::{Verdict, verdict};
 use btrlog_proto::wire::Holdings;
 
-use crate::bounds::NODES;
-use crate::node::{Image, Node};
-use crate::records::{Records, lsn, small};
+use super::node::Node;
+use crate::image::Image;
+use crate::records::{NODES, Records, lsn, small};
 
 /// How far a recoverer has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

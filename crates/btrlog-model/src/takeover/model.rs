@@ -4,18 +4,19 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use btrlog_proto::format::manifest::Manifest;
+use btrlog_proto::format::manifest::{Manifest, Standing};
 use btrlog_proto::format::settings::LogSettings;
 use stateright::{Model, Property};
 
-use crate::bounds::{Bounds, Flaw, NODES, Role};
+use super::bounds::{Bounds, Flaw, Role};
+use super::client::{Phase, Step, Turn};
+use super::node::{Audience, Node, Request};
+use super::properties::Promise;
+use super::recovery::{Walk, endings};
+use super::state::State;
 use crate::cache::{Memo, Pool, Shared};
-use crate::client::{Phase, Step, Turn, commit_points};
-use crate::node::{Audience, Node, Request};
-use crate::properties::Promise;
-use crate::records::{LOG, stamp};
-use crate::recovery::{Walk, endings};
-use crate::state::State;
+use crate::commits::commit_points;
+use crate::records::{LOG, NODES, stamp};
 
 /// One step of one node or client. Nodes are numbered by their place in the sorted state, which changes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,8 +94,8 @@ impl Takeover {
             let floors = (first..=self.bounds.lsns).take_while(|at| skips_holes || is_stored(at));
             floors.filter(is_stored).for_each(|floor| offer(Request::Archived(floor)));
         }
-        if self.bounds.closed_notices && state.end(epoch).is_some() {
-            offer(Request::Closed);
+        if let Some(end) = state.end(epoch).filter(|_| self.bounds.closed_notices) {
+            offer(Request::Closed { end });
         }
     }
 
@@ -176,6 +177,11 @@ impl Model for Takeover {
         match event {
             Event::Deliver { node, epoch, request } => {
                 let (before, audience) = (state.nodes[node], state.audience());
+                if matches!(request, Request::Closed { .. })
+                    && state.standing(epoch, before.image?.commit) != Standing::Closed
+                {
+                    return None;
+                }
                 let handle = || Some(self.nodes.share(before.handle(epoch, request, audience, flaw)?));
                 let after = self.deliveries.get((before, epoch, request, audience), handle);
                 next.nodes[node] = after.filter(|&after| after != before)?;
