@@ -188,10 +188,10 @@ impl Bucket {
         match mishap {
             Mishap::Conflict => conflict(),
             Mishap::Repeated => {
-self.put(key, call, &quirks);
-self.put(key, call, &quirks)
-}
-Mishap::AnswerWrong => {
+                self.put(key, call, &quirks);
+                self.put(key, call, &quirks)
+            }
+            Mishap::AnswerWrong => {
                 self.put(key, call, &quirks);
                 Reply::refusal(500, "InternalError", "Something went wrong.")
             }

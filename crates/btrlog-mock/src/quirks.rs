@@ -68,8 +68,8 @@ pub enum Mishap {
     /// The write has no effect, and is answered with 409, as on S3 if another one was under way.
     Conflict,
     /// The write arrives twice, as through a proxy that retries, and the second gets the answer.
-Repeated,
-/// The write takes effect, and is answered with 500.
+    Repeated,
+    /// The write takes effect, and is answered with 500.
     AnswerWrong,
     /// The write takes effect, and the connection is closed without an answer.
     AnswerLost,

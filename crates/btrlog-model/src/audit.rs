@@ -1,6 +1,6 @@
 //! Looking past a manifest's end. The shipped [`Findings`] judge real keys; which keys are listed is modelled.
 
-use btrlog_proto::audit::Findings;
+use btrlog_proto::audit::{self, Findings};
 use btrlog_proto::format::keys::{LogRef, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::slot::SEAL_SIZE;
@@ -80,10 +80,17 @@ impl Audit {
         if findings.has_gap(loaded.slots_in_flight()) && is_needed {
             return Err(Sight::RefusedForGap);
         }
-        for (member, answer) in members().into_iter().zip(&self.answers) {
-            let state = answer.image.map(|image| image.replica().state);
-            let held = state.map(|state| Held { assignment: state.assignment, commit: state.commit });
-            findings.add_answer(member, held, answer.is_store_behind);
+        for (index, member) in members().into_iter().enumerate() {
+            let answer = match self.answers.get(index) {
+                Some(Answer { image: Some(image), .. }) => {
+                    let (last, state) = (image.replica().last(), image.replica().state);
+                    audit::Answer::Held(Held { assignment: state.assignment, commit: state.commit, last })
+                }
+                Some(Answer { is_store_behind: true, .. }) => audit::Answer::StoreIsBehind,
+                Some(_) => audit::Answer::Nothing,
+                None => audit::Answer::Silent,
+            };
+            findings.add_answer(member, answer);
         }
         if refutes(&findings) {
             let is_by_count = self.answers.iter().all(|answer| answer.image.is_none());

@@ -48,8 +48,8 @@ pub struct Bounds {
     /// lacks has an object.
     pub needs_witness: bool,
     pub timing: Timing,
-    /// A rule that the shipped code lacks, to show that it would close a hole: each manifest that is read is audited.
-    pub audits_again: bool,
+    /// A deliberate mistake: an audit also counts for an earlier revision of the manifest.
+    pub trusts_older_manifest: bool,
     /// A deliberate mistake, to show that a false alarm is noticed: an audit does not read the manifest again.
     pub skips_reread: bool,
 }
@@ -66,7 +66,7 @@ impl Bounds {
             fault: None,
             needs_witness: true,
             timing: Timing::BetweenTransitions,
-            audits_again: false,
+            trusts_older_manifest: false,
             skips_reread: false,
         }
     }

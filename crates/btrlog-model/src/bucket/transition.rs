@@ -74,7 +74,11 @@ impl Bucket {
         let fresh =
             Attempt { loaded, stage: Stage::Auditing, last_archived: 0, slot, end, records: Records::default() };
         client.phase = Phase::Changing(match (client.phase, client.writer) {
-            (Phase::Changing(_), _) if self.bounds.audits_again => fresh,
+            (Phase::Changing(last), _)
+                if loaded.revision < last.loaded.revision && !self.bounds.trusts_older_manifest =>
+            {
+                fresh
+            }
             // An audit is not repeated for the same epoch, or for none.
             (Phase::Changing(_), _) if loaded.open.is_none() => Attempt { stage: Stage::Swapping, ..fresh },
             (Phase::Changing(last), _) if last.loaded.open == loaded.open && Rule::LostSwapWalksAgain.holds() => {

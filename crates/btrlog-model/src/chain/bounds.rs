@@ -32,7 +32,7 @@ pub struct Bounds {
     /// A manifest is put back only if a segment lies past its end or a blob has a later revision, and is lost only if
     /// the log has any object.
     pub needs_witness: bool,
-    /// A rule that the shipped code lacks, to show that it would close a hole: tidying audits before it condemns.
+    /// Whether tidying audits before it condemns a blob. False is a deliberate mistake.
     pub tidying_audits: bool,
 }
 
@@ -45,7 +45,7 @@ impl Bounds {
             folding: true,
             fault: None,
             needs_witness: true,
-            tidying_audits: false,
+            tidying_audits: true,
         }
     }
 }

@@ -39,24 +39,15 @@ pub enum Fault {
     Snapshot(Witness),
 }
 
-/// When each node may forget the log, once.
+/// A deliberate mistake, to show why the shipped code takes a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Forgetting {
-    Never,
-    BeforeFault,
-    AnyTime,
-}
-
-/// A rule that the shipped code lacks, to show that it would close a hole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Remedy {
-    /// Every transition asks the nodes, whether or not the manifest has an open epoch.
-    AlwaysAskNodes,
-    /// An epoch names each member's count of forgettings, and a node joins it only while it has that count.
-    EpochNamesCounts,
-    /// After it has raised its count, a node forgets a log only if the manifest still shows its epoch closed.
-    ForgettingLooksAgain,
-    UncheckedNodeTakesNoAppend,
+pub enum Flaw {
+    /// A transition asks no node if the manifest has an open epoch.
+    OpenEpochIsTrusted,
+    /// A node forgets a log without reading its manifest again.
+    ForgetsUnseen,
+    /// A node forgets a log whose last records are in a tail object.
+    ForgetsBesideTail,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -70,12 +61,13 @@ pub struct Bounds {
     pub fault: Fault,
     /// Whether watermarks reach the nodes, which then archive and evict.
     pub archiving: bool,
-    pub forgetting: Forgetting,
+    /// Whether each node may forget the log, once.
+    pub forgetting: bool,
     /// The fewest nodes that an inquiry hears from.
     pub heard: u32,
     /// Whether writers go on after a backup or a snapshot is put back.
     pub writers_survive: bool,
-    pub remedy: Option<Remedy>,
+    pub flaw: Option<Flaw>,
 }
 
 impl Bounds {
@@ -86,10 +78,10 @@ impl Bounds {
             clients,
             fault,
             archiving: false,
-            forgetting: Forgetting::Never,
+            forgetting: false,
             heard: 2,
             writers_survive: true,
-            remedy: None,
+            flaw: None,
         }
     }
 }

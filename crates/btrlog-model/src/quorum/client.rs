@@ -5,7 +5,7 @@ use btrlog_proto::format::manifest::{Ending, Manifest, Standing, Tail};
 use btrlog_proto::rules::Rule;
 use btrlog_proto::transition::{Goal, Plan};
 
-use super::bounds::{CLIENTS_MAX, Remedy, Role};
+use super::bounds::{CLIENTS_MAX, Flaw, Role};
 use super::node::Node;
 use super::recovery::{Recovered, recover};
 use super::state::{REAL, SPARE, State};
@@ -104,7 +104,7 @@ impl Quorum {
         if client.opening.is_some_and(|own| store.manifest.is_open(own.id().0)) {
             audit.from = client.commit + 1;
         }
-        let is_due = store.manifest.open.is_none() || self.bounds.remedy == Some(Remedy::AlwaysAskNodes);
+        let is_due = store.manifest.open.is_none() || self.bounds.flaw != Some(Flaw::OpenEpochIsTrusted);
         if is_due && Rule::NodesAreAsked.holds() {
             audit.answers = nodes.iter().flatten().filter_map(Node::answer).collect();
             if (audit.answers.len() as u32) < self.bounds.heard {
@@ -142,9 +142,6 @@ impl Quorum {
         if let Some(opening) = next.open.as_ref().map(Opening::of) {
             let commit = opening.first - 1;
             *client = Client { phase: Phase::Writing, opening: Some(opening), commit, floor: commit };
-            if self.bounds.remedy == Some(Remedy::EpochNamesCounts) {
-                state.nodes.iter_mut().for_each(|node| node.named_by |= 1 << opening.nonce);
-            }
         }
         state.ledger.is_suspect &= side != REAL;
         let sight =

@@ -24,6 +24,6 @@ mod recovery;
 mod state;
 mod world;
 
-pub use bounds::{Bounds, Fault, Forgetting, Remedy, Role, Witness};
+pub use bounds::{Bounds, Fault, Flaw, Role, Witness};
 pub use state::State;
 pub use world::{Quorum, Step};

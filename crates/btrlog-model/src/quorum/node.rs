@@ -6,7 +6,7 @@ use btrlog_proto::node::Identity;
 use btrlog_proto::rules::Rule;
 use btrlog_proto::{NodeId, Rng};
 
-use super::bounds::{CLIENTS_MAX, Remedy};
+use super::bounds::{CLIENTS_MAX, Flaw};
 use super::state::{State, Store};
 use super::world::Quorum;
 use crate::audit::Answer;
@@ -40,8 +40,6 @@ pub(super) struct Node {
     pub entries: [Counts; 2],
     pub snapshot: Option<(Option<Image>, Counts)>,
     pub health: Health,
-    /// For [`Remedy::EpochNamesCounts`], a bit for the nonce of each epoch that names the count that it has now.
-    pub named_by: u16,
 }
 
 /// What the shipped `Replica` is asked to do.
@@ -115,15 +113,18 @@ impl Node {
         self.image.filter(|image| !image.closed)
     }
 
-    pub fn forget(&mut self, stores: &[Store; 2], remedy: Option<Remedy>) -> Option<Sight> {
+    pub fn forget(&mut self, stores: &mut [Store; 2], flaw: Option<Flaw>) -> Option<Sight> {
         let image = self.image?;
         let is_closed = || image.opening().standing(&stores[self.side()].manifest, image.commit) == Standing::Closed;
-        if self.is_store_behind() || remedy == Some(Remedy::ForgettingLooksAgain) && !is_closed() {
+        if self.is_store_behind() || flaw != Some(Flaw::ForgetsUnseen) && !is_closed() {
             return None;
+        }
+        if flaw != Some(Flaw::ForgetsBesideTail) {
+            stores[self.side()].promote_tails();
         }
         let entry = &mut self.entries[usize::from(self.is_on_copy)];
         entry.forgettings += 1;
-        (self.image, self.disk.forgettings, self.named_by) = (None, entry.forgettings, 0);
+        (self.image, self.disk.forgettings) = (None, entry.forgettings);
         Some(Sight::Nothing)
     }
 }
@@ -159,9 +160,7 @@ impl Quorum {
                 return Err(Sight::Nothing);
             }
             self.look(node, stores);
-            let is_unnamed =
-                self.bounds.remedy == Some(Remedy::EpochNamesCounts) && node.named_by >> caller.nonce & 1 == 0;
-            if node.image.is_none() && node.is_store_behind() || is_unnamed {
+            if node.image.is_none() && node.is_store_behind() {
                 return Err(Sight::JoinDeniedForCount);
             }
             match caller.standing(&stores[node.side()].manifest, 0) {
@@ -183,9 +182,7 @@ impl Quorum {
     /// An `Open` from writer `who`, and perhaps its next record. The answer acknowledges all that the node holds.
     pub(super) fn append(&self, state: &mut State, node: usize, who: u8, has_record: bool) -> Option<Sight> {
         let (node, caller) = (&mut state.nodes[node], state.clients[usize::from(who)].opening?);
-        if node.health == Health::Unchecked && self.bounds.remedy == Some(Remedy::UncheckedNodeTakesNoAppend) {
-            return None;
-        }
+
         let sight = match self.join(node, &state.stores, caller) {
             Ok(sight) => sight,
             Err(sight) => return Some(sight),

@@ -43,6 +43,13 @@ impl Store {
         segments.chain(self.tails.map(|(_, records)| records)).flat_map(Records::iter)
     }
 
+    /// Copies the tails that the manifest names to segments. Their entries stay, which changes nothing for readers.
+    pub fn promote_tails(&mut self) {
+        for (epoch, nonce, _) in self.manifest.tails() {
+            self.segments[small(epoch.0)].extend(self.tails[nonce.0 as usize].1);
+        }
+    }
+
     /// What a reader gets of a closed epoch.
     pub fn read(&self, at: u8) -> Option<u8> {
         let closed =

@@ -9,7 +9,7 @@ use btrlog_proto::format::manifest::{Ending, Manifest};
 use btrlog_proto::format::settings::LogSettings;
 use btrlog_proto::transition::Goal;
 
-use super::bounds::{Bounds, Forgetting, Role};
+use super::bounds::{Bounds, Role};
 use super::client::{Phase, opener};
 use super::fault::Mishap;
 use super::node::{Health, Order};
@@ -142,11 +142,7 @@ impl World for Quorum {
         let is_distinct = |node: usize| node == 0 || state.nodes[node] != state.nodes[node - 1];
         let serving = (0..NODES).filter(|&node| is_distinct(node) && state.nodes[node].health != Health::Renewed);
         let nodes: Vec<_> = serving.collect();
-        let may_forget = match self.bounds.forgetting {
-            Forgetting::Never => false,
-            Forgetting::BeforeFault => !state.ledger.has_struck,
-            Forgetting::AnyTime => true,
-        };
+        let may_forget = self.bounds.forgetting;
         for &node in &nodes {
             match state.nodes[node].image {
                 Some(image) if !image.closed => {
@@ -178,7 +174,7 @@ impl World for Quorum {
             Action::Look { node } => self.look(&mut state.nodes[node], &state.stores)?,
             Action::Flush { node } => self.flush(state, node)?,
             Action::HearFloor { node } => self.hear_floor(state, node)?,
-            Action::Forget { node } => state.nodes[node].forget(&state.stores, self.bounds.remedy)?,
+            Action::Forget { node } => state.nodes[node].forget(&mut state.stores, self.bounds.flaw)?,
             Action::Prepare { who, heard } => self.prepare(state, who, heard)?,
             Action::Swap { who } => self.swap(state, who)?,
             Action::Commit { who, point } => self.commit(state, who, point)?,

@@ -22,8 +22,8 @@ configurations! {
         Bounds { fault: Some(ManifestBack), ..Bounds::new(2, 2, 2, &[Writer, Writer, Fencer]) }
         => ALL, [RefusedForObject, RefusedForShortWalk, SwapAfterFault];
 
-    remedy_for_a_stale_audit, STALE_AUDIT =
-        Bounds { lsns: 2, timing: Timing::BeforeAudits, audits_again: true, ..OLD_MANIFEST }
+    restore_during_a_transition, STALE_AUDIT =
+        Bounds { lsns: 2, timing: Timing::BeforeAudits, ..OLD_MANIFEST }
         => ALL, [RefusedForShortWalk, SwapAfterFault];
 }
 
@@ -39,8 +39,9 @@ counterexamples! {
     without_end_is_listed: OLD_MANIFEST, EndIsListed => [AckedIsInLog];
     when_an_audit_does_not_reread: Bounds { skips_reread: true, ..TAKEOVER } => [NoFalseAlarm];
 
-    hole_an_audit_counts_for_an_older_manifest: Bounds { audits_again: false, ..STALE_AUDIT } => [AckedIsInLog];
-    hole_a_restore_between_audit_and_swap: Bounds { timing: Timing::AnyTime, ..STALE_AUDIT } => [AckedIsInLog];
+    when_an_audit_counts_for_an_older_manifest: Bounds { trusts_older_manifest: true, ..STALE_AUDIT } => [AckedIsInLog];
+
+    limit_a_restore_between_audit_and_swap: Bounds { timing: Timing::AnyTime, ..STALE_AUDIT } => [AckedIsInLog];
 
     unwitnessed_lost_slot: Bounds { needs_witness: false, ..LOST_SLOT } => [AckedIsInLog];
     unwitnessed_epoch: Bounds { needs_witness: false, ..OLD_MANIFEST_AND_THREE_CLIENTS } => [AckedIsInLog];

@@ -22,7 +22,7 @@ configurations! {
     taken_key, TAKEN_KEY = Bounds { fault: Some(TakenKey), ..Bounds::new(&[1, 1]) }
         => ALL, [RefusedForTakenKey, SwapAfterFault];
 
-    remedy_for_tidying, TIDYING = Bounds { tidying: true, tidying_audits: true, ..OLD_MANIFEST_WITH_BLOBS }
+    old_manifest_and_tidying, TIDYING = Bounds { tidying: true, ..OLD_MANIFEST_WITH_BLOBS }
         => WITH_BLOBS, [RefusedForObject, BlobUploadedAgain];
 }
 
@@ -37,9 +37,9 @@ counterexamples! {
     without_create_spares_objects: LOST_MANIFEST, CreateSparesObjects => [OneValuePerLsn];
     without_taken_key_is_checked: TAKEN_KEY, TakenKeyIsChecked => [AckedIsInLog];
 
-    hole_a_running_appender_does_not_audit: Bounds { fault: Some(ManifestBack(Survivors::All)), ..OLD_MANIFEST }
+    limit_a_running_appender_does_not_audit: Bounds { fault: Some(ManifestBack(Survivors::All)), ..OLD_MANIFEST }
         => [OneValuePerLsn];
-    hole_tidying_does_not_audit: Bounds { tidying_audits: false, ..TIDYING } => [AckedIsKept, OneValuePerLsn];
+    when_tidying_does_not_audit: Bounds { tidying_audits: false, ..TIDYING } => [AckedIsKept, OneValuePerLsn];
 
     unwitnessed_restore: Bounds { needs_witness: false, ..OLD_MANIFEST } => [OneValuePerLsn];
     unwitnessed_lost_manifest: Bounds { needs_witness: false, ..LOST_MANIFEST } => [OneValuePerLsn];

@@ -1,8 +1,7 @@
 //! Each mode keeps its promises under each fault that has a witness, and breaks one once a rule is switched off.
 //!
-//! The tests named `hole_…` and `unwitnessed_…` demand a counterexample with every rule on, to pin down where the
-//! promises end. A hole has a witness that the design does not use. Each lies in a modelled step, so mending the
-//! shipped code does not change its test: the `remedy_…` must then become the model's normal behaviour.
+//! The tests named `limit_…` and `unwitnessed_…` demand a counterexample with every rule on, to pin down where the
+//! promises end. `docs/safety.md` lists them as remaining risks.
 
 /// Defines a configuration, and a test that explores it to the last state.
 macro_rules! configurations {

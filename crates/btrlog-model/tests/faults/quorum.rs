@@ -4,7 +4,7 @@ use btrlog_model::Promise::{self, *};
 use btrlog_model::Sight::*;
 use btrlog_model::quorum::Fault::{self, LostSegment, ManifestBack, Snapshot, StoreBack};
 use btrlog_model::quorum::Role::*;
-use btrlog_model::quorum::{Bounds, Forgetting, Quorum, Remedy, Witness};
+use btrlog_model::quorum::{Bounds, Flaw, Quorum, Witness};
 
 const ALL: [Promise; 4] = [OneValuePerLsn, AckedIsInLog, AckedIsKept, NoFalseAlarm];
 const WITH_COPY: [Promise; 5] = [OneValuePerLsn, AckedIsInLog, AckedIsKept, CopyStaysOut, NoFalseAlarm];
@@ -38,10 +38,9 @@ configurations! {
     store_put_back, STORE_PUT_BACK = archiving(Bounds::new(2, 2, &[Writer, Writer], StoreBack))
         => ALL, [RefusedForNode, RefusedForHole, SwapAfterFault];
     store_put_back_after_forgetting, STORE_PUT_BACK_AFTER_FORGETTING = Bounds {
-        forgetting: Forgetting::BeforeFault,
-        heard: 3,
+        forgetting: true,
         ..Bounds::new(2, 1, &[Writer, Fencer, Writer], StoreBack)
-    } => ALL, [RefusedForCount, JoinDeniedForCount, JoinAfterForgetting];
+    } => ALL, [RefusedForCount, RefusedForNode, JoinDeniedForCount, JoinAfterForgetting];
     // The manifest is acted on, but the nodes take no record for the epoch that it opens.
     unheard_inquiry, UNHEARD_INQUIRY = Bounds { heard: 0, ..Bounds::new(1, 2, &[Writer, Writer], StoreBack) }
         => [OneValuePerLsn, AckedIsKept], [NonceDenied];
@@ -54,25 +53,11 @@ configurations! {
     snapshot_in_an_outage, SNAPSHOT_IN_AN_OUTAGE = Bounds { writers_survive: false, ..snapshot(Witness::LateRegistry) }
         => ALL, [SnapshotCaught, SwapAfterFault];
 
-    remedy_for_an_own_ending, OWN_ENDING = Bounds {
-        remedy: Some(Remedy::AlwaysAskNodes),
-        ..Bounds::new(2, 2, &[Resumer, Writer], ManifestBack)
-    } => ALL, [RefusedForNode, RefusedFromMemory, SwapAfterFault];
-    remedy_for_late_forgetting, LATE_FORGETTING = Bounds {
-        forgetting: Forgetting::AnyTime,
-        remedy: Some(Remedy::ForgettingLooksAgain),
-        ..STORE_PUT_BACK_AFTER_FORGETTING
-    } => ALL, [RefusedForCount, RefusedForNode, JoinAfterForgetting];
-    remedy_for_a_forgotten_epoch, FORGOTTEN_EPOCH = Bounds {
-        fault: ManifestBack,
-        forgetting: Forgetting::AnyTime,
-        remedy: Some(Remedy::EpochNamesCounts),
-        ..STORE_PUT_BACK_AFTER_FORGETTING
-    } => ALL, [JoinDeniedForCount, JoinAfterForgetting, SwapAfterFault];
-    remedy_for_a_forgotten_seal, FORGOTTEN_SEAL = Bounds {
-        remedy: Some(Remedy::UncheckedNodeTakesNoAppend),
-        ..snapshot(Witness::LateRegistry)
-    } => ALL, [SnapshotCaught, LaterEpochWritten];
+    own_ending, OWN_ENDING = Bounds::new(2, 2, &[Resumer, Writer], ManifestBack)
+        => ALL, [RefusedForNode, RefusedFromMemory, SwapAfterFault];
+    manifest_put_back_after_forgetting, FORGOTTEN_EPOCH =
+        Bounds { fault: ManifestBack, writers_survive: false, ..STORE_PUT_BACK_AFTER_FORGETTING }
+        => ALL, [JoinAfterForgetting, SwapAfterFault];
 }
 
 counterexamples! {
@@ -90,14 +75,13 @@ counterexamples! {
     without_peers_recall_position: SNAPSHOT_OF_THE_LAST_RUN, PeersRecallPosition => [AckedIsInLog];
     without_unchecked_node_has_no_vote: SNAPSHOT_IN_AN_OUTAGE, UncheckedNodeHasNoVote => [AckedIsInLog];
 
-    hole_an_own_ending_asks_no_node: Bounds { remedy: None, ..OWN_ENDING } => [AckedIsInLog];
-    hole_a_node_forgets_after_a_restore: Bounds { remedy: None, writers_survive: false, ..LATE_FORGETTING }
-        => [AckedIsInLog, OneValuePerLsn];
-    hole_a_forgotten_epoch_is_joined_again:
-        Bounds { fault: ManifestBack, writers_survive: false, ..STORE_PUT_BACK_AFTER_FORGETTING }
-        => [AckedIsInLog];
-    hole_an_unchecked_node_forgets_a_seal: Bounds { remedy: None, ..FORGOTTEN_SEAL } => [AckedIsInLog, OneValuePerLsn];
-    hole_one_count_is_outvoted: Bounds { heard: 2, ..STORE_PUT_BACK_AFTER_FORGETTING } => [AckedIsInLog];
+    when_an_own_ending_asks_no_node: Bounds { flaw: Some(Flaw::OpenEpochIsTrusted), ..OWN_ENDING } => [AckedIsInLog];
+    when_a_node_forgets_unseen:
+        Bounds { flaw: Some(Flaw::ForgetsUnseen), ..STORE_PUT_BACK_AFTER_FORGETTING } => [AckedIsInLog];
+    when_a_node_forgets_beside_a_tail:
+        Bounds { flaw: Some(Flaw::ForgetsBesideTail), ..FORGOTTEN_EPOCH } => [AckedIsInLog];
+
+    limit_an_unchecked_node_forgets_a_seal: snapshot(Witness::LateRegistry) => [AckedIsInLog, OneValuePerLsn];
 
     unwitnessed_restore: UNHEARD_INQUIRY => [AckedIsInLog];
     unwitnessed_snapshot: snapshot(Witness::Nobody) => [AckedIsInLog];

@@ -7,6 +7,7 @@ mod listing;
 mod merge;
 mod remains;
 mod removal;
+mod settled;
 mod tidy;
 mod writes;
 
@@ -15,6 +16,7 @@ pub(crate) use floor::FindFloor;
 pub(crate) use flush::{Flush, Flushed};
 pub(crate) use listing::{Coverage, Listed, Listing};
 pub(crate) use remains::Remains;
+pub(crate) use settled::{Closed, FindSettled};
 pub use tidy::{Tidied, Tidy};
 pub(crate) use writes::Writes;
 

@@ -8,7 +8,6 @@ use crate::format::manifest::{Manifest, Member, Standing};
 use crate::format::slot::SEAL_SIZE;
 use crate::rules::Rule;
 use crate::store::Entry;
-use crate::wire::Held;
 use crate::{Epoch, Lsn, RangeSet};
 
 #[derive(Debug, Default)]
@@ -69,9 +68,8 @@ impl Findings {
     }
 
     /// For the model check, which has no network to run an inquiry on.
-    pub fn add_answer(&mut self, member: Member, held: Option<Held>, is_store_behind: bool) {
-        let otherwise = if is_store_behind { Answer::StoreIsBehind } else { Answer::Nothing };
-        self.answers.push((member, held.map_or(otherwise, Answer::Held)));
+    pub fn add_answer(&mut self, member: Member, answer: Answer) {
+        self.answers.push((member, answer));
     }
 
     /// Whether the first slot without records seems to have been committed.
@@ -110,9 +108,10 @@ impl Findings {
                 ));
             }
         }
-        // One such node may itself be on the wrong store, and must not stop every log.
-        let count = |wanted: fn(&Answer) -> bool| self.answers.iter().filter(|(_, answer)| wanted(answer)).count();
-        (2 * count(|it| *it == Answer::StoreIsBehind) > count(|it| *it != Answer::Silent))
+        // A node may itself be on the wrong store. It stops no log as long as all others answer, and most disagree.
+        let count = |wanted: Answer| self.answers.iter().filter(|(_, answer)| *answer == wanted).count();
+        let behind = count(Answer::StoreIsBehind);
+        (behind > 0 && (count(Answer::Silent) > 0 || 2 * behind > self.answers.len()))
             .then(|| "the nodes say that the store is older than one that they have seen".into())
     }
 }

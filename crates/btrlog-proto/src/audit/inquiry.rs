@@ -21,7 +21,7 @@ const RETRY_FIRST: Duration = Duration::from_millis(10);
 const RETRY_LONGEST: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Answer {
+pub enum Answer {
     Silent,
     Nothing,
     /// It holds nothing, but has forgotten logs since its store was as it is now.

@@ -10,7 +10,8 @@ mod inquiry;
 use std::task::{Poll, ready};
 
 pub use findings::Findings;
-pub(crate) use inquiry::{Answer, Inquiry};
+pub use inquiry::Answer;
+pub(crate) use inquiry::Inquiry;
 
 use crate::archive::Listing;
 use crate::client::{Call, Context};
@@ -60,8 +61,8 @@ impl Audit {
             Some(floor) => Listing::after(log, log.before_slot(manifest.epoch, floor.slot)),
             None => Listing::after(log, log.before_slot(manifest.epoch.next(), 0)),
         };
-        // The members of an open epoch are asked anyway, and say if it is closed.
-        let asks = manifest.open.is_none() && manifest.settings.mode == Mode::Quorum && Rule::NodesAreAsked.holds();
+        // Also beside an open epoch: its own writer asks no member, and a later epoch may be on other nodes.
+        let asks = manifest.settings.mode == Mode::Quorum && Rule::NodesAreAsked.holds();
         let step = Step::Gather(vec![Listing::new(log, from), rest], asks.then(|| Inquiry::brief(log.clone())));
         Audit { log: log.clone(), findings: Findings::new(manifest), manifest: manifest.clone(), step, is_strict: true }
     }
@@ -74,9 +75,9 @@ impl Audit {
         Audit { is_strict: false, ..self }
     }
 
-    /// Whether it need not be repeated for this later version of the manifest.
+    /// Whether it need not be repeated for this version of the manifest, which was read later.
     pub fn holds_for(&self, manifest: &Manifest) -> bool {
-        manifest.open.is_none() || manifest.open == self.manifest.open
+        manifest.revision >= self.manifest.revision && (manifest.open.is_none() || manifest.open == self.manifest.open)
     }
 
     /// Fails if the manifest is old, or a slot is lost. It stays ready.

@@ -4,25 +4,33 @@
 //!
 //! - A store that is put back shows the epoch open again, and the node would vote that its records never existed. So
 //!   the node first raises a count, in the registry and on its disk, and joins nothing by a store that counts less.
+//!   Then it reads the manifest again, since the store may have gone back before that.
 //! - A log that has changed threads leaves an old state in the region that it came from, which a restart would take for
 //!   its latest. So every other thread erases the log first.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use super::Worker;
 use super::storage::Stored;
+use crate::archive::{Closed, FindSettled};
+use crate::client::{Handle, Operation, TaskId};
+use crate::format::keys::LogRef;
 use crate::journal::Mark;
 use crate::rules::Rule;
-use crate::{Epoch, LogId};
+use crate::{Epoch, Instant, LogId};
 
 /// Bounds the pause of a round, and what it adds to each region.
 const LOGS_MAX: usize = 1 << 14;
+/// How long a log that the store cannot answer for is left alone.
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 enum Step {
     /// Until the count has reached this. A rise that was under way may have begun before the logs were closed, so it
     /// takes two.
     Count(u64),
+    Look(Handle<Operation<FindSettled>>),
     /// Until this many other threads have erased them.
     Erase(usize),
 }
@@ -32,6 +40,8 @@ pub(super) struct Forgetting {
     /// With the epoch in which each was chosen. They stay on this thread until the round is over.
     logs: BTreeMap<LogId, Epoch>,
     step: Option<Step>,
+    passed_over: BTreeSet<LogId>,
+    retry_at: Instant,
     /// What other threads have asked this one to erase, one batch each, with the mark at which that is durable.
     erasures: VecDeque<(usize, Vec<LogId>, Option<Mark>)>,
 }
@@ -77,13 +87,45 @@ impl Worker {
             && !self.lookups.has(state.log)
     }
 
-    pub(super) fn begin_forgetting(&mut self) {
-        if self.forgetting.step.is_none() && self.should_forget() {
-            let states = self.storage.logs.values().filter(|it| self.can_forget(it)).map(|it| it.replica.state.stamp());
-            let logs: BTreeMap<_, _> = states.take(LOGS_MAX).map(|stamp| (stamp.log, stamp.epoch)).collect();
-            self.forgetting.step = (!logs.is_empty()).then_some(Step::Count(self.policy.forgettings + 2));
-            self.forgetting.logs = logs;
+    pub(super) fn review_forgetting(&mut self, now: Instant) {
+        match self.forgetting.step {
+            None if self.should_forget() => self.choose_logs(now),
+            Some(Step::Count(count)) if self.policy.forgettings >= count => {
+                let states =
+                    self.forgetting.logs.keys().filter_map(|log| Some(&self.storage.logs.get(log)?.replica.state));
+                let closed = states.map(|state| {
+                    let (log, open) =
+                        (LogRef { name: state.assignment.name.clone(), id: state.log }, &state.assignment.open);
+                    Closed { log, epoch: open.epoch, nonce: open.nonce, commit: state.commit }
+                });
+                self.forgetting.step = Some(Step::Look(self.client.run(now, FindSettled::new(closed.collect()))));
+            }
+            _ => {}
         }
+    }
+
+    fn choose_logs(&mut self, now: Instant) {
+        if now >= self.forgetting.retry_at {
+            self.forgetting.passed_over.clear();
+            self.forgetting.retry_at = now + RETRY_INTERVAL;
+        }
+        let states = self.storage.logs.values().filter(|it| self.can_forget(it)).map(|it| it.replica.state.stamp());
+        let states = states.filter(|stamp| !self.forgetting.passed_over.contains(&stamp.log));
+        let logs: BTreeMap<_, _> = states.take(LOGS_MAX).map(|stamp| (stamp.log, stamp.epoch)).collect();
+        self.forgetting.step = (!logs.is_empty()).then_some(Step::Count(self.policy.forgettings + 2));
+        self.forgetting.logs = logs;
+    }
+
+    /// Returns whether `task` was this round's look at the manifests.
+    pub(super) fn finish_forgetting_look(&mut self, task: TaskId) -> bool {
+        let Some(Step::Look(handle)) = &self.forgetting.step else { return false };
+        let Some(settled) = self.client.result(handle).filter(|_| handle.id() == task) else { return false };
+        self.client.remove(task);
+        let (settled, mut chosen) = (settled.unwrap_or_default(), std::mem::take(&mut self.forgetting.logs));
+        self.forgetting.logs = settled.iter().filter_map(|log| chosen.remove_entry(log)).collect();
+        self.forgetting.passed_over.extend(chosen.into_keys());
+        self.forgetting.step = (!settled.is_empty()).then(|| Step::Erase(self.crew.ask_for_erasure(&settled)));
+        true
     }
 
     pub(super) fn advance_forgetting(&mut self) {
@@ -97,10 +139,7 @@ impl Worker {
             self.crew.confirm_erasure(*owner);
             self.forgetting.erasures.pop_front();
         }
-        if matches!(self.forgetting.step, Some(Step::Count(count)) if self.policy.forgettings >= count) {
-            let logs: Vec<_> = self.forgetting.logs.keys().copied().collect();
-            self.forgetting.step = Some(Step::Erase(self.crew.ask_for_erasure(&logs)));
-        }
+
         if matches!(self.forgetting.step, Some(Step::Erase(0))) {
             self.forget();
         }

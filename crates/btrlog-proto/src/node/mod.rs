@@ -248,6 +248,7 @@ impl Worker {
         self.peers.open_logs() > 0
             || self.waiting.has_watchers()
             || self.should_forget()
+            || self.forgetting.is_busy()
             || !self.reassembly.is_empty()
             || !self.storage.space.pool.is_empty()
     }
@@ -271,7 +272,7 @@ impl Worker {
                 self.storage.space.pool.release_if_idle();
             }
             let is_pressed = self.storage.space.is_pressed() || self.policy.tenants.is_any_pressed();
-            self.begin_forgetting();
+            self.review_forgetting(now);
             if self.peers.beat(now, self.heartbeat(), self.client.contacts()) || is_pressed {
                 self.archivist.review_all(now);
             }

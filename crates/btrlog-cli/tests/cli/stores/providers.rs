@@ -120,7 +120,7 @@ fn a_write_lands_and_is_answered_with_500() {
 
 #[test]
 fn a_proxy_repeats_a_write() {
-with_mishap(Dialect::S3, Mishap::Repeated);
+    with_mishap(Dialect::S3, Mishap::Repeated);
 }
 
 #[test]

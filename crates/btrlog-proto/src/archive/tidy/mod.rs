@@ -11,6 +11,7 @@ use std::task::{Poll, ready};
 use super::merge::{Merge, choose_group};
 use super::removal::{Garbage, Removal};
 use super::{Listed, Listing};
+use crate::audit::Audit;
 use crate::client::{Call, Context, Edit, Machine, Update};
 use crate::format::keys::{self, LogRef, SegmentKey};
 use crate::format::manifest::{Bookmark, Manifest};
@@ -48,6 +49,8 @@ enum Step {
     },
     List,
     Judge(Vec<Entry>, Option<Call>),
+    /// A blob that no link names may be all that is left of a commit, if the manifest is old.
+    Audit(Vec<Entry>, u64, LogRef, Box<Audit>),
     /// Makes sure that no bid can name a blob below this revision any more.
     Condemn(Vec<Entry>, u64, LogRef, Update<Manifest>),
     Remove(Manifest, Removal),
@@ -215,9 +218,17 @@ impl Machine for Tidy {
                     };
                     let entries = std::mem::take(entries);
                     match self.doubtful_blobs(&entries, &loaded.document) {
-                        Some(below) => Step::Condemn(entries, below, self.log(&loaded.document), Update::default()),
+                        Some(below) => {
+                            let (log, manifest) = (self.log(&loaded.document), &loaded.document);
+                            let audit = Audit::new(&log, manifest, manifest.end());
+                            Step::Audit(entries, below, log, Box::new(audit))
+                        }
                         None => self.act_on(entries, loaded.document),
                     }
+                }
+                Step::Audit(entries, below, log, audit) => {
+                    ready!(audit.poll(cx))?;
+                    Step::Condemn(std::mem::take(entries), *below, log.clone(), Update::default())
                 }
                 Step::Condemn(entries, below, log, update) => {
                     let edit = |manifest: Option<Manifest>| match manifest {

@@ -168,7 +168,7 @@ impl Worker {
 
     pub(in crate::node) fn collect_jobs(&mut self, now: Instant) {
         while let Some(task) = self.client.poll_news() {
-            if self.finish_lookup(now, task) {
+            if self.finish_lookup(now, task) || self.finish_forgetting_look(task) {
                 continue;
             }
             if let Some((stamp, result)) = self.archivist.flushes.take_result(&mut self.client, task) {
