@@ -109,8 +109,8 @@ fn judge_answer(node: &Registration, load: Option<NodeLoad>, path: Option<Path>)
         )
     } else if load.refuses_logs {
         warn(
-            "but remembers as many logs as its journal allows",
-            "drain it, and start it on an empty directory with a larger --journal-size",
+            "but has as many logs as its journal allows",
+            "close some, or add nodes; if few are open, check its way to the store, which it needs to forget them",
         )
     } else if round_trip > FAR {
         warn("which a commit from here may have to wait for", "run writers and nodes in one region")

@@ -129,7 +129,8 @@ fn totals(page: &mut Page, labels: Labels, Stats { counters, .. }: &Stats) {
         ("junk_datagrams_total", "Datagrams that made no sense.", counters.junk_datagrams),
         ("denied_requests_total", "Requests that their key did not allow.", counters.denied_requests),
         ("log_moves_total", "Moves of a log between threads.", counters.log_moves),
-        ("seals_total", "Epochs sealed by a takeover, a fence or a janitor.", counters.seals),
+        ("forgotten_logs_total", "Closed and deleted logs that have been forgotten.", counters.forgotten_logs),
+("seals_total", "Epochs sealed by a takeover, a fence or a janitor.", counters.seals),
         ("flushes_total", "Uploads that put new records in the store.", counters.flushes),
         ("failed_flushes_total", "Uploads that failed after their retries.", counters.failed_flushes),
     ] {
@@ -141,7 +142,7 @@ fn levels(page: &mut Page, labels: Labels, stats: &Stats) {
     for (name, help, value) in [
         ("open_logs", "Logs with an open epoch.", stats.load.open_logs),
         ("degraded_logs", "Open logs that can afford no further failure.", stats.degraded_logs),
-        ("known_logs", "Logs remembered, closed and deleted ones included.", stats.known_logs),
+        ("known_logs", "Logs that are open, or not forgotten yet.", stats.known_logs),
         ("journal_size_bytes", "The thread's region of the journal, or 0 without one.", stats.load.journal_size),
         ("journal_used_bytes", "The part of the region that is not reclaimed yet.", stats.load.journal_used),
         ("unarchived_bytes", "Records that the store does not have yet.", stats.load.unarchived_size),
