@@ -51,7 +51,7 @@ typedef int btrlog_status;
 // The log exists already.
 #define BTRLOG_CONFLICT 4
 
-// Another writer has taken over: stop writing.
+// Another writer has taken over, or this one has closed without the record: stop writing.
 #define BTRLOG_FENCED 5
 
 // Try again. After btrlog_sync or btrlog_poll the outcome is unknown: keep waiting, and never append the record again.
@@ -170,15 +170,20 @@ btrlog_status btrlog_writer_read(const btrlog_writer *writer, uint64_t lsn, void
 void btrlog_data_free(void *data);
 
 // Starts to read at `from`, or with 0 at the first record that has not been trimmed. It ends before `until`, or with
-// UINT64_MAX after the last record that is committed now.
+// UINT64_MAX at the log's end. It gives every record that was acknowledged before this call, or fails.
 btrlog_status btrlog_scan_start(const btrlog_log *log, uint64_t from, uint64_t until, btrlog_scan **scan);
 
+// Like btrlog_scan_start, but content with the records that can be had now, such as those in the store while the
+// nodes are down.
+btrlog_status btrlog_scan_start_partial(const btrlog_log *log, uint64_t from, uint64_t until, btrlog_scan **scan);
+
 // The next record, or at the end BTRLOG_OK with an `lsn` of 0. `data` belongs to the scan, is not aligned, and is
-// valid until the next of these calls. No record is ever skipped: after a failure, the next call tries it again.
+// valid until the next of these calls. No record is ever skipped: after BTRLOG_UNAVAILABLE, the next call tries it
+// again, and any other failure is final.
 btrlog_status btrlog_scan_next(btrlog_scan *scan, uint64_t *lsn, const void **data, size_t *size);
 
-// At the end of a scan: false if it may have ended early, because another client's writer has the log open and its
-// nodes are down or hold records that it has not confirmed. Recovery after btrlog_take_over need not ask.
+// At the end of a partial scan: false if it may have ended early, because another client's writer has the log open
+// and its nodes are down or hold records that it has not confirmed.
 btrlog_status btrlog_scan_is_complete(btrlog_scan *scan, bool *is_complete);
 
 // Ends a scan, wherever it is.

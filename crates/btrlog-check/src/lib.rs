@@ -209,7 +209,7 @@ fn reach(probe: &Probe) -> Result<()> {
         Ok(_) => Ok(()),
         Err(Halt::Abort(error)) => Err(error),
         Err(Halt::Violation(cause) | Halt::OutOfTime(cause)) => {
-            Err(btrlog::internal::error(ErrorKind::Invalid.because(cause)))
+            Err(btrlog::internal::error(ErrorKind::Other.because(cause)))
         }
     }
 }

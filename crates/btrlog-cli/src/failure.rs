@@ -14,7 +14,8 @@ pub struct Failure {
 }
 
 /// The library's errors name its calls, and these do the same here.
-const COUNTERPARTS: [(&str, &str); 3] = [
+const COUNTERPARTS: [(&str, &str); 4] = [
+    ("`Log::take_over`", "--take-over"),
     ("`ClientOptions::key_file`", "--key or BTRLOG_KEY_FILE"),
     ("`Log::scan_partial`", "`btrlog read --partial`"),
     ("`Log::fence`", "`btrlog fence`"),

@@ -46,6 +46,7 @@ fn a_fallback_new_members_and_failed_housekeeping_are_reported() {
 
     // A file in the place of the segments' folder makes each fold fail.
     let log = client.create("b", LogOptions::default().mode(Mode::Chain)).unwrap();
+    log.append(&[b"b"]).unwrap();
     let folder = format!("{}/logs/b@log/{:016x}", cluster.store(), log.id());
     std::fs::create_dir_all(&folder).unwrap();
     std::fs::write(format!("{folder}/seg"), "").unwrap();

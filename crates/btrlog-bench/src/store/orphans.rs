@@ -13,7 +13,7 @@ use crate::Result;
 pub(super) fn count(site: &Site<'_>, client: &Client, log: &Log) -> Result<u64> {
     let log = log.to_ref();
     let (manifest, folder) =
-        (client.run(Survey::new(log.clone(), None, Demand::Prompt))?.manifest, keys::folder(&log.name));
+        (client.run(Survey::new(log.clone(), None, Demand::Anything))?.manifest, keys::folder(&log.name));
     let blobs = manifest.links.iter().filter_map(|link| log.blob_of(link));
     let tails = manifest.tails().map(|(epoch, nonce, _)| log.tail(epoch, nonce));
     let named: Vec<String> = blobs.chain(tails).chain([keys::manifest(&log.name)]).collect();

@@ -54,6 +54,9 @@ fn a_saturated_bucket_log_pays_for_its_puts_in_flight() {
     assert_near(saturated(16, 10).commits_per_s.unwrap(), 10.0, 0.001);
 }
 
+/// In PUTs: one of those, three LISTs and four GETs.
+const FLUSH: f64 = 4.0 + 4.0 * 0.08;
+
 #[test]
 fn a_quiet_log_pays_for_each_append_or_each_flush() {
     let quiet = Workload { rate: 100.0, logs: 10_000, ..BASE };
@@ -61,13 +64,13 @@ fn a_quiet_log_pays_for_each_append_or_each_flush() {
     let (bucket_fold, chain_fold) = (4.125 + 5.0 * 0.08, 2.375 + 1.375 * 0.08);
     assert_near(bill(&quiet, "s3", "bucket", 1).requests, 100.0 * PUT_PER_S * (1.0 + bucket_fold / 128.0), 0.002);
     assert_near(bill(&quiet, "s3", "chain", 1).requests, 100.0 * PUT_PER_S * (1.0 + chain_fold / 32.768), 0.002);
-    assert_near(bill(&quiet, "s3", "quorum", 1).requests, 10_000.0 / 700.0 * PUT_PER_S, 1e-9);
+    assert_near(bill(&quiet, "s3", "quorum", 1).requests, 10_000.0 / 700.0 * FLUSH * PUT_PER_S, 1e-9);
 }
 
 #[test]
 fn a_busy_quorum_log_pays_for_segments_and_nodes() {
     let one = bill(&BASE, "s3", "quorum", 1);
-    assert_near(one.requests, 1e6 / f64::from(16 << 20) * PUT_PER_S, 1e-9);
+    assert_near(one.requests, 1e6 / f64::from(16 << 20) * FLUSH * PUT_PER_S, 1e-9);
     assert_near(one.storage, 100.0 * 0.023, 1e-9);
     assert_near(one.total(), one.requests + one.storage + 3.0 * 0.156 * 720.0, 1e-9);
     let many = Workload { rate: 250_000.0, record_size: 8, logs: 10, ..BASE };

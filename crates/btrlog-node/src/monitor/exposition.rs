@@ -130,7 +130,7 @@ fn totals(page: &mut Page, labels: Labels, Stats { counters, .. }: &Stats) {
         ("denied_requests_total", "Requests that their key did not allow.", counters.denied_requests),
         ("log_moves_total", "Moves of a log between threads.", counters.log_moves),
         ("forgotten_logs_total", "Closed and deleted logs that have been forgotten.", counters.forgotten_logs),
-("seals_total", "Epochs sealed by a takeover, a fence or a janitor.", counters.seals),
+        ("seals_total", "Epochs sealed by a takeover, a fence or a janitor.", counters.seals),
         ("flushes_total", "Uploads that put new records in the store.", counters.flushes),
         ("failed_flushes_total", "Uploads that failed after their retries.", counters.failed_flushes),
     ] {

@@ -24,6 +24,7 @@ struct Look {
     closed: Closed,
     call: Option<Call>,
     tidy: Option<Box<Tidy>>,
+    has_tidied: bool,
 }
 
 impl Look {
@@ -31,7 +32,8 @@ impl Look {
         let Closed { log, epoch, nonce, commit } = &self.closed;
         loop {
             if let Some(tidy) = &mut self.tidy {
-                return tidy.poll(cx).map_ok(|_| false);
+                ready!(tidy.poll(cx))?;
+                (self.tidy, self.has_tidied) = (None, true);
             }
             let Some(loaded) = ready!(cx.load::<Manifest>(&mut self.call, &keys::manifest(&log.name)))? else {
                 return Poll::Ready(Ok(false));
@@ -41,8 +43,9 @@ impl Look {
                 return Poll::Ready(Ok(true));
             }
             // Beside an older manifest, a tail would pass for an orphan. A segment gives that manifest away.
-            if manifest.tails().next().is_none() {
-                return Poll::Ready(Ok(manifest.standing(*epoch, *nonce, *commit) == Standing::Closed));
+            let has_tails = manifest.tails().next().is_some();
+            if !has_tails || self.has_tidied {
+                return Poll::Ready(Ok(!has_tails && manifest.standing(*epoch, *nonce, *commit) == Standing::Closed));
             }
             self.tidy = Some(Box::new(Tidy::routine(log.name.clone())));
         }
@@ -70,7 +73,12 @@ impl Machine for FindSettled {
         let mut index = 0;
         loop {
             if self.running.len() < RUNNING_MAX {
-                self.running.extend(self.waiting.pop().map(|closed| Look { closed, call: None, tidy: None }));
+                self.running.extend(self.waiting.pop().map(|closed| Look {
+                    closed,
+                    call: None,
+                    tidy: None,
+                    has_tidied: false,
+                }));
             }
             let Some(look) = self.running.get_mut(index) else { break };
             let Poll::Ready(outcome) = look.poll(cx) else {

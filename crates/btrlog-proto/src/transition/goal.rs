@@ -64,8 +64,7 @@ impl Goal {
             // Only its owner opens an epoch, so an open one that the owner has not used is its own.
             Goal::Open { owner, .. } if manifest.owner == Some(owner) && is_open => Plan::Done,
             Goal::Open { owner, take_over: false, .. } if manifest.owner.is_some_and(|other| other != owner) => {
-                let message =
-                    "another writer has it open, or ended without closing it; take it over to fence that writer";
+                let message = "another writer has it open, or ended without closing it; take it over with `Log::take_over`, which fences that writer";
                 return Err(ErrorKind::Conflict.because(message));
             }
             Goal::Release { .. } | Goal::Fence { .. } if has_landed => Plan::Done,

@@ -33,10 +33,12 @@ pub(super) enum Mishap {
     /// A node's disk goes back to before its last start, and its peers have restarted too.
     SnapshotOfEarlierRun,
     SnapshotOfLastRun,
+    /// A member archives into a copy of the store, while its peers cannot reach the real one.
+    ArchiveOnCopy,
 }
 
 impl Mishap {
-    pub const ALL: [Mishap; 8] = [
+    pub const ALL: [Mishap; 9] = [
         Mishap::OldManifest,
         Mishap::OldStore,
         Mishap::LostManifest,
@@ -45,6 +47,7 @@ impl Mishap {
         Mishap::RottenMerge,
         Mishap::SnapshotOfEarlierRun,
         Mishap::SnapshotOfLastRun,
+        Mishap::ArchiveOnCopy,
     ];
 }
 
@@ -62,6 +65,9 @@ impl Trial {
         self.world.note(|| format!("staging {mishap:?}"));
         if matches!(mishap, Mishap::SnapshotOfEarlierRun | Mishap::SnapshotOfLastRun) {
             return self.stage_snapshot(client, &log, mishap == Mishap::SnapshotOfLastRun);
+        }
+        if mishap == Mishap::ArchiveOnCopy {
+            return self.stage_archive_on_copy(client, &log);
         }
         let recent = self.world.back_up();
         self.write_on(&log, mishap);
@@ -264,6 +270,37 @@ impl Trial {
         );
         let (next, outcome) = self.read_against(client, truth, truth.lsns.start);
         ensure!(outcome.is_ok() && next >= truth.lsns.end, "intact records were given up at LSN {next}: {outcome:?}");
+    }
+
+    /// The checker stays on, and holds the real store to whatever the epoch is ended with.
+    fn stage_archive_on_copy(&mut self, client: Process, log: &LogRef) {
+        let writer = self.world.take_over(client, log);
+        let members: Vec<_> =
+            self.world.manifest(&log.name).open.iter().flat_map(|open| open.members.clone()).collect();
+        let is_member = |node: &Process| members.first().is_some_and(|it| it.id == self.world.node_id(*node));
+        let Some(stray) = self.nodes.iter().copied().find(is_member) else { return };
+        if (members.len(), self.settings.write_quorum) != (3, 2) || self.world.config.memory_only {
+            return;
+        }
+        self.world.stats.mishaps += 1;
+        self.drillers.drain(..).for_each(|client| self.world.crash(client));
+        self.world.copy_store();
+        self.world.use_copy(stray, true);
+        self.world.expect("it has registered", |world| world.is_registered(stray));
+        self.world.store.unreachable_from.extend(self.nodes.iter().filter(|&&node| node != stray));
+        self.world.commit(writer, 12, 400);
+        self.world.run_for(millis(3000));
+        self.world.commit(writer, 1, 10);
+        if self.rng.chance(50) {
+            self.world.close(writer);
+            self.world.expect("the writer has closed", |world| world.writer(writer).is_finished());
+        }
+        self.world.abandon(writer);
+        let _ = self.world.finish(client, Fence::new(log.clone(), false));
+        self.world.store.heal();
+        self.world.use_copy(stray, false);
+        self.world.expect("it has registered", |world| world.is_registered(stray));
+        self.check_log(client, log);
     }
 
     /// The checker stays on, and holds the node to its promises unless it takes a new identity.

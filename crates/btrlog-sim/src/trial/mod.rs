@@ -251,7 +251,8 @@ impl Trial {
         }
         let client = self.finale();
         if self.rng.chance(30) && self.copy_use != Some(CopyUse::StrayNode) {
-            let mishap = self.rng.pick(&Mishap::ALL);
+            let favours_slots = self.settings.mode == Mode::Bucket && self.rng.chance(50);
+            let mishap = if favours_slots { Mishap::LostSlot } else { self.rng.pick(&Mishap::ALL) };
             self.stage(mishap, client);
         }
         for &node in &self.nodes {

@@ -154,13 +154,17 @@ fn a_tenant_at_its_unarchived_limit_waits_for_the_store_and_others_do_not() {
 /// The registry of a simulation has no limits, so `create` lets the third log through.
 #[test]
 fn the_nodes_open_no_more_of_a_tenants_logs_than_it_may_have() {
-    limited(Quota { logs: Some(2), ..Quota::default() }, 3, |mut scene, writers| {
+    limited(Quota { logs: Some(2), ..Quota::default() }, 2, |mut scene, writers| {
         scene.abc().into_iter().for_each(|node| scene.restart(node));
+        let log = scene.world.create(scene.new, "t/more", LogSettings::default());
+        let refused = scene.world.open(scene.new, &log, true);
         writers.iter().for_each(|&writer| _ = scene.world.append(writer, &[100]).unwrap());
         run_beside(&mut scene, 3 * SECOND);
-        assert_eq!((committed(&mut scene, &writers[..2]), committed(&mut scene, &writers[2..])), (2, 0));
+        assert_eq!(committed(&mut scene, &writers), 2);
+        assert_eq!(scene.world.writer(refused).opened().unwrap().unwrap_err().kind, ErrorKind::OverLimit);
         scene.world.close(writers[0]);
         run_beside(&mut scene, 3 * SECOND);
-        assert_eq!(committed(&mut scene, &writers[2..]), 1);
+        let admitted = scene.world.take_over(scene.new, &log);
+        assert_eq!(scene.world.commit(admitted, 1, 100), Lsn(1));
     });
 }

@@ -8,12 +8,14 @@ use btrlog_proto::{Epoch, Lsn, Nonce};
 use crate::scene::{MOMENT, SECOND, Stage, is_append, play};
 
 #[test]
-fn a_segment_costs_one_request_when_nothing_fails() {
+fn a_segment_costs_one_upload_and_a_check_by_each_holder_when_nothing_fails() {
     Stage::segments_of(10 * 108).play(|mut scene| {
         let requests = scene.world.store.requests;
         (0..100).for_each(|_| _ = scene.commit(5));
         scene.world.run_for(60 * SECOND);
-        assert_eq!(scene.world.store.requests - requests, 50);
+        // The members and the writer read the manifest, and all but the uploader list the segment.
+        assert_eq!(scene.world.store.creates, 50);
+        assert!(scene.world.store.requests - requests <= 50 * 8);
         scene.commit(25);
         scene.world.close(scene.writer);
         scene.world.expect("it has closed", |world| world.writer(scene.writer).is_finished());

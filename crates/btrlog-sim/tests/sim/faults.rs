@@ -194,15 +194,30 @@ fn a_full_node_restarts_uploads_and_reclaims() {
 }
 
 #[test]
+fn a_member_whose_store_hangs_is_replaced() {
+    Stage { zones: vec![None; 4], ..Stage::segments_of(50_000) }.play(|mut scene| {
+        let member = scene.members()[0];
+        let stuck = scene.nodes.iter().copied().find(|&node| scene.world.node_id(node) == member).unwrap();
+        scene.world.store.hangs_for = [stuck].into();
+        for _ in 0..150 {
+            scene.world.commit(scene.writer, 2, 10_000);
+            scene.world.run_for(MOMENT);
+        }
+        assert!(scene.members().len() == 3 && !scene.members().contains(&member));
+    });
+}
+
+#[test]
 fn a_stuck_uploader_is_relieved_and_throttles_only_its_log() {
     Stage::segments_of(50_000).play(|mut scene| {
         let quiet_log = scene.world.create(scene.new, "quiet", Default::default());
         let quiet = scene.world.take_over(scene.new, &quiet_log);
-        // One of the three is the leader.
+        // One of the three is the leader. It drops nothing on its peers' word, so it fills up, and they go on without it.
         for stuck in scene.abc() {
             scene.world.store.hangs_for = [stuck].into();
-            let end = scene.world.commit(scene.writer, 200, 10_000);
-            assert!(scene.floor(stuck) > end - 50);
+            let (before, end) = (scene.floor(stuck), scene.world.commit(scene.writer, 200, 10_000));
+            assert_eq!(scene.floor(stuck), before);
+            assert!(scene.abc().into_iter().all(|node| node == stuck || scene.floor(node) > end - 50));
             scene.world.store.heal();
             scene.world.run_for(40 * SECOND);
         }

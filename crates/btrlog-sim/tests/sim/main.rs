@@ -3,6 +3,7 @@
 mod access;
 mod archive;
 mod faults;
+mod history;
 mod membership;
 mod modes;
 mod pressure;

@@ -139,8 +139,9 @@ fn a_janitor_publishes_a_dead_writers_last_record() {
     play(|mut scene| {
         let end = scene.commit(5);
         scene.world.crash(scene.old);
-        assert!(scene.count() < end.0, "the watermark died with the writer");
-        scene.world.run_for(20 * SECOND);
+        scene.world.run_for(5 * SECOND);
+        assert_eq!(scene.members().len(), 3, "nobody is waiting, so the writer has its time");
+        scene.world.run_for(15 * SECOND);
         assert_eq!((scene.members(), scene.count()), (vec![], end.0));
     });
 }

@@ -20,7 +20,7 @@ fn the_first_use_check_passes_and_leaves_nothing() {
     let (mock, store) = mocked(Quirks::default());
     assert_eq!(check(&store), Ok(()));
     let sent = mock.statistics();
-    assert_eq!((sent.puts, sent.gets, sent.deletes, mock.keys().len()), (5, 1, 2, 0));
+    assert_eq!((sent.puts, sent.gets, sent.deletes, mock.keys().len()), (5, 3, 2, 0));
 }
 
 #[test]

@@ -225,7 +225,9 @@ fn worst(earlier: Result<()>, later: Result<()>) -> Result<()> {
         (Err(earlier), Err(later)) => {
             // A close that fails after a refusal says less about what to do.
             let is_refusal = earlier.is(ErrorKind::Unauthorized) || earlier.is(ErrorKind::OverLimit);
-            let (worse, other) = if earlier.is(ErrorKind::Fenced) || (is_refusal && later.is(ErrorKind::Unavailable)) {
+            let (worse, other) = if earlier.is(ErrorKind::Fenced)
+                || (is_refusal && (later.is(ErrorKind::Unavailable) || later.is(ErrorKind::Other)))
+            {
                 (earlier, later)
             } else {
                 (later, earlier)

@@ -198,13 +198,13 @@ fn a_node_of_another_version_is_named_and_a_node_says_which_it_speaks() {
     for setup in [Setup::AUTO, Setup::AUTO.secure()] {
         let mut tap = Tap::new();
         let (cluster, node) = tap.cluster(setup);
-        let newer = |request: &[u8]| Notice::about(request, Reason::Version, Versions { oldest: 2, newest: 3 });
+        let newer = |request: &[u8]| Notice::about(request, Reason::Version, Versions { oldest: 3, newest: 4 });
         tap.append(&cluster, node, "a", |request| Some(newer(request)?.encode().into()))
-            .exits(1, "speaks versions 2 to 3 of the protocol, and this btrlog version 1: upgrade this btrlog");
+            .exits(1, "speaks versions 3 to 4 of the protocol, and this btrlog version 2: upgrade this btrlog");
 
         let (mut request, mut answer) = (tap.requests[0].clone(), [0; 100]);
         // The version of a datagram in the clear, and the oldest that a hello offers.
-        request[if setup.is_secure { 12 } else { 3 }] = 2;
+        request[if setup.is_secure { 12 } else { 3 }] = 3;
         let socket = Tap::new().socket;
         socket.send_to(&request, node).unwrap();
         let mut size = 0;

@@ -161,6 +161,11 @@ fn json_of_logs_and_nodes() {
         &format!("forget|{node}"),
     ];
     add_commands(&cluster, &commands, &mut lines);
+    add_commands(&cluster, &["repair", "repair|--registry node-1/policy"], &mut lines);
+    add_commands(&cluster, &["create|gap --mode bucket", "append|gap"], &mut lines);
+    std::fs::remove_file(&files::find(format!("{}/logs/gap@log", cluster.store), "/seg/")[0]).unwrap();
+    add_output("repair", &cluster.run("--json repair gap").exits(8, "missing"), &mut lines);
+    add_commands(&Cluster::start_with(Setup::AUTO, 0, ""), &["create|a", "detach|--yes"], &mut lines);
     assert_listed("json.txt", &lines);
 }
 

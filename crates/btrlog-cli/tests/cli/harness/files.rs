@@ -61,17 +61,17 @@ pub fn repair(bytes: &mut [u8]) {
     bytes[4..8].copy_from_slice(&checksum.to_le_bytes());
 }
 
-/// Gives what starts at `offset` version 2, as a later btrlog would write it.
+/// Gives what starts at `offset` version 3, as a later btrlog would write it.
 pub fn make_newer(path: &Path, offset: u64) {
     alter(path, offset, |bytes| match bytes.iter().position(|&byte| byte == b' ') {
         Some(space) if bytes.starts_with(b"btrlog-") => {
-            bytes[space + 1] = b'2';
+            bytes[space + 1] = b'3';
             let (tag, json) = (&bytes[..space + 2], &bytes[space + 12..]);
             let checksum = format!("{:08x}", crc32c::crc32c_append(crc32c::crc32c(tag), json));
             bytes[space + 3..][..8].copy_from_slice(checksum.as_bytes());
         }
         _ => {
-            bytes[3] = 2;
+            bytes[3] = 3;
             repair(bytes);
         }
     });

@@ -71,7 +71,7 @@ fn a_detached_copy_is_a_store_of_its_own_in_every_mode() {
     cluster.run("--store copy detach").exits(2, "add --yes");
     assert_eq!(files::fingerprint(path(&cluster, "copy")), before);
     cluster.run("detach --yes").exits(4, "this is no copy");
-    assert_eq!(cluster.json("--store copy detach --yes")["detached_nodes"], 3);
+    assert!(cluster.run("--store copy detach --yes").ok().contains("from 3 nodes"));
     assert_eq!(cluster.json("--store copy detach --yes")["detached_nodes"], 0);
     writers.iter_mut().for_each(|writer| assert_eq!(writer.commit("6"), 6));
 

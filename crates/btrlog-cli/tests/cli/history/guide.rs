@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::{assert_whole, manifest, path, write};
 use crate::harness::cluster::{Cluster, Setup};
-use crate::harness::process::{BINARY, Process, numbered};
+use crate::harness::process::{BINARY, Process, eventually, numbered};
 
 #[test]
 fn every_step_works() {
@@ -42,7 +42,9 @@ fn every_step_works() {
     cluster.run("fence orders").ok();
     assert_whole(&cluster, "orders", 21);
 
-    // Mend.
+    // Mend, once the node's copy of the registry has its peers' new ports.
+    let policy = || std::fs::read_to_string(path(&cluster, "node-0/policy")).unwrap();
+    eventually("the copy is current", || cluster.nodes.iter().all(|node| policy().contains(&node.address())));
     for lost in [manifest("orders"), "store/.registry.doc".into()] {
         std::fs::remove_dir_all(path(&cluster, lost)).unwrap();
     }

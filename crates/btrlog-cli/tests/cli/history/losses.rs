@@ -54,15 +54,17 @@ fn a_lost_slot_is_not_the_end() {
 fn a_damaged_merge_replaces_nothing() {
     let cluster = Cluster::start_with(Setup::AUTO, 0, "");
     cluster.run("create a").ok();
-    (1..=3).for_each(|lsn| _ = write(&cluster, "a", lsn..=lsn).finish("").ok());
+    (1..=7).for_each(|lsn| _ = write(&cluster, "a", lsn..=lsn).finish("").ok());
     let segments = || files::find(path(&cluster, "store/logs"), "/seg");
     let parts: Vec<_> = segments().into_iter().map(|file| (fs::read(&file).unwrap(), file)).collect();
+    write(&cluster, "a", 8..=8).finish("").ok();
     cluster.run("tidy a").ok();
     let [merged] = &segments()[..] else { panic!("they were not merged: {:?}", segments()) };
     // As if the merge had been killed before its removals, and its object had then rotted.
     parts.iter().for_each(|(bytes, file)| fs::write(file, bytes).unwrap());
-    files::flip(merged, fs::metadata(merged).unwrap().len() - 1, 1);
+    // The first record lies after a header of eight sections, and its own.
+    files::flip(merged, 28 + 24 * 8 + 8, 1);
     let _ = cluster.run("tidy a");
     assert!(parts.iter().all(|(_, file)| file.exists()));
-    assert_eq!(cluster.run("read a").ok(), numbered(1..=3));
+    assert_eq!(cluster.run("read a --to 7").ok(), numbered(1..=7));
 }

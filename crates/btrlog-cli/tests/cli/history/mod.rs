@@ -30,7 +30,7 @@ fn copy(cluster: &Cluster, from: impl AsRef<Path>, to: impl AsRef<Path>) {
 
 /// The folder that a directory store keeps the log's manifest in.
 fn manifest(log: &str) -> String {
-    format!("store/logs/{}@log/.manifest.doc", log.replace('@', "%40"))
+    format!("store/logs/{}@log/.manifest.doc", log.replace("/@", "@"))
 }
 
 /// A writer that has committed these LSNs one by one, each with its number as the record.

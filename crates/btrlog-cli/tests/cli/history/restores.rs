@@ -116,7 +116,7 @@ fn an_old_registry_brings_back_no_revoked_key() {
     copy(&cluster, "old", "store/.registry.doc");
     cluster.restart(0..3);
     cluster.pipe("--key old.key --timeout 3s append a --take-over", "2\n").exits(9, "revoked");
-    let has_it = |file| std::fs::read_to_string(file).is_ok_and(|text| text.contains("\"revoked\":[{"));
+    let has_it = |file| std::fs::read_to_string(file).is_ok_and(|text| text.contains("\"revoked\":[\""));
     eventually("the registry has it again", || {
         files::find(path(&cluster, "store/.registry.doc"), "body").into_iter().any(has_it)
     });

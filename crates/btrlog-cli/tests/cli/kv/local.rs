@@ -198,8 +198,8 @@ fn a_bad_line_is_named_and_those_before_it_stay() {
     {
         let outcome =
             cluster.pipe(&format!("kv --db {name} import {options}"), format!("{}{bad}\nz\t1\n", entries(1..=count)));
-        let printed = outcome.exits(2, &format!("line {} of the input has", count + 1));
-        outcome.exits(2, &format!("everything up to line {count} is committed"));
+        let printed = outcome.exits(1, &format!("line {} of the input has", count + 1));
+        outcome.exits(1, &format!("everything up to line {count} is committed"));
         assert_eq!(printed, if options == "--acks" { numbered(1..=count) } else { String::new() });
         assert!(cluster.run(&format!("kv --db {name} scan")).quiet() == entries(1..=count));
     }

@@ -36,16 +36,17 @@ fn formats_round_trip(setup: Setup) {
 
 fn a_follower_sees_each_commit_of_each_writer(setup: Setup) {
     let cluster = with_log(setup);
-    let (endless, bounded) = (cluster.spawn("read a --follow"), cluster.spawn("read a --follow --from 2 --to 3"));
+    let (endless, mut bounded) = (cluster.spawn("read a --follow"), None);
     for lsns in [1..=2, 3..=4] {
         let mut writer = cluster.spawn("append a --acks");
         for lsn in lsns {
             assert_eq!(writer.commit(&lsn.to_string()), lsn);
             assert_eq!(endless.line(), lsn.to_string());
+            bounded.get_or_insert_with(|| cluster.spawn("read a --follow --from 2 --to 3"));
         }
         writer.finish("").quiet();
     }
-    assert_eq!(bounded.wait().quiet(), numbered(2..=3));
+    assert_eq!(bounded.unwrap().wait().quiet(), numbered(2..=3));
     assert_eq!(endless.stop(Signal::INT).quiet(), "");
     assert_eq!(cluster.spawn("read a --follow --last 1").line(), "4");
 }
@@ -53,7 +54,7 @@ fn a_follower_sees_each_commit_of_each_writer(setup: Setup) {
 fn the_record_limit_is_exact(setup: Setup) {
     let (cluster, largest) = (with_log(setup), "x".repeat(RECORD_SIZE_MAX));
     let outcome = cluster.pipe("append a --acks", format!("1\n{largest}\r\n{largest}x\nnever\n"));
-    assert_eq!(outcome.exits(2, "log \"a\": line 3 of the input is over the limit of 8 MiB"), numbered(1..=2));
+    assert_eq!(outcome.exits(1, "log \"a\": line 3 of the input is over the limit of 8 MiB"), numbered(1..=2));
     cluster.pipe("append a --format raw", format!("{largest}x")).exits(2, "8 MiB");
     assert_eq!(cluster.json("info a")["open"], false);
     assert!(cluster.run("read a").quiet() == format!("1\n{largest}\n"));
@@ -86,7 +87,7 @@ fn ranges_are_inclusive() {
         assert_eq!(cluster.run(&format!("read a {options}")).quiet(), numbered(lsns), "{options}");
     }
     assert_eq!(cluster.run("read a --last 0").quiet(), "");
-    assert_eq!(cluster.run("read a --from 60000").quiet(), "");
+    assert_eq!(cluster.run("read a --from 50001").quiet(), "");
 }
 
 #[test]
@@ -116,7 +117,7 @@ fn a_wrong_expectation_disturbs_nobody() {
 }
 
 #[test]
-fn an_open_log_without_nodes_is_read_with_a_warning() {
+fn an_open_log_without_nodes_is_read_in_part_and_closed_by_force() {
     let mut cluster = with_log(Setup::AUTO);
     cluster.pipe("append a", "1\n").ok();
     let mut writer = cluster.spawn("append a --acks");
@@ -124,7 +125,7 @@ fn an_open_log_without_nodes_is_read_with_a_warning() {
     cluster.kill(0..3);
     drop(writer);
     for options in ["", "--last 5"] {
-        assert!(cluster.run(&format!("read a {options}")).exits(0, "may be incomplete").starts_with("1\n"));
+        assert!(cluster.run(&format!("read a --partial {options}")).exits(0, "may be incomplete").starts_with("1\n"));
     }
     cluster.run("fence a --timeout 1s").exits(6, "log \"a\"");
     assert_eq!(cluster.json("force-close a --yes --timeout 2s")["loss_possible"], true);
@@ -136,7 +137,7 @@ fn closed_outputs_end_commands_quietly() {
     let cluster = with_log(Setup::AUTO);
     cluster.pipe("append a", numbered(1..=100)).ok();
     let closed = || std::io::pipe().unwrap().1;
-    for arguments in ["read a", "read a --follow --from 999", "info a", "status", "list", "--help"] {
+    for arguments in ["read a", "read a --follow --from 101", "info a", "status", "list", "--help"] {
         Process::spawn_into(&mut cluster.command(arguments), closed().into()).wait().quiet();
     }
     for (arguments, code) in [("read missing", 3), ("nonsense", 2)] {

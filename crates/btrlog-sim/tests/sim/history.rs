@@ -1,0 +1,115 @@
+//! Looking at the store before anything final, forgetting logs, and reads that are whole.
+
+use std::time::Duration;
+
+use btrlog_proto::admin::{DeleteLog, Readmit, Repair};
+use btrlog_proto::reader::{Extension, Selection};
+use btrlog_proto::{ErrorKind, Lsn};
+
+use crate::scene::{MOMENT, SECOND, Scene, Stage, play};
+
+fn known_logs(scene: &mut Scene) -> usize {
+    scene.abc().into_iter().map(|node| scene.world.replicas(node).count()).sum()
+}
+
+fn forgetful() -> Stage {
+    let mut stage = Stage::default();
+    stage.config.node.is_forgetful = true;
+    stage
+}
+
+#[test]
+fn nodes_serve_many_times_the_logs_that_they_have_room_for() {
+    let mut stage = Stage { seeds: 1, ..Stage::default() };
+    // Room for about 200.
+    stage.config.journal_size = 256 << 10;
+    stage.play(|mut scene| {
+        for round in 0..2400 {
+            // One name is used more often than its manifest can remember.
+            let name = if round % 2 == 0 { "again".into() } else { format!("log {round}") };
+            let log = scene.world.create(scene.new, &name, Default::default());
+            let writer = scene.world.take_over(scene.new, &log);
+            scene.world.commit(writer, 1, 10);
+            scene.world.close(writer);
+            scene.world.expect("it has closed", |world| world.writer(writer).is_finished());
+            scene.world.abandon(writer);
+            if round % 2 == 0 {
+                scene.world.finish(scene.new, DeleteLog::new(log)).unwrap();
+            }
+            scene.world.run_for(MOMENT);
+        }
+        scene.abc().into_iter().for_each(|node| scene.restart(node));
+        assert!(known_logs(&mut scene) < 3 * 100, "{}", known_logs(&mut scene));
+        assert_eq!(scene.commit(1), Lsn(1));
+    });
+}
+
+#[test]
+fn a_fence_outlasts_the_nodes_memory_of_it() {
+    forgetful().play(|mut scene| {
+        scene.commit(3);
+        scene.world.pause(scene.old);
+        assert_eq!(scene.fence(), Ok(Lsn(3)));
+        scene.world.run_for(60 * SECOND);
+        assert_eq!(known_logs(&mut scene), 0);
+        scene.world.resume(scene.old);
+        let lsn = scene.append();
+        assert_eq!(scene.world.sync(scene.writer, lsn).unwrap_err().kind, ErrorKind::Fenced);
+        assert_eq!((known_logs(&mut scene), scene.count()), (0, 3));
+    });
+}
+
+#[test]
+fn a_node_keeps_a_closed_log_that_a_restored_store_shows_open() {
+    forgetful().play(|mut scene| {
+        scene.commit(3);
+        let backup = scene.world.back_up();
+        scene.world.close(scene.writer);
+        let is_closed = |world: &mut btrlog_sim::World, node| world.replicas(node).all(|(_, it)| it.state.closed);
+        scene.world.expect("all know of the close", |world| scene.nodes.iter().all(|&node| is_closed(world, node)));
+        scene.world.put_back(&backup);
+        scene.world.run_for(100 * SECOND);
+        assert_eq!(known_logs(&mut scene), 3);
+        let repaired = scene.world.finish(scene.new, Repair::new(scene.log.name.clone()));
+        let nodes = scene.abc().map(|node| scene.world.node_id(node));
+        scene.world.finish(scene.new, Readmit::new(nodes.into())).unwrap();
+        assert_eq!(repaired.unwrap().lsns, Lsn(1)..Lsn(4), "no LSN is given out twice");
+    });
+}
+
+#[test]
+fn a_store_outage_just_after_an_opening_stalls_no_commit() {
+    play(|mut scene| {
+        scene.world.store.latency = Duration::from_millis(50);
+        scene.writer = scene.world.take_over(scene.new, &scene.log);
+        scene.world.store.is_down = true;
+        let began = scene.world.now();
+        scene.commit(1);
+        assert!(scene.world.now().since(began) < MOMENT / 10);
+    });
+}
+
+#[test]
+fn a_scan_beside_a_busy_writer_neither_waits_nor_evicts_it() {
+    play(|mut scene| {
+        for _ in 0..50 {
+            let acknowledged = scene.commit(3);
+            scene.append();
+            let selection = Selection { from: Some(acknowledged), until: Lsn::MAX, extension: Extension::Whole };
+            let scan = scene.world.read(scene.new, &scene.log, selection);
+            assert!(scene.world.run_until(MOMENT / 10, |world| world.reading(scan).outcome.is_some()));
+            assert!(scene.world.reading(scan).outcome == Some(Ok(true)) && scene.world.reading(scan).count > 0);
+        }
+        assert_eq!(scene.epoch(), 1);
+    });
+}
+
+#[test]
+fn a_scan_has_the_commit_that_its_dead_writer_never_announced() {
+    play(|mut scene| {
+        let (end, began) = (scene.commit(5), scene.world.now());
+        scene.world.crash(scene.old);
+        assert_eq!(scene.count(), end.0);
+        assert!(scene.world.now().since(began) < 4 * SECOND);
+    });
+}
