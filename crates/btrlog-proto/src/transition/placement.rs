@@ -60,9 +60,9 @@ impl Placement {
         Placement { is_thorough: true, ..Placement::quick(settings) }
     }
 
-    /// Takes these nodes for down.
-    pub fn shunning(self, shunned: Vec<NodeId>) -> Placement {
-        Placement { shunned, ..self }
+    /// Takes these nodes for down, in place of those of the last call.
+pub fn shun(&mut self, shunned: Vec<NodeId>) {
+self.shunned = shunned;
     }
 }
 

@@ -200,7 +200,7 @@ fn overload(backlog_size_max: usize) -> (Duration, Duration, u64) {
     let mut runs = Vec::new();
     let mut config = Config { journal_size: 32 << 20, disk_latency: Duration::from_millis(2), ..Config::default() };
     config.node.backlog_size_max = backlog_size_max;
-    Stage { config, seeds: 5, ..Stage::default() }.play(|mut scene| {
+    Stage { config, seeds: 15, ..Stage::default() }.play(|mut scene| {
         let open = |index| {
             let client = scene.world.add_client(None, false);
             let log = scene.world.create(client, &format!("heavy {index}"), LogSettings::default());
@@ -219,7 +219,7 @@ fn overload(backlog_size_max: usize) -> (Duration, Duration, u64) {
         runs.push((quiet, scene.world.now().since(began), busy_replies));
     });
     runs.sort_unstable();
-    runs[2]
+    runs[runs.len() / 2]
 }
 
 #[test]

@@ -74,8 +74,8 @@ impl Attempt<'_> {
         loop {
             let page = self.page(asked, &options).await?;
             let keys = page.result.common_prefixes.iter().filter_map(|folder| self.key_below(parent, folder));
-let keys = keys.filter(|key| asked == prefix || key.starts_with(prefix));
-names.extend(keys.map(|key| key[parent.len()..].to_owned()));
+            let keys = keys.filter(|key| asked == prefix || key.starts_with(prefix));
+            names.extend(keys.map(|key| key[parent.len()..].to_owned()));
             let Some(token) = page.page_token else { break };
             options.page_token = Some(token);
         }

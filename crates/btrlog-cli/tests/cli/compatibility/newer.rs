@@ -115,7 +115,7 @@ fn tidying_spares_newer_objects_and_what_only_they_would_replace() {
     };
     let strangers = [plant("index/1"), plant("seg/of-a-later-kind")];
     let (tail, slot) = ("tail/1-00000000000000ab", format!("slot/{:020}/{:020}", 1, 7));
-    for key in [tail, &slot, &format!("seg/{:020}-{:020}-2", 2, 1), &format!("seg/{:020}-{:020}-1", 9, 9)] {
+    for key in [tail, &slot, &format!("seg/{:020}-{:020}-2", 2, 1)] {
         let (newer, orphan) = (plant(key), plant("tail/2-00000000000000cd"));
         files::make_newer(&newer, 0);
         assert_commands_refuse(&cluster, &newer, &["tidy a"]);

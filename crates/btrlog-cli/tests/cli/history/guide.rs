@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{assert_whole, manifest, path, write};
-use crate::harness::cluster::{Cluster, Setup};
+use crate::harness::cluster::{Cluster, Setup, private_address};
 use crate::harness::process::{BINARY, Process, eventually, numbered};
 
 #[test]
@@ -18,7 +18,9 @@ fn every_step_works() {
         Process::spawn(shell.args(["-ec", blocks.next().unwrap()])).finish("").ok()
     };
     let mut cluster = Cluster::start(Setup::AUTO.secure());
-    cluster.run("create orders").ok();
+    (0..3).for_each(|node| cluster.set_arguments(node, &format!("--listen {}", private_address(0))));
+cluster.restart(0..3);
+cluster.run("create orders").ok();
     cluster.run("create events --mode chain").ok();
     cluster.pipe("append events", numbered(1..=3)).ok();
     write(&cluster, "orders", 1..=10).finish("").ok();
@@ -42,9 +44,9 @@ fn every_step_works() {
     cluster.run("fence orders").ok();
     assert_whole(&cluster, "orders", 21);
 
-    // Mend, once the node's copy of the registry has its peers' new ports.
-    let policy = || std::fs::read_to_string(path(&cluster, "node-0/policy")).unwrap();
-    eventually("the copy is current", || cluster.nodes.iter().all(|node| policy().contains(&node.address())));
+    // Mend, once the node's copy of the registry has its peers' addresses.
+let policy = || std::fs::read_to_string(path(&cluster, "node-0/policy")).unwrap();
+eventually("the copy is current", || cluster.nodes.iter().all(|node| policy().contains(&node.address())));
     for lost in [manifest("orders"), "store/.registry.doc".into()] {
         std::fs::remove_dir_all(path(&cluster, lost)).unwrap();
     }

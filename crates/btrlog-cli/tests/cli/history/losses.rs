@@ -15,8 +15,8 @@ fn nothing_is_created_over_the_objects_of_a_lost_manifest() {
         cluster.run(&format!("create {mode} --mode {mode}")).ok();
         cluster.run(&format!("create {parent} --mode {mode} --shards 2")).ok();
         for (log, whole) in [(mode, mode), (&shard, &parent)] {
-            write(&cluster, log, 1..=70).finish("").ok();
-            cluster.run(&format!("tidy {log}")).ok();
+            // A chain's commits are in its manifest alone, until 64 of them are folded.
+write(&cluster, log, 1..=64).finish("").ok();
             fs::remove_dir_all(path(&cluster, manifest(log))).unwrap();
             for command in ["read", "append", "fence"] {
                 cluster.pipe(&format!("{command} {log}"), "new\n").exits(8, "btrlog repair");
@@ -24,7 +24,7 @@ fn nothing_is_created_over_the_objects_of_a_lost_manifest() {
             assert_ne!(cluster.run(&format!("create {whole}")).code, Some(0));
             assert!(!path(&cluster, manifest(log)).exists());
             assert!(cluster.run(&format!("repair {whole}")).ok().contains("has been rebuilt"));
-            assert_whole(&cluster, log, 70);
+            assert_whole(&cluster, log, 64);
         }
     }
 }

@@ -81,8 +81,9 @@ impl Search {
             }
         }
         let ailing = feeds.iter().filter(|feed| feed.is_ailing(cx.now) && !cx.contacts.is_down(cx.now, feed.member.id));
-        let placement = || Placement::thorough(settings).shunning(ailing.map(|feed| feed.member.id).collect());
-        let Poll::Ready(found) = self.placement.get_or_insert_with(placement).poll(cx) else {
+        let placement = self.placement.get_or_insert_with(|| Placement::thorough(settings));
+placement.shun(ailing.map(|feed| feed.member.id).collect());
+let Poll::Ready(found) = placement.poll(cx) else {
             return None;
         };
         self.placement = None;
