@@ -56,7 +56,7 @@ fn orphans(probe: &Probe, log: &LogRef) -> Verdict<Vec<String>> {
         Some(ObjectKey::Slot(..)) => size == SEAL_SIZE,
         Some(_) if manifest.deleted => false,
         Some(ObjectKey::Segment(segment)) => segment.lsns.end > manifest.trim_lsn,
-        Some(ObjectKey::Blob(_, id)) => manifest.links.iter().any(|link| link.id == id),
+        Some(ObjectKey::Blob(..)) => manifest.links.iter().any(|link| log.blob_of(link).as_deref() == Some(key)),
         Some(ObjectKey::Tail(..) | ObjectKey::Attachment) => false,
     };
     let listed = probe.list(&folder, None, KEYS_MAX)?.into_iter();

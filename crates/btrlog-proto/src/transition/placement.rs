@@ -61,8 +61,8 @@ impl Placement {
     }
 
     /// Takes these nodes for down, in place of those of the last call.
-pub fn shun(&mut self, shunned: Vec<NodeId>) {
-self.shunned = shunned;
+    pub fn shun(&mut self, shunned: Vec<NodeId>) {
+        self.shunned = shunned;
     }
 }
 

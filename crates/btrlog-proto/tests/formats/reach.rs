@@ -84,9 +84,9 @@ fn peer_recalls_a_position_from_heartbeats() {
 fn node_from_a_journal_closes_its_epoch_and_erases_it() {
     let disk = samples::disk(LogState { sealed: false, ..samples::state() }, &[b"hi"]);
     // No node forgets a log whose manifest names a tail that it cannot copy.
-let mut rig = Rig::on_disk(samples::store(&Manifest { closed: Vec::new(), ..samples::manifest() }), disk, 0);
-harness::pester(&mut rig);
-let manifest = Manifest::decode("file", &rig.store.0[&keys::manifest(&samples::log().name)]).unwrap();
+    let mut rig = Rig::on_disk(samples::store(&Manifest { closed: Vec::new(), ..samples::manifest() }), disk, 0);
+    harness::pester(&mut rig);
+    let manifest = Manifest::decode("file", &rig.store.0[&keys::manifest(&samples::log().name)]).unwrap();
     assert_eq!((manifest.open, manifest.next_lsn), (None, Lsn(8)));
     assert_eq!(rig.nodes[0].replicas().count(), 0);
     assert_eq!(Rig::on_disk(rig.store, rig.disk, 0).nodes[0].replicas().count(), 0, "a restart does not bring it back");

@@ -3,6 +3,7 @@
 use btrlog_proto::admin::{DeleteLog, Verify};
 use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::keys;
+use btrlog_proto::format::settings::Mode;
 use btrlog_proto::{Epoch, Lsn, Nonce};
 
 use crate::scene::{MOMENT, SECOND, Stage, is_append, play};
@@ -143,6 +144,21 @@ fn orphans_are_collected() {
         scene.world.store.objects.insert(key, object);
         assert_eq!(tidy(&mut scene), 1);
         assert!(scene.world.store.objects.keys().eq([&foreign]));
+    });
+}
+
+#[test]
+fn tidying_removes_the_first_blob_of_a_link_that_was_uploaded_twice() {
+    let mut stage = Stage::default();
+    (stage.settings.mode, stage.config.client.inline_size) = (Mode::Chain, 10);
+    stage.play(|mut scene| {
+        scene.commit(1);
+        let link = scene.world.manifest(&scene.log.name).links[0].clone();
+        let (first, named) = (scene.log.blob(0, link.id), scene.log.blob_of(&link).unwrap());
+        let objects = &mut scene.world.store.objects;
+        objects.insert(first, objects[&named].clone());
+        scene.world.finish(scene.new, Tidy::new(scene.log.name.clone())).unwrap();
+        assert!(scene.world.store.objects.keys().eq([&named]));
     });
 }
 

@@ -223,9 +223,9 @@ fn a_stuck_uploader_is_relieved_and_throttles_only_its_log() {
         }
 
         // So that all three take part again.
-scene.writer = scene.world.take_over(scene.old, &scene.log);
-scene.world.run_for(SECOND);
-scene.world.store.hangs_for = scene.abc().into();
+        scene.writer = scene.world.take_over(scene.old, &scene.log);
+        scene.world.run_for(SECOND);
+        scene.world.store.hangs_for = scene.abc().into();
         let lsn = scene.world.append(scene.writer, &[10_000; 200]).unwrap();
         scene.world.run_for(SECOND);
         scene.world.commit(quiet, 100, 100);

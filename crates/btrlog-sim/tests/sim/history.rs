@@ -92,7 +92,7 @@ fn a_store_outage_just_after_an_opening_stalls_no_commit() {
 #[test]
 fn a_scan_beside_a_busy_writer_neither_waits_nor_evicts_it() {
     play(|mut scene| {
-scene.world.store.latency = Duration::from_micros(100);
+        scene.world.store.latency = Duration::from_micros(100);
         for _ in 0..50 {
             let acknowledged = scene.commit(3);
             scene.append();

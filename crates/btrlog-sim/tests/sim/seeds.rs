@@ -18,11 +18,6 @@ fn three_thousand_seeds_pass_and_reach_every_kind_of_trouble() {
 }
 
 #[test]
-fn tidying_removes_the_first_blob_of_a_link_that_was_uploaded_twice() {
-    simulate(68550, false).unwrap();
-}
-
-#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..20 {
         assert_eq!(simulate(seed, false).unwrap(), simulate(seed, false).unwrap(), "seed {seed}");

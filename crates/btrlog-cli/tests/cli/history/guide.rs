@@ -19,8 +19,8 @@ fn every_step_works() {
     };
     let mut cluster = Cluster::start(Setup::AUTO.secure());
     (0..3).for_each(|node| cluster.set_arguments(node, &format!("--listen {}", private_address(0))));
-cluster.restart(0..3);
-cluster.run("create orders").ok();
+    cluster.restart(0..3);
+    cluster.run("create orders").ok();
     cluster.run("create events --mode chain").ok();
     cluster.pipe("append events", numbered(1..=3)).ok();
     write(&cluster, "orders", 1..=10).finish("").ok();
@@ -45,8 +45,8 @@ cluster.run("create orders").ok();
     assert_whole(&cluster, "orders", 21);
 
     // Mend, once the node's copy of the registry has its peers' addresses.
-let policy = || std::fs::read_to_string(path(&cluster, "node-0/policy")).unwrap();
-eventually("the copy is current", || cluster.nodes.iter().all(|node| policy().contains(&node.address())));
+    let policy = || std::fs::read_to_string(path(&cluster, "node-0/policy")).unwrap();
+    eventually("the copy is current", || cluster.nodes.iter().all(|node| policy().contains(&node.address())));
     for lost in [manifest("orders"), "store/.registry.doc".into()] {
         std::fs::remove_dir_all(path(&cluster, lost)).unwrap();
     }
@@ -67,5 +67,5 @@ eventually("the copy is current", || cluster.nodes.iter().all(|node| policy().co
 
     cluster.kill([0]);
     cluster.store = "store".into();
-    Process::spawn(&mut cluster.node_command(0)).wait().exits(2, "another store");
+    Process::spawn(&mut cluster.node_command(0)).wait().exits(4, "another store");
 }

@@ -16,7 +16,7 @@ fn nothing_is_created_over_the_objects_of_a_lost_manifest() {
         cluster.run(&format!("create {parent} --mode {mode} --shards 2")).ok();
         for (log, whole) in [(mode, mode), (&shard, &parent)] {
             // A chain's commits are in its manifest alone, until 64 of them are folded.
-write(&cluster, log, 1..=64).finish("").ok();
+            write(&cluster, log, 1..=64).finish("").ok();
             fs::remove_dir_all(path(&cluster, manifest(log))).unwrap();
             for command in ["read", "append", "fence"] {
                 cluster.pipe(&format!("{command} {log}"), "new\n").exits(8, "btrlog repair");

@@ -20,7 +20,7 @@ fn an_old_manifest_is_refused_until_it_is_repaired_in_every_mode() {
         copy(&cluster, manifest(log), "old");
         writer.into_iter().for_each(|writer| _ = writer.finish("").ok());
         // A chain's commits are in its manifest alone, until 64 of them are folded.
-write(&cluster, log, 3..=64).finish("").ok();
+        write(&cluster, log, 3..=64).finish("").ok();
         copy(&cluster, "old", manifest(log));
 
         for command in ["read", "verify", "fence", "append --take-over"] {
@@ -28,7 +28,7 @@ write(&cluster, log, 3..=64).finish("").ok();
         }
         let _ = cluster.run(&format!("tidy {log}"));
         let report = cluster.run(&format!("repair {mode}-{was_open}")).ok();
-assert!(report.contains(&format!("repaired {log}: records 1..64")), "{report}");
+        assert!(report.contains(&format!("repaired {log}: records 1..64")), "{report}");
         assert_whole(&cluster, log, 64);
     }
     assert_eq!(cluster.json("repair")["repaired"], 0);

@@ -363,9 +363,11 @@ impl Machine for Repair {
             let Pass { located: Located { log, manifest, .. }, fault, committed, has_acted, .. } = pass;
             if has_acted {
                 if manifest.is_chain() && fault.is_some() {
-self.note("commits that only a later manifest had are lost, and their LSNs will be used again".into());
-}
-self.note(fault.unwrap_or_else(|| "ended it where the records of this copy end".into()));
+                    self.note(
+                        "commits that only a later manifest had are lost, and their LSNs will be used again".into(),
+                    );
+                }
+                self.note(fault.unwrap_or_else(|| "ended it where the records of this copy end".into()));
             }
             if is_over {
                 let (findings, missing) = (std::mem::take(&mut self.findings), std::mem::take(&mut self.missing));

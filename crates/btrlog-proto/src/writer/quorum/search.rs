@@ -82,8 +82,8 @@ impl Search {
         }
         let ailing = feeds.iter().filter(|feed| feed.is_ailing(cx.now) && !cx.contacts.is_down(cx.now, feed.member.id));
         let placement = self.placement.get_or_insert_with(|| Placement::thorough(settings));
-placement.shun(ailing.map(|feed| feed.member.id).collect());
-let Poll::Ready(found) = placement.poll(cx) else {
+        placement.shun(ailing.map(|feed| feed.member.id).collect());
+        let Poll::Ready(found) = placement.poll(cx) else {
             return None;
         };
         self.placement = None;
