@@ -12,6 +12,7 @@ use crate::failure::{Failure, Result, failed};
 use crate::options::STORE_DEFAULT;
 use crate::output;
 
+pub const NODES_MAX: u8 = 32;
 const RUNNING: &str = "running.lock";
 const STARTING: &str = "starting.lock";
 /// How long a `dev` that was launched just before us may take to show.
@@ -62,6 +63,23 @@ impl DevDirectory {
         let starting = create(STARTING)?;
         starting.lock().map_err(&unusable)?;
         Ok(Claim { running, starting })
+    }
+
+    /// Moves the nodes' directories out of the way, so that the next `dev` starts new nodes. Returns where they went.
+    pub fn set_nodes_aside(&self) -> Result<Option<PathBuf>> {
+        let node = |number: u8| self.path.join(number.to_string());
+        let numbers: Vec<u8> = (1..=NODES_MAX).filter(|number| node(*number).exists()).collect();
+        if numbers.is_empty() {
+            return Ok(None);
+        }
+        let _claim = self.claim()?;
+        let mut names = (1..).map(|number| self.path.join(format!("detached-{number}")));
+        let aside = names.find(|path| !path.exists()).expect("the numbers do not end");
+        let moved = create_private_directory(&aside).and_then(|()| {
+            numbers.into_iter().try_for_each(|number| fs::rename(node(number), aside.join(number.to_string())))
+        });
+        moved.map_err(failed(format!("the nodes in {} cannot be moved", self.path.display())))?;
+        Ok(Some(aside))
     }
 
     /// Lets `btrlog dev & btrlog create …` work when typed back to back.

@@ -31,7 +31,7 @@ pub fn back_up(archive: &Archive, source: &Source, timeout: Duration, observe: O
     let (id, finished_at) = (nonce()?, Time::now());
     let mut backup = Backup { id, timeline, start, end: start, finished_at, size: 0, tars: Vec::new() };
     let copied = copy(archive, &mut server, &mut backup, observe);
-    server.take_warning().into_iter().for_each(|warning| observe(Event::Warning(format!("{host}: {warning}"))));
+    server.relay_warnings(observe);
     let completed = copied.and_then(|()| await_wal(archive, &mut server, &identity, &backup, timeout));
     // Not so after a failure to publish, whose outcome is unknown. What stays is left to `prune`.
     completed.inspect_err(|_| _ = archive.discard(&backup))?;

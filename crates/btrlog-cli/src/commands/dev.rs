@@ -11,7 +11,7 @@ use btrlog_node::DriverKind;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::dev_directory::{Claim, DevDirectory};
+use crate::dev_directory::{Claim, DevDirectory, NODES_MAX};
 use crate::failure::{Failure, Result, failed};
 use crate::local_nodes::{self, LocalNode, exit_code, wait_for};
 use crate::options::Global;
@@ -26,7 +26,7 @@ const OWN_EXIT_PATIENCE: Duration = Duration::from_millis(500);
 pub struct Dev {
     /// How many nodes to run
     #[arg(long, value_name = "N", default_value_t = 3, allow_negative_numbers = true)]
-    #[arg(value_parser = clap::value_parser!(u8).range(1..=32))]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=NODES_MAX.into()))]
     nodes: u8,
     /// The I/O driver: auto, uring or portable
     #[arg(long, value_name = "DRIVER", default_value = "auto")]

@@ -22,6 +22,7 @@ use crate::failure::{Failure, Result};
 use crate::options::Global;
 use crate::output::{self, counted};
 use crate::shards::in_order;
+use crate::dev_directory::DevDirectory;
 
 #[derive(Debug, clap::Args)]
 pub struct Repair {
@@ -110,6 +111,9 @@ impl Detach {
         }
         let nodes = client.run(admin::Detach::new(self.force)).map_err(|error| about(error.into()))?;
         let tally = mend(global, &client, logs, false, admin::Repair::detaching)?;
+        if let Some(aside) = DevDirectory::of(&global.store)?.set_nodes_aside()? {
+            output::note(format!("moved the directories of `btrlog dev`'s old nodes to {}", aside.display()));
+        }
         let text = format!(
             "detached {} from {}: it is a store of its own, with {}",
             client.store().url(),

@@ -16,7 +16,7 @@ use super::wire::{Message, Wire, broken, malformed, text};
 use crate::archive::System;
 use crate::error::state;
 use crate::history::History;
-use crate::{Error, Position, Result, Time};
+use crate::{Error, Event, Observer, Position, Result, Time};
 
 const VERSION_MIN: u32 = 15;
 const ROWS_MAX: usize = 10_000;
@@ -285,7 +285,10 @@ impl Server {
         }
     }
 
-    pub fn take_warning(&mut self) -> Option<String> {
-        self.wire.warning.take()
+    /// Passes on what the server has warned of since the last call.
+    pub fn relay_warnings(&mut self, observe: Observer<'_>) {
+        for warning in self.wire.take_warnings() {
+            observe(Event::Warning(format!("{}: {warning}", self.host)));
+        }
     }
 }

@@ -17,6 +17,8 @@ use crate::{Error, Result};
 
 /// A server sends WAL and backups in far smaller messages, and only a history in one that may be large.
 const MESSAGE_SIZE_MAX: usize = 8 << 20;
+/// Between two calls of `take_warnings`.
+const WARNINGS_MAX: usize = 1000;
 const READ_SIZE: usize = 256 << 10;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -32,8 +34,9 @@ pub struct Wire {
     scratch: Box<[u8]>,
     /// How long `receive` waits.
     pub patience: Duration,
-    /// The server's last warning.
-    pub warning: Option<String>,
+    warnings: Vec<String>,
+    /// Those that came while `warnings` was full.
+    dropped_warnings: u64,
 }
 
 #[derive(Debug)]
@@ -99,7 +102,7 @@ fn connect(host: &Host, timeout: Duration) -> io::Result<Box<dyn Socket>> {
 impl Wire {
     pub fn connect(host: &Host, patience: Duration) -> Result<Wire> {
         let (socket, scratch) = (connect(host, patience).map_err(broken)?, vec![0; READ_SIZE].into());
-        Ok(Wire { socket, tls: None, received: BytesMut::new(), scratch, patience, warning: None })
+        Ok(Wire { socket, tls: None, received: BytesMut::new(), scratch, patience, warnings: Vec::new(), dropped_warnings: 0 })
     }
 
     /// Returns false if the server has no TLS.
@@ -175,15 +178,24 @@ impl Wire {
             let body = self.received.split_to(1 + size).split_off(5).freeze();
             match tag {
                 b'E' => return Err(report(body).map(|(state, message)| Error::of_server(&state, message))?),
-                b'N' => {
-                    self.warning =
-                        Some(report(body)?).filter(|it| it.0 != "00000").map(|it| it.1).or(self.warning.take())
-                }
+                b'N' => match report(body)? {
+                    // A mere notice.
+                    (state, _) if state == "00000" => {}
+                    (_, warning) if self.warnings.len() < WARNINGS_MAX => self.warnings.push(warning),
+                    _ => self.dropped_warnings += 1,
+                },
                 b'S' => {}
                 _ => return Ok(Some(Message { tag, body })),
             }
         }
         Ok(None)
+    }
+
+    /// The server's warnings since the last call.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        let dropped = Some(std::mem::take(&mut self.dropped_warnings)).filter(|count| *count > 0);
+        self.warnings.extend(dropped.map(|count| format!("it gave {count} more warnings: see its log")));
+        std::mem::take(&mut self.warnings)
     }
 
     pub fn receive(&mut self) -> Result<Message> {

@@ -70,6 +70,21 @@ fn create_waits_for_a_dev_that_is_starting() {
 }
 
 #[test]
+fn dev_starts_new_nodes_on_a_detached_copy_of_its_store() {
+    let directory = scratch();
+    let run = |arguments: &str| Process::spawn(btrlog(directory.path()).args(arguments.split(' ')));
+    let in_dev = |store: &str, command: &str| run(&format!("--store {store} dev --journal-size 64M -- {BINARY} {command}"));
+    in_dev("store", "create a").wait().ok();
+    in_dev("store", "append a").finish("1\n").ok();
+    let mut copy = std::process::Command::new("cp");
+    assert!(copy.args(["-a", "store", "drill"]).current_dir(directory.path()).status().unwrap().success());
+    run("--store drill detach --yes --force").wait().exits(0, "nodes/detached-1");
+    assert!(directory.path().join("drill/nodes/detached-1/3").is_dir());
+    in_dev("drill", "append a").finish("2\n").ok();
+    assert_eq!(run("--store drill read a").wait().ok(), "1\n2\n");
+}
+
+#[test]
 fn dev_hands_its_store_to_a_command_and_takes_its_exit_code() {
     let directory = scratch();
     let dev = |script| {
