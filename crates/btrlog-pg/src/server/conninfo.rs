@@ -1,4 +1,4 @@
-//! The syntax of libpq's connection strings and password files.
+//! The syntax of libpq's connection strings.
 //!
 //! No message here quotes a value: any of them may be a misplaced password.
 
@@ -8,18 +8,38 @@ use percent_encoding::percent_decode_str;
 
 use crate::{Error, Result};
 
-pub type Options = BTreeMap<String, String>;
+pub type Pairs = BTreeMap<String, String>;
 
-pub fn parse(text: &str) -> Result<Options> {
+pub fn parse(text: &str) -> Result<Pairs> {
     let text = text.trim();
     let uri = ["postgresql://", "postgres://"].into_iter().find_map(|scheme| text.strip_prefix(scheme));
-    let options = uri.map_or_else(|| parse_pairs(text), parse_uri);
-    options.filter(|options| options.iter().all(|(key, value)| is_sound(key, value))).ok_or_else(|| {
-        Error::invalid(
-            "the connection string is malformed: write \"host=db user=btrlog\", with quotes around a value that has \
-             spaces, or postgresql://btrlog@db, with %XX for each ?, / or % in a password",
-        )
-    })
+    let pairs = uri.map_or_else(|| parse_pairs(text), parse_uri);
+    let pairs = pairs.filter(|pairs| pairs.iter().all(|(key, value)| is_sound(key, value)));
+    let pairs = pairs.ok_or_else(|| {
+        let advice = match text.contains("''") {
+            true => "if it is from a file of settings, drop the outer quotes and write each '' as '",
+            false => {
+                "write \"host=db user=btrlog\", with quotes around a value that has spaces, or \
+                 postgresql://btrlog@db, with %XX for each ?, / or % in a password"
+            }
+        };
+        Error::invalid(format!("the connection string is malformed: {advice}"))
+    })?;
+    // The last value of an option counts, however it is spelled.
+    Ok(pairs.into_iter().map(|pair| modernize(pair, uri.is_some())).collect())
+}
+
+/// Turns the other spellings of `sslmode` into that.
+fn modernize((key, value): (String, String), is_uri: bool) -> (String, String) {
+    let mode = match &*key {
+        "requiressl" if value.starts_with('1') => "require",
+        "requiressl" if value == "0" => "prefer",
+        // `requiressl=yes` must not pass for "no", so it gets the error of a wrong mode.
+        "requiressl" => "",
+        "ssl" if is_uri && value == "true" => "require",
+        _ => return (key, value),
+    };
+    ("sslmode".into(), mode.into())
 }
 
 fn is_sound(key: &str, value: &str) -> bool {
@@ -30,7 +50,7 @@ fn is_sound(key: &str, value: &str) -> bool {
 }
 
 /// Reads up to an unescaped character for which `ends` holds. Returns the text, and what follows that character.
-fn unescape(text: &str, ends: impl Fn(char) -> bool) -> (String, Option<&str>) {
+pub fn unescape(text: &str, ends: impl Fn(char) -> bool) -> (String, Option<&str>) {
     let (mut value, mut characters) = (String::new(), text.chars());
     while let Some(character) = characters.next() {
         match character {
@@ -42,21 +62,21 @@ fn unescape(text: &str, ends: impl Fn(char) -> bool) -> (String, Option<&str>) {
     (value, None)
 }
 
-fn parse_pairs(mut text: &str) -> Option<Options> {
-    let mut options = Options::new();
+fn parse_pairs(mut text: &str) -> Option<Vec<(String, String)>> {
+    let mut pairs = Vec::new();
     while !text.is_empty() {
         let (key, rest) = text.split_once('=')?;
         let (value, rest) = match rest.trim_start().strip_prefix('\'') {
             Some(quoted) => Some(unescape(quoted, |it| it == '\'')).filter(|(_, rest)| rest.is_some())?,
             None => unescape(rest.trim_start(), char::is_whitespace),
         };
-        options.insert(key.trim().into(), value);
+        pairs.push((key.trim().into(), value));
         text = rest.unwrap_or_default().trim_start();
     }
-    Some(options)
+    Some(pairs)
 }
 
-fn parse_uri(text: &str) -> Option<Options> {
+fn parse_uri(text: &str) -> Option<Vec<(String, String)>> {
     let decode = |text: &str| Some(percent_decode_str(text).decode_utf8().ok()?.into_owned());
     let (text, query) = text.split_once('?').unwrap_or((text, ""));
     let authority = text.split('/').next()?;
@@ -75,17 +95,6 @@ fn parse_uri(text: &str) -> Option<Options> {
     let pairs = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('='));
     let given = parts.into_iter().filter(|(_, value)| !value.trim_matches(',').is_empty()).map(Some).chain(pairs);
     given.map(|pair| decode(pair?.0).zip(decode(pair?.1))).collect()
-}
-
-/// The password of the first line that fits host, port, database and user.
-pub fn find_password(file: &str, wanted: [&str; 4]) -> Option<String> {
-    file.trim_start_matches('\u{feff}').lines().find_map(|mut line| {
-        for wanted in wanted {
-            let (field, rest) = unescape(line, |it| it == ':');
-            line = rest.filter(|_| field == wanted || line.starts_with("*:"))?;
-        }
-        Some(unescape(line, |it| it == ':').0)
-    })
 }
 
 #[cfg(test)]
@@ -124,10 +133,16 @@ mod tests {
     }
 
     #[test]
-    fn a_password_file_has_wildcards_and_escapes() {
-        let file = "\u{feff}db:1:*:me:first\r\n# db:2:*:me:no\n\nshort\n\\:\\:1:*:replication:*:a\\:b\\\\";
-        assert_eq!(find_password(file, ["db", "1", "replication", "me"]).unwrap(), "first");
-        assert_eq!(find_password(file, ["::1", "1", "replication", "me"]).unwrap(), "a:b\\");
-        assert_eq!(find_password(file, ["db", "2", "replication", "me"]), None);
+    fn sslmode_has_other_spellings() {
+        assert_eq!(pairs("sslmode=disable requiressl=1"), ["sslmode=require"]);
+        assert_eq!(pairs("requiressl=1 sslmode=verify-ca"), ["sslmode=verify-ca"]);
+        assert_eq!(pairs("requiressl=0"), ["sslmode=prefer"]);
+        assert_eq!(pairs("postgresql://?ssl=true"), ["sslmode=require"]);
+    }
+
+    #[test]
+    fn doubled_quotes_are_explained() {
+        let error = parse("user=me passfile=''/home/me/.pgpass'' port=1").unwrap_err();
+        assert!(error.message.contains("write each '' as '"));
     }
 }

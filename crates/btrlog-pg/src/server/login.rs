@@ -1,112 +1,152 @@
-//! From a socket to a session: TLS, the start-up message and authentication.
+//! From a host to a session, with the second attempt that `sslmode=prefer` and `allow` make.
+
+use std::sync::Arc;
 
 use btrlog::ErrorKind;
-use bytes::{Buf, Bytes};
-use postgres_protocol::authentication::md5_hash;
-use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
 use postgres_protocol::message::frontend;
 
-use super::source::{Binding, Host, Source, SslMode};
-use super::wire::{Message, Wire, malformed, text};
-use super::{certificate, tls};
+use super::authentication::authenticate;
+use super::socket;
+use super::source::{Host, Source};
+use super::tls::{self, ClientCertificate, Identity, Mode, Trust};
+use super::wire::{Wire, broken, is_timeout};
+use crate::error::state;
 use crate::{Error, Result};
 
-const ACCEPTED: u32 = 0;
-const CLEARTEXT: u32 = 3;
-const MD5: u32 = 5;
-const SASL: u32 = 10;
-const SASL_CONTINUE: u32 = 11;
-const SASL_FINAL: u32 = 12;
+const NOT_AUTHORIZED: &str = "28000";
+const NO_PRIVILEGE: &str = "42501";
 
-fn refused(message: impl std::fmt::Display) -> Error {
+/// Why an attempt failed. As in libpq, only the first two lead to a second attempt.
+enum Failure {
+    /// The server offers TLS, but that could not be set up.
+    Tls(Error),
+    /// The server sent an error before it accepted the user. `pg_hba.conf` may allow the other kind of connection.
+    Rejected {
+        error: Error,
+        was_encrypted: bool,
+    },
+    Final(Error),
+}
+
+struct Login<'a> {
+    source: &'a Source,
+    host: &'a Host,
+    parameters: [(&'a str, &'a str); 4],
+}
+
+pub fn refused(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Unauthorized, message)
 }
 
 /// `settings` are for the session. The user's own `options` override them.
 pub fn log_in(source: &Source, host: &Host, application: &str, settings: &str) -> Result<Wire> {
-    let options = format!("{settings} {}", source.option("options").unwrap_or_default());
+    let options = format!("{settings} {}", source.options.get("options").unwrap_or_default());
     let parameters =
         [("user", &*source.user), ("replication", "true"), ("application_name", application), ("options", &options)];
-    let attempt = |wants_tls: bool, was_encrypted: &mut bool| {
-        let tls = wants_tls.then(|| tls::client(source, host)).transpose()?;
-        let mut wire = Wire::connect(host, source.connect_timeout)?;
-        *was_encrypted = tls.map_or(Ok(false), |tls| wire.encrypt(tls))?;
-        if wants_tls && !*was_encrypted && source.ssl_mode >= SslMode::Require {
-            return Err(refused("it does not offer TLS, which sslmode demands: set ssl = on there"));
+    let mut wire = Login { source, host, parameters }.run().map_err(|error| {
+        let advice = "the role needs LOGIN and REPLICATION, and a line for `replication` in pg_hba.conf";
+        let lacks_right = error.has_state(NOT_AUTHORIZED) || error.has_state(NO_PRIVILEGE);
+        if lacks_right { refused(format!("{error}: {advice}")) } else { error }
+    })?;
+    // A standby's string has that standby's name, under which commits would take the bridge for it.
+    if source.options.get("application_name").is_some_and(|name| name != application) {
+        wire.warn(format!("the option application_name is ignored, and the session is named {application}"));
+    }
+    Ok(wire)
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure::Final(error)
+    }
+}
+
+impl Failure {
+    fn into_error(self) -> Error {
+        let (Failure::Tls(error) | Failure::Rejected { error, .. } | Failure::Final(error)) = self;
+        error
+    }
+}
+
+/// The error of two failed attempts. That `pg_hba.conf` has no line for one of them says least.
+fn most_telling(first: Error, second: Error) -> Error {
+    if second.has_state(NOT_AUTHORIZED) || first.message == second.message {
+        return first;
+    }
+    let mut error = second;
+    if !first.has_state(NOT_AUTHORIZED) {
+        error.message += &format!(" (the first attempt failed too: {first})");
+    }
+    error
+}
+
+impl Login<'_> {
+    fn run(&self) -> Result<Wire> {
+        let mode = if self.host.is_local() { Mode::Disable } else { self.source.tls.mode };
+        let first = match (mode, self.attempt(mode >= Mode::Prefer)) {
+            (Mode::Prefer, Err(Failure::Tls(error) | Failure::Rejected { error, was_encrypted: true })) => error,
+            (Mode::Allow, Err(Failure::Rejected { error, .. })) => error,
+            (_, outcome) => return outcome.map_err(Failure::into_error),
+        };
+        let second = self.attempt(mode == Mode::Allow).map_err(Failure::into_error);
+        let mut wire = second.map_err(|second| most_telling(first.clone(), second))?;
+        if mode == Mode::Prefer {
+            wire.warn(format!("the connection is not encrypted, as sslmode=prefer allows. With TLS: {first}"));
         }
-        wire.send(|buffer| frontend::startup_message(parameters, buffer))?;
-        authenticate(&mut wire, source, host)?;
-        while wire.receive()?.tag != b'Z' {}
         Ok(wire)
-    };
-    let mode = if host.address.starts_with('/') { SslMode::Disable } else { source.ssl_mode };
-    let mut was_encrypted = false;
-    let outcome = attempt(mode >= SslMode::Prefer, &mut was_encrypted).or_else(|error| {
-        // `pg_hba.conf` may allow only the other kind.
-        match error.has_state("28000") && (mode == SslMode::Allow || mode == SslMode::Prefer && was_encrypted) {
-            true => attempt(!was_encrypted, &mut was_encrypted)
-                .map_err(|second| if second.has_state("28000") { error } else { second }),
-            false => Err(error),
+    }
+
+    fn attempt(&self, wants_tls: bool) -> Result<Wire, Failure> {
+        let Login { source, host, parameters } = *self;
+        let mut wire = Wire::new(socket::connect(source, host)?, source.connect_timeout);
+        let identity = if wants_tls { self.encrypt(&mut wire)? } else { None };
+        wire.send(|buffer| frontend::startup_message(parameters, buffer))?;
+        authenticate(&mut wire, source, host).map_err(|error| {
+            match wire.has_objected && !error.has_state(state::STARTING) {
+                true => Failure::Rejected { error, was_encrypted: wire.tls().is_some() },
+                false => Failure::Final(error),
+            }
+        })?;
+        if source.tls.client_certificate == ClientCertificate::Require && !identity.is_some_and(|it| it.was_sent()) {
+            return Err(Failure::Final(refused(
+                "it accepted the user without a certificate, which sslcertmode=require forbids: set sslcert here, \
+                 and ssl_ca_file there",
+            )));
         }
-    });
-    outcome.map_err(|error| match error.has_state("28000") || error.has_state("42501") {
-        true => {
-            let advice = "the role needs LOGIN and REPLICATION, and a line for `replication` in pg_hba.conf";
-            refused(format!("{error}: {advice}"))
+        while wire.receive()?.tag != b'Z' {}
+        if source.read_only.is_some_and(|wanted| wanted != wire.is_read_only) {
+            let message = "its default_transaction_read_only does not fit target_session_attrs: change either";
+            return Err(Failure::Final(Error::new(ErrorKind::Unavailable, message)));
         }
-        false => error,
-    })
-}
+        Ok(wire)
+    }
 
-fn request(wire: &mut Wire) -> Result<(u32, Bytes)> {
-    let Message { tag: b'R', mut body } = wire.receive()? else { return Err(malformed(())) };
-    Ok((body.try_get_u32().map_err(malformed)?, body))
-}
-
-/// A server must not skip a step of SCRAM, in which it proves that it knows the password.
-fn expect(wire: &mut Wire, wanted: u32) -> Result<Bytes> {
-    let (code, body) = request(wire)?;
-    if code == wanted { Ok(body) } else { Err(refused("it broke off authentication: check the host")) }
-}
-
-fn authenticate(wire: &mut Wire, source: &Source, host: &Host) -> Result<()> {
-    let missing = || refused("it asks for a password: put it in ~/.pgpass, in PGPASSWORD or in the connection string");
-    let password = || source.password(host)?.ok_or_else(missing);
-    let answer = match request(wire)? {
-        (SASL, mechanisms) => return scram(wire, source.binding, mechanisms, &password()?),
-        _ if source.binding == Binding::Require => return Err(unbound()),
-        (ACCEPTED, _) => return Ok(()),
-        (CLEARTEXT, _) => password()?,
-        (MD5, salt) => {
-            md5_hash(source.user.as_bytes(), password()?.as_bytes(), salt[..].try_into().map_err(malformed)?)
+    /// Leaves the connection as it is if the server has no TLS and the mode allows that. Returns the client's identity.
+    fn encrypt(&self, wire: &mut Wire) -> Result<Option<Arc<Identity>>, Failure> {
+        let Login { source, host, .. } = *self;
+        if !source.tls.is_direct && !wire.ask_for_tls()? {
+            return match source.tls.mode >= Mode::Require {
+                true => Err(refused("it does not offer TLS, which sslmode demands: set ssl = on there").into()),
+                false => Ok(None),
+            };
         }
-        _ => {
-            return Err(refused("btrlog lacks its method of authentication: use scram-sha-256 or cert in pg_hba.conf"));
+        // A mistake in the files that check the server is final: it must not end in a connection that has no checks.
+        let trust = Trust::load(source)?;
+        let identity = Identity::load(source).map_err(Failure::Tls)?;
+        wire.encrypt(tls::client(&source.tls, host, trust, identity.clone())?).map_err(|error| {
+            if is_timeout(&error) {
+                return Failure::Final(broken(error));
+            }
+            let mut error = broken(error);
+            if source.tls.is_direct && error.is_transient() {
+                error.message += ", and that it is of version 17 or later, as sslnegotiation=direct needs";
+            }
+            Failure::Tls(error)
+        })?;
+        // Without PostgreSQL's own request for TLS, only this shows that the other end is a database.
+        if source.tls.is_direct && wire.tls().and_then(|tls| tls.alpn_protocol()).is_none() {
+            return Err(refused("it does not announce PostgreSQL's protocol: check the port and sslnegotiation").into());
         }
-    };
-    wire.send(|buffer| frontend::password_message(answer.as_bytes(), buffer))?;
-    expect(wire, ACCEPTED).map(drop)
-}
-
-fn unbound() -> Error {
-    refused("channel_binding=require needs TLS with an RSA or ECDSA certificate, and scram-sha-256 in pg_hba.conf")
-}
-
-fn scram(wire: &mut Wire, binding: Binding, mut mechanisms: Bytes, password: &str) -> Result<()> {
-    let offers_binding = std::iter::from_fn(|| text(&mut mechanisms).ok()).any(|name| name == SCRAM_SHA_256_PLUS);
-    let end_point = wire.certificate().filter(|_| binding != Binding::Disable).and_then(certificate::end_point);
-    let (mechanism, binding) = match end_point {
-        Some(end_point) if offers_binding => (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(end_point)),
-        _ if binding == Binding::Require => return Err(unbound()),
-        // Lets the server notice if its offer was removed on the way.
-        Some(_) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
-        None => (SCRAM_SHA_256, ChannelBinding::unsupported()),
-    };
-    let failed = |error| refused(format!("it did not prove that it knows the password ({error}): check the host"));
-    let mut scram = ScramSha256::new(password.as_bytes(), binding);
-    wire.send(|buffer| frontend::sasl_initial_response(mechanism, scram.message(), buffer))?;
-    scram.update(&expect(wire, SASL_CONTINUE)?).map_err(failed)?;
-    wire.send(|buffer| frontend::sasl_response(scram.message(), buffer))?;
-    scram.finish(&expect(wire, SASL_FINAL)?).map_err(failed)?;
-    expect(wire, ACCEPTED).map(drop)
+        Ok(identity)
+    }
 }

@@ -1,9 +1,14 @@
 //! A client of PostgreSQL's physical replication protocol, as of version 15.
 
-mod certificate;
+mod authentication;
 mod conninfo;
 mod login;
+mod options;
+mod password;
 mod replication;
+mod scram;
+mod service;
+mod socket;
 mod source;
 mod tls;
 mod wire;

@@ -1,9 +1,7 @@
 //! A connection, and the messages on it.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use btrlog::ErrorKind;
@@ -12,7 +10,8 @@ use postgres_protocol::message::frontend;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::ClientConnection;
 
-use super::source::Host;
+use super::socket::Socket;
+use super::tls;
 use crate::{Error, Result};
 
 /// A server sends WAL and backups in far smaller messages, and only a history in one that may be large.
@@ -20,11 +19,6 @@ const MESSAGE_SIZE_MAX: usize = 8 << 20;
 /// Between two calls of `take_warnings`.
 const WARNINGS_MAX: usize = 1000;
 const READ_SIZE: usize = 256 << 10;
-const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-
-trait Socket: Read + Write + AsFd + Send + std::fmt::Debug {}
-impl Socket for TcpStream {}
-impl Socket for UnixStream {}
 
 #[derive(Debug)]
 pub struct Wire {
@@ -37,6 +31,10 @@ pub struct Wire {
     warnings: Vec<String>,
     /// Those that came while `warnings` was full.
     dropped_warnings: u64,
+    /// What the server last reported of `default_transaction_read_only`.
+    pub is_read_only: bool,
+    /// Whether the server has sent an error.
+    pub has_objected: bool,
 }
 
 #[derive(Debug)]
@@ -46,17 +44,16 @@ pub struct Message {
 }
 
 pub fn broken(error: io::Error) -> Error {
-    // That is how a socket's timeout shows.
-    let error = if error.kind() == io::ErrorKind::WouldBlock { io::Error::other("it does not answer") } else { error };
-    let (kind, advice) = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(_)) => (
-            ErrorKind::Unauthorized,
-            "check sslrootcert, and that the certificate is of X.509 version 3 with the host in its subjectAltName",
-        ),
-        Some(rustls::Error::AlertReceived(_)) => (ErrorKind::Unauthorized, "check sslcert, and the server's log"),
-        _ => (ErrorKind::Unavailable, "check that the server is running and can be reached"),
-    };
-    Error::new(kind, format!("{error}: {advice}"))
+    if let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        return tls::explain(error);
+    }
+    let error = if is_timeout(&error) { io::Error::other("it does not answer") } else { error };
+    Error::new(ErrorKind::Unavailable, format!("{error}: check that the server is running and can be reached"))
+}
+
+/// That is how a socket's timeout shows.
+pub fn is_timeout(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::WouldBlock
 }
 
 pub fn malformed<T>(_: T) -> Error {
@@ -82,31 +79,23 @@ fn report(mut body: Bytes) -> Result<(String, String)> {
     }
 }
 
-fn connect(host: &Host, timeout: Duration) -> io::Result<Box<dyn Socket>> {
-    if host.address.starts_with('/') {
-        let socket = UnixStream::connect(format!("{}/.s.PGSQL.{}", host.address, host.port))?;
-        socket.set_write_timeout(Some(WRITE_TIMEOUT))?;
-        return Ok(Box::new(socket));
-    }
-    let mut outcome = Err(io::ErrorKind::NotFound.into());
-    for address in (&*host.address, host.port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
-    }
-    let socket = outcome?;
-    socket.set_nodelay(true)?;
-    socket.set_read_timeout(Some(timeout))?;
-    socket.set_write_timeout(Some(WRITE_TIMEOUT))?;
-    Ok(Box::new(socket))
-}
-
 impl Wire {
-    pub fn connect(host: &Host, patience: Duration) -> Result<Wire> {
-        let (socket, scratch) = (connect(host, patience).map_err(broken)?, vec![0; READ_SIZE].into());
-        Ok(Wire { socket, tls: None, received: BytesMut::new(), scratch, patience, warnings: Vec::new(), dropped_warnings: 0 })
+    pub fn new(socket: Box<dyn Socket>, patience: Duration) -> Wire {
+        Wire {
+            socket,
+            tls: None,
+            received: BytesMut::new(),
+            scratch: vec![0; READ_SIZE].into(),
+            patience,
+            warnings: Vec::new(),
+            dropped_warnings: 0,
+            is_read_only: false,
+            has_objected: false,
+        }
     }
 
-    /// Returns false if the server has no TLS.
-    pub fn encrypt(&mut self, mut tls: ClientConnection) -> Result<bool> {
+    /// Returns false if the server has no TLS. Otherwise `encrypt` must follow.
+    pub fn ask_for_tls(&mut self) -> Result<bool> {
         self.send(|buffer| {
             frontend::ssl_request(buffer);
             Ok(())
@@ -115,21 +104,24 @@ impl Wire {
         let mut answer = [0];
         self.socket.read_exact(&mut answer).map_err(broken)?;
         match answer {
-            [b'S'] => {}
-            [b'N'] => return Ok(false),
-            [b'E'] => return Err(Error::new(ErrorKind::Unavailable, "it takes no connection now: see its log")),
-            _ => return Err(malformed(())),
+            [b'S'] => Ok(true),
+            [b'N'] => Ok(false),
+            [b'E'] => Err(Error::new(ErrorKind::Unavailable, "it takes no connection now: see its log")),
+            _ => Err(malformed(())),
         }
-        while tls.is_handshaking() {
-            tls.complete_io(&mut self.socket).map_err(broken)?;
-        }
-        self.tls = Some(tls);
-        Ok(true)
     }
 
-    /// The server's, if the connection is encrypted.
-    pub fn certificate(&self) -> Option<&[u8]> {
-        Some(self.tls.as_ref()?.peer_certificates()?.first()?)
+    pub fn encrypt(&mut self, tls: ClientConnection) -> io::Result<()> {
+        // From here on nothing goes out in the clear, even if the handshake fails.
+        let tls = self.tls.insert(tls);
+        while tls.is_handshaking() {
+            tls.complete_io(&mut self.socket)?;
+        }
+        Ok(())
+    }
+
+    pub fn tls(&self) -> Option<&ClientConnection> {
+        self.tls.as_ref()
     }
 
     pub fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
@@ -177,21 +169,34 @@ impl Wire {
             }
             let body = self.received.split_to(1 + size).split_off(5).freeze();
             match tag {
-                b'E' => return Err(report(body).map(|(state, message)| Error::of_server(&state, message))?),
+                b'E' => {
+                    self.has_objected = true;
+                    return Err(report(body).map(|(state, message)| Error::of_server(&state, message))?);
+                }
                 b'N' => match report(body)? {
                     // A mere notice.
                     (state, _) if state == "00000" => {}
-                    (_, warning) if self.warnings.len() < WARNINGS_MAX => self.warnings.push(warning),
-                    _ => self.dropped_warnings += 1,
+                    (_, warning) => self.warn(warning),
                 },
-                b'S' => {}
+                b'S' => {
+                    if let Some(value) = body.strip_prefix(b"default_transaction_read_only\0") {
+                        self.is_read_only = value == b"on\0";
+                    }
+                }
                 _ => return Ok(Some(Message { tag, body })),
             }
         }
         Ok(None)
     }
 
-    /// The server's warnings since the last call.
+    pub fn warn(&mut self, warning: String) {
+        match self.warnings.len() < WARNINGS_MAX {
+            true => self.warnings.push(warning),
+            false => self.dropped_warnings += 1,
+        }
+    }
+
+    /// The warnings since the last call: the server's, and ours about the connection.
     pub fn take_warnings(&mut self) -> Vec<String> {
         let dropped = Some(std::mem::take(&mut self.dropped_warnings)).filter(|count| *count > 0);
         self.warnings.extend(dropped.map(|count| format!("it gave {count} more warnings: see its log")));

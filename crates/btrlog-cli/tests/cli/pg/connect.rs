@@ -1,99 +1,97 @@
-//! Logging in to PostgreSQL: passwords, TLS and certificates.
+//! Logging in to PostgreSQL: passwords, and libpq's options however they are set.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+mod certificates;
+mod scene;
+mod tls;
 
-use crate::harness::postgres::{PASSWORD, Postgres, Site, hand_over};
+use rustix::process::Signal;
+
+use self::scene::{PLAIN, Scene};
+use crate::harness::postgres::{PASSWORD, program};
 use crate::harness::process::Process;
 
-/// Makes `NAME.crt` and `NAME.key`.
-fn certify(site: &Site, name: &str, arguments: &str) {
-    let mut openssl = Command::new("openssl");
-    let common = format!("req -x509 -nodes -days 2 -subj /CN={name} -keyout {name}.key -out {name}.crt {arguments}");
-    Process::spawn(openssl.current_dir(site.directory.path()).args(common.split_whitespace())).wait().ok();
-    hand_over(&site.path(&format!("{name}.key")));
-}
+#[test]
+#[ignore = "needs PostgreSQL and openssl: run it under .ci/with-postgres"]
+fn each_kind_of_password_works_unless_it_is_forbidden() {
+    let scene = Scene::new();
+    scene.both_refuse("PGPASSWORD=", 9, "asks for a password");
+    scene.both_refuse("password=wrong", 9, "authentication failed");
+    scene.both_refuse("user=postgres", 9, "pg_hba.conf");
+    scene.write(".pgpass", &format!("*:*:replication:bridge:{}\r\n", PASSWORD.replace(':', "\\:")));
+    scene.set_mode(".pgpass", 0o644);
+    scene.both_refuse("PGPASSWORD=", 2, "chmod 600");
+    scene.set_mode(".pgpass", 0o600);
+    scene.both_connect("PGPASSWORD=", PLAIN);
+    scene.write(".pgpass", "*:*:*:*:outdated\n");
+    scene.both_refuse("PGPASSWORD=", 9, "check its line in");
+    scene.both_refuse("PGCHANNELBINDING=require", 9, "needs TLS");
+    scene.connects("require_auth=scram-sha-256", PLAIN);
 
-/// `Err` has the exit code and stderr.
-fn log_in(site: &Site, server: &Postgres, options: &str) -> Result<(), (Option<i32>, String)> {
-    let options = options.replace("=~", &format!("={}", site.directory.path().display()));
-    let mut command = site.command("pg stream db --timeout 5s", &format!("{} {options}", server.source()));
-    let bridge = Process::spawn(command.env_remove("PGPASSWORD").env("HOME", site.directory.path()));
-    if bridge.next_line().is_none() {
-        let outcome = bridge.wait();
-        return Err((outcome.code, outcome.stderr));
+    scene.server.alone(&format!("SET password_encryption = md5; ALTER ROLE bridge PASSWORD '{PASSWORD}'"));
+    for method in ["md5", "password", "trust"] {
+        scene.allow(&format!("host replication bridge all {method}"));
+        scene.both_connect("", PLAIN);
+        scene.refuses("PGREQUIREAUTH=scram-sha-256", 9, "require_auth forbids");
     }
-    // Enough to fill many TLS records.
-    server.churn(1);
-    bridge.stop(rustix::process::Signal::TERM).ok();
-    Ok(())
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and openssl: run it under .ci/with-postgres"]
-fn each_way_to_log_in_works_and_each_check_refuses() {
-    let site = Site::new();
-    let server = site.create("data");
-    let works = |options: &str| log_in(&site, &server, options).unwrap_or_else(|error| panic!("{options}: {error:?}"));
-    let fails = |options: &str, code, message| {
-        let (actual, stderr) = log_in(&site, &server, options).expect_err(options);
-        assert!(actual == Some(code) && stderr.contains(message), "{options}: {actual:?} {stderr}");
-    };
-    let allow = |line: &str| {
-        fs::write(server.data.join("pg_hba.conf"), format!("host all postgres all trust\n{line}\n")).unwrap();
-        server.reload();
-    };
-    let present = |name: &str| {
-        for (setting, suffix) in [("ssl_cert_file", "crt"), ("ssl_key_file", "key")] {
-            server.query(&format!("ALTER SYSTEM SET {setting} = '../{name}.{suffix}'"));
-        }
-        server.set("ssl", "on");
-    };
+fn a_password_may_be_hashed_many_times() {
+    // Of "slow". Version 15 has no setting with which to make it.
+    let secret = "SCRAM-SHA-256$600000:c2l4dGVlbiBieXRlcyBvaw==$m7pLzMhcCp3WIdsCi9yyMBh7zGMdIOr3qwmb6eoh+4E=:\
+                  xG5KXzjOOfPMJSehPRuKSYIJXzFQoK/+IBjyuRqGUyY=";
+    let scene = Scene::new();
+    scene.server.alone(&format!("ALTER ROLE bridge PASSWORD '{secret}'"));
+    scene.connects("password=slow", PLAIN);
+    scene.server.alone(&format!("ALTER ROLE bridge PASSWORD '{}'", secret.replace("600000", "10000001")));
+    scene.refuses("password=slow", 9, "scram_iterations");
+}
 
-    fails("", 9, "asks for a password");
-    fails("password=wrong", 9, "authentication failed");
-    fails("user=postgres", 9, "pg_hba.conf");
-    works(&format!("host={}", server.data.display()));
-    fs::write(site.path(".pgpass"), format!("*:*:replication:bridge:{}\r\n", PASSWORD.replace(':', "\\:"))).unwrap();
-    fs::set_permissions(site.path(".pgpass"), fs::Permissions::from_mode(0o644)).unwrap();
-    fails("", 2, "chmod 600");
-    fs::set_permissions(site.path(".pgpass"), fs::Permissions::from_mode(0o600)).unwrap();
-    works("");
-    fails("sslmode=require", 9, "does not offer TLS");
-    fails("channel_binding=require", 9, "needs TLS");
+#[test]
+#[ignore = "needs PostgreSQL and openssl: run it under .ci/with-postgres"]
+fn a_protection_holds_however_it_is_set() {
+    let scene = Scene::new();
+    let socket = format!("host={}", scene.server.data.display());
+    for (host, key, variable, value, code, message) in [
+        ("", "sslmode", "PGSSLMODE", "require", 9, "does not offer TLS"),
+        ("", "gssencmode", "PGGSSENCMODE", "require", 2, "GSSAPI"),
+        (&*socket, "requirepeer", "PGREQUIREPEER", "another", 9, "requirepeer does not name"),
+    ] {
+        scene.both_refuse(&format!("{host} {key}={value}"), code, message);
+        scene.both_refuse(&format!("{host} {variable}={value}"), code, message);
+        scene.write(".pg_service.conf", &format!("[strict]\n{key}={value}\n"));
+        scene.both_refuse(&format!("{host} PGSERVICE=strict {variable}=disable"), code, message);
+    }
+    scene.both_refuse("PGREQUIRESSL=1", 9, "does not offer TLS");
+    scene.both_refuse("PGSERVICE=misspelt", 2, "is in none of");
+    let owner = Process::spawn(std::process::Command::new("stat").args(["-c", "%U"]).arg(&scene.server.data)).wait();
+    scene.both_connect(&format!("{socket} service=strict requirepeer={}", owner.ok().trim()), PLAIN);
 
-    let (ip, curve) = (server.address.ip(), "-newkey ec -pkeyopt ec_paramgen_curve:P-256");
-    let (names, signed) =
-        (format!("-addext subjectAltName=IP:{ip}"), "-CA root.crt -CAkey root.key -addext basicConstraints=CA:FALSE");
-    certify(&site, "root", &format!("{curve} -sha384"));
-    certify(&site, "self", &format!("-newkey rsa:2048 {names}"));
-    certify(&site, "server", &format!("{curve} -sha384 {names} {signed}"));
-    certify(&site, "bridge", &format!("{curve} {signed}"));
-    present("self");
-    allow("hostssl replication bridge all scram-sha-256");
-    fails("sslmode=disable", 9, "pg_hba.conf");
-    works("sslmode=allow");
-    works("sslmode=verify-full sslrootcert=~/self.crt channel_binding=require");
-    fails("sslmode=verify-ca", 2, "needs a root certificate");
-    fails("sslmode=require sslrootcert=~/root.crt", 9, "invalid peer certificate");
-    fails("sslrootcert=system", 9, "invalid peer certificate");
-    fails("sslrootcert=~/root.key", 2, "holds no certificate");
+    scene.both_connect("target_session_attrs=read-write", PLAIN);
+    let read_only = "PGOPTIONS=--default_transaction_read_only=on";
+    scene.both_refuse(&format!("{read_only} PGTARGETSESSIONATTRS=read-write"), 6, "target_session_attrs");
+}
 
-    present("server");
-    works("sslmode=verify-full sslrootcert=~/root.crt channel_binding=require");
-    works(&format!("host=other hostaddr={ip} sslmode=verify-ca sslrootcert=~/root.crt"));
-    fails(&format!("host=other hostaddr={ip} sslmode=verify-full sslrootcert=~/root.crt"), 9, "not valid for name");
+#[test]
+#[ignore = "needs PostgreSQL and openssl: run it under .ci/with-postgres"]
+fn what_pg_basebackup_writes_for_a_standby_is_a_source() {
+    let scene = Scene::new();
+    let site = &scene.site;
+    // Without a password it writes the name of a password file, which here does not exist.
+    for (method, password, expected) in [("trust", "", ".pgpass"), ("scram-sha-256", PASSWORD, "password=")] {
+        scene.allow(&format!("host replication bridge all {method}"));
+        let (copy, mut backup) = (site.path(method), program("pg_basebackup"));
+        backup.env("HOME", site.directory.path()).env("PGPASSWORD", password).env("PGAPPNAME", "standby");
+        backup.args(["-R", "--no-sync", "--checkpoint=fast", "--wal-method=none", "-d", &scene.server.source(), "-D"]);
+        Process::spawn(backup.arg(&copy)).wait().ok();
+        let written = Process::spawn(program("postgres").args(["-C", "primary_conninfo", "-D"]).arg(&copy)).wait().ok();
+        assert!(written.contains(expected) && written.contains("application_name=standby"), "{written}");
 
-    server.set("ssl_ca_file", "../root.crt");
-    allow("hostssl replication bridge all cert");
-    works("sslcert=~/bridge.crt sslkey=~/bridge.key");
-    fails("sslmode=require", 9, "client certificate");
-    fails("sslcert=~/bridge.crt sslkey=~/bridge.key channel_binding=require", 9, "scram-sha-256");
-
-    server.alone(&format!("SET password_encryption = md5; ALTER ROLE bridge PASSWORD '{PASSWORD}'"));
-    for method in ["md5", "password"] {
-        allow(&format!("hostnossl replication bridge all {method}"));
-        works("");
+        let bridge = Process::spawn(site.command("pg stream db --json", &written).env_remove("PGPASSWORD"));
+        assert_eq!(bridge.json_line()["event"], "streaming");
+        // The commit returns only if the bridge has kept its own name.
+        assert_eq!(scene.server.insert(1).len(), 1);
+        bridge.stop(Signal::TERM).ok();
     }
 }
