@@ -156,6 +156,10 @@ impl Options {
     /// An error that says where the option was set. `complaint` follows the option's name.
     pub fn invalid(&self, key: &str, complaint: impl Display) -> Error {
         Error::invalid(match self.values.get(key) {
+            // A service file and a variable have no quoting.
+            Some(value) if value.text.starts_with(['"', '\'']) => {
+                format!("{key}, set in {}, {complaint}: remove the quotes around it", value.origin)
+            }
             Some(value) => format!("{key}, set in {}, {complaint}", value.origin),
             None => format!("{key} {complaint}"),
         })

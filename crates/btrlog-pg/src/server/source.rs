@@ -181,6 +181,7 @@ pub mod tests {
             ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION", "TLSv1.1", "leaves no version"),
             ("require_auth", "PGREQUIREAUTH", "scram", "scram-sha-256"),
             ("require_auth", "PGREQUIREAUTH", "md5,!none", "either"),
+            ("port", "PGPORT", "\"5432\"", "remove the quotes"),
             ("hostaddr", "PGHOSTADDR", "/tmp", "IP address"),
             ("port", "PGPORT", "65536", "1 to 65535"),
             ("connect_timeout", "PGCONNECT_TIMEOUT", "5s", "no unit"),

@@ -20,7 +20,7 @@ use webpki::ring as known;
 
 pub type Algorithm = &'static dyn SignatureVerificationAlgorithm;
 
-/// The identifier of a key that is only for RSA-PSS, and does not restrict the hash.
+/// The identifier of a key that is only for RSA-PSS, without parameters.
 const RSA_PSS_KEY: AlgorithmIdentifier =
     AlgorithmIdentifier::from_slice(b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x01\x0a");
 
@@ -58,9 +58,9 @@ pub static SCHEMES: [Scheme; 13] = {
         scheme(RSA_PSS_SHA384, &[PSS_SHA384], &[]),
         scheme(RSA_PSS_SHA512, &[PSS_SHA512], &[]),
         // `rsa_pss_pss_sha256` and the next two of RFC 8446, for which rustls has no names.
-        scheme(Unknown(0x0809), &[&PssKey(RSA_PSS_KEY, PSS_SHA256), &PssKey(alg_id::RSA_PSS_SHA256, PSS_SHA256)], &[]),
-        scheme(Unknown(0x080a), &[&PssKey(RSA_PSS_KEY, PSS_SHA384), &PssKey(alg_id::RSA_PSS_SHA384, PSS_SHA384)], &[]),
-        scheme(Unknown(0x080b), &[&PssKey(RSA_PSS_KEY, PSS_SHA512), &PssKey(alg_id::RSA_PSS_SHA512, PSS_SHA512)], &[]),
+        scheme(Unknown(0x0809), &[&PssKey(PSS_SHA256)], &[]),
+        scheme(Unknown(0x080a), &[&PssKey(PSS_SHA384)], &[]),
+        scheme(Unknown(0x080b), &[&PssKey(PSS_SHA512)], &[]),
         scheme(RSA_PKCS1_SHA256, &[], &[known::RSA_PKCS1_2048_8192_SHA256]),
         scheme(RSA_PKCS1_SHA384, &[], &[known::RSA_PKCS1_2048_8192_SHA384]),
         scheme(RSA_PKCS1_SHA512, &[], &[known::RSA_PKCS1_2048_8192_SHA512]),
@@ -130,21 +130,21 @@ impl SignatureVerificationAlgorithm for Ecdsa {
     }
 }
 
-/// RSA-PSS as it is for a plain RSA key, but for a key with this identifier.
+/// RSA-PSS as it is for a plain RSA key, but for a key that is only for that.
 #[derive(Debug)]
-struct PssKey(AlgorithmIdentifier, Algorithm);
+struct PssKey(Algorithm);
 
 impl SignatureVerificationAlgorithm for PssKey {
     fn verify_signature(&self, key: &[u8], message: &[u8], signature: &[u8]) -> Result<(), InvalidSignature> {
-        self.1.verify_signature(key, message, signature)
+        self.0.verify_signature(key, message, signature)
     }
 
     fn public_key_alg_id(&self) -> AlgorithmIdentifier {
-        self.0
+        RSA_PSS_KEY
     }
 
     fn signature_alg_id(&self) -> AlgorithmIdentifier {
-        self.1.signature_alg_id()
+        self.0.signature_alg_id()
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a single X.509 certificate says. Unlike webpki, this reads version 1 too, which PostgreSQL's manual has users make.
+//! What one X.509 certificate says. Unlike webpki, this reads version 1 too, which older OpenSSL makes by default.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -50,7 +50,12 @@ impl Certificate {
     }
 
     pub fn public_key(&self) -> Option<SubjectPublicKeyInfoDer<'static>> {
-        Some(self.fields().subject_public_key_info().to_der().ok()?.into())
+        let mut key = self.fields().subject_public_key_info().clone();
+        // An RSA-PSS key may name the hash and salt that its owner signs with. webpki would take it for another kind.
+        if key.algorithm.oid == rfc5912::ID_RSASSA_PSS {
+            key.algorithm.parameters = None;
+        }
+        Some(key.to_der().ok()?.into())
     }
 
     pub fn is_self_issued(&self) -> bool {

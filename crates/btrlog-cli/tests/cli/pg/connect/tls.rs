@@ -18,6 +18,9 @@ fn each_usual_key_and_curve_is_encrypted_and_verified() {
         ("-newkey ed25519", "", "prime256v1"),
     ] {
         scene.certify("root", None, key);
+        // The root's RSA-PSS key is for any hash, and the server's for one.
+        let key =
+            key.replace("rsa-pss", "rsa-pss -pkeyopt rsa_pss_keygen_md:sha384 -pkeyopt rsa_pss_keygen_mgf1_md:sha384");
         scene.certify("server", Some("root"), &format!("{key} {signature} {LEAF}"));
         // Ed25519 has no hash to bind to.
         let binding = if key.contains("ed25519") { "disable" } else { "require" };
