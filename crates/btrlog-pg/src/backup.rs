@@ -7,13 +7,15 @@ use btrlog_proto::Nonce;
 
 use crate::archive::{Archive, Backup, Catalog, OBJECT_SIZE, Tar};
 use crate::server::{BackupPart, Identity, Server};
-use crate::stream::{check_system, sample_range};
+use crate::stream::check_system;
 use crate::{Error, Event, Observer, Position, Result, Source, Time};
 
 /// Not the bridge's name, which would make this connection count as the synchronous standby.
 const APPLICATION: &str = "btrlog backup";
 /// For a bridge that was started just before.
 const BRIDGE_PATIENCE: Duration = Duration::from_secs(5);
+/// The end of a backup's WAL. In all but a busy server's, that has its checkpoint, and in that one's it has commits.
+const SAMPLE_SIZE: u64 = 1 << 20;
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 
 pub fn nonce() -> Result<Nonce> {
@@ -22,7 +24,7 @@ pub fn nonce() -> Result<Nonce> {
 
 /// The backup enters the catalog once the log has all the WAL that it needs. That may stall for `timeout`.
 pub fn back_up(archive: &Archive, source: &Source, timeout: Duration, observe: Observer<'_>) -> Result<Backup> {
-    let (mut server, identity) = Server::connect(source, APPLICATION, "", |server| {
+    let (mut server, identity) = Server::connect(source, APPLICATION, "", observe, |server| {
         let identity = server.identify()?;
         await_timeline(archive, &identity, timeout.min(BRIDGE_PATIENCE)).map(|()| identity)
     })?;
@@ -31,8 +33,8 @@ pub fn back_up(archive: &Archive, source: &Source, timeout: Duration, observe: O
     let (id, finished_at) = (nonce()?, Time::now());
     let mut backup = Backup { id, timeline, start, end: start, finished_at, size: 0, tars: Vec::new() };
     let copied = copy(archive, &mut server, &mut backup, observe);
-    server.relay_warnings(observe);
     let completed = copied.and_then(|()| await_wal(archive, &mut server, &identity, &backup, timeout));
+    server.relay_warnings(observe);
     // Not so after a failure to publish, whose outcome is unknown. What stays is left to `prune`.
     completed.inspect_err(|_| _ = archive.discard(&backup))?;
     archive.update(|catalog| publish(archive, catalog, &backup))?;
@@ -62,6 +64,7 @@ fn copy(archive: &Archive, server: &mut Server, backup: &mut Backup, observe: Ob
     let mut next_piece = || {
         while !is_done {
             let next = part.take().map_or_else(|| server.next_backup_part(), Ok);
+            server.relay_warnings(observe);
             let next = next.map_err(|error| error.about(&server.host))?;
             let fits = matches!(&next, BackupPart::Bytes(bytes) if buffer.len() + bytes.len() <= OBJECT_SIZE);
             let count = backup.tars.len();
@@ -92,7 +95,7 @@ fn await_wal(
     backup: &Backup,
     timeout: Duration,
 ) -> Result<()> {
-    let range = sample_range(backup.start..backup.end, identity.system.segment_size);
+    let range = Position(backup.end.0.saturating_sub(SAMPLE_SIZE)).max(backup.start)..backup.end;
     let sample = server.sample(backup.timeline, range.clone()).map_err(|error| error.about(&server.host))?;
     let (mut reached, mut moved_at) = (Position(0), Instant::now());
     loop {

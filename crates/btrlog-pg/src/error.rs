@@ -22,6 +22,7 @@ pub mod state {
     pub const STARTING: &str = "57P03";
     pub const WAL_REMOVED: &str = "58P01";
     pub const SLOT_INVALID: &str = "55000";
+    pub const NO_SUCH_SETTING: &str = "42704";
 }
 
 impl Error {
@@ -61,6 +62,10 @@ impl Error {
     /// For `map_err`. `action` completes "cannot ...".
     pub(crate) fn file<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
         move |error| Error::new(ErrorKind::Other, format!("cannot {action} {}: {error}", path.display()))
+    }
+
+    pub(crate) fn no_thread(error: io::Error) -> Error {
+        Error::new(ErrorKind::Other, format!("cannot start a thread: {error}"))
     }
 
     pub(crate) fn newer(what: impl Display, version: impl Display) -> Error {

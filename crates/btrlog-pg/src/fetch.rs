@@ -8,21 +8,27 @@ use std::path::Path;
 
 use btrlog::ErrorKind;
 
-use crate::archive::{Archive, Catalog};
+use crate::archive::{Archive, Catalog, Patches};
 use crate::position::WalFile;
 use crate::{Error, Position, Result};
+use btrlog_proto::format::document::Document;
+use std::os::unix::fs::FileExt;
+
+const PATCHES_SIZE_MAX: usize = 64 << 20;
 
 /// What a restore has settled.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Bounds {
+pub struct Bounds<'a> {
     /// The log has the WAL up to here, and recovery needs no more.
     pub until: Option<Position>,
     /// The timeline that is reserved for the server.
     pub new_timeline: Option<u32>,
+    /// The file with the changes that keep the server out of the old tablespaces.
+    pub patches: Option<&'a Path>,
 }
 
 /// Writes the file `name` to `path`. Returns false if there is no such file.
-pub fn fetch_wal(archive: &Archive, name: &str, path: &Path, bounds: Bounds) -> Result<bool> {
+pub fn fetch_wal(archive: &Archive, name: &str, path: &Path, bounds: Bounds<'_>) -> Result<bool> {
     let catalog = archive.catalog()?;
     if bounds.new_timeline.is_some_and(|own| catalog.reservation.as_ref().is_none_or(|it| it.timeline != own)) {
         return Err(archive.refuse(ErrorKind::Fenced, "another restore has replaced this one: remove this directory"));
@@ -40,7 +46,7 @@ pub fn fetch_wal(archive: &Archive, name: &str, path: &Path, bounds: Bounds) -> 
     }
 }
 
-fn history(catalog: &Catalog, timeline: u32, bounds: Bounds) -> Option<String> {
+fn history(catalog: &Catalog, timeline: u32, bounds: Bounds<'_>) -> Option<String> {
     let current = catalog.current();
     match catalog.timeline(timeline) {
         _ if timeline <= 1 => None,
@@ -56,7 +62,7 @@ fn segment(
     id: u32,
     start: Position,
     path: &Path,
-    bounds: Bounds,
+    bounds: Bounds<'_>,
 ) -> Result<bool> {
     let size = catalog.system.segment_size;
     let Some(timeline) = catalog.timeline(id) else {
@@ -71,7 +77,7 @@ fn segment(
         (None, Some(until)) => until,
         (None, None) => match archive.end_of(timeline)? {
             end if end.is_certain || end.position >= start + size => end.position,
-            _ => return Err(archive.refuse(ErrorKind::Unavailable, "its end is not settled: run `btrlog fence`")),
+            _ => archive.settled_end_of(timeline)?,
         },
     };
     let fork = timeline.history.lineage(id).last().map_or(start, |own| own.range.start);
@@ -83,5 +89,13 @@ fn segment(
     archive.read(catalog, timeline, start..end.min(start + size), |bytes| file.write_all(bytes).map_err(&failed))?;
     // The server takes only whole segments, and reads zeros as the end.
     file.flush().and_then(|()| file.get_ref().set_len(size)).map_err(&failed)?;
+    for (offset, byte) in bounds.patches.map(load_patches).transpose()?.unwrap_or_default().within(start, size) {
+        file.get_ref().write_all_at(&[byte], offset).map_err(&failed)?;
+    }
     Ok(true)
+}
+
+fn load_patches(path: &Path) -> Result<Patches> {
+    let bytes = btrlog_io::read_small(path, PATCHES_SIZE_MAX).map_err(Error::file("read", path))?;
+    Ok(Patches::decode(&path.display().to_string(), &bytes).map_err(btrlog::internal::error)?)
 }

@@ -14,6 +14,7 @@ mod restore;
 mod server;
 mod stream;
 mod time;
+mod verify;
 
 pub use archive::{Archive, Backup, Catalog, End, Timeline};
 pub use backup::back_up;
@@ -25,6 +26,7 @@ pub use restore::{Restore, Restored, Target};
 pub use server::Source;
 pub use stream::Bridge;
 pub use time::Time;
+pub use verify::{Verified, verify};
 
 /// What a command has to say while it runs.
 #[derive(Clone, Debug)]

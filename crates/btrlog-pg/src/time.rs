@@ -26,11 +26,6 @@ impl Time {
         self.0 - POSTGRES_EPOCH_MICROS
     }
 
-    /// PostgreSQL reads its settings before it knows the zone `Z`.
-    pub(crate) fn as_setting(self) -> String {
-        self.utc().format("%F %T%.6f+00").to_string()
-    }
-
     fn utc(self) -> DateTime<Utc> {
         DateTime::from_timestamp_micros(self.0).unwrap_or_default()
     }
@@ -70,7 +65,7 @@ mod tests {
             "2026-03-01t14:30:00+0100",
         ];
         for text in spellings {
-            assert_eq!(text.parse::<Time>().unwrap().as_setting(), "2026-03-01 13:30:00.000000+00", "{text}");
+            assert_eq!(text.parse::<Time>().unwrap().to_string(), "2026-03-01T13:30:00.000000Z", "{text}");
         }
         assert_eq!(Time::of_postgres(1).to_string().parse(), Ok(Time::of_postgres(1)));
         for text in ["2026-03-01 13:30:00", "2026-03-01", "2026-02-30 00:00Z", "now", "2026-03-01 13:30:00 CET"] {

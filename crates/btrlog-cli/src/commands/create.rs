@@ -58,7 +58,8 @@ impl Create {
         Ok((settings_json(name, &info), text))
     }
 
-    fn await_nodes(&self, global: &Global, client: &Client) -> Result<usize> {
+    /// Returns how many the store has.
+    pub fn await_nodes(&self, global: &Global, client: &Client) -> Result<usize> {
         let count = || match client.run(LoadRegistry::default()) {
             Ok(registry) => Ok(registry.nodes.iter().filter(|node| !node.draining).count()),
             Err(error) => Err(Failure::from(error).about_log(&self.name)),

@@ -14,8 +14,7 @@ use crate::{Position, Time};
 pub struct Catalog {
     pub(crate) revision: u64,
     pub system: System,
-    /// The `synchronous_standby_names` that make a restored server wait for its bridge. A backup may be from before
-    /// they were set.
+    /// The `synchronous_standby_names` of a restored server: the last bridge's name. Version 1 may have others too.
     pub(crate) standby_names: String,
     /// In the order of their ids, which is that of their records in the log. Never empty.
     pub timelines: Vec<Timeline>,
@@ -47,7 +46,10 @@ pub struct Timeline {
     pub end: Option<Position>,
     /// The record with `start` is this one or a later one.
     pub(crate) first_lsn: Lsn,
+    /// When a bridge first streamed it. Its server has opened before that.
     pub started_at: Time,
+    /// When the restore that began it fenced its predecessor.
+    pub(crate) fenced_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,8 +79,16 @@ pub struct Reservation {
     /// The one that the restored server will start.
     pub timeline: u32,
     pub backup: Nonce,
-    /// It leaves commits behind on purpose.
-    pub rewinds: bool,
+    /// Known once the old primary is fenced. Only a server that forks just there may leave WAL behind.
+    pub branch: Option<Branch>,
+}
+
+/// Where a restored server leaves the log's WAL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Branch {
+    pub parent: u32,
+    pub fork: Position,
+    pub fenced_at: Time,
 }
 
 impl System {
@@ -90,7 +100,7 @@ impl System {
 
 impl Document for Catalog {
     const KIND: &'static str = "pg-catalog";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
 
     fn is_consistent(&self) -> bool {
         let follows = |one: &Timeline, next: &Timeline| {
@@ -171,6 +181,9 @@ mod tests {
     fn golden_bytes() {
         let catalog = Catalog::decode("catalog", GOLDEN.as_bytes()).unwrap();
         assert_eq!(catalog.encode(), GOLDEN);
+        let old = Catalog::decode("catalog", include_bytes!("catalog-1.golden")).unwrap();
+        assert_eq!((&old.backups, old.timelines.len()), (&catalog.backups, 3));
+        assert_eq!(old.reservation.map(|it| (it.timeline, it.branch)), Some((6, None)));
         assert_eq!((catalog.system.segment_size, catalog.current().id, catalog.backups[0].size), (1 << 20, 5, 99));
     }
 

@@ -2,18 +2,24 @@
 
 mod catalog;
 mod index;
+mod meaning;
 mod objects;
+mod patches;
 mod read;
 pub mod record;
+mod roll_call;
 mod walk;
 
 use btrlog::ErrorKind;
 use btrlog::blocking::Log;
 use btrlog::internal::{Attachments, LogExt};
-pub use catalog::{Backup, Catalog, Reservation, System, Tar, Timeline};
+pub use catalog::{Backup, Branch, Catalog, Reservation, System, Tar, Timeline};
+pub use meaning::{Meaning, NewTablespace};
 pub use objects::OBJECT_SIZE;
+pub use patches::Patches;
 pub use read::End;
-pub use walk::{Findings, starts_segment};
+pub use roll_call::RollCall;
+pub use walk::{Walker, starts_segment};
 
 use crate::{Error, Result};
 
@@ -49,6 +55,19 @@ impl Archive {
 
     pub fn catalog(&self) -> Result<Catalog> {
         self.load()?.ok_or_else(|| self.missing())
+    }
+
+    /// `None` if the log is not a server's. It is an error if only the catalog is gone.
+    pub(crate) fn catalog_if_expected(&self) -> Result<Option<Catalog>> {
+        // Read first, since a bridge stores the catalog before it appends.
+        let info = self.log.info()?;
+        match self.load()? {
+            None if info.holds.contains_key(HOLD) && info.term > 0 && info.committed_lsn > 0 => {
+                let problem = format!("{} is missing: put it back from a backup", self.attachments.key(CATALOG));
+                Err(self.refuse(ErrorKind::Corrupt, problem))
+            }
+            catalog => Ok(catalog),
+        }
     }
 
     fn missing(&self) -> Error {

@@ -88,7 +88,7 @@ impl Archive {
     }
 
     fn unusable(&self, name: &str, why: &str) -> Error {
-        let advice = "put it back, or choose another backup with --backup";
+        let advice = "put it back, or use another backup";
         self.refuse(ErrorKind::Corrupt, format!("the backup's object {} {why}: {advice}", self.attachments.key(name)))
     }
 

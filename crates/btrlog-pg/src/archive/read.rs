@@ -1,16 +1,24 @@
 //! Reading WAL by position.
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
 
-use btrlog::{ErrorKind, LogInfo};
+use btrlog::{ErrorKind, Record};
 
 use super::record::Run;
-use super::walk::{Findings, Walker};
-use super::{Archive, Catalog, Timeline};
+use super::{Archive, Catalog, Meaning, Patches, Timeline, Walker};
 use crate::{Position, Result};
 
-const SETTLING_TIME: Duration = Duration::from_secs(2);
+/// What a walk up to some end has found.
+#[derive(Debug)]
+pub struct Tail {
+    /// Of the walk.
+    pub start: Position,
+    pub walker: Walker,
+    /// The start of the last record that ends a transaction.
+    pub last_commit: Option<Position>,
+    /// All that a restore might make in it.
+    pub patches: Patches,
+}
 
 /// How far the log has a timeline.
 #[derive(Clone, Copy, Debug)]
@@ -21,36 +29,48 @@ pub struct End {
 }
 
 impl Archive {
+    /// As far as is known without waiting.
     pub fn end_of(&self, timeline: &Timeline) -> Result<End> {
-        self.end_by(timeline, || Ok(self.log.info()?))
+        self.known_end_of(timeline).map(|(end, _)| end)
     }
 
-    /// Like `end_of`, but under a busy bridge it is certain too: of all that had committed before this call.
-    pub(crate) fn settled_end_of(&self, timeline: &Timeline) -> Result<End> {
-        self.end_by(timeline, || {
-            let (mut info, mut advances, began) = (self.log.info()?, 0, Instant::now());
-            while !info.complete && began.elapsed() < SETTLING_TIME {
-                std::thread::sleep(SETTLING_TIME / 20);
-                let before = std::mem::replace(&mut info, self.log.info()?).committed_lsn;
-                // Only a living writer moves the end beyond what is archived, again and again.
-                advances += u32::from(info.committed_lsn > before.max(info.archived_lsn));
-                info.complete |= advances == 2;
-            }
-            Ok(info)
-        })
-    }
-
-    fn end_by(&self, timeline: &Timeline, survey: impl FnOnce() -> Result<LogInfo>) -> Result<End> {
+    /// Also returns the LSN that would follow.
+    fn known_end_of(&self, timeline: &Timeline) -> Result<(End, btrlog::Lsn)> {
         if let Some(position) = timeline.end {
-            return Ok(End { position, is_certain: true });
+            return Ok((End { position, is_certain: true }, 0));
         }
-        let info = survey()?;
-        if info.committed_lsn < timeline.first_lsn {
-            return Ok(End { position: timeline.start, is_certain: info.complete });
+        let info = self.log.info()?;
+        let position = match info.committed_lsn < timeline.first_lsn {
+            true => timeline.start,
+            false => self.end_in(timeline, &self.log.read(info.committed_lsn)?)?,
+        };
+        Ok((End { position, is_certain: info.complete }, info.committed_lsn + 1))
+    }
+
+    /// Of all that was acknowledged before this call, under a busy bridge too.
+    pub(crate) fn settled_end_of(&self, timeline: &Timeline) -> Result<Position> {
+        let (End { mut position, is_certain }, next) = self.known_end_of(timeline)?;
+        if is_certain {
+            return Ok(position);
         }
-        let record = self.log.read(info.committed_lsn)?;
-        match Run::of(&record)? {
-            run if run.timeline == timeline.id => Ok(End { position: run.end(), is_certain: info.complete }),
+        for record in self.log.scan(next..) {
+            let record = record.map_err(|error| match error.kind() {
+                ErrorKind::Unavailable => self.refuse(
+                    ErrorKind::Unavailable,
+                    "its last commits cannot be read now: run `btrlog status`, and try again",
+                ),
+                _ => error.into(),
+            })?;
+            if record.lsn() >= timeline.first_lsn {
+                position = self.end_in(timeline, &record)?;
+            }
+        }
+        Ok(position)
+    }
+
+    fn end_in(&self, timeline: &Timeline, record: &Record) -> Result<Position> {
+        match Run::of(record)? {
+            run if run.timeline == timeline.id => Ok(run.end()),
             _ => Err(self.refuse(ErrorKind::Unavailable, "a new timeline has just begun: try again")),
         }
     }
@@ -63,13 +83,28 @@ impl Archive {
         range: Range<Position>,
         mut take: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
+        self.read_while(catalog, timeline, range, |bytes| take(bytes).map(|()| true))
+    }
+
+    /// Like `read`, until `take` returns false.
+    pub(crate) fn read_while(
+        &self,
+        catalog: &Catalog,
+        timeline: &Timeline,
+        range: Range<Position>,
+        mut take: impl FnMut(&[u8]) -> Result<bool>,
+    ) -> Result<()> {
         let Some(pieces) = catalog.pieces(timeline, range.clone()) else {
             let (id, Range { start, end }) = (timeline.id, range);
             let problem = format!("it does not keep timeline {id} from {start} to {end}: restore from a later backup");
             return Err(self.refuse(ErrorKind::Trimmed, problem));
         };
-        let segment_size = catalog.system.segment_size;
-        pieces.into_iter().try_for_each(|(owner, range)| self.read_piece(owner, range, segment_size, &mut take))
+        for (owner, range) in pieces {
+            if !self.read_piece(owner, range, catalog.system.segment_size, &mut take)? {
+                break;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn read_all(&self, catalog: &Catalog, timeline: &Timeline, range: Range<Position>) -> Result<Vec<u8>> {
@@ -86,8 +121,8 @@ impl Archive {
         owner: &Timeline,
         Range { start: mut next, end }: Range<Position>,
         segment_size: u64,
-        take: &mut impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
+        take: &mut impl FnMut(&[u8]) -> Result<bool>,
+    ) -> Result<bool> {
         let entries = self.entries(owner, Position(end.0.next_multiple_of(segment_size)))?;
         // Without an end, a scan would fetch several segments ahead.
         let last = entries.iter().find(|entry| entry.0 >= end).map_or(u64::MAX, |entry| entry.1);
@@ -109,11 +144,13 @@ impl Archive {
                     break;
                 }
                 if run.end() > next {
-                    take(&run.bytes[(next - run.start) as usize..(run.end().min(end) - run.start) as usize])?;
+                    if !take(&run.bytes[(next - run.start) as usize..(run.end().min(end) - run.start) as usize])? {
+                        return Ok(false);
+                    }
                     next = run.end();
                 }
                 if next >= end {
-                    return Ok(());
+                    return Ok(true);
                 }
             }
         }
@@ -121,22 +158,30 @@ impl Archive {
         Err(self.refuse(ErrorKind::Corrupt, format!("{lack}: run `btrlog verify`")))
     }
 
-    /// Walks the WAL records that lie before `end`, from ever further back, until the findings are `enough` or it has
+    /// Walks the WAL records that lie before `end`, from ever further back, until it has found `enough` or has
     /// begun at the segment of `oldest`.
     pub(crate) fn examine(
         &self,
         catalog: &Catalog,
         timeline: &Timeline,
         Range { start: oldest, end }: Range<Position>,
-        enough: impl Fn(&Findings) -> bool,
-    ) -> Result<Findings> {
+        enough: impl Fn(&Tail) -> bool,
+    ) -> Result<Tail> {
         let (size, mut reach) = (catalog.system.segment_size, 1);
         loop {
             let start = Position(end.0.saturating_sub(reach)).max(oldest.min(end)).floor(size);
-            let mut walker = Walker::new(&catalog.system, start);
-            self.read(catalog, timeline, start..end, |bytes| walker.feed(bytes))?;
-            if enough(&walker.findings) || start <= oldest {
-                return Ok(walker.findings);
+            let (mut walker, mut last_commit, mut patches) =
+                (Walker::new(&catalog.system, start), None, Patches::default());
+            self.read(catalog, timeline, start..end, |bytes| {
+                walker.feed(bytes, |record, meaning| match meaning {
+                    Meaning::Transaction(_) => last_commit = Some(record.start),
+                    Meaning::Tablespace(tablespace) => patches.bytes.extend(tablespace.patches.bytes),
+                    _ => {}
+                })
+            })?;
+            let tail = Tail { start, walker, last_commit, patches };
+            if enough(&tail) || start <= oldest {
+                return Ok(tail);
             }
             reach = reach.saturating_mul(2).max(size + 1);
         }

@@ -1,4 +1,4 @@
-//! Finding the bounds of PostgreSQL's own records in the WAL. The log may end in the middle of one.
+//! Finding PostgreSQL's own records in the WAL, and checking them as recovery does. The log may end within one.
 //!
 //! The layout is that of a 64-bit, little-endian server.
 
@@ -6,25 +6,19 @@ use std::ops::Range;
 
 use btrlog::ErrorKind;
 
+use crc_fast::{CrcAlgorithm, Digest};
+
 use super::System;
-use crate::{Error, Position, Result, Time};
+use super::meaning::{CHECKSUM_OFFSET, HEADER_SIZE, Meaning, is_switch, number};
+use crate::{Error, Position, Result};
 
 const ALIGNMENT: u64 = 8;
 const PAGE_HEADER_SIZE: usize = 24;
 /// That of a segment's first page.
 const LONG_PAGE_HEADER_SIZE: usize = 40;
 const PAGE_CONTINUES_RECORD: u8 = 1;
-const RECORD_HEADER_SIZE: usize = 24;
-/// Enough for a commit's time.
-const HEAD_SIZE: usize = 48;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Findings {
-    /// The last whole record, with its padding.
-    pub last: Option<Range<Position>>,
-    /// The latest time at which a transaction ended.
-    pub latest: Option<Time>,
-}
+/// Enough for a record with the longest path.
+const HEAD_SIZE: usize = 1100;
 
 #[derive(Debug)]
 enum State {
@@ -49,12 +43,10 @@ pub struct Walker {
     page_header: Vec<u8>,
     /// The first bytes of the record.
     head: Vec<u8>,
+    /// Of the bytes after its header.
+    checksum: Digest,
     state: State,
-    pub findings: Findings,
-}
-
-fn number<const N: usize>(bytes: &[u8], offset: usize) -> Option<u64> {
-    Some(bytes.get(offset..offset + N)?.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
+    last: Option<Range<Position>>,
 }
 
 /// Whether `bytes` can be the start of this system's segment. Too few to tell count as such.
@@ -63,61 +55,69 @@ pub fn starts_segment(system: &System, start: Position, bytes: &[u8]) -> bool {
     bytes.len() < LONG_PAGE_HEADER_SIZE || fields == [Some(start.0), system.id.parse().ok(), Some(system.segment_size)]
 }
 
-fn is_switch(head: &[u8]) -> bool {
-    matches!(head.get(16..18), Some(&[info, 0]) if info & 0xf0 == 0x40)
-}
-
-/// The time in a commit or an abort, prepared or not.
-fn end_of_transaction(head: &[u8]) -> Option<Time> {
-    let &[info, 1] = head.get(16..18)? else { return None };
-    if !matches!(info & 0x70, 0x00 | 0x20 | 0x30 | 0x40) {
-        return None;
-    }
-    // Such a record names no page. Its origin and its top transaction may come before the size of its data.
-    let mut offset = RECORD_HEADER_SIZE;
-    let data = loop {
-        match head.get(offset)? {
-            252 => offset += 5,
-            253 => offset += 3,
-            254 => break offset + 5,
-            255 => break offset + 2,
-            _ => return None,
-        }
-    };
-    Some(Time::of_postgres(number::<8>(head, data)? as i64))
-}
-
 impl Walker {
-    /// `start` is that of a segment.
+    /// `start` is that of a segment, or the end of a record.
     pub fn new(system: &System, start: Position) -> Walker {
         Walker {
             segment_size: system.segment_size,
             page_size: system.page_size,
             position: start,
-            is_first_page: true,
+            is_first_page: start.0.is_multiple_of(system.segment_size),
             page_header: Vec::new(),
             head: Vec::new(),
             state: State::Between,
-            findings: Findings::default(),
+            checksum: Digest::new(CrcAlgorithm::Crc32Iscsi),
+            last: None,
         }
     }
 
-    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<()> {
+    /// Of the next byte to feed.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// The last whole record, with its padding.
+    pub fn last(&self) -> Option<&Range<Position>> {
+        self.last.as_ref()
+    }
+
+    /// Hands `take` each record that ends in `bytes`.
+    pub fn feed(&mut self, mut bytes: &[u8], mut take: impl FnMut(Range<Position>, Meaning)) -> Result<()> {
         while !bytes.is_empty() {
             let room = self.page_size - self.position.0 % self.page_size;
             let used = self.step(&bytes[..bytes.len().min(room as usize)])?;
             bytes = &bytes[used..];
             self.position = self.position + used as u64;
-            self.settle()?;
+            if let Some(record) = self.settle()? {
+                let meaning = Meaning::of(&self.head, |offset| self.place(record.start, offset));
+                self.last = Some(record.clone());
+                take(record, meaning.unwrap_or(Meaning::Other));
+            }
         }
         Ok(())
+    }
+
+    fn header_size(&self, page: Position) -> usize {
+        if page.0.is_multiple_of(self.segment_size) { LONG_PAGE_HEADER_SIZE } else { PAGE_HEADER_SIZE }
+    }
+
+    /// Where a byte of the record that begins at `start` lies, between the pages' headers.
+    fn place(&self, mut start: Position, offset: usize) -> Position {
+        let mut offset = offset as u64;
+        loop {
+            let next_page = start.floor(self.page_size) + self.page_size;
+            if start + offset < next_page {
+                return start + offset;
+            }
+            offset -= next_page - start;
+            start = next_page + self.header_size(next_page) as u64;
+        }
     }
 
     /// Uses some of `bytes`, which lie in one page.
     fn step(&mut self, bytes: &[u8]) -> Result<usize> {
         let page = self.position.floor(self.page_size);
-        let header_size =
-            if page.0.is_multiple_of(self.segment_size) { LONG_PAGE_HEADER_SIZE } else { PAGE_HEADER_SIZE };
+        let header_size = self.header_size(page);
         let header_left = (header_size as u64).saturating_sub(self.position - page);
         let up_to = |size: u64| &bytes[..size.min(bytes.len() as u64) as usize];
         match &mut self.state {
@@ -131,11 +131,13 @@ impl Walker {
             }
             State::Between => {
                 self.head.clear();
+                self.checksum.reset();
                 self.state = State::Record { start: Some(self.position), left: None };
                 Ok(0)
             }
             State::Record { left, .. } => {
                 let part = up_to(left.unwrap_or_else(|| 4 - self.head.len() as u64));
+                self.checksum.update(&part[HEADER_SIZE.saturating_sub(self.head.len()).min(part.len())..]);
                 self.head.extend_from_slice(&part[..part.len().min(HEAD_SIZE - self.head.len())]);
                 *left = left.map(|left| left - part.len() as u64);
                 Ok(part.len())
@@ -158,20 +160,31 @@ impl Walker {
         Ok(())
     }
 
-    /// Makes the changes of state that need no more bytes.
-    fn settle(&mut self) -> Result<()> {
+    /// Makes the changes of state that need no more bytes. Returns the record that has just ended.
+    fn settle(&mut self) -> Result<Option<Range<Position>>> {
+        if let (State::Record { start: Some(_), .. }, Some(last)) = (&self.state, &self.last)
+            && number::<8>(&self.head, 8).is_some_and(|previous| previous != last.start.0)
+        {
+            return Err(self.malformed());
+        }
         let padding = |start, unit| State::Padding { start, end: Position(self.position.0.next_multiple_of(unit)) };
         match self.state {
             State::Record { start, left: None } => match number::<4>(&self.head, 0) {
-                Some(size) if size >= RECORD_HEADER_SIZE as u64 => {
+                Some(size) if size >= HEADER_SIZE as u64 => {
                     self.state = State::Record { start, left: Some(size - 4) };
                 }
                 // The record that the walk began in was a switch.
-                Some(0) if self.findings.last.is_none() => self.state = padding(None, self.segment_size),
+                Some(0) if self.last.is_none() => self.state = padding(None, self.segment_size),
                 Some(_) => return Err(self.malformed()),
                 None => {}
             },
             State::Record { start, left: Some(0) } => {
+                if start.is_some() {
+                    self.checksum.update(&self.head[..CHECKSUM_OFFSET]);
+                    if number::<4>(&self.head, CHECKSUM_OFFSET) != Some(self.checksum.finalize()) {
+                        return Err(self.malformed());
+                    }
+                }
                 let is_switch = start.is_some() && is_switch(&self.head);
                 self.state = padding(start, if is_switch { self.segment_size } else { ALIGNMENT });
             }
@@ -180,17 +193,15 @@ impl Walker {
         if let State::Padding { start, end } = self.state
             && end == self.position
         {
-            if let Some(start) = start {
-                self.findings.last = Some(start..end);
-                self.findings.latest = self.findings.latest.max(end_of_transaction(&self.head));
-            }
             self.state = State::Between;
+            return Ok(start.map(|start| start..end));
         }
-        Ok(())
+        Ok(None)
     }
 
     fn malformed(&self) -> Error {
-        Error::new(ErrorKind::Corrupt, format!("the WAL is malformed near {}: run `btrlog verify`", self.position))
+        let advice = "a restore needs a later backup, or a target before that";
+        Error::new(ErrorKind::Corrupt, format!("the WAL is malformed near {}: {advice}", self.position))
     }
 }
 

@@ -1,18 +1,22 @@
 //! The directories that a restore fills. They are emptied again unless it finishes.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use btrlog::ErrorKind;
 
 use super::Restore;
-use crate::archive::Backup;
+use crate::archive::{Backup, NewTablespace, Tar};
 use crate::{Error, Event, Observer, Result};
 
 /// PostgreSQL does not start without it, so it is written last.
 pub const CONTROL_FILE: &str = "global/pg_control";
+
+/// In the data directory of a copy.
+const TABLESPACES_OF_COPY: &str = "tablespaces";
 
 #[derive(Debug)]
 struct Directory {
@@ -26,8 +30,9 @@ struct Directory {
 pub struct Directories {
     /// The data directory, and then the tablespaces.
     all: Vec<Directory>,
-    /// For each of the backup's tar files, its index in `all`.
-    of_tars: Vec<usize>,
+    /// By where a tablespace was, its index in `all`.
+    by_origin: BTreeMap<PathBuf, usize>,
+    by_oid: BTreeMap<u32, usize>,
     is_finished: bool,
 }
 
@@ -41,20 +46,21 @@ pub fn create_directory(path: &Path) -> io::Result<()> {
 
 impl Directory {
     fn prepare(path: &Path, advice: &str) -> Result<Directory> {
-        let failed = Error::file("restore into", path);
-        let existed = path.try_exists().map_err(&failed)?;
+        let failed =
+            |error| Error::new(ErrorKind::Other, format!("cannot restore into {}: {error}: {advice}", path.display()));
+        let existed = path.try_exists().map_err(failed)?;
         // Unlike the directory itself, its parents must stay open to the server's user.
-        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| create_directory(path)).map_err(&failed)?;
-        let (path, handle) = (path.canonicalize().map_err(&failed)?, File::open(path).map_err(&failed)?);
+        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| create_directory(path)).map_err(failed)?;
+        let (path, handle) = (path.canonicalize().map_err(failed)?, File::open(path).map_err(failed)?);
         if matches!(handle.try_lock(), Err(fs::TryLockError::WouldBlock))
-            || fs::read_dir(&path).map_err(&failed)?.next().is_some()
+            || fs::read_dir(&path).map_err(failed)?.next().is_some()
         {
             return Err(Error::new(
                 ErrorKind::Conflict,
                 format!("{} is in use or not empty: {advice}", path.display()),
             ));
         }
-        fs::set_permissions(&path, Permissions::from_mode(0o700)).map_err(&failed)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o700)).map_err(failed)?;
         Ok(Directory { path, existed, _handle: handle })
     }
 
@@ -68,41 +74,68 @@ impl Directory {
 }
 
 impl Directories {
-    pub fn prepare(restore: &Restore, backup: &Backup) -> Result<Directories> {
-        let tablespaces = || backup.tars.iter().filter_map(|tar| tar.tablespace.as_ref());
-        let is_same = |one: &str, other: &str| Path::new(one) == Path::new(other);
+    pub fn prepare(data: &Path) -> Result<Directories> {
+        let all = vec![Directory::prepare(data, "give an empty or a new directory")?];
+        Ok(Directories { all, by_origin: BTreeMap::new(), by_oid: BTreeMap::new(), is_finished: false })
+    }
+
+    /// Prepares the backup's tablespaces and those that the replay makes, unless it has done so before.
+    pub fn add_tablespaces(&mut self, restore: &Restore, backup: &Backup, made: &[NewTablespace]) -> Result<()> {
+        let saved = backup.tars.iter().filter_map(|tar| tar.tablespace.as_ref()).map(|it| (it.0, Path::new(&it.1)));
+        let tablespaces = saved.chain(made.iter().map(|it| (it.oid, &*it.path)));
+        let origins = || tablespaces.clone().map(|(_, origin)| origin);
         if let Some((old, _)) =
-            restore.tablespaces.iter().find(|it| !tablespaces().any(|known| is_same(&known.1, &it.0)))
+            restore.tablespaces.iter().find(|it| !origins().any(|origin| origin == Path::new(&it.0)))
         {
-            let known: Vec<_> = tablespaces().map(|it| &it.1).collect();
-            return Err(Error::invalid(format!("the backup has no tablespace at {old:?}: it has {known:?}")));
+            let known: Vec<_> = origins().collect();
+            return Err(Error::invalid(format!("the server had no tablespace at {old:?}: it had {known:?}")));
         }
-        let data = Directory::prepare(&restore.directory, "give an empty or a new directory")?;
-        let mut directories = Directories { all: vec![data], of_tars: Vec::new(), is_finished: false };
-        for tar in &backup.tars {
-            directories.of_tars.push(tar.tablespace.as_ref().map_or(0, |_| directories.all.len()));
-            let Some((_, old)) = &tar.tablespace else { continue };
-            let advice = format!("move the tablespace with --tablespace {old}=DIR");
-            let path = match restore.tablespaces.iter().find(|it| is_same(&it.0, old)) {
-                Some((_, new)) => new,
-                None if old.starts_with('/') => Path::new(old),
-                None => return Err(Error::invalid(format!("{old} is no absolute path: {advice}"))),
-            };
-            directories.all.push(Directory::prepare(path, &advice)?);
+        for (oid, origin) in tablespaces {
+            if !self.by_origin.contains_key(origin) {
+                self.all.push(self.prepare_tablespace(restore, oid, origin)?);
+                self.by_origin.insert(origin.into(), self.all.len() - 1);
+            }
+            self.by_oid.insert(oid, self.by_origin[origin]);
         }
-        Ok(directories)
+        Ok(())
+    }
+
+    fn prepare_tablespace(&self, restore: &Restore, oid: u32, origin: &Path) -> Result<Directory> {
+        let advice = format!("move the tablespace with --tablespace {}=DIR", origin.display());
+        let path = match restore.tablespaces.iter().find(|it| Path::new(&it.0) == origin) {
+            Some((_, new)) => new,
+            // Even an empty directory may be production's.
+            None if restore.is_copy => &self.data().join(format!("{TABLESPACES_OF_COPY}/{oid}")),
+            None if origin.is_absolute() => origin,
+            None => return Err(Error::invalid(format!("{} is no absolute path: {advice}", origin.display()))),
+        };
+        Directory::prepare(path, &advice)
+    }
+
+    /// Whether it goes elsewhere than its record says.
+    pub fn has_moved(&self, tablespace: &NewTablespace) -> bool {
+        tablespace.path.canonicalize().ok().as_ref() != Some(&self.all[self.by_oid[&tablespace.oid]].path)
     }
 
     pub fn data(&self) -> &Path {
         &self.all[0].path
     }
 
-    pub fn of_tar(&self, tar: usize) -> &Path {
-        &self.all[self.of_tars[tar]].path
+    pub fn of(&self, tar: &Tar) -> &Path {
+        &self.all[tar.tablespace.as_ref().map_or(0, |(oid, _)| self.by_oid[oid])].path
     }
 
-    /// Syncs every file, and then lets the server start.
+    /// So that a disk which is full or failing says so before anything is fenced.
+    pub fn sync(&self) -> Result<()> {
+        self.all.iter().try_for_each(|directory| settle(&directory.path, None))
+    }
+
+    /// Links the tablespaces, syncs every file, and then lets the server start.
     pub fn finish(&mut self, control_file: &[u8], observe: Observer<'_>) -> Result<()> {
+        for (oid, index) in &self.by_oid {
+            let link = self.data().join(format!("pg_tblspc/{oid}"));
+            symlink(&self.all[*index].path, &link).map_err(Error::file("create", &link))?;
+        }
         let owner = self.owner().map_err(Error::file("examine", self.data()))?;
         if owner.is_some_and(|(user, _)| user == 0) {
             let path = self.data().display();

@@ -1,20 +1,25 @@
 //! Rebuilding a server's directory from the store and the log.
 
+mod config;
 mod directory;
+mod fence;
 mod plan;
+mod replay;
 mod settings;
 mod unpack;
+mod vacancy;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use btrlog::ErrorKind;
 use directory::Directories;
+use plan::Course;
 pub use plan::Target;
-use plan::{Course, Stop};
+use replay::{Replay, Stop};
+use vacancy::{Inquiry, Vacancy};
 
-use crate::archive::{Archive, Backup, Catalog, Reservation};
-use crate::backup::nonce;
-use crate::{Bounds, Error, Event, Observer, Position, Result};
+use crate::archive::{Archive, Backup, Branch, Catalog, Patches, Reservation};
+
+use crate::{Bounds, Error, Event, Observer, Position, Result, Time};
 
 #[derive(Debug)]
 pub struct Restore {
@@ -26,6 +31,8 @@ pub struct Restore {
     pub tablespaces: Vec<(String, PathBuf)>,
     /// Leaves the log and its primary alone.
     pub is_copy: bool,
+    /// Fences a primary that is healthy too.
+    pub takes_over: bool,
     /// The words that run `btrlog pg fetch-wal` on this store, from any directory.
     pub fetch_command: Vec<String>,
 }
@@ -44,77 +51,80 @@ pub struct Restored {
 }
 
 impl Restore {
+    /// The old primary is fenced last, when all else has been read, checked and written.
     pub fn run(&self, archive: &Archive, observe: Observer<'_>) -> Result<Restored> {
-        // Whatever can be refused is refused before the primary is fenced.
         let catalog = archive.catalog()?;
-        let course = Course::choose(archive, &catalog, self, None)?;
-        let directories = Directories::prepare(self, &course.backup)?;
-        archive.check_presence(&course.backup)?;
+        let course = Course::choose(archive, &catalog, self)?;
         settings::check(self, archive.log.name())?;
+        let mut directories = Directories::prepare(&self.directory)?;
+        archive.check_presence(&course.backup)?;
+        let inquiry = (!self.is_copy && !self.takes_over).then(|| Inquiry::begin(archive)).transpose()?;
+        let mut replay = Replay::new(archive, &catalog, &course, self.target);
+        let stop = replay.advance(&catalog)?;
+        directories.add_tablespaces(self, &course.backup, &stop.tablespaces)?;
+        let vacancy = inquiry.map(Inquiry::conclude).transpose()?;
+        self.warn(archive, &catalog, observe)?;
+        let control_file = unpack::unpack(archive, &course.backup, &directories, observe)?;
+        let mut work = Work { restore: self, archive, course: &course, directories, control_file, observe };
         if self.is_copy {
-            return self.fill(archive, &catalog, course, directories, None, observe);
+            return work.finish(&catalog, stop, None);
         }
-        if self.target != Target::End {
-            // An end that is uncertain is settled by the fence.
-            course.stop(archive, &catalog, self.target).err().filter(|it| !it.is_transient()).map_or(Ok(()), Err)?;
-        }
-        let (catalog, new_timeline) = self.fence(archive, &catalog, &course.backup)?;
-        Course::choose(archive, &catalog, self, Some(course.backup.id))
-            .and_then(|course| self.fill(archive, &catalog, course, directories, Some(new_timeline), observe))
+
+        work.directories.sync()?;
+        vacancy.map(Vacancy::confirm).transpose()?;
+        let reservation = fence::fence(archive, &catalog, &course.backup)?;
+        let fenced_at = Time::now();
+        let mut complete = || {
+            let stop = replay.advance(&catalog)?;
+            work.directories.add_tablespaces(self, &course.backup, &stop.tablespaces)?;
+            let lineage = course.timeline.history.lineage(course.timeline.id);
+            let parent = lineage.iter().find(|span| span.range.contains(&stop.last.start)).expect("spans leave no gap");
+            let branch = Branch { parent: parent.timeline, fork: stop.last.end, fenced_at };
+            let catalog = fence::record_branch(archive, &reservation, branch)?;
+            work.finish(&catalog, stop, Some(reservation.timeline))
+        };
+        complete()
             .map_err(|error| Error::new(error.kind, format!("{error}. The old primary is fenced, so restore again")))
     }
 
-    fn fill(
-        &self,
-        archive: &Archive,
-        catalog: &Catalog,
-        course: Course,
-        mut directories: Directories,
-        new_timeline: Option<u32>,
-        observe: Observer<'_>,
-    ) -> Result<Restored> {
+    fn warn(&self, archive: &Archive, catalog: &Catalog, observe: Observer<'_>) -> Result<()> {
         if !archive.log.info()?.forced_ends.is_empty() {
             observe(Event::Warning("the log was once closed by force, which may have lost commits".into()));
         }
-        let (stop, until) = course.stop(archive, catalog, self.target)?;
-        let control_file = unpack::unpack(archive, &course.backup, &directories, observe)?;
-        let bounds = Bounds { until: Some(until), new_timeline };
-        let recovery = settings::recovery(self, archive.log.name(), course.timeline.id, stop, bounds);
-        settings::write(directories.data(), &recovery, &settings::lasting(self, archive, catalog), observe)?;
-        directories.finish(&control_file, observe)?;
-        let reaches_end = matches!(stop, Stop::After(_));
-        Ok(Restored { backup: course.backup, timeline: course.timeline.id, until, reaches_end, new_timeline })
+        if let Some(Reservation { branch: Some(Branch { fenced_at, .. }), .. }) = catalog.reservation
+            && matches!(self.target, Target::Time(time) if time > fenced_at)
+        {
+            let problem =
+                format!("a restore replaced the server at {fenced_at}, and no bridge has streamed the new one");
+            observe(Event::Warning(format!("{problem}, so this is the old one")));
+        }
+        Ok(())
     }
+}
 
-    /// Reserves a timeline for the new server, and makes that the log's term. No bridge of an older server can then
-    /// commit or come back. Returns the catalog as it is after that.
-    fn fence(&self, archive: &Archive, before: &Catalog, backup: &Backup) -> Result<(Catalog, u32)> {
-        let (id, term) = (nonce()?, archive.log.info()?.term);
-        let own = |catalog: &Catalog| catalog.reservation.as_ref().filter(|it| it.id == id).map(|it| it.timeline);
-        let reserved = archive.update(|catalog| {
-            if own(catalog).is_none() {
-                let course = Course::choose(archive, catalog, self, Some(backup.id))?;
-                let rewinds = self.target != Target::End || course.timeline.id != catalog.current().id;
-                let last = catalog.reservation.as_ref().map_or(catalog.current().id, |it| it.timeline);
-                let timeline = u32::try_from(term.max(last.into()).saturating_add(1))
-                    .map_err(|_| archive.refuse(ErrorKind::Conflict, "its term is no timeline: restore with --copy"))?;
-                catalog.reservation = Some(Reservation { id, timeline, backup: backup.id, rewinds });
-            }
-            Ok(())
-        })?;
-        let replaced =
-            || archive.refuse(ErrorKind::Fenced, "another restore or server has just taken it: use that one");
-        let taken = archive.log.take_over_in_term(own(&reserved).ok_or_else(replaced)?.into());
-        // Or the old primary's bridge would be refused, with no server to replace it. Should the takeover have landed
-        // after all, the term refuses it.
-        let withdraw = |catalog: &mut Catalog| {
-            if own(catalog).is_some() {
-                catalog.reservation = before.reservation.clone().filter(|it| it.timeline > catalog.current().id);
-            }
-            Ok(())
-        };
-        taken.inspect_err(|_| _ = archive.update(withdraw))?.close()?;
-        let catalog = archive.catalog()?;
-        own(&catalog).map(|timeline| (catalog, timeline)).ok_or_else(replaced)
+/// A backup that has been unpacked.
+struct Work<'a> {
+    restore: &'a Restore,
+    archive: &'a Archive,
+    course: &'a Course,
+    directories: Directories,
+    control_file: Vec<u8>,
+    observe: Observer<'a>,
+}
+
+impl Work<'_> {
+    fn finish(&mut self, catalog: &Catalog, stop: Stop, new_timeline: Option<u32>) -> Result<Restored> {
+        let Work { restore, archive, course: Course { backup, timeline }, observe, .. } = *self;
+        let moved = stop.tablespaces.iter().filter(|it| self.directories.has_moved(it));
+        let patches = Patches { bytes: moved.flat_map(|it| it.patches.bytes.clone()).collect() };
+        let patches = Some(&patches).filter(|it| !it.bytes.is_empty());
+        let until = stop.last.end;
+        let bounds =
+            Bounds { until: Some(until), new_timeline, patches: patches.map(|_| Path::new(settings::PATCHES_FILE)) };
+        let recovery = settings::recovery(restore, archive.log.name(), timeline.id, stop.last.start, bounds);
+        let lasting = settings::lasting(restore, archive, catalog);
+        settings::write(self.directories.data(), &recovery, &lasting, patches, observe)?;
+        self.directories.finish(&self.control_file, observe)?;
+        Ok(Restored { backup: backup.clone(), timeline: timeline.id, until, reaches_end: stop.is_end, new_timeline })
     }
 }

@@ -1,11 +1,14 @@
-//! Which backup a restore starts from, which timeline it follows, and where it stops.
+//! Which backup a restore starts from, and which timeline it follows.
 
 use btrlog::ErrorKind;
-use btrlog_proto::Nonce;
 
 use super::Restore;
-use crate::archive::{Archive, Backup, Catalog, Findings, Timeline};
-use crate::{Position, Result, Time};
+use crate::archive::{Archive, Backup, Catalog, Meaning, Timeline, Walker};
+use crate::{Error, Position, Result, Time};
+
+/// A timeline's first records are small, and one of them says when it began.
+const OPENING_SIZE: u64 = 4096;
+const SECOND_MICROS: i64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -16,15 +19,6 @@ pub enum Target {
     Position(Position),
 }
 
-/// Recovery always has a target: without one, PostgreSQL takes any WAL that it cannot read as the end, and opens.
-#[derive(Clone, Copy, Debug)]
-pub enum Stop {
-    /// The record that starts here, which is the last.
-    After(Position),
-    Before(Position),
-    Time(Time),
-}
-
 #[derive(Debug)]
 pub struct Course {
     pub backup: Backup,
@@ -32,20 +26,23 @@ pub struct Course {
 }
 
 impl Course {
-    /// `chosen` is the backup of an earlier call.
-    pub fn choose(archive: &Archive, catalog: &Catalog, restore: &Restore, chosen: Option<Nonce>) -> Result<Course> {
+    pub fn choose(archive: &Archive, catalog: &Catalog, restore: &Restore) -> Result<Course> {
+        let now = Time::now();
+        if let Target::Time(time) = restore.target
+            && time > now
+        {
+            let advice = "check its date and offset, or leave it out to restore all";
+            return Err(Error::invalid(format!("the target {time} lies in the future, since it is {now}: {advice}")));
+        }
         let missing = |problem: String| archive.refuse(ErrorKind::NotFound, format!("{problem}: see `btrlog pg info`"));
         let timeline = match (restore.timeline, restore.target) {
             (Some(id), _) => catalog.timeline(id).ok_or_else(|| missing(format!("it has no timeline {id}")))?,
             // The server's state at that time, even if a later restore has gone back beyond it.
-            (None, Target::Time(time)) => {
-                catalog.timelines.iter().rfind(|it| it.started_at <= time).unwrap_or(&catalog.timelines[0])
-            }
+            (None, Target::Time(time)) => in_use_at(archive, catalog, time)?,
             (None, _) => catalog.current(),
         };
-        let wanted = chosen.map(|id| id.to_string()).or_else(|| restore.backup.clone());
-        let is_wanted =
-            |backup: &&Backup| wanted.as_ref().is_none_or(|id| id.eq_ignore_ascii_case(&backup.id.to_string()));
+        let wanted = restore.backup.as_ref();
+        let is_wanted = |backup: &&Backup| wanted.is_none_or(|id| id.eq_ignore_ascii_case(&backup.id.to_string()));
         let is_before_target = |backup: &Backup| match restore.target {
             Target::End => true,
             Target::Time(time) => backup.finished_at <= time,
@@ -62,35 +59,28 @@ impl Course {
             })),
         }
     }
+}
 
-    /// Also returns the end of the timeline's last whole record.
-    pub fn stop(&self, archive: &Archive, catalog: &Catalog, target: Target) -> Result<(Stop, Position)> {
-        let (timeline, backup) = (&self.timeline, &self.backup);
-        let end = archive.settled_end_of(timeline)?;
-        let wal = backup.start..end.position;
-        let is_timed = matches!(target, Target::Time(_));
-        let enough = |found: &Findings| found.last.is_some() && (found.latest.is_some() || !is_timed);
-        let Findings { last, latest } = archive.examine(catalog, timeline, wal, enough)?;
-        let last = last.filter(|last| last.end >= backup.end);
-        match (target, last) {
-            (Target::Position(position), Some(last)) if position <= last.start => {
-                Ok((Stop::Before(position), last.end))
-            }
-            // PostgreSQL stops at the first commit after the time, and fails if there is none.
-            (Target::Time(time), Some(last)) if latest > Some(time) => Ok((Stop::Time(time), last.end)),
-            _ if !end.is_certain => {
-                let problem = "its last commits cannot be read now: run `btrlog status`, and try again";
-                Err(archive.refuse(ErrorKind::Unavailable, problem))
-            }
-            (_, None) => {
-                let problem = format!("it ends before backup {} does: choose an earlier one with --backup", backup.id);
-                Err(archive.refuse(ErrorKind::Corrupt, problem))
-            }
-            (Target::Position(position), Some(last)) if position > last.end => {
-                let problem = format!("timeline {} ends at {}, before the target: check it", timeline.id, last.end);
-                Err(archive.refuse(ErrorKind::NotFound, problem))
-            }
-            (_, Some(last)) => Ok((Stop::After(last.start), last.end)),
+fn in_use_at<'a>(archive: &Archive, catalog: &'a Catalog, time: Time) -> Result<&'a Timeline> {
+    for timeline in catalog.timelines[1..].iter().rev() {
+        if opened_at(archive, catalog, timeline)? <= time {
+            return Ok(timeline);
         }
     }
+    Ok(&catalog.timelines[0])
+}
+
+/// When its server began to take commits, by that server's clock. Its bridge may have come much later.
+fn opened_at(archive: &Archive, catalog: &Catalog, timeline: &Timeline) -> Result<Time> {
+    let end = archive.end_of(timeline)?.position.min(timeline.start + OPENING_SIZE);
+    let (mut walker, mut first) = (Walker::new(&catalog.system, timeline.start), None);
+    walker.feed(&archive.read_all(catalog, timeline, timeline.start..end)?, |_, meaning| {
+        if let Meaning::Opening(time) | Meaning::Transaction(time) = meaning {
+            first.get_or_insert(time);
+        }
+    })?;
+    // A checkpoint has only the second, within which the old primary may still have been running.
+    let refine =
+        |time: Time| timeline.fenced_at.filter(|at| (0..SECOND_MICROS).contains(&(at.0 - time.0))).unwrap_or(time);
+    Ok(first.map_or(timeline.started_at, refine))
 }

@@ -8,12 +8,15 @@ use std::io::Write as _;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::Restore;
-use super::plan::Stop;
-use crate::archive::{Archive, Catalog};
-use crate::{Bounds, Error, Event, Observer, Result};
+use btrlog_proto::format::document::Document;
+
+use super::{Restore, config};
+use crate::archive::{Archive, Catalog, Patches};
+use crate::stream::LOG_SETTING;
+use crate::{Bounds, Error, Event, Observer, Position, Result};
 
 const FILE: &str = "btrlog.recovery.conf";
+pub const PATCHES_FILE: &str = "btrlog.patches";
 /// PostgreSQL 15 cuts a longer command short without a word. This leaves room for the bounds and the files.
 const COMMAND_SIZE_MAX: usize = 880;
 
@@ -43,25 +46,24 @@ pub fn check(restore: &Restore, log: &str) -> Result<()> {
     }
 }
 
-pub fn recovery(restore: &Restore, log: &str, timeline: u32, stop: Stop, bounds: Bounds) -> String {
+/// `last` is the start of the last record to replay.
+pub fn recovery(restore: &Restore, log: &str, timeline: u32, last: Position, bounds: Bounds<'_>) -> String {
     let mut command = fetch_command(restore);
     command.extend(bounds.until.map(|until| format!(" --until {until}")));
     command.extend(bounds.new_timeline.map(|timeline| format!(" --new-timeline {timeline}")));
-    let (kind, target, is_inclusive) = match stop {
-        Stop::After(position) => ("recovery_target_lsn", position.to_string(), "on"),
-        Stop::Before(position) => ("recovery_target_lsn", position.to_string(), "off"),
-        Stop::Time(time) => ("recovery_target_time", time.as_setting(), "on"),
-    };
-    // The backup may set others, and they must be cleared before this one is set.
-    let kinds = ["", "_name", "_xid", "_time", "_lsn"].map(|suffix| format!("recovery_target{suffix}"));
-    let cleared = kinds.iter().filter(|other| *other != kind).map(|other| (&**other, ""));
+    command.extend(bounds.patches.map(|path| format!(" --patches {}", path.display())));
     let settings = [
-        (kind, &*target),
-        ("recovery_target_inclusive", is_inclusive),
+        // The backup may set these, and they must be cleared before another target is set.
+        ("recovery_target", ""),
+        ("recovery_target_name", ""),
+        ("recovery_target_xid", ""),
+        ("recovery_target_time", ""),
+        ("recovery_target_lsn", &last.to_string()),
+        ("recovery_target_inclusive", "on"),
         ("recovery_target_timeline", &timeline.to_string()),
         ("recovery_target_action", "promote"),
         ("restore_command", &format!("{command} -- {} %f %p", word(log))),
-        ("recovery_end_command", &format!("rm -f {FILE}")),
+        ("recovery_end_command", &format!("rm -f {FILE} {PATCHES_FILE}")),
         ("archive_cleanup_command", ""),
         ("recovery_min_apply_delay", "0"),
         // Or clients could read while commits are still missing.
@@ -69,19 +71,32 @@ pub fn recovery(restore: &Restore, log: &str, timeline: u32, stop: Stop, bounds:
         // The server has no slot until its bridge connects. This holds until its next reload.
         ("wal_keep_size", "1GB"),
     ];
-    lines(cleared.chain(settings))
+    // A recovery that is started again may replay a patched record after the tablespace's link has been dropped.
+    lines(settings.into_iter().chain(bounds.patches.map(|_| ("allow_in_place_tablespaces", "on"))))
 }
 
 /// Those that stay after recovery.
 pub fn lasting(restore: &Restore, archive: &Archive, catalog: &Catalog) -> String {
     match restore.is_copy {
-        // A copy has no bridge to wait for, and must write neither to the primary's log nor to its archive.
         true => lines([
             ("synchronous_standby_names", ""),
-            ("archive_mode", "off"),
+            // The log refuses it by this.
             ("cluster_name", &archive.name_of_copies()),
+            (LOG_SETTING, ""),
+            // The rest is all that a server does outside its own directory without being asked.
+            ("archive_mode", "off"),
+            ("primary_conninfo", ""),
+            ("max_logical_replication_workers", "0"),
+            // Those of extensions run jobs, and replicate.
+            ("max_worker_processes", "0"),
+            ("log_directory", "log"),
+            ("external_pid_file", "external.pid"),
         ]),
-        false => lines([("synchronous_standby_names", &*catalog.standby_names)]),
+        false => lines([
+            ("synchronous_standby_names", &*catalog.standby_names),
+            ("synchronous_commit", "on"),
+            (LOG_SETTING, archive.log.name()),
+        ]),
     }
 }
 
@@ -92,20 +107,33 @@ fn lines<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     })
 }
 
-pub fn write(directory: &Path, recovery: &str, lasting: &str, observe: Observer<'_>) -> Result<()> {
-    let append = |name: &str, text: &str| {
+pub fn write(
+    directory: &Path,
+    recovery: &str,
+    lasting: &str,
+    patches: Option<&Patches>,
+    observe: Observer<'_>,
+) -> Result<()> {
+    let append = |name: &str, text: &dyn AsRef<[u8]>| {
         let path = directory.join(name);
         let file = File::options().create(true).append(true).mode(0o600).open(&path);
-        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(Error::file("write", &path))
+        file.and_then(|mut file| file.write_all(text.as_ref())).map_err(Error::file("write", &path))
     };
-    append(FILE, recovery)?;
-    append("recovery.signal", "")?;
+    patches.into_iter().try_for_each(|patches| append(PATCHES_FILE, &patches.encode()))?;
+    append(FILE, &recovery)?;
+    append("recovery.signal", &"")?;
     _ = fs::remove_file(directory.join("standby.signal"));
     // The server reads this file last.
     append("postgresql.auto.conf", &format!("\n{lasting}include_if_exists '{FILE}'\n"))?;
     if !directory.join("postgresql.conf").exists() {
         let problem = "the server kept its configuration outside its data directory, so the backup lacks it";
-        observe(Event::Warning(format!("{problem}: supply postgresql.conf and pg_hba.conf")));
+        let advice = "supply pg_hba.conf and postgresql.conf, in which data_directory must not be the old server's";
+        observe(Event::Warning(format!("{problem}: {advice}")));
+    } else if config::may_name_data_directory(directory) {
+        // Or starting this directory would start the old one. The setting counts only in this file.
+        let path =
+            directory.to_str().ok_or_else(|| Error::invalid("the directory's path is not UTF-8: use another"))?;
+        append("postgresql.conf", &format!("\n{}", lines([("data_directory", path)])))?;
     }
     Ok(())
 }

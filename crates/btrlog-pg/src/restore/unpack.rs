@@ -35,7 +35,7 @@ fn malformed(why: impl std::fmt::Display) -> Error {
 /// Writes all but the control file, and returns that.
 pub fn unpack(archive: &Archive, backup: &Backup, directories: &Directories, observe: Observer<'_>) -> Result<Vec<u8>> {
     let (mut control_file, mut copied) = (None, 0);
-    for tar in 0..backup.tars.len() {
+    for (tar, content) in backup.tars.iter().enumerate() {
         let (sender, queue) = mpsc::sync_channel(1);
         let copied = &mut copied;
         let take = move |piece: Vec<u8>| {
@@ -45,7 +45,7 @@ pub fn unpack(archive: &Archive, backup: &Backup, directories: &Directories, obs
         };
         let found = std::thread::scope(|scope| {
             let download = scope.spawn(move || archive.download(backup, tar, take));
-            let extracted = extract(Pieces { queue, current: Cursor::default() }, directories.of_tar(tar));
+            let extracted = extract(Pieces { queue, current: Cursor::default() }, directories.of(content));
             match download.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
                 // Without a message, it has failed only because the extraction did.
                 Err(error) if !error.message.is_empty() => Err(error),
@@ -53,12 +53,6 @@ pub fn unpack(archive: &Archive, backup: &Backup, directories: &Directories, obs
             }
         })?;
         control_file = control_file.or(found);
-    }
-    for (index, tar) in backup.tars.iter().enumerate() {
-        if let Some((oid, _)) = tar.tablespace {
-            let link = directories.data().join(format!("pg_tblspc/{oid}"));
-            std::os::unix::fs::symlink(directories.of_tar(index), &link).map_err(Error::file("create", &link))?;
-        }
     }
     control_file.ok_or_else(|| malformed("it has no control file"))
 }

@@ -99,13 +99,17 @@ impl Server {
         source: &Source,
         application: &str,
         settings: &str,
+        observe: Observer<'_>,
         accept: impl Fn(&mut Server) -> Result<T>,
     ) -> Result<(Server, T)> {
         let mut failure: Option<Error> = None;
         for host in &source.hosts {
-            let connected = log_in(source, host, application, settings).map(|wire| Server { wire, host: host.clone() });
-            let primary = connected.and_then(Server::check_role).map_err(|error| error.about(host));
-            match primary.and_then(|mut server| accept(&mut server).map(|verdict| (server, verdict))) {
+            let judged = Server::connect_to(source, host, application, settings).and_then(|mut server| {
+                let verdict = accept(&mut server);
+                server.relay_warnings(observe);
+                verdict.map(|verdict| (server, verdict))
+            });
+            match judged {
                 Ok(accepted) => return Ok(accepted),
                 // That a host is down says least.
                 Err(error) if error.is_transient() && !error.has_state(state::STARTING) => {
@@ -115,6 +119,11 @@ impl Server {
             }
         }
         Err(failure.expect("a source has a host"))
+    }
+
+    pub fn connect_to(source: &Source, host: &Host, application: &str, settings: &str) -> Result<Server> {
+        let connected = log_in(source, host, application, settings).map(|wire| Server { wire, host: host.clone() });
+        connected.and_then(Server::check_role).map_err(|error| error.about(host))
     }
 
     fn check_role(mut self) -> Result<Server> {
@@ -151,6 +160,14 @@ impl Server {
         cell(&self.command(&format!("SHOW {setting}"), b'Z')?, 0)
     }
 
+    /// For a setting that is not PostgreSQL's own, and so exists only if it is set.
+    pub fn show_custom(&mut self, setting: &str) -> Result<Option<String>> {
+        match self.show(setting) {
+            Err(error) if error.has_state(state::NO_SUCH_SETTING) => self.rows(b'Z').map(|_| None),
+            outcome => outcome.map(Some),
+        }
+    }
+
     fn major_version(&mut self) -> Result<u32> {
         Ok(self.show("server_version_num")?.parse::<u32>().map_err(malformed)? / 10_000)
     }
@@ -183,12 +200,21 @@ impl Server {
         }
     }
 
-    /// Makes the slot keep WAL from now on, unless it does so already. `slot` needs no quoting.
-    pub fn reserve(&mut self, slot: &str) -> Result<()> {
+    /// Whether the slot exists, and from where it keeps WAL. `slot` needs no quoting.
+    fn read_slot(&mut self, slot: &str) -> Result<(bool, Option<Position>)> {
         let rows = self.command(&format!("READ_REPLICATION_SLOT \"{slot}\""), b'Z')?;
         let (kind, restart): (String, String) = (cell(&rows, 0)?, cell(&rows, 1)?);
-        if restart.is_empty() {
-            if !kind.is_empty() {
+        Ok((!kind.is_empty(), (!restart.is_empty()).then(|| cell(&rows, 1)).transpose()?))
+    }
+
+    pub fn slot_position(&mut self, slot: &str) -> Result<Option<Position>> {
+        self.read_slot(slot).map(|(_, position)| position).map_err(|error| error.about(&self.host))
+    }
+
+    /// Makes the slot keep WAL from now on, unless it does so already.
+    pub fn reserve(&mut self, slot: &str) -> Result<()> {
+        if let (exists, None) = self.read_slot(slot)? {
+            if exists {
                 self.drop_slot(slot)?;
             }
             self.command(&format!("CREATE_REPLICATION_SLOT \"{slot}\" PHYSICAL (RESERVE_WAL)"), b'Z')?;
@@ -241,7 +267,7 @@ impl Server {
         self.rows(b'Z').map(drop)
     }
 
-    /// A little WAL that the server has flushed. This acknowledges nothing. `None` if it has been removed.
+    /// Some WAL that the server has flushed. This acknowledges nothing. `None` if it has been removed.
     pub fn sample(&mut self, timeline: u32, Range { start, end }: Range<Position>) -> Result<Option<Vec<u8>>> {
         self.command(&format!("START_REPLICATION PHYSICAL {start} TIMELINE {timeline}"), b'W')?;
         let mut sample = Vec::new();

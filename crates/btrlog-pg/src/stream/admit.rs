@@ -1,17 +1,14 @@
 //! Whether a server continues the log, and from where.
 
 use std::fmt::Display;
-use std::ops::Range;
 
 use btrlog::ErrorKind;
 
+use super::compare::has_same_wal;
 use crate::archive::{Archive, Catalog, Timeline};
 use crate::history::Span;
 use crate::server::{Identity, Server};
 use crate::{Error, Position, Result};
-
-/// Records have checksums and name their predecessors, so servers that have parted differ in their last bytes.
-const SAMPLE_SIZE: u64 = 4096;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -24,14 +21,14 @@ pub struct Plan {
 
 pub fn gap(archive: &Archive, position: Position) -> Error {
     let problem = format!(
-        "it ends at {position}, and the server has removed the WAL that follows. Stream to a new log and take a new \
-         backup; or restore from this one, which has every commit that waited for it"
+        "it ends at {position}, and the server has removed the WAL that follows. Stream to a new log with --take-slot, \
+         and take a new backup. This one has every commit that waited for it"
     );
     archive.refuse(ErrorKind::Corrupt, problem)
 }
 
 fn diverged(archive: &Archive, how: impl Display) -> Error {
-    let advice = "restore the server from the log, or stream it to a new log";
+    let advice = "check --source. If it is to go on as a server of its own, stream it to a new log with --take-slot";
     archive.refuse(ErrorKind::Conflict, format!("the server has diverged from it ({how}): {advice}"))
 }
 
@@ -55,12 +52,6 @@ pub fn check_system(archive: &Archive, catalog: &Catalog, identity: &Identity) -
         return Err(archive.refuse(ErrorKind::Fenced, problem));
     }
     Ok(())
-}
-
-/// The last bytes before `end`, from `start` on, that lie in one segment.
-pub fn sample_range(Range { start, end }: Range<Position>, segment_size: u64) -> Range<Position> {
-    let segment = Position(end.0.saturating_sub(1)).floor(segment_size);
-    Position(end.0.saturating_sub(SAMPLE_SIZE)).max(segment).max(start).min(end)..end
 }
 
 /// `None` if the log has had no server yet.
@@ -99,13 +90,16 @@ pub fn admit(archive: &Archive, server: &mut Server) -> Result<Option<Plan>> {
     let resumes = parent.id == current.id && end < fork;
     if !resumes {
         let child = lineage[index + 1].timeline;
-        let rewinds = catalog.reservation.as_ref().is_some_and(|it| it.rewinds && it.timeline == child);
-        if fork > parent_end || !rewinds && loses_records(archive, &catalog, parent, fork, end)? {
+        let reserved = catalog.reservation.as_ref().filter(|it| it.timeline == child).and_then(|it| it.branch);
+        let is_restored = reserved.is_some_and(|branch| (branch.parent, branch.fork) == (parent.id, fork));
+        if fork > parent_end || !is_restored && loses_records(archive, &catalog, parent, fork, end)? {
             let how = format!("it left timeline {} at {fork}, and so lacks WAL that the log has", parent.id);
             return Err(diverged(archive, how));
         }
     }
-    compare(archive, &catalog, server, parent, common)?;
+    if !has_same_wal(archive, &catalog, server, parent, common.clone(), fork.min(identity.position))? {
+        return Err(diverged(archive, format_args!("its WAL before {} is different", common.end)));
+    }
     let span = lineage[if resumes { index } else { index + 1 }].clone();
     let start = if resumes { end } else { span.range.start };
     Ok(Some(Plan { catalog, identity, span, start }))
@@ -126,28 +120,6 @@ fn loses_records(
     if parting >= end {
         return Ok(false);
     }
-    let findings = archive.examine(catalog, current, parting..end, |findings| findings.last.is_some())?;
-    Ok(findings.last.is_some_and(|last| last.end > parting))
-}
-
-/// Catches a copy of the server that has gone its own way on the same timeline.
-fn compare(
-    archive: &Archive,
-    catalog: &Catalog,
-    server: &mut Server,
-    timeline: &Timeline,
-    common: Range<Position>,
-) -> Result<()> {
-    let size = catalog.system.segment_size;
-    let range = sample_range(common, size);
-    if range.is_empty() {
-        return Ok(());
-    }
-    match server.sample(timeline.id, range.clone()).map_err(|error| error.about(&server.host))? {
-        Some(sample) if sample != archive.read_all(catalog, timeline, range.clone())? => {
-            Err(diverged(archive, format_args!("its WAL before {} is different", range.end)))
-        }
-        // If the WAL that follows is gone too, streaming says so.
-        _ => Ok(()),
-    }
+    let tail = archive.examine(catalog, current, parting..end, |tail| tail.walker.last().is_some())?;
+    Ok(tail.walker.last().is_some_and(|last| last.end > parting))
 }

@@ -1,45 +1,83 @@
 //! What to change on a primary, so that it keeps the promise.
 
-use std::collections::BTreeSet;
+use std::fmt;
 
 use crate::Result;
+use crate::server::Server;
 
-/// Whether every commit waits for the standby `name`, under this `synchronous_standby_names`.
-pub fn always_waits_for(name: &str, setting: &str) -> bool {
+/// How many standbys a `synchronous_standby_names` waits for, and of which.
+pub fn parse_list(setting: &str) -> (Option<usize>, Vec<&str>) {
     let (count, list) = match setting.split_once('(').filter(|(head, _)| !head.contains('"')) {
         Some((head, list)) => (head.trim_matches(|it: char| !it.is_ascii_digit()).parse().ok(), list),
         None => (Some(1), setting),
     };
     let list = list.trim_end().trim_end_matches(')');
-    let names: Vec<_> = list.split(',').map(|name| name.trim().trim_matches('"')).collect();
+    (count, list.split(',').map(|name| name.trim().trim_matches('"')).collect())
+}
+
+/// Whether every commit waits for the standby `name`, under this `synchronous_standby_names`.
+pub fn always_waits_for(name: &str, setting: &str) -> bool {
+    let (count, names) = parse_list(setting);
     count.is_some_and(|count: usize| count >= names.len())
         && !names.contains(&"*")
         && names.iter().any(|it| it.eq_ignore_ascii_case(name))
 }
 
-/// Quotes and case aside.
-pub fn is_same_list(one: &str, other: &str) -> bool {
-    one.replace('"', "").eq_ignore_ascii_case(&other.replace('"', ""))
+#[derive(Debug)]
+pub struct Advice {
+    setting: &'static str,
+    value: String,
+    harm: &'static str,
+    better: String,
 }
 
-pub fn of(application: &str, mut show: impl FnMut(&str) -> Result<String>) -> Result<BTreeSet<String>> {
-    let mut advice = BTreeSet::new();
-    let mut check = |setting: &str, is_wrong: &dyn Fn(&str) -> bool, harm: &str, better: &str| -> Result<()> {
-        let value = show(setting)?;
-        if is_wrong(&value) {
-            let remedy = format!("ALTER SYSTEM SET {setting} = '{better}'; SELECT pg_reload_conf();");
-            advice.insert(format!("{setting} is '{value}', so {harm}. Run: {remedy}"));
-        }
-        Ok(())
-    };
-    let unsafe_commits = "commits can be acknowledged before the log has them";
-    let quoted = format!("\"{application}\"");
-    check("synchronous_standby_names", &|value| !always_waits_for(application, value), unsafe_commits, &quoted)?;
-    check("synchronous_commit", &|value| matches!(value, "off" | "local"), unsafe_commits, "on")?;
-    check("synchronous_commit", &|value| value == "remote_apply", "commits hang: the log applies nothing", "on")?;
-    check("max_slot_wal_keep_size", &|value| value == "-1", "WAL can fill the disk while the bridge is down", "20GB")?;
-    check("fsync", &|value| value == "off", "after a power cut the server no longer continues the log", "on")?;
-    Ok(advice)
+#[derive(Debug, Default)]
+pub struct Review {
+    /// The reasons why commits do not wait for the bridge.
+    pub lapses: Vec<Advice>,
+    pub risks: Vec<Advice>,
+}
+
+impl Advice {
+    pub fn remedy(&self) -> String {
+        format!("ALTER SYSTEM SET {} = '{}'; SELECT pg_reload_conf();", self.setting, self.better)
+    }
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is '{}', so {}. Run: {}", self.setting, self.value, self.harm, self.remedy())
+    }
+}
+
+impl Review {
+    pub fn of(server: &mut Server, bridge: &str) -> Result<Review> {
+        let mut check = |setting, is_wrong: &dyn Fn(&str) -> bool, harm, better: &str| -> Result<Option<Advice>> {
+            let value = server.show(setting).map_err(|error| error.about(&server.host))?;
+            Ok(is_wrong(&value).then(|| Advice { setting, value, harm, better: better.into() }))
+        };
+        let (unsafe_commits, quoted) = ("commits can be acknowledged before the log has them", format!("\"{bridge}\""));
+        let lapses = [
+            check("synchronous_standby_names", &|value| !always_waits_for(bridge, value), unsafe_commits, &quoted)?,
+            check("synchronous_commit", &|value| matches!(value, "off" | "local"), unsafe_commits, "on")?,
+        ];
+        let risks = [
+            check(
+                "synchronous_commit",
+                &|value| value == "remote_apply",
+                "commits hang: the log applies nothing",
+                "on",
+            )?,
+            check(
+                "max_slot_wal_keep_size",
+                &|value| value == "-1",
+                "WAL can fill the disk while the bridge is down",
+                "20GB",
+            )?,
+            check("fsync", &|value| value == "off", "after a power cut the server no longer continues the log", "on")?,
+        ];
+        Ok(Review { lapses: lapses.into_iter().flatten().collect(), risks: risks.into_iter().flatten().collect() })
+    }
 }
 
 #[cfg(test)]

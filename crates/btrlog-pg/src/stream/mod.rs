@@ -3,20 +3,26 @@
 mod admit;
 mod advice;
 mod chores;
+mod claim;
+mod compare;
+mod guard;
 mod pump;
+mod watch;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+pub use admit::check_system;
 use admit::{Plan, admit};
-pub use admit::{check_system, sample_range};
-use advice::{always_waits_for, is_same_list};
+use advice::{Review, always_waits_for, parse_list};
 use btrlog::ErrorKind;
 use btrlog::blocking::Writer;
 use chores::Chores;
+pub use claim::LOG_SETTING;
+use guard::Guard;
 use pump::Pump;
+use watch::Watch;
 
 use crate::archive::{Archive, Catalog, Timeline};
 use crate::error::state;
@@ -32,11 +38,15 @@ const NAME_SIZE_MAX: usize = 63;
 
 #[derive(Debug)]
 pub struct Bridge {
-    source: Source,
+    source: Arc<Source>,
     application: String,
     slot: String,
     /// How long it tries to stream for the first time. After that it tries for ever.
     timeout: Duration,
+    /// Go on although commits do not wait for it. Otherwise it bears that for `timeout`.
+    pub is_asynchronous: bool,
+    /// Go on although the server has been committing to another log.
+    pub takes_slot: bool,
 }
 
 /// The log, for as long as it is this bridge's.
@@ -55,7 +65,39 @@ struct Run<'a> {
     lease: Option<Lease>,
     /// How often streaming has begun.
     sessions: u64,
-    advice: BTreeSet<String>,
+    guard: Guard<'a>,
+}
+
+/// The pauses between attempts to reach the server.
+struct Retries<'a> {
+    observe: Observer<'a>,
+    began: Instant,
+    pause: Duration,
+    last_said: String,
+}
+
+impl<'a> Retries<'a> {
+    fn new(observe: Observer<'a>) -> Self {
+        Retries { observe, began: Instant::now(), pause: PAUSE_MIN, last_said: String::new() }
+    }
+
+    /// Whether a bridge that has not streamed yet tries again.
+    fn allows(&mut self, error: &Error, timeout: Duration) -> bool {
+        // Recovery takes as long as it takes.
+        if error.has_state(state::STARTING) {
+            self.began = Instant::now();
+        }
+        error.is_transient() && self.began.elapsed() < timeout
+    }
+
+    fn wait(&mut self, error: Error) {
+        if error.message != self.last_said {
+            (self.observe)(Event::Warning(format!("{error}; trying again")));
+            self.last_said = error.message;
+        }
+        std::thread::sleep(self.pause);
+        self.pause = PAUSE_MAX.min(2 * self.pause);
+    }
 }
 
 impl Bridge {
@@ -71,15 +113,32 @@ impl Bridge {
         if !is_name(&slot, |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
             return Err(Error::invalid("the slot's name must have 1 to 63 lower-case letters, digits or underscores"));
         }
-        Ok(Bridge { source, application: application.into(), slot, timeout })
+        let (source, application) = (Arc::new(source), application.into());
+        Ok(Bridge { source, application, slot, timeout, is_asynchronous: false, takes_slot: false })
+    }
+
+    /// Waits for a server that may be given a new log. Returns false if `stop` came first.
+    pub fn await_unclaimed(&self, stop: &AtomicBool, observe: Observer<'_>) -> Result<bool> {
+        let mut retries = Retries::new(observe);
+        let check =
+            |server: &mut Server| if self.takes_slot { Ok(()) } else { claim::check_unclaimed(server, &self.slot) };
+        while !stop.load(Relaxed) {
+            match Server::connect(&self.source, &self.application, "", observe, check) {
+                Err(error) if retries.allows(&error, self.timeout) => retries.wait(error),
+                outcome => return outcome.map(|_| true),
+            }
+        }
+        Ok(false)
     }
 
     /// Streams until `stop` is set, and then closes the log.
     pub fn run(&self, archive: &Archive, stop: &AtomicBool, observe: Observer<'_>) -> Result<()> {
-        let mut run = Run { bridge: self, archive, stop, observe, lease: None, sessions: 0, advice: BTreeSet::new() };
+        let guard = Guard::new((!self.is_asynchronous).then_some(self.timeout), observe);
+        let mut run = Run { bridge: self, archive, stop, observe, lease: None, sessions: 0, guard };
         let outcome = run.retry();
         let Some(lease) = run.lease else { return outcome };
-        outcome.and_then(|()| Ok(lease.writer.close()?)).map_err(|error| match error.kind {
+        let closed = outcome.and_then(|()| Ok(lease.writer.close()?));
+        closed.and_then(|()| run.guard.verdict.map_or(Ok(()), Err)).map_err(|error| match error.kind {
             ErrorKind::Fenced => archive.refuse(
                 ErrorKind::Fenced,
                 "a restore or another bridge has taken it over. After a restore, stop this server: it gets no more commits",
@@ -97,21 +156,17 @@ impl Lease {
 
 impl Run<'_> {
     fn retry(&mut self) -> Result<()> {
-        let (mut began, mut pause, mut last_said) = (Instant::now(), PAUSE_MIN, String::new());
-        while !self.stop.load(Relaxed) {
+        let mut retries = Retries::new(self.observe);
+        while !self.stop.load(Relaxed) && self.guard.verdict.is_none() {
             let sessions = self.sessions;
             let Err(error) = self.session() else { continue };
             self.lease.iter().try_for_each(|lease| lease.chores.check())?;
             if self.sessions > sessions {
-                (pause, last_said) = (PAUSE_MIN, String::new());
-            }
-            // Recovery takes as long as it takes.
-            if error.has_state(state::STARTING) {
-                began = Instant::now();
+                retries = Retries::new(self.observe);
             }
             // Commits hang while there is no bridge, so one that has worked outlasts a changed password too.
             let goes_on = match self.sessions {
-                0 => error.is_transient() && began.elapsed() < self.bridge.timeout,
+                0 => retries.allows(&error, self.bridge.timeout),
                 // While the log is this bridge's, what has been replaced is only the server that has answered.
                 _ if error.kind == ErrorKind::Fenced => self.lease.as_ref().is_some_and(Lease::may_hold),
                 _ => !matches!(error.kind, ErrorKind::Conflict | ErrorKind::Corrupt),
@@ -119,62 +174,91 @@ impl Run<'_> {
             if !goes_on {
                 return Err(error);
             }
-            if error.message != last_said {
-                (self.observe)(Event::Warning(format!("{error}; trying again")));
-                last_said = error.message;
-            }
-            std::thread::sleep(pause);
-            pause = PAUSE_MAX.min(2 * pause);
+            retries.wait(error);
         }
         Ok(())
     }
 
     /// Streams one timeline on one connection.
     fn session(&mut self) -> Result<()> {
-        let Bridge { source, application, slot, .. } = self.bridge;
+        let Bridge { source, application, .. } = self.bridge;
         // What the last session left in flight decides where this one starts.
         self.lease.iter().try_for_each(|lease| lease.writer.sync(lease.writer.next_lsn() - 1))?;
         // A server that does not belong here must not evict the bridge of one that does.
-        let (mut server, identity) = Server::connect(source, application, SESSION_SETTINGS, |it| self.examine(it))?;
-        let plan = self.take_log(&mut server, &identity)?;
-        let Plan { catalog, identity, span, start } = &plan;
-        self.advise(&mut server, catalog)?;
-        let lease = self.lease.as_ref().expect("the log has been taken");
-        let host = server.host.clone();
+        let (mut server, (identity, is_known)) =
+            Server::connect(source, application, SESSION_SETTINGS, self.observe, |it| self.examine(it))?;
+        let outcome = self.take_log(&mut server, &identity, is_known).and_then(|plan| self.stream(&mut server, &plan));
+        server.relay_warnings(self.observe);
+        outcome
+    }
+
+    fn stream(&mut self, server: &mut Server, Plan { catalog, identity, span, start }: &Plan) -> Result<()> {
+        let Bridge { source, application, slot, .. } = self.bridge;
+        let (lease, host) = (self.lease.as_ref().expect("the log has been taken"), server.host.clone());
+        if !self.guard.judge(Ok(Review::of(server, application)?)) {
+            return Ok(());
+        }
+        if self.sessions == 0 && !catalog.backups.iter().any(|backup| catalog.leads_to(backup, catalog.current())) {
+            let warning = "the log has no base backup, so nothing can be restored yet: run `btrlog pg backup`";
+            (self.observe)(Event::Warning(warning.into()));
+        }
+        let watch = Watch::start(source, server, application)?;
         server.start_streaming(slot, span.timeline, *start).map_err(|error| error.about(&host))?;
         self.sessions += 1;
         (self.observe)(Event::Streaming { timeline: span.timeline, position: *start });
-        let pump = Pump::new(&mut server, lease, &identity.system, span.timeline, *start..span.range.end);
-        pump.run(self.stop, self.observe).map_err(|error| match error.has_state(state::WAL_REMOVED) {
-            true => admit::gap(self.archive, *start),
-            false => error,
-        })
+
+        let pump = Pump::new(server, lease, &identity.system, span.timeline, *start..span.range.end);
+        let goes_on = || !self.stop.load(Relaxed) && watch.news().is_none_or(|review| self.guard.judge(review));
+        lease.chores.pulse.is_streaming.store(true, Relaxed);
+        let outcome = pump.run(goes_on, self.observe);
+        lease.chores.pulse.is_streaming.store(false, Relaxed);
+        outcome
+            .map_err(|error| if error.has_state(state::WAL_REMOVED) { admit::gap(self.archive, *start) } else { error })
     }
 
-    fn examine(&self, server: &mut Server) -> Result<Identity> {
-        let Some(Plan { catalog, identity, .. }) = admit(self.archive, server)? else { return server.identify() };
-        let (names, own) = (&identity.standby_names, &self.bridge.application);
-        match self.lease.is_none() && is_same_list(names, &catalog.standby_names) && !always_waits_for(own, names) {
-            true => {
-                Err(Error::invalid(format!("the server waits for {names}, not for {own}: check --application-name")))
+    /// Also returns whether the log has had the server before.
+    fn examine(&self, server: &mut Server) -> Result<(Identity, bool)> {
+        let Bridge { application: own, slot, takes_slot, .. } = self.bridge;
+        let is_first = self.lease.is_none();
+        let Some(plan) = admit(self.archive, server)? else {
+            // With a term, a bridge has passed this check, and may have made the slot before it was cut short.
+            if !takes_slot && self.archive.log.info()?.term == 0 {
+                claim::check_unclaimed(server, slot)?;
             }
-            false => Ok(identity),
+            return Ok((server.identify()?, false));
+        };
+        let names = &plan.identity.standby_names;
+        let waits_for_last = parse_list(&plan.catalog.standby_names).1.iter().any(|it| always_waits_for(it, names));
+        if is_first && waits_for_last && !always_waits_for(own, names) {
+            return Err(Error::invalid(format!(
+                "the server waits for {names}, not for {own}: check --application-name"
+            )));
         }
+        if is_first && !takes_slot {
+            claim::check_not_passed(self.archive, server, slot, &plan)?;
+        }
+        Ok((plan.identity, true))
     }
 
-    fn take_log(&mut self, server: &mut Server, identity: &Identity) -> Result<Plan> {
+    fn take_log(&mut self, server: &mut Server, identity: &Identity, is_known: bool) -> Result<Plan> {
         let (archive, host) = (self.archive, server.host.clone());
-        server.reserve(&self.bridge.slot).map_err(|error| error.about(&host))?;
+        let reserve = |server: &mut Server| server.reserve(&self.bridge.slot).map_err(|error| error.about(&host));
+        // A bridge that can get no slot must evict no other.
+        if is_known {
+            reserve(server)?;
+        }
+
         if self.lease.as_ref().is_none_or(|lease| lease.term != identity.timeline) {
             self.lease.iter().try_for_each(|lease| lease.writer.confirm())?;
             let writer = Arc::new(archive.log.take_over_in_term(identity.timeline.into())?);
             self.lease = Some(Lease { chores: Chores::start(archive, &writer)?, writer, term: identity.timeline });
         }
         let lease = self.lease.as_ref().expect("it has just been set");
-        let standby_names = match always_waits_for(&self.bridge.application, &identity.standby_names) {
-            true => identity.standby_names.clone(),
-            false => format!("\"{}\"", self.bridge.application),
-        };
+        if !is_known {
+            reserve(server)?;
+        }
+        // The server's other standbys cannot be counted on to follow a restored one.
+        let standby_names = format!("\"{}\"", self.bridge.application);
         loop {
             // Only now has the log's end stopped moving.
             let plan = admit(archive, server)?;
@@ -197,20 +281,11 @@ impl Run<'_> {
             }
         }
     }
-
-    fn advise(&mut self, server: &mut Server, catalog: &Catalog) -> Result<()> {
-        let mut advice = advice::of(&self.bridge.application, |setting| server.show(setting))?;
-        if !catalog.backups.iter().any(|backup| catalog.leads_to(backup, catalog.current())) {
-            advice.insert("the log has no base backup, so nothing can be restored yet: run `btrlog pg backup`".into());
-        }
-        advice.difference(&self.advice).for_each(|line| (self.observe)(Event::Warning(line.clone())));
-        self.advice = advice;
-        Ok(())
-    }
 }
 
 fn timeline(identity: &Identity, id: u32, start: Position, first_lsn: btrlog::Lsn) -> Timeline {
-    Timeline { id, history: identity.history.of_ancestor(id), start, end: None, first_lsn, started_at: Time::now() }
+    let history = identity.history.of_ancestor(id);
+    Timeline { id, history, start, end: None, first_lsn, started_at: Time::now(), fenced_at: None }
 }
 
 /// `identity` is from after the slot was made, so the slot keeps its segment.
@@ -237,8 +312,9 @@ fn add_timeline(archive: &Archive, plan: &Plan, next_lsn: btrlog::Lsn) -> Result
         // Otherwise a bridge or a restore has come between, and the server is judged again.
         if catalog.current().id == known.id && catalog.reservation == plan.catalog.reservation {
             catalog.timelines.last_mut().expect("a catalog has a timeline").end = Some(end);
-            catalog.timelines.push(timeline(&plan.identity, *id, range.start, next_lsn));
-            catalog.reservation.take_if(|reservation| reservation.timeline <= *id);
+            let reservation = catalog.reservation.take_if(|reservation| reservation.timeline <= *id);
+            let fenced_at = reservation.and_then(|it| it.branch).map(|it| it.fenced_at);
+            catalog.timelines.push(Timeline { fenced_at, ..timeline(&plan.identity, *id, range.start, next_lsn) });
         }
         Ok(())
     };

@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use btrlog::{ErrorKind, Lsn};
@@ -59,10 +59,12 @@ impl<'a> Pump<'a> {
     }
 
     /// Returns once it is to stop, or the timeline is in the log whole.
-    pub fn run(mut self, stop: &AtomicBool, observe: Observer<'_>) -> Result<()> {
+    pub fn run(mut self, mut goes_on: impl FnMut() -> bool, observe: Observer<'_>) -> Result<()> {
+        let pulse = &self.lease.chores.pulse;
         let now = Instant::now();
         let (mut heard_at, mut reported_at, mut stalled_since) = (now, now, Some(now));
-        while self.durable < self.end && !stop.load(Relaxed) {
+        while self.durable < self.end && goes_on() {
+            let wants_pulse = pulse.is_wanted.load(Relaxed);
             self.lease.chores.check()?;
             let is_busy = self.durable < self.received;
             let wait = if is_busy || self.owes_status { Duration::ZERO } else { IDLE_SLICE };
@@ -75,11 +77,16 @@ impl<'a> Pump<'a> {
             let now = Instant::now();
             if has_heard {
                 heard_at = now;
+                self.server.relay_warnings(observe);
+                if wants_pulse {
+                    pulse.is_wanted.store(false, Relaxed);
+                }
             } else if now - heard_at > SILENCE_MAX {
                 return Err(Error::new(ErrorKind::Unavailable, "it has fallen silent").about(&self.server.host));
             }
-            if has_committed || self.owes_status || now - reported_at > STATUS_PERIOD {
-                let reported = self.server.report(self.durable, now - heard_at > STATUS_PERIOD);
+            let pings = wants_pulse && !has_heard;
+            if has_committed || self.owes_status || pings || now - reported_at > STATUS_PERIOD {
+                let reported = self.server.report(self.durable, pings || now - heard_at > STATUS_PERIOD);
                 reported.map_err(|error| error.about(&self.server.host))?;
                 (reported_at, self.owes_status) = (now, false);
             }

@@ -27,6 +27,9 @@ pub struct FetchWal {
     /// Set by `pg restore`: the timeline that it has reserved
     #[arg(long, value_name = "N")]
     new_timeline: Option<u32>,
+    /// Set by `pg restore`: the changes to the WAL that move tablespaces
+    #[arg(long, value_name = "FILE")]
+    patches: Option<PathBuf>,
 }
 
 /// Whether a command line that does not parse may have been meant as this command.
@@ -54,7 +57,7 @@ impl FetchWal {
     }
 
     fn fetch(&self, global: &Global) -> Result<bool> {
-        let bounds = Bounds { until: self.until, new_timeline: self.new_timeline };
+        let bounds = Bounds { until: self.until, new_timeline: self.new_timeline, patches: self.patches.as_deref() };
         Ok(btrlog_pg::fetch_wal(&super::archive(global, &self.name)?, &self.file, &self.path, bounds)?)
     }
 }

@@ -15,8 +15,8 @@ pub use fetch::{fatal, is_fetch};
 use serde_json::json;
 
 use super::create::Create;
-use crate::failure::Result;
-use crate::options::{Global, Zone};
+use crate::failure::{Failure, Result};
+use crate::options::{Global, STORE_DEFAULT, Zone};
 use crate::output::{self, counted};
 use crate::{signals, units};
 
@@ -29,7 +29,7 @@ pub enum Pg {
     Stream(Stream),
     /// Put a base backup in the store
     Backup(Backup),
-    /// Fence the old primary, and rebuild the server in an empty directory
+    /// Rebuild the server in an empty directory, and fence the old primary
     Restore(restore::Restore),
     /// Write one WAL file, as PostgreSQL's restore_command
     FetchWal(fetch::FetchWal),
@@ -61,6 +61,12 @@ pub struct Stream {
     /// The replication slot, which it creates if need be [default: the application name]
     #[arg(long, value_name = "NAME")]
     slot: Option<String>,
+    /// Go on even if the server has been committing to another log, which then gets no more
+    #[arg(long)]
+    take_slot: bool,
+    /// Go on even if commits do not wait for the bridge, so that a restore may lack the last ones
+    #[arg(long)]
+    asynchronous: bool,
     #[command(flatten)]
     zone: Zone,
 }
@@ -122,18 +128,29 @@ impl Stream {
     fn run(self, global: &Global) -> Result<()> {
         output::guard_service();
         let source = Source::parse(&self.server.source)?;
-        let bridge = Bridge::new(source, &self.application_name, self.slot.as_deref(), global.timeout)?;
+        let mut bridge = Bridge::new(source, &self.application_name, self.slot.as_deref(), global.timeout)?;
+        (bridge.takes_slot, bridge.is_asynchronous) = (self.take_slot, self.asynchronous);
         let client = Client::connect_with(&global.store, self.zone.apply(global.client_options()))?;
-        let name = &self.server.name;
+        let (name, stop, observe) = (&self.server.name, signals::stop_flag()?, |event| observe(global, event));
         if client.log(name).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-            match Create::with_defaults(name).create(global, &client) {
+            let create = Create::with_defaults(name);
+            if global.store == STORE_DEFAULT && create.await_nodes(global, &client)? == 0 {
+                let message = format!(
+                    "no store is named, and a new log in {STORE_DEFAULT} would be lost with this machine: give --store \
+                     or BTRLOG_STORE. To use that directory, first run `btrlog create`"
+                );
+                return Err(Failure::new(ErrorKind::Invalid, message).about_log(name));
+            }
+            if !bridge.await_unclaimed(&stop, &observe)? {
+                return Ok(());
+            }
+            match create.create(global, &client) {
                 Ok((_, text)) => output::note(text),
                 Err(failure) if failure.is(ErrorKind::Conflict) => {}
                 Err(failure) => return Err(failure),
             }
         }
-        let log = client.log(name)?;
-        Ok(bridge.run(&Archive::new(log)?, &*signals::stop_flag()?, &|event| observe(global, event))?)
+        Ok(bridge.run(&Archive::new(client.log(name)?)?, &stop, &observe)?)
     }
 }
 

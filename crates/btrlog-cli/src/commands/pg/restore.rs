@@ -31,12 +31,15 @@ pub struct Restore {
     /// The backup to start from [default: the newest before the target]
     #[arg(long, value_name = "ID")]
     backup: Option<String>,
-    /// Put the tablespace that was in OLD into NEW
+    /// Put the tablespace that was in OLD into NEW [default: OLD, or with --copy, inside --pgdata]
     #[arg(long, value_name = "OLD=NEW", value_parser = parse_move)]
     tablespace: Vec<(String, PathBuf)>,
     /// Make a separate server, and fence nothing: the primary and its log go on
     #[arg(long)]
     copy: bool,
+    /// Fence the old primary even if it is alive and its bridge streams, which stops its commits
+    #[arg(long, conflicts_with = "copy")]
+    take_over: bool,
 }
 
 fn parse_move(text: &str) -> Result<(String, PathBuf), &'static str> {
@@ -70,6 +73,7 @@ impl Restore {
             backup: self.backup,
             tablespaces: self.tablespace,
             is_copy: self.copy,
+            takes_over: self.take_over,
             fetch_command: fetch_command(global)?,
         };
         let restored = restore.run(&super::archive(global, &self.name)?, &|event| super::observe(global, event));

@@ -208,6 +208,6 @@ fn json_of_postgresql() {
     add_output("pg stream", &bridge.line(), &mut lines);
     add_fields("pg backup: ", &site.back_up(&server, ""), &mut lines);
     add_commands(&site.cluster, &["pg info|db", "pg prune|db --keep 1"], &mut lines);
-    add_output("pg restore", &site.restore("new", &[]).ok(), &mut lines);
+    add_output("pg restore", &site.restore("new", &["--take-over"]).ok(), &mut lines);
     assert_listed("json-postgresql.txt", &lines);
 }

@@ -57,7 +57,8 @@ fn the_old_primary_gets_no_more_commits() {
     let load = old.load();
     let mut acknowledged = load.take(50);
     let reader = std::thread::spawn(move || load.finish());
-    site.restore("new", &[]).ok();
+    site.restore("new", &[]).exits(4, "streaming from a live server");
+    site.restore("new", &["--take-over"]).ok();
     bridge.wait().exits(5, "");
     // Not even if a supervisor starts its bridge again.
     site.spawn("pg stream db", &old).wait().exits(5, "timeline 2 has replaced this server");
@@ -74,7 +75,7 @@ fn the_old_primary_gets_no_more_commits() {
     assert_has(&new, &acknowledged);
 
     // An idle bridge learns of it too, and the second restore replaces the first.
-    site.restore("third", &[]).ok();
+    site.restore("third", &["--take-over"]).ok();
     new_bridge.wait().exits(5, "");
     assert_eq!(site.restore("fourth", &[]).json()["new_timeline"], 4);
     assert!(site.launch("third").never_opens().contains("another restore has replaced this one"));
@@ -101,7 +102,7 @@ fn recovery_stops_rather_than_opening_a_shortened_database() {
     let mut acknowledged = server.insert(20);
     server.churn(5);
     acknowledged.extend(server.insert(20));
-    site.restore("new", &["--timeout", "1s"]).ok();
+    site.restore("new", &["--timeout", "1s", "--take-over"]).ok();
     let aside = site.path("aside");
 
     fs::rename(&site.cluster.store, &aside).unwrap();

@@ -24,7 +24,7 @@ fn a_restore_goes_back_to_a_time_or_a_position_and_across_branches() {
 
     // Neither a refusal nor a copy disturbs the primary.
     site.restore("x", &["--target-time", "2001-01-01 00:00Z"]).exits(3, "ends before the target");
-    site.restore("x", &["--target-time", "2030-01-01 00:00"]).exits(2, "offset from UTC");
+    site.restore("x", &["--target-time", "2020-01-01 00:00"]).exits(2, "offset from UTC");
     site.restore("x", &["--target-lsn", "5/0"]).exits(3, "before the target");
     site.restore("x", &["--timeline", "2"]).exits(3, "no timeline 2");
     site.restore("x", &["--backup", "12"]).exits(3, "no backup \"12\"");
@@ -35,7 +35,7 @@ fn a_restore_goes_back_to_a_time_or_a_position_and_across_branches() {
     site.spawn("pg stream db", &copy).wait().exits(4, "is a copy");
     server.churn(0);
 
-    let two = site.restored("two", &["--target-time", &time]);
+    let two = site.restored("two", &["--target-time", &time, "--take-over"]);
     bridge.wait().exits(5, "");
     let _bridge = site.bridge(&two);
     assert_eq!(two.keys(), first);
@@ -46,10 +46,10 @@ fn a_restore_goes_back_to_a_time_or_a_position_and_across_branches() {
     assert_eq!(site.restored("end", &["--copy"]).keys(), union([&first, &branch]));
     assert_eq!(site.restored("late", &["--copy", "--target-time", &late]).keys(), union([&first, &second, &third]));
 
-    let three = site.restored("three", &["--timeline", "1"]);
+    let three = site.restored("three", &["--timeline", "1", "--take-over"]);
     let _bridge = site.bridge(&three);
     let last = three.insert(5);
-    assert_eq!(site.restored("four", &[]).keys(), union([&first, &second, &third, &last]));
+    assert_eq!(site.restored("four", &["--take-over"]).keys(), union([&first, &second, &third, &last]));
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn retention_trims_only_to_the_oldest_backup_kept() {
     let first_lsn = || site.cluster.json("info db")["first_lsn"].as_u64().unwrap();
     assert_eq!(site.cluster.json("trim db --before 5")["first_lsn"], 1);
 
-    let server = site.restored("two", &[]);
+    let server = site.restored("two", &["--take-over"]);
     let _bridge = site.bridge(&server);
     let second = site.back_up(&server, "--keep 2");
     let before = (first_lsn(), objects(&site, "/backup/").len());
@@ -77,14 +77,14 @@ fn retention_trims_only_to_the_oldest_backup_kept() {
     site.cluster.run("pg fetch-wal db 000000010000000000000003 out").exits(207, "no longer keeps");
 
     // A restore that is under way keeps its backup.
-    site.restore("three", &["--backup", second["backup"].as_str().unwrap()]).ok();
+    site.restore("three", &["--take-over", "--backup", second["backup"].as_str().unwrap()]).ok();
     assert_eq!(site.cluster.json("pg prune db --keep 1")["removed"], 0);
     let server = site.start("three");
     let _bridge = site.bridge(&server);
     keys.extend(server.insert(5));
     assert_eq!(site.cluster.json("pg prune db --keep 1")["removed"], 1);
     site.cluster.run("pg prune db --keep 0").exits(2, "1 or more");
-    assert_eq!(site.restored("four", &[]).keys(), keys);
+    assert_eq!(site.restored("four", &["--take-over"]).keys(), keys);
 }
 
 #[test]
@@ -114,11 +114,13 @@ fn tablespaces_move_and_a_damaged_backup_leaves_nothing() {
 
     bytes[99] ^= 1;
     fs::write(&object, &bytes).unwrap();
-    site.restore("two", &["--tablespace", &mapping])
-        .exits(8, "is damaged: put it back, or choose another backup with --backup. The old primary is fenced");
+    site.restore("two", &["--tablespace", &mapping, "--take-over"]).exits(8, "is damaged: put it back");
+    site.cluster.run("verify db").exits(8, "is damaged: put it back");
+    keys.extend(server.insert(1));
     assert!(!site.path("two").exists() && !site.path("new space").exists());
     bytes[99] ^= 1;
     fs::write(&object, &bytes).unwrap();
+    site.cluster.run("verify db").ok();
     drop(server);
     fs::remove_dir_all(space).unwrap();
     assert_eq!(site.restored("two", &["--tablespace", &mapping]).keys(), keys);
@@ -151,11 +153,12 @@ fn a_restored_server_waits_for_its_bridge_and_keeps_its_wal_until_then() {
     let site = Site::new();
     let server = site.create("one");
     // The backup is from before the server was told to wait.
-    server.set("synchronous_standby_names", "");
+    server.set("synchronous_standby_names", "FIRST 2 (btrlog, retired)");
+    server.set("synchronous_commit", "local");
     let _bridge = site.bridge(&server);
     site.back_up(&server, "");
 
-    let server = site.restored("two", &[]);
+    let server = site.restored("two", &["--take-over"]);
     let session = server.hanging_insert();
     for _ in 0..2 {
         server.alone("SELECT pg_logical_emit_message(true, '', repeat('y', 2000000))");
@@ -163,5 +166,5 @@ fn a_restored_server_waits_for_its_bridge_and_keeps_its_wal_until_then() {
     }
     let _bridge = site.bridge(&server);
     let keys = Keys::from([session.line()]);
-    assert_eq!(site.restored("three", &[]).keys(), keys);
+    assert_eq!(site.restored("three", &["--take-over"]).keys(), keys);
 }

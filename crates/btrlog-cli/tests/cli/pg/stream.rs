@@ -19,7 +19,9 @@ fn a_commit_waits_for_the_quorum_and_the_bridge_outlasts_failures() {
     let before = server.query("SELECT pg_current_wal_insert_lsn()");
     let session = server.hanging_insert();
     eventually("it warns", || bridge.stderr().contains("the log does not commit"));
-    let confirmed = format!("SELECT greatest(write_lsn, flush_lsn) <= '{before}' FROM pg_stat_replication");
+    let confirmed = format!(
+        "SELECT greatest(write_lsn, flush_lsn) <= '{before}' FROM pg_stat_replication WHERE state = 'streaming'"
+    );
     assert_eq!(server.query(&confirmed), "t");
     [0, 1].into_iter().for_each(|node| site.cluster.resume(node));
     keys.insert(session.line());
@@ -86,7 +88,9 @@ fn a_server_that_does_not_continue_the_log_is_refused_without_harm() {
     server.set("max_slot_wal_keep_size", "1MB");
     server.alone("SELECT pg_logical_emit_message(true, '', repeat('y', 5000000))");
     (0..2).for_each(|_| _ = server.query("CHECKPOINT"));
-    site.spawn("pg stream db", &server).wait().exits(8, "Stream to a new log");
+    for _ in 0..2 {
+        site.spawn("pg stream db", &server).wait().exits(8, "Stream to a new log");
+    }
 }
 
 #[test]
@@ -130,7 +134,7 @@ fn it_follows_a_promoted_standby_unless_that_lacks_commits() {
     current.query("SELECT pg_terminate_backend(pid) FROM pg_stat_replication");
     assert_eq!(bridge.json_line()["timeline"], 2);
     keys.extend(current.insert(5));
-    assert_eq!(site.restored("new", &[]).keys(), keys);
+    assert_eq!(site.restored("new", &["--take-over"]).keys(), keys);
 }
 
 #[test]
@@ -157,7 +161,7 @@ fn a_log_that_ends_within_a_record_restores_and_goes_on() {
     let server = site.start("two");
     let _bridge = site.bridge(&server);
     let keys = &keys | &server.insert(2);
-    assert_eq!(site.restored("three", &[]).keys(), keys);
+    assert_eq!(site.restored("three", &["--take-over"]).keys(), keys);
 }
 
 #[test]

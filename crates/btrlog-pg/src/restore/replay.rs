@@ -1,0 +1,116 @@
+//! Going through the WAL as recovery will, to check it, and to learn where to stop and which tablespaces it makes.
+
+use std::ops::Range;
+
+use btrlog::ErrorKind;
+
+use super::plan::{Course, Target};
+use crate::archive::{Archive, Catalog, Meaning, NewTablespace, Walker};
+use crate::{Position, Result};
+
+/// Made since the backup.
+const TABLESPACES_MAX: usize = 100_000;
+
+pub struct Replay<'a> {
+    archive: &'a Archive,
+    course: &'a Course,
+    walker: Walker,
+    progress: Progress,
+}
+
+struct Progress {
+    target: Target,
+    backup: Range<Position>,
+    /// The last record that the server is to have.
+    last: Option<Range<Position>>,
+    has_passed_target: bool,
+    tablespaces: Vec<(Position, NewTablespace)>,
+}
+
+/// Recovery always has a target: without one, PostgreSQL takes any WAL that it cannot read as the end, and opens.
+#[derive(Debug)]
+pub struct Stop {
+    pub last: Range<Position>,
+    /// Whether that is the timeline's last whole record.
+    pub is_end: bool,
+    /// Those that the replay makes.
+    pub tablespaces: Vec<NewTablespace>,
+}
+
+impl Progress {
+    fn take(&mut self, record: Range<Position>, meaning: Meaning) {
+        let is_wanted = match (self.target, &meaning) {
+            _ if self.has_passed_target => return,
+            (Target::End, _) => true,
+            (Target::Position(position), _) => record.start < position,
+            (Target::Time(target), Meaning::Transaction(time)) => *time <= target,
+            // What follows the last commit has no time, and may be the work of a later DROP DATABASE.
+            (Target::Time(_), _) => record.start < self.backup.end,
+        };
+        self.has_passed_target =
+            !is_wanted && matches!((self.target, &meaning), (Target::Position(_), _) | (_, Meaning::Transaction(_)));
+        if let Meaning::Tablespace(tablespace) = meaning
+            && record.start >= self.backup.start
+        {
+            self.tablespaces.push((record.start, tablespace));
+        }
+        if is_wanted {
+            self.last = Some(record);
+        }
+    }
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(archive: &'a Archive, catalog: &Catalog, course: &'a Course, target: Target) -> Replay<'a> {
+        let backup = course.backup.start..course.backup.end;
+        let walker = Walker::new(&catalog.system, backup.start.floor(catalog.system.segment_size));
+        let progress = Progress { target, backup, last: None, has_passed_target: false, tablespaces: Vec::new() };
+        Replay { archive, course, walker, progress }
+    }
+
+    /// Goes on to the target, or over all that was acknowledged before this call.
+    pub fn advance(&mut self, catalog: &Catalog) -> Result<Stop> {
+        let timeline = &self.course.timeline;
+        // A target in what the store has needs no node.
+        let known = self.archive.end_of(timeline)?;
+        self.walk(catalog, known.position)?;
+        if !known.is_certain && !self.progress.has_passed_target {
+            self.walk(catalog, self.archive.settled_end_of(timeline)?)?;
+        }
+        self.stop()
+    }
+
+    fn walk(&mut self, catalog: &Catalog, end: Position) -> Result<()> {
+        let Replay { archive, course, walker, progress } = self;
+        if progress.has_passed_target || end <= walker.position() {
+            return Ok(());
+        }
+        archive.read_while(catalog, &course.timeline, walker.position()..end, |bytes| {
+            let fed = walker.feed(bytes, |record, meaning| progress.take(record, meaning));
+            if progress.tablespaces.len() > TABLESPACES_MAX {
+                let problem = format!("it makes over {TABLESPACES_MAX} tablespaces: restore from a later backup");
+                return Err(archive.refuse(ErrorKind::Invalid, problem));
+            }
+            if progress.has_passed_target { Ok(false) } else { fed.map(|()| true) }
+        })
+    }
+
+    fn stop(&self) -> Result<Stop> {
+        let (Progress { target, has_passed_target, .. }, Course { backup, timeline }) = (&self.progress, self.course);
+        let Some(last) = self.progress.last.clone().filter(|last| last.end >= backup.end) else {
+            let (kind, problem) = match has_passed_target {
+                true => (ErrorKind::NotFound, "by the server's clock, the target lies before the end of"),
+                false => (ErrorKind::Corrupt, "it ends before the end of"),
+            };
+            let problem = format!("{problem} backup {}: choose an earlier one with --backup", backup.id);
+            return Err(self.archive.refuse(kind, problem));
+        };
+        if !has_passed_target && matches!(target, Target::Position(position) if *position > last.end) {
+            let problem = format!("timeline {} ends at {}, before the target: check it", timeline.id, last.end);
+            return Err(self.archive.refuse(ErrorKind::NotFound, problem));
+        }
+        let made = self.progress.tablespaces.iter().filter(|it| it.0 < last.end);
+        let tablespaces = made.map(|it| it.1.clone()).collect();
+        Ok(Stop { is_end: !has_passed_target && self.walker.last() == Some(&last), last, tablespaces })
+    }
+}

@@ -1,0 +1,69 @@
+//! Reading all that a restore needs, beyond the log's own objects.
+
+use btrlog::ErrorKind;
+
+use crate::archive::{Archive, Backup, Catalog, Timeline, Walker};
+use crate::{Error, Result};
+
+#[derive(Debug, Default)]
+pub struct Verified {
+    /// Those of backups.
+    pub objects: u64,
+    pub problems: Vec<String>,
+}
+
+/// Reads each backup, and checks each of PostgreSQL's records. There is nothing to do for any other kind of log.
+pub fn verify(archive: &Archive) -> Result<Verified> {
+    let mut verified = Verified::default();
+    let Some(catalog) = verified.note(archive.catalog_if_expected())?.flatten() else { return Ok(verified) };
+    for backup in &catalog.backups {
+        let checked = check_backup(archive, &catalog, backup, &mut verified.objects);
+        // What has been pruned meanwhile is not missed.
+        if checked.is_ok() || archive.catalog()?.backups.contains(backup) {
+            verified.note(checked)?;
+        }
+    }
+    for id in catalog.timelines.iter().map(|timeline| timeline.id) {
+        let catalog = archive.catalog()?;
+        let Some(timeline) = catalog.timeline(id) else { continue };
+        let checked = check_wal(archive, &catalog, timeline);
+        if checked.is_ok() || archive.catalog()?.kept_from == catalog.kept_from {
+            verified.note(checked)?;
+        }
+    }
+    Ok(verified)
+}
+
+impl Verified {
+    /// Damage is a finding. Any other error means that the check could not be made.
+    fn note<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(Error { kind: ErrorKind::Corrupt | ErrorKind::Trimmed | ErrorKind::NotFound, message, .. }) => {
+                self.problems.push(message);
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+}
+
+fn check_backup(archive: &Archive, catalog: &Catalog, backup: &Backup, objects: &mut u64) -> Result<()> {
+    for tar in 0..backup.tars.len() {
+        archive.download(backup, tar, |_| {
+            *objects += 1;
+            Ok(())
+        })?;
+    }
+    let wal = backup.start.floor(catalog.system.segment_size)..backup.end;
+    match catalog.timeline(backup.timeline) {
+        Some(own) if catalog.pieces(own, wal).is_some() && archive.settled_end_of(own)? >= backup.end => Ok(()),
+        _ => Err(archive.refuse(ErrorKind::Corrupt, format!("it lacks the WAL of backup {}: take another", backup.id))),
+    }
+}
+
+fn check_wal(archive: &Archive, catalog: &Catalog, timeline: &Timeline) -> Result<()> {
+    let (mut walker, end) = (Walker::new(&catalog.system, timeline.start), archive.settled_end_of(timeline)?);
+    archive.read(catalog, timeline, timeline.start..end, |bytes| {
+        walker.feed(bytes, |_, _| ()).map_err(|error| error.about(format_args!("timeline {}", timeline.id)))
+    })
+}
