@@ -7,11 +7,12 @@ mod claim;
 mod compare;
 mod guard;
 mod pump;
+mod retries;
 mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use admit::check_system;
 use admit::{Plan, admit};
@@ -22,6 +23,7 @@ use chores::Chores;
 pub use claim::LOG_SETTING;
 use guard::Guard;
 use pump::Pump;
+use retries::Retries;
 use watch::Watch;
 
 use crate::archive::{Archive, Catalog, Timeline};
@@ -32,8 +34,6 @@ use crate::{Error, Event, Observer, Position, Result, Source, Time};
 
 /// A bridge that freezes keeps its slot from the next one for this long. The server's default is a minute.
 const SESSION_SETTINGS: &str = "-c wal_sender_timeout=10s";
-const PAUSE_MIN: Duration = Duration::from_millis(20);
-const PAUSE_MAX: Duration = Duration::from_millis(500);
 const NAME_SIZE_MAX: usize = 63;
 
 #[derive(Debug)]
@@ -66,38 +66,6 @@ struct Run<'a> {
     /// How often streaming has begun.
     sessions: u64,
     guard: Guard<'a>,
-}
-
-/// The pauses between attempts to reach the server.
-struct Retries<'a> {
-    observe: Observer<'a>,
-    began: Instant,
-    pause: Duration,
-    last_said: String,
-}
-
-impl<'a> Retries<'a> {
-    fn new(observe: Observer<'a>) -> Self {
-        Retries { observe, began: Instant::now(), pause: PAUSE_MIN, last_said: String::new() }
-    }
-
-    /// Whether a bridge that has not streamed yet tries again.
-    fn allows(&mut self, error: &Error, timeout: Duration) -> bool {
-        // Recovery takes as long as it takes.
-        if error.has_state(state::STARTING) {
-            self.began = Instant::now();
-        }
-        error.is_transient() && self.began.elapsed() < timeout
-    }
-
-    fn wait(&mut self, error: Error) {
-        if error.message != self.last_said {
-            (self.observe)(Event::Warning(format!("{error}; trying again")));
-            self.last_said = error.message;
-        }
-        std::thread::sleep(self.pause);
-        self.pause = PAUSE_MAX.min(2 * self.pause);
-    }
 }
 
 impl Bridge {
