@@ -27,7 +27,8 @@ pub fn btrlog_in(namespace: Option<&str>, directory: &Path) -> Command {
     let mut command = Command::new(if namespace.is_some() { "ip" } else { BINARY });
     command.args(namespace.into_iter().flat_map(|namespace| ["netns", "exec", namespace, BINARY]));
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default()).env("TMPDIR", directory);
-    command.current_dir(directory);
+    // Or the developer's own files for PostgreSQL would count.
+    command.env("HOME", directory).current_dir(directory);
     command
 }
 
