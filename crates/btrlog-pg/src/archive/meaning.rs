@@ -24,6 +24,7 @@ pub enum Meaning {
     /// A recovery has ended then. If it is a checkpoint that says so, it may have been up to a second later.
     Opening(Time),
     Tablespace(NewTablespace),
+    DroppedTablespace(u32),
     Other,
 }
 
@@ -78,6 +79,7 @@ impl Meaning {
                 Some(Meaning::Opening(Time(number::<8>(head, data + 64)?.checked_mul(1_000_000)? as i64)))
             }
             (OF_TABLESPACES, 0x00) => new_tablespace(head, data, place).map(Meaning::Tablespace),
+            (OF_TABLESPACES, 0x10) => number::<4>(head, data).map(|oid| Meaning::DroppedTablespace(oid as u32)),
             _ => None,
         }
     }

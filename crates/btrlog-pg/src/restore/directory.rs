@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use btrlog::ErrorKind;
 
 use super::Restore;
+use super::replay::Stop;
 use crate::archive::{Backup, NewTablespace, Tar};
 use crate::{Error, Event, Observer, Result};
 
@@ -30,8 +31,9 @@ struct Directory {
 pub struct Directories {
     /// The data directory, and then the tablespaces.
     all: Vec<Directory>,
-    /// By where a tablespace was, its index in `all`.
-    by_origin: BTreeMap<PathBuf, usize>,
+    /// By where tablespaces were, the OID of the last that has been given that place.
+    holders: BTreeMap<PathBuf, u32>,
+    /// Each tablespace's index in `all`.
     by_oid: BTreeMap<u32, usize>,
     is_finished: bool,
 }
@@ -76,28 +78,42 @@ impl Directory {
 impl Directories {
     pub fn prepare(data: &Path) -> Result<Directories> {
         let all = vec![Directory::prepare(data, "give an empty or a new directory")?];
-        Ok(Directories { all, by_origin: BTreeMap::new(), by_oid: BTreeMap::new(), is_finished: false })
+        Ok(Directories { all, holders: BTreeMap::new(), by_oid: BTreeMap::new(), is_finished: false })
     }
 
     /// Prepares the backup's tablespaces and those that the replay makes, unless it has done so before.
-    pub fn add_tablespaces(&mut self, restore: &Restore, backup: &Backup, made: &[NewTablespace]) -> Result<()> {
-        let saved = backup.tars.iter().filter_map(|tar| tar.tablespace.as_ref()).map(|it| (it.0, Path::new(&it.1)));
-        let tablespaces = saved.chain(made.iter().map(|it| (it.oid, &*it.path)));
-        let origins = || tablespaces.clone().map(|(_, origin)| origin);
+    pub fn add_tablespaces(&mut self, restore: &Restore, backup: &Backup, stop: &Stop) -> Result<()> {
+        let saved = backup.tars.iter().filter_map(|tar| tar.tablespace.as_ref());
+        let saved = saved.map(|(oid, origin)| (*oid, Path::new(origin), backup.start));
+        let tablespaces = saved.chain(stop.tablespaces.iter().map(|(made_at, it)| (it.oid, &*it.path, *made_at)));
+        let origins = || tablespaces.clone().map(|(_, origin, _)| origin);
         if let Some((old, _)) =
             restore.tablespaces.iter().find(|it| !origins().any(|origin| origin == Path::new(&it.0)))
         {
             let known: Vec<_> = origins().collect();
             return Err(Error::invalid(format!("the server had no tablespace at {old:?}: it had {known:?}")));
         }
-        for (oid, origin) in tablespaces {
-            if !self.by_origin.contains_key(origin) {
-                self.all.push(self.prepare_tablespace(restore, oid, origin)?);
-                self.by_origin.insert(origin.into(), self.all.len() - 1);
+        for (oid, origin, made_at) in tablespaces {
+            if self.by_oid.contains_key(&oid) {
+                continue;
             }
-            self.by_oid.insert(oid, self.by_origin[origin]);
+            let index = match self.holders.get(origin).map(|holder| (self.by_oid[holder], stop.drops.get(holder))) {
+                Some((index, Some(dropped_at))) if *dropped_at < made_at => index,
+                // An earlier restore has moved that one away, and this one was made in its place.
+                Some((index, _)) => {
+                    self.add(Directory::prepare(&self.all[index].path.join(oid.to_string()), "remove it")?)
+                }
+                None => self.add(self.prepare_tablespace(restore, oid, origin)?),
+            };
+            self.holders.insert(origin.into(), oid);
+            self.by_oid.insert(oid, index);
         }
         Ok(())
+    }
+
+    fn add(&mut self, directory: Directory) -> usize {
+        self.all.push(directory);
+        self.all.len() - 1
     }
 
     fn prepare_tablespace(&self, restore: &Restore, oid: u32, origin: &Path) -> Result<Directory> {

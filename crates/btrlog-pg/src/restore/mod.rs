@@ -20,6 +20,7 @@ use vacancy::{Inquiry, Vacancy};
 use crate::archive::{Archive, Backup, Branch, Catalog, Patches, Reservation};
 
 use crate::{Bounds, Error, Event, Observer, Position, Result, Time};
+use btrlog::ErrorKind;
 
 #[derive(Debug)]
 pub struct Restore {
@@ -61,7 +62,7 @@ impl Restore {
         let inquiry = (!self.is_copy && !self.takes_over).then(|| Inquiry::begin(archive)).transpose()?;
         let mut replay = Replay::new(archive, &catalog, &course, self.target);
         let stop = replay.advance(&catalog)?;
-        directories.add_tablespaces(self, &course.backup, &stop.tablespaces)?;
+        directories.add_tablespaces(self, &course.backup, &stop)?;
         let vacancy = inquiry.map(Inquiry::conclude).transpose()?;
         self.warn(archive, &catalog, observe)?;
         let control_file = unpack::unpack(archive, &course.backup, &directories, observe)?;
@@ -76,15 +77,16 @@ impl Restore {
         let fenced_at = Time::now();
         let mut complete = || {
             let stop = replay.advance(&catalog)?;
-            work.directories.add_tablespaces(self, &course.backup, &stop.tablespaces)?;
-            let lineage = course.timeline.history.lineage(course.timeline.id);
-            let parent = lineage.iter().find(|span| span.range.contains(&stop.last.start)).expect("spans leave no gap");
-            let branch = Branch { parent: parent.timeline, fork: stop.last.end, fenced_at };
+            work.directories.add_tablespaces(self, &course.backup, &stop)?;
+            let branch = Branch { parent: stop.timeline, fork: stop.last.end, fenced_at };
             let catalog = fence::record_branch(archive, &reservation, branch)?;
             work.finish(&catalog, stop, Some(reservation.timeline))
         };
-        complete()
-            .map_err(|error| Error::new(error.kind, format!("{error}. The old primary is fenced, so restore again")))
+        complete().map_err(|error| match error.kind {
+            // Another restore has won, and a further one would replace that.
+            ErrorKind::Fenced => error,
+            kind => Error::new(kind, format!("{error}. The old primary is fenced, so restore again")),
+        })
     }
 
     fn warn(&self, archive: &Archive, catalog: &Catalog, observe: Observer<'_>) -> Result<()> {
@@ -115,13 +117,13 @@ struct Work<'a> {
 impl Work<'_> {
     fn finish(&mut self, catalog: &Catalog, stop: Stop, new_timeline: Option<u32>) -> Result<Restored> {
         let Work { restore, archive, course: Course { backup, timeline }, observe, .. } = *self;
-        let moved = stop.tablespaces.iter().filter(|it| self.directories.has_moved(it));
+        let moved = stop.tablespaces.iter().map(|it| &it.1).filter(|it| self.directories.has_moved(it));
         let patches = Patches { bytes: moved.flat_map(|it| it.patches.bytes.clone()).collect() };
         let patches = Some(&patches).filter(|it| !it.bytes.is_empty());
         let until = stop.last.end;
         let bounds =
             Bounds { until: Some(until), new_timeline, patches: patches.map(|_| Path::new(settings::PATCHES_FILE)) };
-        let recovery = settings::recovery(restore, archive.log.name(), timeline.id, stop.last.start, bounds);
+        let recovery = settings::recovery(restore, archive.log.name(), stop.timeline, stop.last.start, bounds);
         let lasting = settings::lasting(restore, archive, catalog);
         settings::write(self.directories.data(), &recovery, &lasting, patches, observe)?;
         self.directories.finish(&self.control_file, observe)?;

@@ -7,6 +7,7 @@ use btrlog::ErrorKind;
 use super::plan::{Course, Target};
 use crate::archive::{Archive, Catalog, Meaning, NewTablespace, Walker};
 use crate::{Position, Result};
+use std::collections::BTreeMap;
 
 /// Made since the backup.
 const TABLESPACES_MAX: usize = 100_000;
@@ -25,6 +26,8 @@ struct Progress {
     last: Option<Range<Position>>,
     has_passed_target: bool,
     tablespaces: Vec<(Position, NewTablespace)>,
+    /// By OID.
+    drops: BTreeMap<u32, Position>,
 }
 
 /// Recovery always has a target: without one, PostgreSQL takes any WAL that it cannot read as the end, and opens.
@@ -33,8 +36,12 @@ pub struct Stop {
     pub last: Range<Position>,
     /// Whether that is the timeline's last whole record.
     pub is_end: bool,
-    /// Those that the replay makes.
-    pub tablespaces: Vec<NewTablespace>,
+    /// The timeline that `last` belongs to, which may be an ancestor of the course's.
+    pub timeline: u32,
+    /// Those that the replay makes, and where.
+    pub tablespaces: Vec<(Position, NewTablespace)>,
+    /// Where it drops each, by OID.
+    pub drops: BTreeMap<u32, Position>,
 }
 
 impl Progress {
@@ -49,10 +56,11 @@ impl Progress {
         };
         self.has_passed_target =
             !is_wanted && matches!((self.target, &meaning), (Target::Position(_), _) | (_, Meaning::Transaction(_)));
-        if let Meaning::Tablespace(tablespace) = meaning
-            && record.start >= self.backup.start
-        {
-            self.tablespaces.push((record.start, tablespace));
+        match meaning {
+            _ if record.start < self.backup.start => {}
+            Meaning::Tablespace(tablespace) => self.tablespaces.push((record.start, tablespace)),
+            Meaning::DroppedTablespace(oid) => _ = self.drops.insert(oid, record.start),
+            _ => {}
         }
         if is_wanted {
             self.last = Some(record);
@@ -64,7 +72,8 @@ impl<'a> Replay<'a> {
     pub fn new(archive: &'a Archive, catalog: &Catalog, course: &'a Course, target: Target) -> Replay<'a> {
         let backup = course.backup.start..course.backup.end;
         let walker = Walker::new(&catalog.system, backup.start.floor(catalog.system.segment_size));
-        let progress = Progress { target, backup, last: None, has_passed_target: false, tablespaces: Vec::new() };
+        let (tablespaces, drops) = Default::default();
+        let progress = Progress { target, backup, last: None, has_passed_target: false, tablespaces, drops };
         Replay { archive, course, walker, progress }
     }
 
@@ -109,8 +118,17 @@ impl<'a> Replay<'a> {
             let problem = format!("timeline {} ends at {}, before the target: check it", timeline.id, last.end);
             return Err(self.archive.refuse(ErrorKind::NotFound, problem));
         }
-        let made = self.progress.tablespaces.iter().filter(|it| it.0 < last.end);
-        let tablespaces = made.map(|it| it.1.clone()).collect();
-        Ok(Stop { is_end: !has_passed_target && self.walker.last() == Some(&last), last, tablespaces })
+        let lineage = timeline.history.lineage(timeline.id);
+        Ok(Stop {
+            is_end: !has_passed_target && self.walker.last() == Some(&last),
+            timeline: lineage
+                .iter()
+                .find(|span| span.range.contains(&last.start))
+                .expect("spans leave no gap")
+                .timeline,
+            tablespaces: self.progress.tablespaces.iter().filter(|it| it.0 < last.end).cloned().collect(),
+            drops: self.progress.drops.clone(),
+            last,
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use btrlog::ErrorKind;
+use btrlog::{ErrorKind, Lsn};
 
 use crate::Result;
 use crate::archive::{Archive, RollCall};
@@ -24,7 +24,7 @@ pub struct Inquiry<'a> {
 /// The log was found to have no bridge with a live server.
 pub struct Vacancy<'a> {
     inquiry: Inquiry<'a>,
-    found_at: Instant,
+    committed: Lsn,
 }
 
 impl<'a> Inquiry<'a> {
@@ -40,7 +40,7 @@ impl<'a> Inquiry<'a> {
                            --copy. Only to replace that server, add --take-over";
             return Err(self.archive.refuse(ErrorKind::Conflict, problem));
         }
-        Ok(Vacancy { inquiry: self, found_at: Instant::now() })
+        Ok(Vacancy { committed: self.archive.log.info()?.committed_lsn, inquiry: self })
     }
 
     fn is_streaming(&self, question: u64) -> Result<bool> {
@@ -65,12 +65,15 @@ impl<'a> Inquiry<'a> {
 }
 
 impl Vacancy<'_> {
-    /// The server or its bridge may have come back during a long download.
+    /// The server or its bridge may have come back during the download. Only a log that has not stirred is not asked again.
     pub fn confirm(self) -> Result<()> {
         let Inquiry { archive, epoch, question, .. } = self.inquiry;
         let has_answered = |question| archive.roll_call().map(|call| call.answer_to(question).is_some());
-        let is_stale = self.found_at.elapsed() > RollCall::PERIOD;
-        if archive.log.info()?.epoch != epoch || is_stale && question.map(has_answered).transpose()? == Some(true) {
+        let info = archive.log.info()?;
+        if info.epoch != epoch
+            || info.committed_lsn > self.committed
+            || question.map(has_answered).transpose()? == Some(true)
+        {
             Inquiry::begin(archive)?.conclude()?;
         }
         Ok(())

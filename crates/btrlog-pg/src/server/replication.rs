@@ -211,15 +211,13 @@ impl Server {
         self.read_slot(slot).map(|(_, position)| position).map_err(|error| error.about(&self.host))
     }
 
-    /// Makes the slot keep WAL from now on, unless it does so already.
-    pub fn reserve(&mut self, slot: &str) -> Result<()> {
-        if let (exists, None) = self.read_slot(slot)? {
-            if exists {
-                self.drop_slot(slot)?;
-            }
-            self.command(&format!("CREATE_REPLICATION_SLOT \"{slot}\" PHYSICAL (RESERVE_WAL)"), b'Z')?;
+    /// Makes the slot keep WAL from now on, unless it does so already. Returns whether it has made one.
+    pub fn reserve(&mut self, slot: &str) -> Result<bool> {
+        let (exists, None) = self.read_slot(slot)? else { return Ok(false) };
+        if exists {
+            self.drop_slot(slot)?;
         }
-        Ok(())
+        self.command(&format!("CREATE_REPLICATION_SLOT \"{slot}\" PHYSICAL (RESERVE_WAL)"), b'Z').map(|_| true)
     }
 
     fn drop_slot(&mut self, slot: &str) -> Result<()> {
@@ -259,12 +257,23 @@ impl Server {
         self.wire.send(|buffer| frontend::CopyData::new(&status[..]).map(|message| message.write(buffer)))
     }
 
-    pub fn stop_streaming(&mut self) -> Result<()> {
+    fn stop_streaming(&mut self) -> Result<()> {
         self.wire.send(|buffer| {
             frontend::copy_done(buffer);
             Ok(())
         })?;
-        self.rows(b'Z').map(drop)
+        match self.rows(b'Z') {
+            // It has run on beyond what was wanted.
+            Err(error) if error.has_state(state::WAL_REMOVED) => self.rows(b'Z').map(drop),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// Moves the slot, also backwards. The log must have all before `position`.
+    pub fn move_slot(&mut self, slot: &str, timeline: u32, position: Position) -> Result<()> {
+        self.start_streaming(slot, timeline, position)?;
+        self.report(position, false)?;
+        self.stop_streaming()
     }
 
     /// Some WAL that the server has flushed. This acknowledges nothing. `None` if it has been removed.
@@ -281,8 +290,7 @@ impl Server {
             }
         }
         sample.truncate((end - start) as usize);
-        self.stop_streaming()?;
-        Ok(Some(sample))
+        self.stop_streaming().map(|()| Some(sample))
     }
 
     /// Returns the backup's timeline and start.

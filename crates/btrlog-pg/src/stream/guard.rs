@@ -53,8 +53,9 @@ impl<'a> Guard<'a> {
             let remedy: Vec<_> = lapses.iter().map(|lapse| lapse.remedy()).collect();
             // In the other order, commits would hang.
             let message = format!(
-                "the server's commits do not wait for the bridge, so the log does not protect them. If that is meant, \
-                 add --asynchronous. Otherwise start the bridge again, and once it streams, run: {}",
+                "the server's commits need not wait for the bridge, so the log does not protect them, and any that do \
+                 wait now hang. If that is meant, add --asynchronous. Otherwise start the bridge again, and once it \
+                 streams, run: {}",
                 remedy.join(" ")
             );
             self.verdict = Some(Error::new(ErrorKind::Other, message));

@@ -68,6 +68,10 @@ struct Run<'a> {
     guard: Guard<'a>,
 }
 
+fn slot_of(application: &str) -> String {
+    application.to_ascii_lowercase().replace(|it: char| !it.is_ascii_alphanumeric(), "_")
+}
+
 impl Bridge {
     pub fn new(source: Source, application: &str, slot: Option<&str>, timeout: Duration) -> Result<Bridge> {
         let is_name =
@@ -76,8 +80,7 @@ impl Bridge {
             let rule = "1 to 63 ASCII characters, with no space, quote, backslash or *";
             return Err(Error::invalid(format!("the application name must have {rule}")));
         }
-        let derived = application.to_ascii_lowercase().replace(|it: char| !it.is_ascii_alphanumeric(), "_");
-        let slot = slot.map_or(derived, Into::into);
+        let slot = slot.map_or_else(|| slot_of(application), Into::into);
         if !is_name(&slot, |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
             return Err(Error::invalid("the slot's name must have 1 to 63 lower-case letters, digits or underscores"));
         }
@@ -88,8 +91,7 @@ impl Bridge {
     /// Waits for a server that may be given a new log. Returns false if `stop` came first.
     pub fn await_unclaimed(&self, stop: &AtomicBool, observe: Observer<'_>) -> Result<bool> {
         let mut retries = Retries::new(observe);
-        let check =
-            |server: &mut Server| if self.takes_slot { Ok(()) } else { claim::check_unclaimed(server, &self.slot) };
+        let check = |server: &mut Server| if self.takes_slot { Ok(()) } else { claim::check_unclaimed(server, self) };
         while !stop.load(Relaxed) {
             match Server::connect(&self.source, &self.application, "", observe, check) {
                 Err(error) if retries.allows(&error, self.timeout) => retries.wait(error),
@@ -153,9 +155,9 @@ impl Run<'_> {
         // What the last session left in flight decides where this one starts.
         self.lease.iter().try_for_each(|lease| lease.writer.sync(lease.writer.next_lsn() - 1))?;
         // A server that does not belong here must not evict the bridge of one that does.
-        let (mut server, (identity, is_known)) =
+        let (mut server, (term, plan)) =
             Server::connect(source, application, SESSION_SETTINGS, self.observe, |it| self.examine(it))?;
-        let outcome = self.take_log(&mut server, &identity, is_known).and_then(|plan| self.stream(&mut server, &plan));
+        let outcome = self.take_log(&mut server, term, plan).and_then(|plan| self.stream(&mut server, &plan));
         server.relay_warnings(self.observe);
         outcome
     }
@@ -166,12 +168,12 @@ impl Run<'_> {
         if !self.guard.judge(Ok(Review::of(server, application)?)) {
             return Ok(());
         }
+        let watch = Watch::start(source, server, application)?;
+        server.start_streaming(slot, span.timeline, *start).map_err(|error| error.about(&host))?;
         if self.sessions == 0 && !catalog.backups.iter().any(|backup| catalog.leads_to(backup, catalog.current())) {
             let warning = "the log has no base backup, so nothing can be restored yet: run `btrlog pg backup`";
             (self.observe)(Event::Warning(warning.into()));
         }
-        let watch = Watch::start(source, server, application)?;
-        server.start_streaming(slot, span.timeline, *start).map_err(|error| error.about(&host))?;
         self.sessions += 1;
         (self.observe)(Event::Streaming { timeline: span.timeline, position: *start });
 
@@ -184,16 +186,16 @@ impl Run<'_> {
             .map_err(|error| if error.has_state(state::WAL_REMOVED) { admit::gap(self.archive, *start) } else { error })
     }
 
-    /// Also returns whether the log has had the server before.
-    fn examine(&self, server: &mut Server) -> Result<(Identity, bool)> {
+    /// Returns the server's timeline, and a plan if the log has had it before.
+    fn examine(&self, server: &mut Server) -> Result<(u32, Option<Plan>)> {
         let Bridge { application: own, slot, takes_slot, .. } = self.bridge;
-        let is_first = self.lease.is_none();
+        let is_first = self.sessions == 0;
         let Some(plan) = admit(self.archive, server)? else {
             // With a term, a bridge has passed this check, and may have made the slot before it was cut short.
             if !takes_slot && self.archive.log.info()?.term == 0 {
-                claim::check_unclaimed(server, slot)?;
+                claim::check_unclaimed(server, self.bridge)?;
             }
-            return Ok((server.identify()?, false));
+            return Ok((server.identify()?.timeline, None));
         };
         let names = &plan.identity.standby_names;
         let waits_for_last = parse_list(&plan.catalog.standby_names).1.iter().any(|it| always_waits_for(it, names));
@@ -205,26 +207,29 @@ impl Run<'_> {
         if is_first && !takes_slot {
             claim::check_not_passed(self.archive, server, slot, &plan)?;
         }
-        Ok((plan.identity, true))
+        Ok((plan.identity.timeline, Some(plan)))
     }
 
-    fn take_log(&mut self, server: &mut Server, identity: &Identity, is_known: bool) -> Result<Plan> {
-        let (archive, host) = (self.archive, server.host.clone());
-        let reserve = |server: &mut Server| server.reserve(&self.bridge.slot).map_err(|error| error.about(&host));
+    fn take_log(&mut self, server: &mut Server, term: u32, first_plan: Option<Plan>) -> Result<Plan> {
+        let (archive, host, slot) = (self.archive, server.host.clone(), &self.bridge.slot);
+        let reserve = |server: &mut Server| server.reserve(slot).map_err(|error| error.about(&host));
+        // A new slot starts at the last checkpoint. Left ahead of the log, it would pass for another log's.
+        let align = |server: &mut Server, plan: &Plan| {
+            server.move_slot(slot, plan.span.timeline, plan.start).map_err(|error| error.about(&host))
+        };
         // A bridge that can get no slot must evict no other.
-        if is_known {
-            reserve(server)?;
+        if let Some(plan) = &first_plan
+            && reserve(server)?
+        {
+            align(server, plan)?;
         }
-
-        if self.lease.as_ref().is_none_or(|lease| lease.term != identity.timeline) {
+        if self.lease.as_ref().is_none_or(|lease| lease.term != term) {
             self.lease.iter().try_for_each(|lease| lease.writer.confirm())?;
-            let writer = Arc::new(archive.log.take_over_in_term(identity.timeline.into())?);
-            self.lease = Some(Lease { chores: Chores::start(archive, &writer)?, writer, term: identity.timeline });
+            let writer = Arc::new(archive.log.take_over_in_term(term.into())?);
+            self.lease = Some(Lease { chores: Chores::start(archive, &writer)?, writer, term });
         }
         let lease = self.lease.as_ref().expect("it has just been set");
-        if !is_known {
-            reserve(server)?;
-        }
+        let is_new_slot = first_plan.is_none() && reserve(server)?;
         // The server's other standbys cannot be counted on to follow a restored one.
         let standby_names = format!("\"{}\"", self.bridge.application);
         loop {
@@ -244,7 +249,9 @@ impl Run<'_> {
                         Ok(())
                     })?;
                 }
-                Some(plan) if plan.span.timeline == plan.catalog.current().id => return Ok(plan),
+                Some(plan) if plan.span.timeline == plan.catalog.current().id => {
+                    return if is_new_slot { align(server, &plan).map(|()| plan) } else { Ok(plan) };
+                }
                 Some(plan) => add_timeline(archive, &plan, next_lsn)?,
             }
         }

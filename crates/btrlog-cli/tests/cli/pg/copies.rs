@@ -114,4 +114,13 @@ fn a_new_tablespace_is_restored_in_place_or_elsewhere() {
     assert_eq!((server.keys(), server.query(location).into()), (keys, site.path("moved b")));
     assert!(!server.data.join("btrlog.patches").exists());
     site.cluster.run("verify db").ok();
+
+    // The backup's view is that the first one still has this place.
+    fs::remove_dir_all(&space).unwrap();
+    fs::create_dir(&space).unwrap();
+    hand_over(&space);
+    server.query(&format!("CREATE TABLESPACE c LOCATION '{}'", space.display()));
+    server.query("CREATE DATABASE app TABLESPACE a");
+    server.query("ALTER DATABASE app SET TABLESPACE c");
+    site.restored("copy", &["--copy"]).query("CREATE DATABASE proof TEMPLATE app");
 }

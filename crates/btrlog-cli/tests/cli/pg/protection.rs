@@ -38,6 +38,7 @@ fn a_server_gets_no_second_log_unless_that_is_asked_for() {
     bridge.stop(Signal::TERM).ok();
     site.spawn("pg stream typo", &server).wait().exits(4, "belongs to another log");
     site.spawn("pg stream db --store elsewhere", &server).wait().exits(4, "belongs to another log");
+    site.spawn("pg stream typo --slot other", &server).wait().exits(4, "belongs to another log");
     assert_eq!(site.cluster.run("list").ok(), "db\n");
     site.cluster.run("create empty").ok();
     site.spawn("pg stream empty", &server).wait().exits(4, "belongs to another log");
@@ -58,6 +59,25 @@ fn a_server_gets_no_second_log_unless_that_is_asked_for() {
     assert_eq!(restored.keys().len(), 4);
     let copy = site.restored("copy", &["--copy"]);
     assert_eq!(site.spawn("pg stream fork --json", &copy).json_line()["event"], "streaming");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
+fn a_slot_that_a_failed_start_has_made_is_not_taken_for_another_logs() {
+    let mut site = Site::with(Setup::AUTO, "");
+    let (server, bridge) = site.protected("one");
+    server.set("wal_keep_size", "64MB");
+    bridge.stop(Signal::TERM).ok();
+    eventually("the slot is free", || server.query("SELECT active FROM pg_replication_slots") == "f");
+    server.query("SELECT pg_drop_replication_slot('btrlog')");
+    server.alone("INSERT INTO keys DEFAULT VALUES");
+    server.query("CHECKPOINT");
+    site.cluster.kill(0..3);
+    site.spawn("pg stream db --timeout 2s", &server).wait().exits(6, "");
+    assert_eq!(server.query("SELECT count(*) FROM pg_replication_slots"), "1");
+    site.cluster.restart(0..3);
+    let _bridge = site.bridge(&server);
+    assert_eq!(server.insert(1).len(), 1);
 }
 
 #[test]

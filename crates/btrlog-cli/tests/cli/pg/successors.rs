@@ -61,3 +61,19 @@ fn only_a_server_that_forks_where_the_restore_does_may_take_its_timeline() {
     let _bridge = site.bridge(&restored);
     assert_eq!(restored.keys(), keys);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
+fn a_server_that_is_restored_to_before_an_earlier_fork_is_admitted() {
+    let site = Site::new();
+    let (server, _bridge) = site.protected("one");
+    let (keys, position) = (server.insert(2), server.query("SELECT pg_current_wal_insert_lsn()"));
+    server.churn(3);
+    let two = site.restored("two", &["--take-over"]);
+    let _bridge = site.bridge(&two);
+    two.insert(1);
+    let three = site.restored("three", &["--take-over", "--target-lsn", &position]);
+    let _bridge = site.bridge(&three);
+    let keys = &keys | &three.insert(1);
+    assert_eq!(site.restored("copy", &["--copy"]).keys(), keys);
+}
