@@ -8,7 +8,10 @@ use crate::disk::Disk;
 use crate::engine::{Engine, Start, Workers};
 use crate::range::{KeyRange, Span};
 use crate::redo::Batch;
-use crate::{Checked, Options, Range, ReadTransaction, Result, SnapshotInfo, Stats, WriteTransaction};
+use crate::transaction::transact;
+use crate::{
+    Checked, Error, ErrorKind, Options, Range, ReadTransaction, Result, SnapshotInfo, Stats, WriteTransaction,
+};
 
 /// An open database: an ordered map from bytes to bytes. Threads share it by reference, or in an `Arc`.
 ///
@@ -68,13 +71,39 @@ impl Db {
         self.engine.view().map(WriteTransaction::new)
     }
 
-    /// Runs `body` in a transaction, and commits unless it fails. After a [`Conflict`](crate::ErrorKind::Conflict) it
+    /// Runs `body` in a transaction, and commits unless it fails. After a [`Conflict`](ErrorKind::Conflict) it
     /// begins again, up to 100 times; from the ninth attempt on, other commits wait for it.
     ///
     /// `body` should have no effect outside the transaction, since a repeat may read commits that are not durable yet.
     /// They are by the time this returns.
+    ///
+    /// To give up with an error of your own, use [`try_transact`](Db::try_transact). A `body` that writes and then
+    /// returns `Ok(Err(…))` commits nothing, and the call fails as [`Invalid`](ErrorKind::Invalid).
     pub fn transact<T>(&self, body: impl FnMut(&mut WriteTransaction<'_>) -> Result<T>) -> Result<T> {
-        crate::transaction::transact(&self.engine, body)
+        transact(&self.engine, body, |error, _| error.kind() == ErrorKind::Conflict)
+    }
+
+    /// Like [`transact`](Db::transact), but `body` may fail with the application's own error. Then nothing is committed.
+    ///
+    /// ```
+    /// # let directory = tempfile::tempdir().unwrap();
+    /// # let db = btrlog_kv::Db::open(directory.path())?;
+    /// let sold: Result<(), Box<dyn std::error::Error>> = db.try_transact(|txn| {
+    ///     txn.put("orders/17", "pears")?;
+    ///     let pears = txn.get("stock/pears")?.ok_or("out of stock")?;
+    ///     Ok(txn.put("sold/pears", pears)?)
+    /// });
+    /// assert_eq!(sold.unwrap_err().to_string(), "out of stock");
+    /// assert_eq!(db.get("orders/17")?, None);
+    /// # Ok::<(), btrlog_kv::Error>(())
+    /// ```
+    #[doc(alias("abort", "rollback"))]
+    pub fn try_transact<T, E: From<Error>>(
+        &self,
+        body: impl FnMut(&mut WriteTransaction<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        // `E` hides the kind, but a read has only this one way to conflict.
+        transact(&self.engine, body, |_, view| view.is_too_old())
     }
 
     /// Makes every commit so far durable. With a log, it also proves that this was still the primary, and so that what

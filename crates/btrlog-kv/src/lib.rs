@@ -6,17 +6,17 @@
 //! let db = btrlog_kv::Db::open(directory.path())?;
 //! db.put("stock/apples", "7")?;
 //!
-//! // Atomic and serializable. After a conflict, the closure runs again.
-//! db.transact(|txn| {
-//!     let apples = txn.get("stock/apples")?.unwrap_or_default();
+//! // Atomic and serializable. After a conflict, the closure runs again. After an error, nothing is committed.
+//! db.try_transact(|txn| -> Result<(), Box<dyn std::error::Error>> {
+//!     let apples = txn.get("stock/apples")?.ok_or("out of stock")?;
 //!     txn.put("sold/apples", apples)?;
-//!     txn.delete("stock/apples")
+//!     Ok(txn.delete("stock/apples")?)
 //! })?;
 //!
 //! let last = db.range("sold/"..).next_back().expect("one entry")?;
 //! assert_eq!((last.key(), last.value()), (&b"sold/apples"[..], &b"7"[..]));
 //! db.close()?;
-//! # Ok::<(), btrlog_kv::Error>(())
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
 //! Every call blocks, so do not make them from async code.

@@ -1,15 +1,16 @@
 //! Transactions.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
+use std::{any, fmt, mem};
 
 use parking_lot::Mutex;
 
 use crate::engine::{Engine, View};
 use crate::range::{KeyRange, Span};
 use crate::redo::{Batch, check_key, check_value};
-use crate::{ErrorKind, Range, Result, TRANSACTION_SIZE_MAX};
+use crate::{Error, ErrorKind, Range, Result, TRANSACTION_SIZE_MAX};
 
 /// What a key costs besides its bytes.
 const ENTRY_OVERHEAD: usize = 64;
@@ -165,24 +166,66 @@ impl<'db> WriteTransaction<'db> {
     }
 }
 
-/// See [`Db::transact`](crate::Db::transact).
-pub(crate) fn transact<T>(engine: &Engine, mut body: impl FnMut(&mut WriteTransaction<'_>) -> Result<T>) -> Result<T> {
+/// See [`Db::try_transact`](crate::Db::try_transact). `is_conflict` recognises one among the body's errors.
+pub(crate) fn transact<T, E: From<Error>>(
+    engine: &Engine,
+    mut body: impl FnMut(&mut WriteTransaction<'_>) -> Result<T, E>,
+    is_conflict: impl Fn(&E, &View<'_>) -> bool,
+) -> Result<T, E> {
     let mut attempts = 0;
     loop {
         let gate = (attempts >= ATTEMPTS_UNPROTECTED).then(|| engine.close_gate());
         // While others keep writing a key, its durable value is always out of date.
         let view = if attempts == 0 { engine.view() } else { engine.speculative_view() };
         let mut transaction = WriteTransaction::new(view?);
-        let outcome = body(&mut transaction).and_then(|output| Ok((output, transaction.enqueue()?)));
+        let (outcome, should_repeat) = match body(&mut transaction) {
+            Ok(output) if is_err(&output) && !transaction.work.writes.is_empty() => (Err(ambiguous().into()), false),
+            Ok(output) => match transaction.enqueue() {
+                Ok(Some(version)) => {
+                    drop(gate);
+                    engine.finish_commit(version)?;
+                    return Ok(output);
+                }
+                Ok(None) => (Ok(output), false),
+                Err(error) => {
+                    let is_conflict = error.kind() == ErrorKind::Conflict;
+                    (Err(error.into()), is_conflict)
+                }
+            },
+            Err(error) => {
+                let should_repeat = is_conflict(&error, &transaction.view);
+                (Err(error), should_repeat)
+            }
+        };
         drop(gate);
         attempts += 1;
-        match outcome {
-            Ok((output, Some(version))) => return engine.finish_commit(version).map(|()| output),
-            Err(error) if error.kind() == ErrorKind::Conflict && attempts < ATTEMPTS_MAX => {}
-            outcome if attempts == 1 => return outcome.map(|(output, _)| output),
-            outcome => return engine.await_visible().and(outcome).map(|(output, _)| output),
+        if should_repeat && attempts < ATTEMPTS_MAX {
+            continue;
         }
+        // An error, too, may tell of what a repeat has read.
+        if attempts > 1 {
+            engine.await_visible()?;
+        }
+        return outcome;
     }
+}
+
+/// Whether `output` is the `Err` of a `Result`. No bound can ask that without ruling out other types, hence the name.
+fn is_err<T>(output: &T) -> bool {
+    let err = Err::<(), ()>(());
+    let result = any::type_name_of_val(&err).split_inclusive('<').next().unwrap_or_default();
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    any::type_name::<T>().starts_with(result)
+        && hasher.hash_one(mem::discriminant(output)) == hasher.hash_one(mem::discriminant(&err))
+}
+
+/// To commit may keep half of a transaction, and to roll back in silence may lose what was meant to stay.
+#[cold]
+fn ambiguous() -> Error {
+    ErrorKind::Invalid.because(
+        "the transaction has written and then returned `Ok(Err(…))`, so nothing was committed: to end it with an error \
+         of your own, return `Err(…)` from `Db::try_transact`; to commit, return something other than a `Result`",
+    )
 }
 
 impl fmt::Debug for WriteTransaction<'_> {

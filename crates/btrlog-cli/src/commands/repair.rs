@@ -18,11 +18,11 @@ use btrlog_proto::limits::DOCUMENT_SIZE_MAX;
 use btrlog_proto::secure::Rights;
 use serde_json::json;
 
+use crate::dev_directory::DevDirectory;
 use crate::failure::{Failure, Result};
 use crate::options::Global;
 use crate::output::{self, counted};
 use crate::shards::in_order;
-use crate::dev_directory::DevDirectory;
 
 #[derive(Debug, clap::Args)]
 pub struct Repair {

@@ -100,6 +100,11 @@ impl View<'_> {
         self.engine.get_at(key, self.version)
     }
 
+    /// Whether reads may have failed for that reason.
+    pub fn is_too_old(&self) -> bool {
+        self.version < self.engine.tree.history.floor()
+    }
+
     /// Appends the value to `output`.
     pub fn read_large(&self, reference: &[u8], output: &mut Vec<u8>) -> Result<()> {
         self.engine.read_large(reference, self.version, output)

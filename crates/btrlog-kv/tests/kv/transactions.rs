@@ -74,6 +74,68 @@ fn a_transaction_is_private_until_it_commits_and_can_be_abandoned() {
     model::assert_holds(&db, &before);
 }
 
+#[derive(Debug, PartialEq)]
+enum Shop {
+    SoldOut,
+    Engine(ErrorKind),
+}
+
+impl From<btrlog_kv::Error> for Shop {
+    fn from(error: btrlog_kv::Error) -> Shop {
+        Shop::Engine(error.kind())
+    }
+}
+
+#[test]
+fn an_error_of_the_application_commits_nothing_even_in_a_repeat() {
+    let (db, mut attempts) = (new_db(), 0);
+    db.put("stock", "1").unwrap();
+    let outcome = db.try_transact(|transaction| {
+        attempts += 1;
+        transaction.put("order", "placed")?;
+        transaction.get("stock")?.ok_or(Shop::SoldOut)?;
+        Ok(db.delete("stock")?)
+    });
+    assert_eq!((outcome, attempts), (Err(Shop::SoldOut), 2));
+    model::assert_holds(&db, &Map::new());
+    let oversized = db.try_transact(|transaction| Ok(transaction.put([0; 2000], "")?));
+    assert_eq!(oversized, Err(Shop::Engine(ErrorKind::Invalid)));
+}
+
+#[test]
+fn a_view_that_was_too_old_is_repeated_behind_the_error_of_the_application() {
+    let (db, mut attempts) = (new_disk().open(&plain_options().history_size(0)).unwrap(), 0);
+    let outcome = db.try_transact(|transaction| {
+        attempts += 1;
+        if attempts == 1 {
+            db.put("stock", "1")?;
+        }
+        let stock = transaction.get("stock")?.ok_or(Shop::SoldOut)?;
+        Ok::<_, Shop>(transaction.put("sold", stock)?)
+    });
+    assert_eq!((outcome, attempts), (Ok(()), 2));
+    assert_eq!(db.get("sold").unwrap(), Some("1".into()));
+}
+
+#[test]
+fn an_error_within_ok_never_commits() {
+    fn write_and_return<T>(db: &Db, output: impl Fn() -> T) -> Result<T> {
+        db.transact(|transaction| transaction.put("order", "placed").map(|()| output()))
+    }
+    let db = new_db();
+    refusal(write_and_return(&db, || Err::<(), _>(Shop::SoldOut)), ErrorKind::Invalid, "try_transact");
+    refusal(write_and_return(&db, || Err::<String, _>(())), ErrorKind::Invalid, "try_transact");
+    refusal(write_and_return(&db, || Err::<u64, Box<str>>("no".into())), ErrorKind::Invalid, "try_transact");
+    // With nothing written, there is no doubt about what is meant.
+    assert_eq!(db.transact(|_| Ok(Err::<(), _>(Shop::SoldOut))).unwrap(), Err(Shop::SoldOut));
+    model::assert_holds(&db, &Map::new());
+
+    write_and_return(&db, || Ok::<_, Shop>(1)).unwrap().unwrap();
+    write_and_return(&db, || Some(Err::<(), _>(Shop::SoldOut))).unwrap();
+    write_and_return(&db, || true).unwrap();
+    assert_eq!(db.stats().commits, 3);
+}
+
 #[test]
 fn write_skew_is_refused() {
     let db = new_db();

@@ -102,7 +102,15 @@ fn connect(host: &Host, timeout: Duration) -> io::Result<Box<dyn Socket>> {
 impl Wire {
     pub fn connect(host: &Host, patience: Duration) -> Result<Wire> {
         let (socket, scratch) = (connect(host, patience).map_err(broken)?, vec![0; READ_SIZE].into());
-        Ok(Wire { socket, tls: None, received: BytesMut::new(), scratch, patience, warnings: Vec::new(), dropped_warnings: 0 })
+        Ok(Wire {
+            socket,
+            tls: None,
+            received: BytesMut::new(),
+            scratch,
+            patience,
+            warnings: Vec::new(),
+            dropped_warnings: 0,
+        })
     }
 
     /// Returns false if the server has no TLS.

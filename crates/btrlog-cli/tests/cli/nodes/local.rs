@@ -73,7 +73,8 @@ fn create_waits_for_a_dev_that_is_starting() {
 fn dev_starts_new_nodes_on_a_detached_copy_of_its_store() {
     let directory = scratch();
     let run = |arguments: &str| Process::spawn(btrlog(directory.path()).args(arguments.split(' ')));
-    let in_dev = |store: &str, command: &str| run(&format!("--store {store} dev --journal-size 64M -- {BINARY} {command}"));
+    let in_dev =
+        |store: &str, command: &str| run(&format!("--store {store} dev --journal-size 64M -- {BINARY} {command}"));
     in_dev("store", "create a").wait().ok();
     in_dev("store", "append a").finish("1\n").ok();
     let mut copy = std::process::Command::new("cp");
