@@ -1,13 +1,10 @@
 //! A directory behind the kernel's cache, without syncs: for the steps that are not timed.
 
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use btrlog_kv::internal::{Disk, File};
-use rustix::fs::FallocateFlags;
-use rustix::io::Errno;
+use btrlog_kv::internal::{Disk, File, RealFile};
 
 use crate::{Error, Result};
 
@@ -35,7 +32,7 @@ impl Buffered {
 impl Disk for Buffered {
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
         let file = fs::File::options().read(true).write(true).create(true).truncate(false).open(self.0.join(name))?;
-        Ok(Arc::new(BufferedFile(file)))
+        Ok(Arc::new(BufferedFile(RealFile(file))))
     }
 
     fn sync(&self) -> io::Result<()> {
@@ -44,27 +41,33 @@ impl Disk for Buffered {
 }
 
 #[derive(Debug)]
-struct BufferedFile(fs::File);
+struct BufferedFile(RealFile);
 
 impl File for BufferedFile {
     fn size(&self) -> io::Result<u64> {
-        self.0.metadata().map(|metadata| metadata.len())
+        self.0.size()
     }
 
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.0.read_exact_at(buffer, offset)
+        self.0.read(offset, buffer)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         // In pieces, or the kernel caches a growing file in large folios, in which each small write is slow.
         let mut pieces = (offset..).step_by(16 << 10).zip(bytes.chunks(16 << 10));
-        pieces.try_for_each(|(offset, piece)| self.0.write_all_at(piece, offset))
+        pieces.try_for_each(|(offset, piece)| self.0.write(offset, piece))
     }
 
     fn trim(&self, offset: u64, length: u64) -> io::Result<()> {
-        let punched =
-            rustix::fs::fallocate(&self.0, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length);
-        if punched == Err(Errno::OPNOTSUPP) { Ok(()) } else { Ok(punched?) }
+        self.0.trim(offset, length)
+    }
+
+    fn allocate(&self, offset: u64, length: u64) -> io::Result<()> {
+        self.0.allocate(offset, length)
+    }
+
+    fn next_hole(&self, offset: u64) -> io::Result<u64> {
+        self.0.next_hole(offset)
     }
 
     fn sync(&self) -> io::Result<()> {

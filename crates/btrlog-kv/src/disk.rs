@@ -41,6 +41,10 @@ pub trait File: Debug + Send + Sync {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Gives a range's space back. What it then holds is undefined.
     fn trim(&self, offset: u64, length: u64) -> io::Result<()>;
+    /// Gives the holes in a range their space, so that writes there find room. It changes no byte.
+    fn allocate(&self, offset: u64, length: u64) -> io::Result<()>;
+    /// The first offset from this one on that may be without space. The file's end counts as one.
+    fn next_hole(&self, offset: u64) -> io::Result<u64>;
     /// Covers every change that has returned.
     fn sync(&self) -> io::Result<()>;
 }
@@ -106,8 +110,20 @@ impl Drop for Directory {
     }
 }
 
+/// A file of the operating system.
 #[derive(Debug)]
-struct RealFile(fs::File);
+pub struct RealFile(pub fs::File);
+
+impl RealFile {
+    fn change_space(&self, how: FallocateFlags, offset: u64, length: u64) -> io::Result<()> {
+        match rustix::io::retry_on_intr(|| {
+            rustix::fs::fallocate(&self.0, how | FallocateFlags::KEEP_SIZE, offset, length)
+        }) {
+            Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
 
 impl File for RealFile {
     fn size(&self) -> io::Result<u64> {
@@ -123,9 +139,19 @@ impl File for RealFile {
     }
 
     fn trim(&self, offset: u64, length: u64) -> io::Result<()> {
-        match rustix::fs::fallocate(&self.0, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length) {
-            Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
-            Err(error) => Err(error.into()),
+        self.change_space(FallocateFlags::PUNCH_HOLE, offset, length)
+    }
+
+    fn allocate(&self, offset: u64, length: u64) -> io::Result<()> {
+        self.change_space(FallocateFlags::empty(), offset, length)
+    }
+
+    fn next_hole(&self, offset: u64) -> io::Result<u64> {
+        match rustix::fs::seek(&self.0, rustix::fs::SeekFrom::Hole(offset)) {
+            Err(Errno::NXIO) => Ok(offset),
+            // This file system knows no holes.
+            Err(Errno::INVAL | Errno::OPNOTSUPP) => self.size(),
+            found => Ok(found?),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-pub use crate::disk::{Directory, Disk, File, names};
+pub use crate::disk::{Directory, Disk, File, RealFile, names};
 use crate::engine::Start;
 use crate::{Db, ErrorKind, Options, Result};
 

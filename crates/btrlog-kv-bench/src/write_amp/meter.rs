@@ -153,6 +153,14 @@ impl File for Metered<dyn File> {
     fn sync(&self) -> io::Result<()> {
         self.inner.sync()
     }
+
+    fn allocate(&self, offset: u64, length: u64) -> io::Result<()> {
+        self.inner.allocate(offset, length)
+    }
+
+    fn next_hole(&self, offset: u64) -> io::Result<u64> {
+        self.inner.next_hole(offset)
+    }
 }
 
 #[cfg(test)]

@@ -90,6 +90,8 @@ pub struct Cache {
     /// Of the commit that is changing the tree, or last did.
     version: AtomicU64,
     policy: Policy,
+    /// Overrides it.
+    avoids_deltas: AtomicBool,
     storage: Arc<Storage>,
     health: Arc<Health>,
 }
@@ -156,6 +158,7 @@ impl Cache {
             discards: AtomicU64::new(0),
             version: AtomicU64::new(0),
             policy: options.policy,
+            avoids_deltas: AtomicBool::new(false),
             storage,
             health,
         }

@@ -10,7 +10,7 @@ use parking_lot::MutexGuard;
 use super::{Cache, NONE, Pool, cut_pages};
 use crate::codec::BLOCK;
 use crate::storage::{Image, PageId, Place, Slot};
-use crate::{Release, Result};
+use crate::{Policy, Release, Result};
 
 /// A frame that one thread has undertaken to write.
 #[derive(Clone, Copy, Debug)]
@@ -97,22 +97,24 @@ impl Cache {
         self.changed.notify_all();
     }
 
-    /// Releases the slots that no map names: all of them, or only those written since their last release.
-    pub fn release_superseded(&self, page_count: u32, release: Release, all: bool) -> Result<()> {
-        for id in 0..page_count {
-            let mut pool = self.pool.lock();
-            // The map does not yet name the slot that a write in flight goes to.
-            while self.table.find(id).is_some_and(|index| pool.activities[index].is_writing) {
-                self.wait(&mut pool)?;
-            }
-            let Some(slots) = pool.maps.take_superseded(id, all) else { continue };
-            pool.releasing = Some(id);
-            let released = MutexGuard::unlocked(&mut pool, || self.storage.release_slots(id, slots, release));
-            pool.releasing = None;
-            self.changed.notify_all();
-            released?;
+    pub fn avoid_deltas(&self, should_avoid: bool) {
+        self.avoids_deltas.store(should_avoid, Relaxed);
+    }
+
+    /// Releases a node's slots that no map names, and returns whether it had any. Zeros go only to those that have been
+    /// written since their last release.
+    pub fn release_superseded(&self, id: PageId, release: Release) -> Result<bool> {
+        let mut pool = self.pool.lock();
+        // The map does not yet name the slot that a write in flight goes to.
+        while self.table.find(id).is_some_and(|index| pool.activities[index].is_writing) {
+            self.wait(&mut pool)?;
         }
-        Ok(())
+        let Some(slots) = pool.maps.take_superseded(id, release == Release::Trim) else { return Ok(false) };
+        pool.releasing = Some(id);
+        let released = MutexGuard::unlocked(&mut pool, || self.storage.release_slots(id, slots, release));
+        pool.releasing = None;
+        self.changed.notify_all();
+        released.map(|()| true)
     }
 
     pub(super) fn write_one_or_wait(&self, pool: &mut MutexGuard<'_, Pool>) -> Result<()> {
@@ -152,7 +154,8 @@ impl Cache {
         let body = &mut *self.frames[claim.index].write();
         body.is_dirty = false;
         let places = claim.places.filter(|_| body.id.is_some())?;
-        Some(self.storage.encode(places, (&mut body.page, &mut body.cycle), (self.policy, claim.epoch), buffer))
+        let policy = if self.avoids_deltas.load(Relaxed) { Policy::FullPage } else { self.policy };
+        Some(self.storage.encode(places, (&mut body.page, &mut body.cycle), (policy, claim.epoch), buffer))
     }
 
     fn finish(&self, pool: &mut Pool, index: usize, image: Option<Image>) {

@@ -3,6 +3,8 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use parking_lot::MutexGuard;
+
 use super::Engine;
 use crate::cache::Cut;
 use crate::disk::names;
@@ -74,9 +76,23 @@ impl Engine {
 
     pub fn shrink(&self) -> Result<()> {
         let mut checkpointer = self.checkpointer.lock();
+        {
+            // Every change after this is claimed, and the checkpoint has all before it.
+            let _turn = self.turn.lock();
+            let page_count = self.tree.space.lock().page_count;
+            self.tree.holes.expect(page_count);
+        }
         self.run_checkpoint(&mut checkpointer)?;
-        self.tree.cache.release_superseded(checkpointer.superblock.page_count, Release::Trim, true)?;
-        self.tree.trim_free()
+        self.tree.trim_nodes(checkpointer.superblock.page_count, true)?;
+        self.tree.trim_free(self.turn.lock())
+    }
+
+    /// Gets back what deletes have drawn from the reserve. It returns the turn, so that no other commit draws first.
+    pub(super) fn regain_reserve(&self) -> Result<MutexGuard<'_, ()>> {
+        let mut checkpointer = self.checkpointer.lock();
+        self.run_checkpoint(&mut checkpointer)?;
+        let turn = self.turn.lock();
+        self.tree.regain_reserve(checkpointer.superblock.page_count).map(|()| turn)
     }
 
     fn run_checkpoint(&self, checkpointer: &mut Checkpointer) -> Result<()> {
@@ -84,10 +100,15 @@ impl Engine {
         self.checkpoint_phase.fetch_add(1, Relaxed);
         let result = self.health.guard(|| {
             let release = self.options.release;
-            if checkpointer.version != Some(self.applied.load(Acquire)) {
+            if self.needs_checkpoint(checkpointer) {
                 self.write_checkpoint(checkpointer)?;
-                if release != Release::Keep {
-                    self.tree.cache.release_superseded(checkpointer.superblock.page_count, release, false)?;
+                let page_count = checkpointer.superblock.page_count;
+                match release {
+                    Release::Keep => {}
+                    Release::Zero => {
+                        (0..page_count).try_for_each(|id| self.tree.cache.release_superseded(id, release).map(drop))?
+                    }
+                    Release::Trim => self.tree.trim_nodes(page_count, false)?,
                 }
             }
             self.tree.history.prune(self.visible());
@@ -95,6 +116,16 @@ impl Engine {
         });
         self.checkpoint_phase.fetch_add(1, Relaxed);
         result
+    }
+
+    fn needs_checkpoint(&self, checkpointer: &Checkpointer) -> bool {
+        let _turn = self.tree.holes.may_exist().then(|| self.turn.lock());
+        let has_changed = checkpointer.version != Some(self.applied.load(Acquire));
+        if !has_changed {
+            // Commits that were refused have left claims behind.
+            self.tree.holes.end_round();
+        }
+        has_changed
     }
 
     fn write_checkpoint(&self, checkpointer: &mut Checkpointer) -> Result<()> {
@@ -105,6 +136,7 @@ impl Engine {
 
         let turn = self.turn.lock();
         cache.cut(&mut checkpointer.cut)?;
+        self.tree.holes.end_round();
         let (version, position) = (self.applied.load(Relaxed), self.queue.cut());
         let (changes, page_count) = {
             let mut space = space.lock();

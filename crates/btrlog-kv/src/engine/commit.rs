@@ -8,7 +8,7 @@ use parking_lot::ReentrantMutexGuard;
 use super::Engine;
 use crate::redo::Batch;
 use crate::transaction::Reads;
-use crate::tree::Staged;
+use crate::tree::{Staged, found_room};
 use crate::{Durability, ErrorKind, Result};
 
 /// Above it, even a commit that need not be durable waits for the log.
@@ -55,12 +55,16 @@ impl Engine {
         let mut is_patient = true;
         let _turn = loop {
             self.with_room(|| self.reserve(&batch, &staged))?;
+            let round = self.tree.holes.round();
+            self.claim(&batch, &staged)?;
             let turn = self.turn.lock();
             if is_patient && self.gate.is_locked() && !self.gate.is_owned_by_current_thread() {
                 drop(turn);
                 is_patient = self.gate.try_lock_for(GATE_WAIT_MAX).map(ReentrantMutexGuard::unlock_fair).is_some();
             // Others may have taken the room meanwhile.
             } else if self.tree.has_free(staged.nodes) && self.queue.log.has_room(self.queue.pending() + batch.0.len())
+                // A checkpoint may have ended the claims meanwhile.
+                && (self.tree.holes.round() == round || found_room(self.tree.claim(batch.ops(), false))?)
             {
                 break turn;
             }
@@ -90,6 +94,30 @@ impl Engine {
     fn reserve(&self, batch: &Batch, staged: &Staged<'_>) -> Result<()> {
         self.queue.log.reserve(self.queue.pending() + batch.0.len())?;
         self.tree.reserve(staged.nodes)
+    }
+
+    /// Only a commit without puts may draw on the reserve.
+    #[inline]
+    fn claim(&self, batch: &Batch, staged: &Staged<'_>) -> Result<()> {
+        let attempt = || self.tree.claim(batch.ops(), false);
+        if staged.nodes > 0 {
+            return self.with_room(attempt);
+        }
+        if found_room(attempt())? { Ok(()) } else { self.claim_from_reserve(batch) }
+    }
+
+    #[cold]
+    fn claim_from_reserve(&self, batch: &Batch) -> Result<()> {
+        let draw = |_turn| {
+            self.health.check()?;
+            found_room(self.tree.claim(batch.ops(), true))
+        };
+        if draw(self.turn.lock())? || draw(self.regain_reserve()?)? {
+            return Ok(());
+        }
+        Err(ErrorKind::DiskFull.because(
+            "the disk is full, and this needs more than is set aside: make room on it, or delete fewer keys at once",
+        ))
     }
 
     /// A checkpoint frees the log and the pages of deleted data, so a full disk gets a second try.

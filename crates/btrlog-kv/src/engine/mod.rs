@@ -69,7 +69,7 @@ impl Engine {
     pub fn stats(&self) -> Stats {
         let (used_count, free_count) = {
             let space = self.tree.space.lock();
-            (space.used_count(), space.free_count)
+            (space.used_count(), space.page_count - space.used_count())
         };
         Stats {
             page_size: self.tree.storage.page_size,

@@ -21,8 +21,23 @@ pub enum Start {
     TakeOver,
 }
 
+/// The first may grow the file by more than it needs, which the second gives back.
+const FRUGAL_ATTEMPTS: usize = 2;
+
 impl Engine {
     pub fn start(disk: Arc<dyn Disk>, options: &Options, start: Start) -> Result<Engine> {
+        let attempt = |is_frugal| Engine::recover(disk.clone(), options, start, is_frugal);
+        let mut started = attempt(false);
+        // The room that commits had set aside may have gone to other pages in a power cut.
+        for _ in 0..FRUGAL_ATTEMPTS {
+            if started.as_ref().is_err_and(|error| error.kind() == ErrorKind::DiskFull) && has_checkpoint(&*disk) {
+                started = attempt(true);
+            }
+        }
+        started
+    }
+
+    fn recover(disk: Arc<dyn Disk>, options: &Options, start: Start, is_frugal: bool) -> Result<Engine> {
         let (file, pages) = (Named::open(&*disk, names::SUPER)?, Named::open(&*disk, names::PAGES)?);
         let found = Superblock::read(&file)?;
         let last_copy = found.as_ref().map_or(1, |(copy, _)| *copy);
@@ -37,6 +52,7 @@ impl Engine {
         let remote = options.log.clone().map(|log| Remote::new(log, superblock.id));
         let claim = remote.as_ref().map(|remote| remote.claim(&superblock, start)).transpose()?;
         let tree = Tree::open(storage, &superblock, options, health.clone())?;
+        if is_frugal { tree.give_all_back() } else { tree.find_holes(options.release) }?;
         let checkpointed = Position { lsn: superblock.lsn, bytes: superblock.log_bytes };
         let apply = |ops: crate::redo::Ops<'_>| tree.replay(ops);
         let mut replay = Replay::new(checkpointed, &apply);
@@ -49,6 +65,9 @@ impl Engine {
             (None, Some((remote, claim))) => Box::new(remote.recover(claim, &mut replay)?),
             (None, None) => unreachable!("the log is local or remote"),
         };
+        if is_frugal {
+            tree.find_holes(options.release)?;
+        }
         let engine = Engine {
             options: options.clone(),
             queue: Queue::new(log, replay.position, health.clone()),
@@ -69,6 +88,11 @@ impl Engine {
         engine.checkpoint()?;
         Ok(engine)
     }
+}
+
+fn has_checkpoint(disk: &dyn Disk) -> bool {
+    let found = Named::open(disk, names::SUPER).and_then(|file| Superblock::read(&file));
+    matches!(found, Ok(Some((_, superblock))) if superblock.epoch > 0)
 }
 
 /// Fails as opening with a new log of this name would.

@@ -47,6 +47,14 @@ impl Named {
         self.file.trim(offset, size).map_err(self.failed("trim"))
     }
 
+    pub fn allocate(&self, offset: u64, size: u64) -> Result<()> {
+        self.file.allocate(offset, size).map_err(self.failed("set room aside in"))
+    }
+
+    pub fn next_hole(&self, offset: u64) -> Result<u64> {
+        self.file.next_hole(offset).map_err(self.failed("look for holes in"))
+    }
+
     pub fn sync(&self) -> Result<()> {
         self.file.sync().map_err(self.failed("sync"))
     }

@@ -86,6 +86,11 @@ impl Storage {
         self.pages.grow(self.offset(count))
     }
 
+    /// Writes free pages in full, as growing does.
+    pub fn fill_run(&self, run: Run) -> Result<()> {
+        self.pages.fill(self.offset(run.start)..self.offset(run.ids().end), btrlog_io::FILLER)
+    }
+
     pub fn release_slots(&self, id: PageId, slots: Slots, release: Release) -> Result<()> {
         let mut spans: Vec<Range<usize>> = Vec::new();
         for span in slots.iter().map(|slot| self.span(slot)) {

@@ -18,6 +18,58 @@ impl Run {
     }
 }
 
+/// A set of pages.
+#[derive(Clone, Debug, Default)]
+pub struct Runs {
+    /// The count of each run, by its start. Runs never touch.
+    runs: BTreeMap<PageId, u32>,
+    count: u32,
+}
+
+impl Runs {
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    pub fn give(&mut self, Run { mut start, mut count }: Run) {
+        self.count += count;
+        count += self.runs.remove(&(start + count)).unwrap_or(0);
+        if let Some((&before, &size)) = self.runs.range(..start).next_back()
+            && before + size == start
+        {
+            (start, count) = (before, count + size);
+        }
+        self.runs.insert(start, count);
+    }
+
+    /// Up to `count_max` pages, from the lowest run that has `count_min`.
+    pub fn take(&mut self, count_min: u32, count_max: u32) -> Option<Run> {
+        let (&start, &size) = self.runs.iter().find(|(_, size)| **size >= count_min)?;
+        let count = size.min(count_max);
+        self.runs.remove(&start);
+        if count < size {
+            self.runs.insert(start + count, size - count);
+        }
+        self.count -= count;
+        Some(Run { start, count })
+    }
+
+    /// Up to `count` pages.
+    pub fn take_lowest(&mut self, count: u32) -> Runs {
+        let mut taken = Runs::default();
+        while taken.count < count
+            && let Some(run) = self.take(1, count - taken.count)
+        {
+            taken.give(run);
+        }
+        taken
+    }
+
+    pub fn into_runs(self) -> impl Iterator<Item = Run> {
+        self.runs.into_iter().map(|(start, count)| Run { start, count })
+    }
+}
+
 /// What the next checkpoint has to enter in the map.
 #[derive(Debug, Default)]
 pub struct Changes {
@@ -31,9 +83,10 @@ pub struct Changes {
 /// A freed page is used again only when no checkpoint names it and no view can read it.
 #[derive(Debug, Default)]
 pub struct Space {
-    /// The count of each run, by its start. Runs never touch.
-    free: BTreeMap<PageId, u32>,
-    pub free_count: u32,
+    /// These have their space on the disk.
+    pub free: Runs,
+    /// Free too, but with holes.
+    pub hollow: Runs,
     pub page_count: u32,
     pub changes: Changes,
     /// Free in the last checkpoint, oldest first.
@@ -46,7 +99,7 @@ impl Space {
         let mut start = 0;
         for same in map[..page_count as usize].chunk_by(|&a, &b| Place(a).is_free() == Place(b).is_free()) {
             if Place(same[0]).is_free() {
-                space.give(Run { start, count: same.len() as u32 });
+                space.free.give(Run { start, count: same.len() as u32 });
             }
             start += same.len() as u32;
         }
@@ -54,37 +107,14 @@ impl Space {
     }
 
     pub fn used_count(&self) -> u32 {
-        self.page_count - self.free_count
+        self.page_count - self.free.count - self.hollow.count
     }
 
     pub fn grow(&mut self, page_count: u32) {
         if page_count > self.page_count {
-            self.give(Run { start: self.page_count, count: page_count - self.page_count });
+            self.free.give(Run { start: self.page_count, count: page_count - self.page_count });
             self.page_count = page_count;
         }
-    }
-
-    pub fn give(&mut self, Run { mut start, mut count }: Run) {
-        self.free_count += count;
-        count += self.free.remove(&(start + count)).unwrap_or(0);
-        if let Some((&before, &size)) = self.free.range(..start).next_back()
-            && before + size == start
-        {
-            (start, count) = (before, count + size);
-        }
-        self.free.insert(start, count);
-    }
-
-    /// Up to `count_max` pages, from the lowest run that has `count_min`.
-    pub fn take(&mut self, count_min: u32, count_max: u32) -> Option<Run> {
-        let (&start, &size) = self.free.iter().find(|(_, size)| **size >= count_min)?;
-        let count = size.min(count_max);
-        self.free.remove(&start);
-        if count < size {
-            self.free.insert(start + count, size - count);
-        }
-        self.free_count -= count;
-        Some(Run { start, count })
     }
 
     pub fn free(&mut self, version: u64, run: Run) {

@@ -32,7 +32,7 @@ impl Staged<'_> {
 
 impl Drop for Staged<'_> {
     fn drop(&mut self) {
-        self.values.iter().flat_map(|value| &value.runs).for_each(|&run| self.tree.space.lock().give(run));
+        self.values.iter().flat_map(|value| &value.runs).for_each(|&run| self.tree.space.lock().free.give(run));
     }
 }
 
@@ -76,7 +76,7 @@ impl Tree {
     }
 
     fn allocate(&self, count_min: u32, count_max: u32) -> Result<Run> {
-        let take = || self.space.lock().take(count_min, count_max);
+        let take = || self.space.lock().free.take(count_min, count_max);
         if let Some(run) = take() {
             return Ok(run);
         }
@@ -98,21 +98,21 @@ impl Tree {
         if self.cache.is_replaying() && self.cache.with_maps(|maps| maps.committed(run.start).is_free()) {
             self.cache.with_maps(|maps| run.ids().for_each(|id| maps.set_free(id)));
             space.changes.values.remove(&run.start);
-            space.give(run);
+            space.free.give(run);
         } else {
             space.free(version, run);
         }
     }
 
     pub fn has_free(&self, count: u32) -> bool {
-        count == 0 || self.space.lock().free_count >= count
+        count == 0 || self.space.lock().free.count() >= count
     }
 
     /// Makes sure that `count` pages are free. One caller grows the file early, so that the others need not wait.
     pub fn reserve(&self, count: u32) -> Result<()> {
         let (free, step) = {
             let space = self.space.lock();
-            (space.free_count, growth_step(space.page_count))
+            (space.free.count(), growth_step(space.page_count))
         };
         if count == 0 || free >= count + step / 4 {
             return Ok(());
@@ -120,7 +120,7 @@ impl Tree {
         let Some(_growth) = (if free < count { Some(self.growth.lock()) } else { self.growth.try_lock() }) else {
             return Ok(());
         };
-        let free = self.space.lock().free_count;
+        let free = self.space.lock().free.count();
         let grown = if free < count + step / 4 { self.grow(count.saturating_sub(free)) } else { Ok(()) };
         grown.or_else(
             |error| if error.kind() == ErrorKind::DiskFull && self.has_free(count) { Ok(()) } else { Err(error) },
@@ -128,8 +128,17 @@ impl Tree {
     }
 
     fn grow(&self, count: u32) -> Result<()> {
-        let page_count = self.space.lock().page_count;
-        let wanted = page_count.checked_add(count.max(growth_step(page_count))).filter(|&count| count < PageId::MAX);
+        let step = growth_step(self.space.lock().page_count);
+        self.grow_by(count.max(step))
+    }
+
+    /// Adds free pages: hollow ones first, and then new ones. The caller holds `growth`.
+    pub(super) fn grow_by(&self, count: u32) -> Result<()> {
+        let count = count - self.fill_hollow(count)?;
+        if count == 0 {
+            return Ok(());
+        }
+        let wanted = self.space.lock().page_count.checked_add(count).filter(|&count| count < PageId::MAX);
         let full = || ErrorKind::DiskFull.because("the database has the most pages that it can: delete some data");
         let grown = self.storage.grow(wanted.ok_or_else(full)?);
         self.adopt_growth()?;
@@ -148,24 +157,18 @@ impl Tree {
     pub fn reclaim(&self, release: Release) -> Result<()> {
         let next = || self.space.lock().take_retired(self.history.floor());
         std::iter::from_fn(next).try_for_each(|run| {
+            if self.holes.may_exist() {
+                return self.release_among_holes(run, release);
+            }
             self.storage.release_run(run, release)?;
-            self.space.lock().give(run);
+            self.space.lock().free.give(run);
             Ok(())
-        })
-    }
-
-    /// Turns every free page into a hole.
-    pub fn trim_free(&self) -> Result<()> {
-        // Whoever finds no page meanwhile waits here, and does not grow the file.
-        let _growth = self.growth.lock();
-        let runs: Vec<_> = std::iter::from_fn(|| self.space.lock().take(1, u32::MAX)).collect();
-        let trimmed = runs.iter().try_for_each(|&run| self.storage.release_run(run, Release::Trim));
-        runs.into_iter().for_each(|run| self.space.lock().give(run));
-        trimmed
+        })?;
+        self.refill_reserve()
     }
 }
 
 /// An eighth of the file, but never more than the disk writes in a few milliseconds.
-fn growth_step(page_count: u32) -> u32 {
+pub(super) fn growth_step(page_count: u32) -> u32 {
     (page_count / 8).clamp(32, 128)
 }

@@ -11,15 +11,20 @@ impl Tree {
     /// Only one thread at a time may call it, with rising versions. A failure may leave it half done.
     pub fn apply(&self, version: u64, ops: Ops<'_>, mut staged: Staged<'_>) -> Result<()> {
         self.cache.begin(version);
+        // Splits count on the free pages.
+        let may_draw = staged.nodes == 0;
         for (index, (key, value)) in ops.enumerate() {
             if index > 0 {
                 self.cache.relieve()?;
             }
-            match value {
+            let is_underfull = match value {
                 Some(value) if !fits_leaf(self.storage.page_size, key, value) => {
                     self.change(version, key, Some(Stored { bytes: &staged.next().encode(), is_large: true }))?
                 }
                 _ => self.change(version, key, value.map(Stored::plain))?,
+            };
+            if is_underfull {
+                self.merge(key, may_draw)?;
             }
         }
         Ok(())
@@ -37,7 +42,8 @@ impl Tree {
         ops.take(self.cache.frame_count() / 8).try_for_each(|(key, _)| self.find(key).map(drop))
     }
 
-    fn change(&self, version: u64, key: &[u8], value: Option<Stored<'_>>) -> Result<()> {
+    /// Returns whether the leaf has shrunk so far that it should be merged.
+    fn change(&self, version: u64, key: &[u8], value: Option<Stored<'_>>) -> Result<bool> {
         let (frame, mut body) = loop {
             let Leaf { frame, body } = self.find(key)?;
             let id = body.id;
@@ -52,7 +58,7 @@ impl Tree {
         let place = node.search(key);
         let old = place.ok().map(|index| node.cell(index).value);
         if old.is_none() && value.is_none() {
-            return Ok(());
+            return Ok(false);
         }
         self.history.record(version, key, old);
         if let Some(old) = old.filter(|old| old.is_large) {
@@ -62,14 +68,12 @@ impl Tree {
         match (value, place) {
             (Some(value), _) if !body.page.put(place, Cell { key, value }) => {
                 drop(body);
-                return self.split(Cell { key, value });
+                return self.split(Cell { key, value }).map(|()| false);
             }
             (None, Ok(index)) => body.page.remove(index),
             _ => {}
         }
         self.cache.touch(frame, &mut body);
-        let should_merge = body.page.node().used() < used && is_underfull(&body.page);
-        drop(body);
-        if should_merge { self.merge(key) } else { Ok(()) }
+        Ok(body.page.node().used() < used && is_underfull(&body.page))
     }
 }

@@ -3,6 +3,7 @@
 mod allocate;
 mod apply;
 mod check;
+mod holes;
 mod node;
 mod page;
 mod reshape;
@@ -10,6 +11,7 @@ mod reshape;
 use std::sync::Arc;
 
 pub use allocate::Staged;
+pub use holes::found_room;
 pub use node::{CELL_HEADER, Node, Stored};
 pub use page::{GRAIN, Page};
 use parking_lot::{Mutex, RwLockReadGuard};
@@ -20,6 +22,7 @@ use crate::error::Health;
 use crate::history::History;
 use crate::storage::{Maps, PageId, Space, Storage, Superblock};
 use crate::{Error, Options, Result};
+use holes::Holes;
 
 /// The root never moves: when it splits, both halves do.
 const ROOT: PageId = 0;
@@ -30,6 +33,7 @@ pub struct Tree {
     pub cache: Cache,
     pub space: Mutex<Space>,
     pub history: History,
+    pub holes: Holes,
     /// Held while the file grows.
     growth: Mutex<()>,
     health: Arc<Health>,
@@ -54,7 +58,7 @@ impl Tree {
         let space = Mutex::new(Space::new(&map, superblock.page_count));
         let cache = Cache::new(options, storage.clone(), Maps::new(map), superblock.epoch + 1, health.clone());
         let history = History::new(options.history_size);
-        let tree = Tree { storage, cache, space, history, growth: Mutex::new(()), health };
+        let tree = Tree { storage, cache, space, history, holes: Holes::default(), growth: Mutex::new(()), health };
         // A crash may have kept the pages' growth and lost the maps'.
         tree.storage.grow(tree.storage.page_capacity()?)?;
         tree.adopt_growth()?;

@@ -46,8 +46,8 @@ impl Tree {
         Ok(())
     }
 
-    /// Merges the underfull nodes on the way to `key` with their siblings, from the leaf up.
-    pub(super) fn merge(&self, key: &[u8]) -> Result<()> {
+    /// Merges the underfull nodes on the way to `key` with their siblings, from the leaf up, as far as the disk has room.
+    pub(super) fn merge(&self, key: &[u8], may_draw: bool) -> Result<()> {
         let mut path = self.pin_path(key)?;
         while let (Some(child), Some(parent)) = (path.pop(), path.last()) {
             if !is_underfull(&child.frame.read().page) {
@@ -55,8 +55,8 @@ impl Tree {
             }
             let page = copy(parent);
             let (index, count) = (page.node().route(key), page.node().count());
-            let is_merged = index > 0 && self.join(parent.id, &page, index)?
-                || index + 1 < count && self.join(parent.id, &page, index + 1)?;
+            let is_merged = index > 0 && self.join(parent.id, &page, index, may_draw)?
+                || index + 1 < count && self.join(parent.id, &page, index + 1, may_draw)?;
             // An only child gets siblings once its parent is merged.
             if !is_merged && count > 1 {
                 break;
@@ -65,7 +65,7 @@ impl Tree {
         loop {
             let root = self.pin(ROOT)?;
             let page = copy(&root);
-            if page.node().level() == 0 || page.node().count() > 1 {
+            if page.node().level() == 0 || page.node().count() > 1 || !self.try_claim(&[ROOT], may_draw)? {
                 return Ok(());
             }
             let child = self.pin_child(&page, 0)?;
@@ -74,7 +74,7 @@ impl Tree {
     }
 
     /// Merges the child at `index` into the one before, unless the result would soon have to be split again.
-    fn join(&self, parent_id: PageId, parent: &Page, index: usize) -> Result<bool> {
+    fn join(&self, parent_id: PageId, parent: &Page, index: usize, may_draw: bool) -> Result<bool> {
         let pins = [self.pin_child(parent, index - 1)?, self.pin_child(parent, index)?];
         let [left, right] = pins.each_ref().map(copy);
         let (level, boundary) = (left.node().level(), left.node().count());
@@ -84,7 +84,9 @@ impl Tree {
         }
         let is_one_empty = boundary.min(right.node().count()) <= usize::from(level > 0);
         let size_max = capacity(self.storage.page_size) * if is_one_empty { 4 } else { 3 } / 4;
-        if cells.iter().map(Cell::size).sum::<usize>() > size_max {
+        if cells.iter().map(Cell::size).sum::<usize>() > size_max
+            || !self.try_claim(&[parent_id, pins[0].id], may_draw)?
+        {
             return Ok(false);
         }
         let (joined, mut parent) = (Page::build(self.storage.page_size, level, &cells), parent.clone());

@@ -36,6 +36,8 @@ pub enum Fault {
     Lost,
 }
 
+const FULL: Fault = Fault::Error(io::ErrorKind::StorageFull);
+
 /// A fault that waits for a certain call.
 #[derive(Clone, Copy, Debug)]
 pub struct Trap {
@@ -91,6 +93,17 @@ impl State {
         }
         (self.faults, self.struck) = (self.faults + 1, Some(name.into()));
         self.trap.take().map(|trap| trap.fault)
+    }
+
+    /// How much of a change finds room.
+    fn fitting(&mut self, name: &str, offset: usize, length: usize) -> usize {
+        let Some(room) = self.capacity.map(|capacity| capacity.saturating_sub(self.space())) else { return length };
+        let fitting = self.file(name).fitting(offset, length, room);
+        if fitting < length {
+            self.faults += 1;
+            self.tally.note("writes without room", true);
+        }
+        fitting
     }
 
     /// The result of a call that has done what its fault allows.
@@ -301,13 +314,9 @@ impl File for Handle {
             Some(Fault::Lost) => 0,
             Some(Fault::Kill | Fault::Error(_)) => state.dice.below(bytes.len() / BLOCK + 1) * BLOCK,
         };
-        if let Some(room) = state.capacity.map(|capacity| capacity.saturating_sub(state.space())) {
-            let fitting = state.file(&self.name).fitting(offset, length, room);
-            if fitting < length {
-                (length, fault) = (fitting, fault.or(Some(Fault::Error(io::ErrorKind::StorageFull))));
-                state.faults += 1;
-                state.tally.note("writes without room", true);
-            }
+        let fitting = state.fitting(&self.name, offset, length);
+        if fitting < length {
+            (length, fault) = (fitting, fault.or(Some(FULL)));
         }
         state.file(&self.name).write(offset, &bytes[..length]);
         state.conclude(fault)
@@ -321,6 +330,19 @@ impl File for Handle {
             state.file(&self.name).trim(offset as usize, length as usize);
         }
         state.conclude(fault)
+    }
+
+    fn allocate(&self, offset: u64, length: u64) -> io::Result<()> {
+        let (offset, length) = (offset as usize, length as usize);
+        self.assert_aligned(&[offset, length]);
+        let mut state = self.state()?;
+        let fitting = state.fitting(&self.name, offset, length);
+        state.file(&self.name).allocate(offset, fitting);
+        state.conclude((fitting < length).then_some(FULL))
+    }
+
+    fn next_hole(&self, offset: u64) -> io::Result<u64> {
+        Ok(self.state()?.file(&self.name).next_hole(offset as usize) as u64)
     }
 
     fn sync(&self) -> io::Result<()> {

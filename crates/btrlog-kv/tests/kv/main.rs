@@ -7,6 +7,7 @@ mod damage;
 mod dice;
 mod disk;
 mod failures;
+mod holes;
 mod medium;
 mod model;
 mod on_a_log;

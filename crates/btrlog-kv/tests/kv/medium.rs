@@ -134,6 +134,21 @@ impl Medium {
         self.change(Change { first: offset / BLOCK, blocks: vec![Block::Trimmed; count] });
     }
 
+    /// Gives the holes in a range their space. Each is a change of its own, which a crash may drop.
+    pub fn allocate(&mut self, offset: usize, length: usize) {
+        for index in offset / BLOCK..((offset + length) / BLOCK).min(self.visible.blocks.len()) {
+            let block = &self.visible.blocks[index];
+            if !block.takes_space() {
+                self.change(Change { first: index, blocks: vec![Block::of(block.bytes())] });
+            }
+        }
+    }
+
+    pub fn next_hole(&self, offset: usize) -> usize {
+        let blocks = self.visible.blocks.iter().skip(offset / BLOCK);
+        offset + blocks.take_while(|block| block.takes_space()).count() * BLOCK
+    }
+
     fn change(&mut self, change: Change) {
         self.visible.apply(&change, |_| u8::MAX);
         self.unsynced.push(change);
