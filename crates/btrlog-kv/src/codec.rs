@@ -40,6 +40,10 @@ pub fn crc32(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
 
+pub fn crc64(bytes: &[u8]) -> u64 {
+    crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Nvme, bytes)
+}
+
 pub fn random() -> Result<u64> {
     getrandom::u64().map_err(|error| ErrorKind::Other.because(format!("no random numbers: {error}")))
 }

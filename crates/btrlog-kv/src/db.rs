@@ -5,9 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::disk::Disk;
-use crate::engine::{Engine, Start, Workers};
+use crate::engine::{Engine, Workers};
 use crate::range::{KeyRange, Span};
 use crate::redo::Batch;
+use crate::start::Start;
 use crate::transaction::transact;
 use crate::{
     Checked, Error, ErrorKind, Options, Range, ReadTransaction, Result, SnapshotInfo, Stats, WriteTransaction,
@@ -28,8 +29,8 @@ impl Db {
         Options::default().open(directory)
     }
 
-    pub(crate) fn start(disk: Arc<dyn Disk>, options: &Options, start: Start) -> Result<Db> {
-        let engine = Arc::new(Engine::start(disk, options, start)?);
+    pub(crate) fn start(disk: Arc<dyn Disk>, path: &Path, options: &Options, start: Start) -> Result<Db> {
+        let engine = Arc::new(Engine::start(disk, path, options, start)?);
         Ok(Db { workers: Some(Workers::spawn(&engine)?), engine })
     }
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use rustix::fs::{FallocateFlags, OFlags};
 use rustix::io::Errno;
 
+use crate::start::Start;
 use crate::{Error, ErrorKind, Result};
 
 /// The files of a database.
@@ -24,7 +25,7 @@ pub mod names {
 
 /// A database's directory.
 pub trait Disk: Debug + Send + Sync {
-    /// Creates an empty file if there is none.
+    /// Creates an empty file if there is none, unless the directory is only read.
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
     /// Makes the files' names durable.
     fn sync(&self) -> io::Result<()>;
@@ -49,37 +50,68 @@ pub trait File: Debug + Send + Sync {
     fn sync(&self) -> io::Result<()>;
 }
 
-/// A real directory, which no other process or handle has.
+/// A real directory, which has one writer or any number of readers.
 #[derive(Debug)]
 pub struct Directory {
     path: PathBuf,
-    lock: fs::File,
+    is_read_only: bool,
+    locks: Vec<fs::File>,
 }
 
 impl Directory {
-    /// Creates it if it is missing.
+    /// For writing. Creates it if it is missing.
     pub fn lock(path: &Path) -> Result<Directory> {
+        Directory::find(path, Start::Open)
+    }
+
+    pub(crate) fn find(path: &Path, start: Start) -> Result<Directory> {
         let failed = |error| Error::io(format_args!("open the directory {path:?}"), error);
         if path.as_os_str().is_empty() || path.exists() && !path.is_dir() {
             return Err(ErrorKind::Invalid.because(format!("{path:?} is not a directory: name one for the database")));
         }
-        btrlog_io::create_private_directory(path).map_err(failed)?;
-        let names: Vec<_> = fs::read_dir(path).map_err(failed)?.flatten().map(|entry| entry.file_name()).collect();
+        if start.may_create() {
+            btrlog_io::create_private_directory(path).map_err(failed)?;
+        }
+        let names: Vec<_> = match fs::read_dir(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Error::no_database()),
+            entries => entries.map_err(failed)?.flatten().map(|entry| entry.file_name()).collect(),
+        };
         let has = |wanted: &str| names.iter().any(|name| name == wanted);
         // A backup may lack the lock. One familiar name is not enough, since creating a database would overwrite it.
-        if !(has(names::LOCK) || has(names::SUPER) && has(names::PAGES))
-            && let Some(stranger) = names.iter().find(|name| *name != "lost+found")
-        {
-            let message = format!("{path:?} holds {stranger:?} and no database: choose an empty directory");
-            return Err(ErrorKind::Invalid.because(message));
+        if !(has(names::LOCK) || has(names::SUPER) && has(names::PAGES)) {
+            if let Some(stranger) = names.iter().find(|name| *name != "lost+found") {
+                let advice = if start.may_create() { "choose an empty directory" } else { "check the path" };
+                return Err(
+                    ErrorKind::Invalid.because(format!("{path:?} holds {stranger:?} and no database: {advice}"))
+                );
+            }
+            if !start.may_create() {
+                return Err(Error::no_database());
+            }
         }
-        let lock = open_or_create(&path.join(names::LOCK)).map_err(failed)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Directory { path: fs::canonicalize(path).map_err(failed)?, lock }),
-            Err(TryLockError::WouldBlock) => Err(ErrorKind::InUse
-                .because(format!("{path:?} is in use by another process or handle: close that one first"))),
-            Err(TryLockError::Error(error)) => Err(failed(error)),
+        let (is_read_only, locks) = (start.is_read_only(), Vec::new());
+        let mut directory = Directory { path: fs::canonicalize(path).map_err(failed)?, is_read_only, locks };
+        // A reader cannot make a lock file that is missing, so everybody locks the superblocks too.
+        for name in [names::LOCK, names::SUPER] {
+            let file = match directory.open_file(name) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound && is_read_only => continue,
+                file => file.map_err(failed)?,
+            };
+            match if is_read_only { file.try_lock_shared() } else { file.try_lock() } {
+                Ok(()) => directory.locks.push(file),
+                Err(TryLockError::WouldBlock) => {
+                    let message = format!("{path:?} is in use by another process or handle: close that one first");
+                    return Err(ErrorKind::InUse.because(message));
+                }
+                Err(TryLockError::Error(error)) => return Err(failed(error)),
+            }
         }
+        Ok(directory)
+    }
+
+    fn open_file(&self, name: &str) -> io::Result<fs::File> {
+        let path = self.path.join(name);
+        if self.is_read_only { fs::File::open(path) } else { open_or_create(&path) }
     }
 }
 
@@ -90,7 +122,7 @@ fn open_or_create(path: &Path) -> io::Result<fs::File> {
 
 impl Disk for Directory {
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        let file = open_or_create(&self.path.join(name))?;
+        let file = self.open_file(name)?;
         match rustix::fs::fcntl_setfl(&file, OFlags::DIRECT) {
             // A file system without direct I/O is as safe, but caches pages a second time.
             Ok(()) | Err(Errno::INVAL) => Ok(Arc::new(RealFile(file))),
@@ -106,7 +138,7 @@ impl Disk for Directory {
 impl Drop for Directory {
     fn drop(&mut self) {
         // Closing alone would leave the lock with a child that is between fork and exec.
-        let _ = self.lock.unlock();
+        self.locks.iter().for_each(|lock| _ = lock.unlock());
     }
 }
 

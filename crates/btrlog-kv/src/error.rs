@@ -25,9 +25,9 @@ pub enum ErrorKind {
     DiskFull,
     /// Data is damaged or missing: restore it.
     Corrupt,
-    /// There is no such log, or it holds no database.
+    /// There is no such log or directory, or it holds no database.
     NotFound,
-    /// Another machine has taken the log over: stop serving.
+    /// Another directory has the log, and this one is a former primary or a copy: stop serving.
     Fenced,
     /// The log or its store does not answer, or its tenant is at a limit: try later.
     Unavailable,
@@ -79,6 +79,14 @@ impl Error {
 
     pub(crate) fn damaged(what: impl Display) -> Error {
         ErrorKind::Corrupt.because(format!("the database is damaged ({what}): restore it from its log or a backup"))
+    }
+
+    pub(crate) fn read_only() -> Error {
+        ErrorKind::Invalid.because("the database was opened read-only: to change it, use `Options::open`")
+    }
+
+    pub(crate) fn no_database() -> Error {
+        ErrorKind::NotFound.because("there is no database in this directory: check the path")
     }
 
     pub(crate) fn newer(what: impl Display, version: impl Display) -> Error {

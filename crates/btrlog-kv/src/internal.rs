@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use crate::disk::{Directory, Disk, File, RealFile, names};
-use crate::engine::Start;
+pub use crate::remote::{Verified, verify};
+use crate::start::Start;
 use crate::{Db, ErrorKind, Options, Result};
 
 /// What only tests and benchmarks change.
@@ -38,13 +39,16 @@ impl Default for Tuning {
 }
 
 pub trait OptionsExt {
-    /// All I/O goes to `disk`, and the directory's name is only for messages.
+    /// All I/O goes to `disk`, and the directory is only looked at to tell a log's primary from its copies.
     fn disk(self, disk: Arc<dyn Disk>) -> Options;
 
     fn tuning(self, tuning: Tuning) -> Options;
 
     /// Fails unless `open` could create a database in `directory`, for a log `name` that does not exist yet.
     fn check_new(&self, directory: &Path, name: &str) -> Result<()>;
+
+    /// Fails if `directory` holds a database, whose log then cannot be a `name` that does not exist. It creates nothing.
+    fn check_empty(&self, directory: &Path, name: &str) -> Result<()>;
 }
 
 impl OptionsExt for Options {
@@ -57,8 +61,14 @@ impl OptionsExt for Options {
     }
 
     fn check_new(&self, directory: &Path, name: &str) -> Result<()> {
-        self.validate(Start::Open)?;
-        crate::engine::check_new(&Directory::lock(directory)?, name)
+        self.check_new_log(directory, name, Start::Open)
+    }
+
+    fn check_empty(&self, directory: &Path, name: &str) -> Result<()> {
+        match self.check_new_log(directory, name, Start::Read) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            checked => checked,
+        }
     }
 }
 

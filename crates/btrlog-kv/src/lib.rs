@@ -33,10 +33,12 @@ mod history;
 #[doc(hidden)]
 pub mod internal;
 mod options;
+mod overlay;
 mod range;
 mod redo;
 mod remote;
 mod reports;
+mod start;
 mod storage;
 mod transaction;
 mod tree;

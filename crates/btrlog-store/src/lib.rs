@@ -17,6 +17,7 @@ mod variables;
 
 pub use btrlog_proto::store::{Entry, Failure, FailureKind, Outcome, Request, Response, Version};
 pub use counts::Requests;
+pub use location::is_missing_directory;
 pub use machines::new_rng;
 pub use store::Store;
 

@@ -44,6 +44,12 @@ pub(crate) fn parse(url: &str, home: Option<&str>) -> Result<Location, Failure> 
     })
 }
 
+/// Whether opening this store would create it.
+pub fn is_missing_directory(url: &str) -> bool {
+    let location = locate(url, std::env::var("HOME").ok().as_deref());
+    matches!(location, Ok(Location::Directory(path)) if path.try_exists().is_ok_and(|exists| !exists))
+}
+
 fn locate(url: &str, home: Option<&str>) -> Result<Location, String> {
     if url.trim().is_empty() {
         return Err("it is empty".into());

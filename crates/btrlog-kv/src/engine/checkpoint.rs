@@ -33,9 +33,10 @@ impl Checkpointer {
 impl Engine {
     /// Returns where in the log it is.
     pub fn checkpoint(&self) -> Result<Position> {
+        self.check_writable()?;
         let mut checkpointer = self.checkpointer.lock();
         self.run_checkpoint(&mut checkpointer)?;
-        Ok(Position { lsn: checkpointer.superblock.lsn, bytes: checkpointer.superblock.log_bytes })
+        Ok(checkpointer.superblock.position())
     }
 
     pub fn checkpoint_phase(&self) -> u64 {
@@ -75,6 +76,7 @@ impl Engine {
     }
 
     pub fn shrink(&self) -> Result<()> {
+        self.check_writable()?;
         let mut checkpointer = self.checkpointer.lock();
         {
             // Every change after this is claimed, and the checkpoint has all before it.
@@ -152,9 +154,9 @@ impl Engine {
         storage.map_of(epoch).sync()?;
         // The pages hold commits that the log may yet lose.
         self.queue.wait(version)?;
-        let (lsn, log_bytes) = (position.lsn, position.bytes);
+        let Position { lsn, bytes: log_bytes, session } = position;
         let mut superblock =
-            Superblock { epoch, lsn, log_bytes, page_count, map_crc, ..checkpointer.superblock.clone() };
+            Superblock { epoch, lsn, log_bytes, session, page_count, map_crc, ..checkpointer.superblock.clone() };
         if let (Redo::Local { file_size, .. }, Some(size)) = (&mut superblock.redo, self.queue.log.file_size()) {
             *file_size = size;
         }

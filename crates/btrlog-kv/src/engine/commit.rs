@@ -48,6 +48,7 @@ impl Engine {
     /// Returns its version. `reads` is what the transaction has read, and at which version.
     pub fn enqueue(&self, batch: Batch, reads: Option<(u64, &Reads)>) -> Result<u64> {
         self.health.check()?;
+        self.check_writable()?;
         self.pace()?;
         let staged = self.with_room(|| self.tree.stage(batch.ops()))?;
         self.tree.cache.relieve()?;

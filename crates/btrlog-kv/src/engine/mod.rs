@@ -13,23 +13,25 @@ use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use checkpoint::Checkpointer;
-pub use open::{Start, check_new};
+pub use open::check_new;
 use parking_lot::{Mutex, ReentrantMutex};
 pub use read::View;
 pub use workers::Workers;
 
 use crate::error::Health;
 use crate::redo::Queue;
-use crate::remote::Remote;
+use crate::remote::Primary;
 use crate::tree::Tree;
-use crate::{Durability, Options, Result, Stats};
+use crate::{Durability, Error, Options, Result, Stats};
 
 /// Locks are taken in this order: `uploading`, `gate`, `checkpointer`, `turn`, latches, and then any other.
 #[derive(Debug)]
 pub struct Engine {
     options: Options,
     queue: Queue,
-    remote: Option<Remote>,
+    /// With a btrlog log, unless it is only read.
+    primary: Option<Primary>,
+    is_read_only: bool,
     tree: Tree,
     health: Arc<Health>,
     /// Its holder, a transaction that keeps losing, has the other commits wait.
@@ -66,6 +68,11 @@ impl Engine {
         }
     }
 
+    #[inline]
+    pub fn check_writable(&self) -> Result<()> {
+        if self.is_read_only { Err(Error::read_only()) } else { Ok(()) }
+    }
+
     pub fn stats(&self) -> Stats {
         let (used_count, free_count) = {
             let space = self.tree.space.lock();
@@ -83,6 +90,9 @@ impl Engine {
     }
 
     pub fn close(&self) -> Result<()> {
+        if self.is_read_only {
+            return Ok(());
+        }
         // First, since it is worth doing even if the tree has failed.
         self.queue.wait(self.applied.load(Acquire))?;
         self.checkpoint()?;

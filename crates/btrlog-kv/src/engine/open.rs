@@ -1,5 +1,6 @@
-//! Creating, recovering and restoring. They differ only in what there is to replay.
+//! Creating, recovering, restoring and reading. They differ only in what there is to replay.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -8,25 +9,45 @@ use super::{Checkpointer, Engine};
 use crate::codec::{crc32, random};
 use crate::disk::{Disk, names};
 use crate::error::Health;
-use crate::redo::{LocalLog, Position, Queue, RedoLog, Replay};
-use crate::remote::{self, Remote};
+use crate::redo::{LocalLog, NoLog, Queue, RedoLog, Replay};
+use crate::remote::{self, Candidate, Home, Primary, Source};
+use crate::start::Start;
 use crate::storage::{Named, Redo, Storage, Superblock};
 use crate::tree::Tree;
 use crate::{Error, ErrorKind, Options, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    Open,
-    Restore,
-    TakeOver,
+/// Where the commits after the checkpoint are.
+enum Commits {
+    Local(Named),
+    Primary(Primary),
+    Reader(Source, Candidate),
+    LeftOut,
+}
+
+impl Commits {
+    /// Every refusal that the log can give in advance comes here, before the directory or the log has changed.
+    fn find(disk: &dyn Disk, path: &Path, superblock: &Superblock, options: &Options, start: Start) -> Result<Commits> {
+        let log = match (&superblock.redo, &options.log) {
+            (Redo::Local { .. }, _) => return Named::open(disk, names::REDO).map(Commits::Local),
+            (_, Some(log)) if start != Start::ReadWithoutLog => log,
+            _ => return Ok(Commits::LeftOut),
+        };
+        let home = Home::of(path).map_err(|error| Error::io("examine the database's directory", error))?;
+        let (source, candidate) = (Source::new(log.clone()), Candidate { superblock: superblock.clone(), home, start });
+        match start.is_read_only() {
+            true => Ok(Commits::Reader(source, candidate)),
+            false => Primary::admit(source, candidate).map(Commits::Primary),
+        }
+    }
 }
 
 /// The first may grow the file by more than it needs, which the second gives back.
 const FRUGAL_ATTEMPTS: usize = 2;
 
 impl Engine {
-    pub fn start(disk: Arc<dyn Disk>, options: &Options, start: Start) -> Result<Engine> {
-        let attempt = |is_frugal| Engine::recover(disk.clone(), options, start, is_frugal);
+    /// For a reader, `disk` must keep its changes to itself.
+    pub fn start(disk: Arc<dyn Disk>, path: &Path, options: &Options, start: Start) -> Result<Engine> {
+        let attempt = |is_frugal| Engine::recover(disk.clone(), path, options, start, is_frugal);
         let mut started = attempt(false);
         // The room that commits had set aside may have gone to other pages in a power cut.
         for _ in 0..FRUGAL_ATTEMPTS {
@@ -37,33 +58,37 @@ impl Engine {
         started
     }
 
-    fn recover(disk: Arc<dyn Disk>, options: &Options, start: Start, is_frugal: bool) -> Result<Engine> {
+    fn recover(disk: Arc<dyn Disk>, path: &Path, options: &Options, start: Start, is_frugal: bool) -> Result<Engine> {
         let (file, pages) = (Named::open(&*disk, names::SUPER)?, Named::open(&*disk, names::PAGES)?);
         let found = Superblock::read(&file)?;
         let last_copy = found.as_ref().map_or(1, |(copy, _)| *copy);
-        let superblock = choose(found.map(|(_, found)| found), pages.size()? > 0, options, start)?;
-        let redo = options.log.is_none().then(|| Named::open(&*disk, names::REDO)).transpose()?;
+        let mut superblock = choose(found.map(|(_, found)| found), pages.size()? > 0, options, start)?;
+        let commits = Commits::find(&*disk, path, &superblock, options, start)?;
+        if let Commits::Primary(primary) = &commits {
+            superblock.openings = primary.openings();
+        }
         let storage = Storage::new(disk.clone(), pages, &superblock)?;
         disk.sync().map_err(|error| Error::io("sync the database's directory", error))?;
         // Both copies, even if they look alike: after a failed sync, one may be readable and yet not on the disk.
         superblock.write(&file, last_copy)?;
 
         let health = Arc::new(Health::default());
-        let remote = options.log.clone().map(|log| Remote::new(log, superblock.id));
-        let claim = remote.as_ref().map(|remote| remote.claim(&superblock, start)).transpose()?;
-        let tree = Tree::open(storage, &superblock, options, health.clone())?;
-        if is_frugal { tree.give_all_back() } else { tree.find_holes(options.release) }?;
-        let checkpointed = Position { lsn: superblock.lsn, bytes: superblock.log_bytes };
+        let tree = Tree::open(storage, &superblock, options, health.clone(), is_frugal)?;
+        let checkpointed = superblock.position();
         let apply = |ops: crate::redo::Ops<'_>| tree.replay(ops);
         let mut replay = Replay::new(checkpointed, &apply);
-        let log: Box<dyn RedoLog> = match (redo, remote.as_ref().zip(claim)) {
-            (Some(redo), _) => {
+        let (log, primary): (Box<dyn RedoLog>, _) = match commits {
+            Commits::Local(redo) => {
                 let log = LocalLog::open(redo, &superblock, health.clone())?;
                 log.recover(&mut replay)?;
-                Box::new(log)
+                (Box::new(log), None)
             }
-            (None, Some((remote, claim))) => Box::new(remote.recover(claim, &mut replay)?),
-            (None, None) => unreachable!("the log is local or remote"),
+            Commits::Primary(primary) => (Box::new(primary.recover(&mut replay)?), Some(primary)),
+            Commits::Reader(source, reader) => {
+                source.catch_up(&reader, &mut replay)?;
+                (Box::new(NoLog), None)
+            }
+            Commits::LeftOut => (Box::new(NoLog), None),
         };
         if is_frugal {
             tree.find_holes(options.release)?;
@@ -71,7 +96,8 @@ impl Engine {
         let engine = Engine {
             options: options.clone(),
             queue: Queue::new(log, replay.position, health.clone()),
-            remote,
+            primary,
+            is_read_only: start.is_read_only(),
             checkpointer: Mutex::new(Checkpointer::new(file, superblock, &tree, replay.position != checkpointed)),
             tree,
             health,
@@ -85,8 +111,28 @@ impl Engine {
             uploading: Mutex::new(()),
             is_stopping: false.into(),
         };
-        engine.checkpoint()?;
+        if !engine.is_read_only {
+            engine.settle()?;
+        }
         Ok(engine)
+    }
+
+    /// Takes the checkpoint that ends recovery.
+    fn settle(&self) -> Result<()> {
+        let Some(primary) = &self.primary else { return self.checkpoint().map(drop) };
+        // A checkpoint is known by the session of its last record, and a new snapshot has to pass the old one.
+        let end = self.queue.cut();
+        if end.lsn > 0 && end.session == 0 || primary.has_lost_snapshot {
+            self.sync()?;
+        }
+        self.checkpoint()?;
+        if primary.has_lost_snapshot
+            && let Err(error) = self.upload_snapshot()
+        {
+            self.health.check()?;
+            tracing::warn!(%error, "the log has lost commits of its snapshot, and no restore works until there is a new one");
+        }
+        Ok(())
     }
 }
 
@@ -116,7 +162,12 @@ fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: 
             Err(ErrorKind::InUse.because("the directory already holds a database: restore into an empty one"))
         }
         Some(found) if found.epoch > 0 || has_pages => {
-            check_redo(&found.redo, &redo)?;
+            if start != Start::ReadWithoutLog {
+                check_redo(&found.redo, &redo)?;
+            }
+            if found.epoch == 0 && !start.may_create() {
+                return Err(unfinished(&found.redo));
+            }
             match options.page_size {
                 Some(size) if size != found.page_size => Err(ErrorKind::Invalid.because(format!(
                     "the database has pages of {} bytes, not {size}: leave the page size out",
@@ -125,9 +176,12 @@ fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: 
                 _ => Ok(found),
             }
         }
+        _ if !start.may_create() => Err(Error::no_database()),
         // An attempt that got no further may still have claimed a log under its id.
         _ => Ok(Superblock {
-            id: found.map_or_else(random, |found| Ok(found.id))?,
+            id: found.as_ref().map_or_else(random, |found| Ok(found.id))?,
+            openings: found.filter(|_| options.log.is_some()).map_or(0, |found| found.openings),
+            session: 0,
             epoch: 0,
             lsn: 0,
             log_bytes: 0,
@@ -136,6 +190,15 @@ fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: 
             map_crc: crc32(&[]),
             redo,
         }),
+    }
+}
+
+fn unfinished(redo: &Redo) -> Error {
+    match redo {
+        Redo::Local { .. } => Error::no_database(),
+        Redo::Remote { .. } => {
+            ErrorKind::InUse.because("the database's creation or restore has not finished: run it again")
+        }
     }
 }
 
@@ -153,7 +216,10 @@ fn mismatch(stored: &Redo, given: Option<&str>) -> Error {
     let problem = match stored {
         Redo::Local { .. } => "has a local redo log: open it without naming a log".into(),
         Redo::Remote { name, .. } if given == Some(name) => {
-            format!("belongs to a log named {name:?} that was deleted or is in another store: check the store")
+            format!(
+                "belongs to a log named {name:?} that was deleted or is in another store: check the store, or read the \
+                 directory's older data with `Options::open_without_log`"
+            )
         }
         Redo::Remote { name, .. } => format!("commits to log {name:?}: open it with that log"),
     };

@@ -10,51 +10,56 @@ use btrlog_proto::Nonce;
 use super::Engine;
 use crate::codec::random;
 use crate::redo::{Batch, Position};
-use crate::remote::{Remote, Snapshot, Upload};
+use crate::remote::{Primary, Snapshot, Upload};
 use crate::{ErrorKind, KeyRange, Range, Result, SnapshotInfo};
 
 impl Engine {
     pub fn upload_snapshot(&self) -> Result<SnapshotInfo> {
+        self.check_writable()?;
         let local =
             || ErrorKind::Invalid.because("only a database with a log has snapshots; this one's redo log is local");
-        let remote = self.remote.as_ref().ok_or_else(local)?;
+        let primary = self.primary.as_ref().ok_or_else(local)?;
         let _uploading = self.uploading.lock();
         // Starting at a checkpoint means that trimming takes nothing that this directory's own recovery needs.
         let start = self.checkpoint()?;
-        let newest = match remote.check_owner()? {
+        let newest = match primary.check_owner()? {
             Some(newest) if newest.lsn >= start.lsn => newest,
-            _ => remote.publish(self.upload(remote, start)?)?,
+            _ => primary.publish(self.upload(primary, start)?)?,
         };
-        remote.clean_behind(&newest)?;
-        let Snapshot { lsn, entries, objects, .. } = newest;
-        Ok(SnapshotInfo {
-            lsn,
-            entries,
-            objects: objects.len() as u64,
-            bytes: objects.iter().map(|(size, _)| size).sum(),
-        })
+        primary.clean_behind(&newest)?;
+        Ok(newest.info())
     }
 
     /// Once the log is as large as the data, a snapshot at most doubles what is written, and halves a restore.
     pub(super) fn is_snapshot_due(&self) -> bool {
-        let Some(remote) = &self.remote else { return false };
+        let Some(primary) = &self.primary else { return false };
         let stats = self.stats();
         let size = self.options.tuning.snapshot_after.max(stats.pages_used * stats.page_size as u64);
-        self.queue.log_bytes().saturating_sub(remote.covered_bytes()) >= size
+        self.queue.log_bytes().saturating_sub(primary.covered_bytes()) >= size
     }
 
-    fn upload(&self, remote: &Remote, start: Position) -> Result<Snapshot> {
+    fn upload(&self, primary: &Primary, start: Position) -> Result<Snapshot> {
         let upload = Upload { lsn: start.lsn, id: Nonce(random()?) };
         let (mut from, mut entries) = (Some(Bound::Unbounded), 0);
-        let objects =
-            remote.upload(upload, std::iter::from_fn(|| self.next_object(&mut from, &mut entries).transpose()))?;
+        let objects = primary
+            .source
+            .upload(upload, std::iter::from_fn(|| self.next_object(&mut from, &mut entries).transpose()))?;
         let (version, until) = {
             let _turn = self.turn.lock();
-            (self.applied.load(Relaxed), self.queue.cut().lsn)
+            (self.applied.load(Relaxed), self.queue.cut())
         };
         // It may hold commits that the log could still lose.
         self.queue.wait(version)?;
-        Ok(Snapshot { lsn: start.lsn, until, log_bytes: start.bytes, id: upload.id, entries, objects })
+        Ok(Snapshot {
+            lsn: start.lsn,
+            session: Nonce(start.session),
+            until: until.lsn,
+            until_session: Nonce(until.session),
+            log_bytes: start.bytes,
+            id: upload.id,
+            entries,
+            objects,
+        })
     }
 
     /// Moves `from` past the entries that it takes, and to `None` after the last.

@@ -22,7 +22,7 @@ pub struct Workers {
 impl Workers {
     pub fn spawn(engine: &Arc<Engine>) -> Result<Workers> {
         let mut workers = Workers { engine: engine.clone(), threads: Vec::new() };
-        if !engine.options.tuning.threads {
+        if !engine.options.tuning.threads || engine.is_read_only {
             return Ok(workers);
         }
         workers.add("kv-checkpoint", Engine::keep_checkpointing)?;
@@ -30,7 +30,7 @@ impl Workers {
         if let Durability::Interval(interval) = engine.options.durability {
             workers.add("kv-sync", move |engine| engine.keep_syncing(interval))?;
         }
-        if engine.remote.is_none() {
+        if engine.primary.is_none() {
             workers.add("kv-mark", Engine::keep_marking)?;
         } else if engine.options.auto_snapshot {
             workers.add("kv-snapshot", Engine::keep_taking_snapshots)?;

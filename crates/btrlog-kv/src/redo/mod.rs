@@ -38,6 +38,11 @@ pub trait RedoLog: Debug + Send + Sync {
         1
     }
 
+    /// What its records carry, for [`Position`].
+    fn session(&self) -> u64 {
+        0
+    }
+
     /// What a fragment of this size takes in the log.
     fn footprint(&self, size: usize) -> u64 {
         size as u64
@@ -66,6 +71,24 @@ pub trait RedoLog: Debug + Send + Sync {
     }
 
     fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A reader's, which gets no commits.
+#[derive(Debug)]
+pub struct NoLog;
+
+impl RedoLog for NoLog {
+    fn fragment_size_max(&self) -> usize {
+        usize::MAX
+    }
+
+    fn append(&self, _fragment: Fragment<'_>) -> Result<()> {
+        Err(Error::read_only())
+    }
+
+    fn wait_durable(&self, _lsn: Lsn) -> Result<()> {
         Ok(())
     }
 }

@@ -26,6 +26,8 @@ pub struct Position {
     pub lsn: Lsn,
     /// The size of the log up to it.
     pub bytes: u64,
+    /// Which opening wrote that record to a btrlog log, or 0 if that is not known.
+    pub session: u64,
 }
 
 #[derive(Debug, Default)]
@@ -230,6 +232,7 @@ impl Queue {
     fn close_group(&self, state: &mut State) {
         let Some(open) = state.groups.back_mut().filter(|group| group.lsn.is_none()) else { return };
         open.lsn = Some(state.position.lsn + 1);
+        state.position.session = self.log.session();
         for fragment in self.fragments(&open.bytes) {
             state.position.lsn += 1;
             state.position.bytes += self.log.footprint(fragment.len());

@@ -3,7 +3,7 @@
 use btrlog::Lsn;
 
 use super::Fragment;
-use crate::codec::{crc32, put_at, u32_at, u64_at};
+use crate::codec::{crc32, crc64, put_at, u32_at, u64_at};
 
 pub const HEADER_SIZE: usize = 24;
 /// Of CRC-64/NVME, reflected.
@@ -63,10 +63,6 @@ impl Header {
         flipped.inspect(|bit| bytes[bit / 8] ^= 1 << (bit % 8));
         self.matches(bytes)
     }
-}
-
-fn crc64(bytes: &[u8]) -> u64 {
-    crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Nvme, bytes)
 }
 
 /// With the database's id and the record's place, so that no value can pose as a record.

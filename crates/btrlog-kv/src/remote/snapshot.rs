@@ -4,10 +4,10 @@ use btrlog::Lsn;
 use btrlog::internal::in_parallel;
 use btrlog_proto::Nonce;
 
-use super::{Remote, Snapshot};
+use super::{Primary, Snapshot, Source};
 use crate::codec::{crc32, u32_at};
-use crate::redo::{Batch, Ops, Replay};
-use crate::{Error, ErrorKind, Result, TRANSACTION_SIZE_MAX};
+use crate::redo::{Batch, Ops};
+use crate::{Error, ErrorKind, Result, SnapshotInfo, TRANSACTION_SIZE_MAX};
 
 const MAGIC: &[u8; 8] = b"btrkvobj";
 const VERSION: u32 = 1;
@@ -27,7 +27,14 @@ impl Upload {
     }
 }
 
-impl Remote {
+impl Snapshot {
+    pub fn info(&self) -> SnapshotInfo {
+        let (objects, bytes) = (self.objects.len() as u64, self.objects.iter().map(|(size, _)| size).sum());
+        SnapshotInfo { lsn: self.lsn, entries: self.entries, objects, bytes }
+    }
+}
+
+impl Source {
     /// Returns each object's size and checksum.
     pub fn upload(&self, upload: Upload, batches: impl Iterator<Item = Result<Batch>>) -> Result<Vec<(u64, u32)>> {
         let (folder, mut objects) = (upload.folder(), Vec::new());
@@ -48,7 +55,12 @@ impl Remote {
         Ok(objects)
     }
 
-    pub(super) fn download(&self, snapshot: &Snapshot, replay: &Replay<'_>) -> Result<()> {
+    /// Hands `take` each object's entries in order, or what is wrong with it.
+    pub(super) fn download(
+        &self,
+        snapshot: &Snapshot,
+        mut take: impl FnMut(Result<Ops<'_>>) -> Result<()>,
+    ) -> Result<()> {
         let folder = Upload { lsn: snapshot.lsn, id: snapshot.id }.folder();
         let damaged = |key: &str, why: &str| {
             let advice = "take a new snapshot on the primary, or put it back from a backup";
@@ -72,18 +84,25 @@ impl Remote {
             let bytes = lz4_flex::block::decompress(&object[HEADER_SIZE..], size);
             Ok((bytes.map_err(|_| damaged(&key, "is malformed"))?, key))
         };
-        in_parallel(snapshot.objects.iter().enumerate().map(Ok), get, |(bytes, key)| {
-            replay.apply(Ops::parse(&bytes).ok_or_else(|| damaged(&key, "is malformed"))?)
-        })
+        in_parallel(
+            snapshot.objects.iter().enumerate().map(Ok),
+            |object| Ok(get(object)),
+            |fetched: Result<_>| match fetched {
+                Ok((bytes, key)) => take(Ops::parse(&bytes).ok_or_else(|| damaged(&key, "is malformed"))),
+                Err(error) => take(Err(error)),
+            },
+        )
     }
+}
 
+impl Primary {
     /// Removes the records and the snapshots that `newest` has made needless, unfinished ones too. Those that reach
     /// further stay: they may be a new primary's.
     pub fn clean_behind(&self, newest: &Snapshot) -> Result<()> {
         self.hold_after(newest.lsn)?;
-        self.log.trim(newest.lsn + 1)?;
+        self.source.log.trim(newest.lsn + 1)?;
         let own = Upload { lsn: newest.lsn, id: newest.id }.folder();
         let end = format!("snapshot/{:020}", newest.lsn + 1);
-        Ok(self.attachments.sweep("snapshot/", &end, |name| name.starts_with(&own))?)
+        Ok(self.source.attachments.sweep("snapshot/", &end, |name| name.starts_with(&own))?)
     }
 }

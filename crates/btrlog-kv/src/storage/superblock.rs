@@ -5,11 +5,16 @@ use btrlog::Lsn;
 
 use super::Named;
 use crate::codec::{BLOCK, crc32, put_at, u16_at, u32_at, u64_at, with_buffer};
+use crate::redo::Position;
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"btrlogkv";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+/// Version 2 has added nothing for a local log.
+const LOCAL_VERSION: u32 = 1;
 const NAME_AT: usize = 80;
+const SESSION_AT: usize = 1024;
+const OPENINGS_AT: usize = 1032;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Superblock {
@@ -21,6 +26,10 @@ pub struct Superblock {
     pub lsn: Lsn,
     /// Their size.
     pub log_bytes: u64,
+    /// Of that record.
+    pub session: u64,
+    /// How often a btrlog log's primary had been opened, when this directory last was.
+    pub openings: u64,
     pub page_size: usize,
     pub page_count: u32,
     pub map_crc: u32,
@@ -34,10 +43,15 @@ pub enum Redo {
 }
 
 impl Superblock {
+    pub fn position(&self) -> Position {
+        Position { lsn: self.lsn, bytes: self.log_bytes, session: self.session }
+    }
+
     fn encode(&self, block: &mut [u8]) {
         block.fill(0);
         put_at(block, 4, MAGIC);
-        put_at(block, 12, &VERSION.to_le_bytes());
+        let version = if matches!(self.redo, Redo::Local { .. }) { LOCAL_VERSION } else { VERSION };
+        put_at(block, 12, &version.to_le_bytes());
         for (at, field) in [(16, self.id), (24, self.epoch), (32, self.lsn), (40, self.log_bytes)] {
             put_at(block, at, &field.to_le_bytes());
         }
@@ -55,6 +69,8 @@ impl Superblock {
                 put_at(block, 64, &id.to_le_bytes());
                 put_at(block, 72, &(name.len() as u16).to_le_bytes());
                 put_at(block, NAME_AT, name.as_bytes());
+                put_at(block, SESSION_AT, &self.session.to_le_bytes());
+                put_at(block, OPENINGS_AT, &self.openings.to_le_bytes());
             }
         }
         let checksum = crc32(&block[4..]);
@@ -66,7 +82,7 @@ impl Superblock {
             return Ok(None);
         }
         match u32_at(block, 12) {
-            VERSION => Ok(Superblock::decode_fields(block)),
+            1..=VERSION => Ok(Superblock::decode_fields(block)),
             version => Err(Error::newer("the database", version)),
         }
     }
@@ -90,6 +106,8 @@ impl Superblock {
             epoch: counter(24)?,
             lsn: counter(32)?,
             log_bytes: counter(40)?,
+            session: u64_at(block, SESSION_AT),
+            openings: counter(OPENINGS_AT)?,
             page_size: Some(u32_at(block, 48) as usize).filter(|size| matches!(size, 8192 | 16384))?,
             page_count: u32_at(block, 52),
             map_crc: u32_at(block, 56),

@@ -110,15 +110,19 @@ impl Tree {
 
     /// Before a replay that has found no room: gives back all that the checkpoint does not need, so that the replay
     /// takes one slot for each page, where its commits had claimed them all. [`Tree::find_holes`] must follow the replay.
-    pub fn give_all_back(&self) -> Result<()> {
-        let (page_count, free) = {
+    pub(super) fn give_all_back(&self) -> Result<()> {
+        let (page_count, mut free) = {
             let space = self.space.lock();
             (space.page_count, space.free.clone())
         };
+        let capacity = self.storage.page_capacity()?;
+        if capacity > page_count {
+            free.give(Run { start: page_count, count: capacity - page_count });
+        }
         self.cache.avoid_deltas(true);
         (0..page_count).try_for_each(|id| self.cache.release_superseded(id, Release::Trim).map(drop))?;
         free.into_runs().try_for_each(|run| self.storage.release_run(run, Release::Trim))?;
-        self.holes.expect(page_count);
+        self.holes.expect(capacity);
         Ok(())
     }
 

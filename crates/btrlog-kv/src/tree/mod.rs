@@ -52,19 +52,32 @@ impl Leaf<'_> {
 }
 
 impl Tree {
-    pub fn open(storage: Storage, superblock: &Superblock, options: &Options, health: Arc<Health>) -> Result<Tree> {
+    /// For `is_frugal`, see [`Tree::give_all_back`].
+    pub fn open(
+        storage: Storage,
+        superblock: &Superblock,
+        options: &Options,
+        health: Arc<Health>,
+        is_frugal: bool,
+    ) -> Result<Tree> {
         let (map, storage) = (storage.read_map(superblock)?, Arc::new(storage));
-        storage.pages.confirm_growth(storage.offset(superblock.page_count), |_| true)?;
         let space = Mutex::new(Space::new(&map, superblock.page_count));
         let cache = Cache::new(options, storage.clone(), Maps::new(map), superblock.epoch + 1, health.clone());
         let history = History::new(options.history_size);
         let tree = Tree { storage, cache, space, history, holes: Holes::default(), growth: Mutex::new(()), health };
+        if is_frugal {
+            tree.give_all_back()?;
+        }
+        tree.storage.pages.confirm_growth(tree.storage.offset(superblock.page_count), |_| true)?;
         // A crash may have kept the pages' growth and lost the maps'.
         tree.storage.grow(tree.storage.page_capacity()?)?;
         tree.adopt_growth()?;
         if superblock.epoch == 0 {
             let root = tree.new_node()?;
             tree.install(vec![(root, Some(Page::build(superblock.page_size, 0, &[])))]);
+        }
+        if !is_frugal {
+            tree.find_holes(options.release)?;
         }
         Ok(tree)
     }

@@ -196,11 +196,25 @@ impl Trial {
             return Err(format!("a scan finds {} entries, against {checked:?}", found.len()));
         }
         let losses = self.history.losses(&found)?;
+        self.inspect_read_only(options, &found)?;
         self.tally.note("recoveries without an unsure commit", losses > 0);
         self.tally.note("recoveries with an unsure commit", losses == 0 && !self.history.is_certain());
         self.tally.note("trees of three levels or more", checked.depth >= 3);
         self.tally.note("trees with large values", found.values().any(|value| value.len() > self.layout.page_size));
         if self.dice.percent(25) { self.inspect_with_a_flip(options) } else { Ok(()) }
+    }
+
+    /// A reader finds what a recovery does, and writes nothing.
+    fn inspect_read_only(&mut self, options: &Options, recovered: &Map) -> Verdict {
+        let copy = self.disk.fork();
+        copy.set_trap(Some(Trap { calls: &[Call::Write, Call::Trim], ..Trap::at_change(Fault::Kill, 0) }));
+        match copy.read(options).and_then(|db| Ok((model::collect(db.range(..))?, db.check()?))) {
+            Ok((found, checked)) if found == *recovered && checked.entries == found.len() as u64 => Ok(()),
+            Ok(_) => Err("a reader finds other entries than a recovery".into()),
+            // The crash came before the database was whole.
+            Err(error) if error.kind() == ErrorKind::NotFound && recovered.is_empty() => Ok(()),
+            Err(error) => Err(format!("a reader gets {error:?}")),
+        }
     }
 
     /// Damage next to what a crash has torn is the hardest to tell from it.

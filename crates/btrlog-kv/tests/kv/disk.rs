@@ -182,6 +182,10 @@ impl SimDisk {
         options.clone().disk(self.mount()).open("simulated")
     }
 
+    pub fn read(&self, options: &Options) -> Result<Db> {
+        options.clone().disk(self.mount()).open_read_only("simulated")
+    }
+
     pub fn set_trap(&self, trap: Option<Trap>) {
         self.state().trap = trap;
     }

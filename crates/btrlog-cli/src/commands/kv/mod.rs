@@ -104,19 +104,19 @@ impl Kv {
             Command::Put { key, value, file } => {
                 let key = key.checked()?;
                 let value = file.map_or_else(|| Ok(value.unwrap_or_default().into_vec()), |path| read_value(&path))?;
-                database.with(global, Purpose::Use, |db| Ok(db.put(&key, &value)?))?;
+                database.with(global, Purpose::Put, |db| Ok(db.put(&key, &value)?))?;
                 only_as_json(global, json!({ "key": base64(&key), "size": value.len() }))
             }
             Command::Get { key, raw } => get(global, database, &key.checked()?, raw),
             Command::Delete(key) => {
                 let key = key.checked()?;
-                database.with(global, Purpose::Use, |db| Ok(db.delete(&key)?))?;
+                database.with(global, Purpose::Change, |db| Ok(db.delete(&key)?))?;
                 only_as_json(global, json!({ "key": base64(&key), "deleted": true }))
             }
             Command::Scan(scan) => scan.run(global, database),
             Command::Import(import) => import.run(global, database),
             Command::Check => {
-                let found = database.with(global, Purpose::Use, |db| Ok(db.check()?))?;
+                let found = database.with(global, Purpose::Read, |db| Ok(db.check()?))?;
                 let (keys, pages) = (output::counted(found.entries, "key"), output::counted(found.pages, "page"));
                 let json = json!({
                     "ok": true, "entries": found.entries, "bytes": found.bytes, "pages": found.pages,
@@ -125,15 +125,15 @@ impl Kv {
                 global.report(json, format!("ok: {keys} and {} in {pages}", show_size(found.bytes)))
             }
             Command::Shrink => {
-                database.with(global, Purpose::Use, |db| Ok(db.shrink()?))?;
+                database.with(global, Purpose::Change, |db| Ok(db.shrink()?))?;
                 let size = database.size_on_disk()?;
                 global.report(json!({ "disk_bytes": size }), format!("{name} now takes {} of disk", show_size(size)))
             }
             Command::Snapshot => {
                 let log = database.log_for("snapshot")?;
                 // Without a new record, it would keep the last snapshot, even a damaged one.
-                let made =
-                    database.with(global, Purpose::Use, |db| Ok(db.sync().and_then(|()| db.upload_snapshot())?))?;
+                let made = database
+                    .with(global, Purpose::Change, |db| Ok(db.sync().and_then(|()| db.upload_snapshot())?))?;
                 let (keys, size) = (output::counted(made.entries, "key"), show_size(made.bytes));
                 let json = json!({
                     "name": log, "lsn": made.lsn, "entries": made.entries, "objects": made.objects, "bytes": made.bytes,
@@ -154,7 +154,7 @@ fn get(global: &Global, database: &Database, key: &[u8], is_raw: bool) -> Result
     if is_raw && global.json {
         return Err(invalid("--json prints the value in base64: drop --json or --raw"));
     }
-    let Some(value) = database.with(global, Purpose::Use, |db| Ok(db.get(key)?))? else {
+    let Some(value) = database.with(global, Purpose::Read, |db| Ok(db.get(key)?))? else {
         return Err(database.about(Failure::new(ErrorKind::NotFound, format!("there is no key {}", quoted(key)))));
     };
     let mut out = Vec::new();

@@ -44,7 +44,7 @@ impl Scan {
             (chosen, false) => chosen.unwrap_or(Format::Lines),
         };
         let (bounds, limit) = (self.bounds()?, self.limit.unwrap_or(usize::MAX));
-        database.with(global, Purpose::Use, |db| match self.reverse {
+        database.with(global, Purpose::Read, |db| match self.reverse {
             true => print(db.range(bounds).rev().take(limit), format),
             false => print(db.range(bounds).take(limit), format),
         })

@@ -145,7 +145,11 @@ fn a_database_and_its_snapshot() {
     for fixture in fixtures("kv") {
         fixture.assert_has("store", &["/app/kv/snapshot/"]);
         let entries = fixture.expected("entries");
+        assert_eq!(fixture.json("verify shop")["kv"]["problems"], json!([]));
         for database in ["--db local", "--db primary --log shop"] {
+            // Once as it was stored, and once after an opening has written to it.
+            fixture.assert_prints(&format!("kv {database} scan"), &entries);
+            fixture.run(&format!("kv {database} shrink")).quiet();
             fixture.assert_prints(&format!("kv {database} scan"), &entries);
             assert_eq!(fixture.json(&format!("kv {database} check"))["depth"], 2);
         }

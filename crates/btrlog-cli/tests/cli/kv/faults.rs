@@ -81,6 +81,31 @@ fn a_full_file_system_can_still_be_read() {
 }
 
 #[test]
+#[ignore = "needs root, mkfs.ext4 and a loop device"]
+fn deletes_go_on_after_a_shrink_and_a_crash_while_the_disk_stays_full() {
+    for disk in [SmallDisk::ext4(48), SmallDisk::tmpfs(48)] {
+        let cluster = without_nodes();
+        std::os::unix::fs::symlink(&disk.path, cluster.directory.path().join("disk")).unwrap();
+        cluster.pipe("kv --db disk/a import", entries(1..=20_000)).ok();
+        cluster.run("kv --db disk/a shrink").ok();
+        // It changes leaves that the shrink has left with holes, and is killed before a checkpoint.
+        let mut importer = cluster.spawn("kv --db disk/a import --acks");
+        (1..=20).for_each(|line| assert_eq!(importer.commit(&format!("key{:08}\tnew", line * 1000)), line));
+        assert_eq!(importer.stop(Signal::KILL).code, None);
+        // Each in a leaf of its own, and more than the reserve has room for at once.
+        for number in (1..20_000).step_by(100) {
+            disk.fill();
+            cluster.run(&format!("kv --db disk/a delete key{number:08}")).quiet();
+        }
+        disk.fill();
+        cluster.pipe("kv --db disk/a put large --file -", vec![1; 4 << 20]).exits(1, "the disk is full");
+        assert_eq!(cluster.run("kv --db disk/a get key00020000").quiet(), "new\n");
+        cluster.run("kv --db disk/a shrink").ok();
+        assert_eq!(cluster.json("kv --db disk/a check")["entries"], 20_000 - 200);
+    }
+}
+
+#[test]
 fn a_flipped_bit_exits_8() {
     let cluster = without_nodes();
     cluster.pipe("kv --db a import", entries(1..=1000)).ok();

@@ -106,6 +106,8 @@ fn mistakes_create_nothing() {
         ("--db a snapshot", "add --log NAME"),
         ("--db a restore", "add --log NAME"),
         ("--db a --take-over check", "add --log NAME"),
+        ("--db a put k v --without-log", "only for get, scan and check"),
+        ("--db a --log a check --without-log", "drop it or --log"),
         ("--db a check --threshold 1K", "--threshold is a setting of policy paper"),
         ("--db a check --policy full-page --delta-segment 64", "--delta-segment is a setting of policy paper"),
         ("--db a --log a check --policy paper --delta-segment 100", "power of two"),
@@ -120,7 +122,8 @@ fn mistakes_create_nothing() {
     }
     fs::write(cluster.directory.path().join("notes"), "").unwrap();
     cluster.run("kv --db notes --log a check").exits(2, "is not a directory");
-    cluster.run("kv --db . --log a check").exits(2, "choose an empty directory");
+    cluster.run("kv --db . --log a check").exits(2, "and no database");
+    cluster.run("kv --db . --log a put k v").exits(2, "choose an empty directory");
     cluster.run("kv --db a --log a restore").exits(3, "log \"a\"");
     assert!(!files(&cluster).contains(&"a".to_owned()));
     cluster.run("kv --db a --log a --take-over check").exits(3, "nothing to take over");

@@ -56,10 +56,10 @@ fn an_empty_directory_takes_over_from_a_running_primary(cluster: Cluster) {
     assert!((acked..=acked + 1).contains(&count), "{count} are left of {acked}");
 
     cluster.pipe("kv --db b --log shop import", entries(count + 1..=count + 100)).quiet();
-    on(&cluster, "a", "put too late").exits(5, "");
-    assert_eq!(on(&cluster, "a", "scan").exits(5, "--take-over"), "");
+    on(&cluster, "a", "put too late").exits(5, "--take-over");
+    assert_eq!(count_entries(&cluster, "--db a --log shop"), count + 100);
     assert_eq!(count_entries(&cluster, "--db a --log shop --take-over"), count + 100);
-    on(&cluster, "b", "check").exits(5, "");
+    on(&cluster, "b", "shrink").exits(5, "");
 
     on(&cluster, "a", "delete key00000001").quiet();
     on(&cluster, "a", "snapshot").quiet();
@@ -85,7 +85,9 @@ fn a_killed_primary_reopens(cluster: Cluster) {
     feeder.join().unwrap();
     let count = count_entries(&cluster, "--db a --log shop");
     assert!((acked..=acked + 1).contains(&count), "{count} are left of {acked}");
+    on(&cluster, "a", "shrink").quiet();
     assert_eq!(cluster.json("info shop")["open"], false);
+    assert!((count..=acked + 1).contains(&count_entries(&cluster, "--db a --log shop")));
 }
 
 fn a_value_may_span_records(cluster: Cluster) {
@@ -208,11 +210,15 @@ fn a_directory_with_commits_that_the_log_has_lost_cannot_rejoin() {
     assert_eq!(cluster.json("force-close shop --yes --timeout 2s")["loss_possible"], true);
     cluster.run("set shop --mode bucket").ok();
 
-    on(&cluster, "a", "scan").exits(8, "ends before");
+    on(&cluster, "a", "scan").exits(8, "no longer has");
+    on(&cluster, "a", "put k v").exits(8, "no longer has");
     on(&cluster, "b", "restore").quiet();
     cluster.pipe("kv --db b --log shop import --acks", entries(1..=5)).quiet();
-    on(&cluster, "a", "scan --take-over").exits(8, "closed by force");
+    on(&cluster, "a", "scan --take-over").exits(8, "no longer has");
     assert_eq!(count_entries(&cluster, "--db b --log shop"), 5);
+    // The forced close counts against no directory from after it.
+    on(&cluster, "c", "restore").quiet();
+    assert_eq!(count_entries(&cluster, "--db b --log shop --take-over"), 5);
 }
 
 #[test]

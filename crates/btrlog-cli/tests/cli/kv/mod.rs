@@ -3,4 +3,5 @@
 pub mod faults;
 pub mod local;
 pub mod log;
+pub mod reading;
 pub mod snapshots;
