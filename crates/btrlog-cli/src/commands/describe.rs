@@ -1,15 +1,13 @@
-//! Commands that only look at logs: `info`, `list` and `verify`.
+//! Commands that only look at logs: `info` and `list`.
 
 use btrlog::blocking::Log;
-use btrlog::internal::{ClientExt, LogExt};
-use btrlog::{ErrorKind, LogInfo, Mode};
-use btrlog_proto::admin::{Verified, Verify};
-use btrlog_proto::secure::Rights;
+use btrlog::internal::ClientExt;
+use btrlog::{LogInfo, Mode};
 use serde_json::{Value, json};
 
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::options::{Global, Target};
-use crate::output::{self, counted};
+use crate::output;
 use crate::shards::visit;
 use crate::units::show_size;
 
@@ -140,37 +138,4 @@ pub fn list(global: &Global, prefix: &str) -> Result<()> {
         let open = manifest.as_ref().map(|manifest| manifest.owner.is_some());
         global.report(json!({ "name": name.as_str(), "open": open }), name)
     })
-}
-
-pub fn verify(global: &Global, target: &Target) -> Result<()> {
-    global.operate(
-        target,
-        Rights::Read,
-        |log| Verify::new(log.to_ref()),
-        |name, verified| report(global, name, verified),
-    )
-}
-
-fn report(global: &Global, name: &str, verified: Verified) -> Result<()> {
-    let mut problems = Vec::new();
-    for (lsns, problem) in &verified.problems {
-        let (first, last) = (lsns.start.0, (lsns.end - 1).0);
-        output::note(format!("error: log {name:?}: records {first}..{last}: {problem}"));
-        problems.push(json!({ "first_lsn": first, "last_lsn": last, "problem": problem }));
-    }
-
-    let (first, last, count) = (verified.lsns.start.0, (verified.lsns.end - 1).0, verified.problem_count);
-    let records = if last < first { "no records".into() } else { format!("records {first}..{last}") };
-    global.report(
-        json!({
-            "name": name, "ok": count == 0, "first_lsn": first, "last_lsn": last, "objects": verified.objects,
-            "complete": true, "problem_count": count, "problems": problems,
-        }),
-        format!("checked {name}: {records}, {}, {}", counted(verified.objects, "object"), counted(count, "problem")),
-    )?;
-    if count == 0 {
-        return Ok(());
-    }
-    let message = "it has damaged or missing records; restore their objects from a backup, or trim past them";
-    Err(Failure::new(ErrorKind::Corrupt, message).about_log(name))
 }

@@ -23,6 +23,7 @@ mod retire;
 mod set;
 mod status;
 mod store;
+mod verify;
 
 use clap::Subcommand;
 
@@ -61,7 +62,7 @@ pub enum Command {
     Hold(retention::Hold),
     /// Delete a log and all its records
     Delete(retention::Delete),
-    /// Check a log's checksums and continuity
+    /// Check a log's checksums and continuity, and all else that a restore from it needs
     Verify(Target),
     /// Merge a log's small objects and remove unneeded ones now
     Tidy(Target),
@@ -120,7 +121,7 @@ impl Command {
             Command::Trim(trim) => trim.run(global),
             Command::Hold(hold) => hold.run(global),
             Command::Delete(delete) => delete.run(global),
-            Command::Verify(target) => describe::verify(global, &target),
+            Command::Verify(target) => verify::verify(global, &target),
             Command::Tidy(target) => retention::tidy(global, &target),
             Command::Status(status) => status.run(global),
             Command::Doctor(doctor) => doctor.run(global),

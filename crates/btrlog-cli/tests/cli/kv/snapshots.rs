@@ -163,6 +163,7 @@ fn a_damaged_snapshot_exits_8_and_fences_nobody() {
     for harm in harms {
         harm();
         on(&cluster, "b", "restore").exits(8, "snapshot");
+        cluster.run("verify shop").exits(8, "the snapshot's object");
         fs::write(victim, &intact).unwrap();
     }
     // Half a database must never be served.
@@ -174,6 +175,51 @@ fn a_damaged_snapshot_exits_8_and_fences_nobody() {
     db.upload_snapshot().unwrap();
     on(&cluster, "b", "restore").quiet();
     assert_eq!(count_entries(&cluster, "--db b --log shop"), 1200);
+}
+
+#[test]
+fn verify_reads_all_that_a_restore_needs() {
+    let cluster = without_nodes();
+    with_snapshot(&cluster).close().unwrap();
+    let (objects, found) = (snapshot_objects(&cluster), cluster.json("verify shop"));
+    assert!(found["ok"] == true && found["kv"]["snapshot"]["objects"] == objects.len(), "{found}");
+    let problems = |words: &str| {
+        let found: serde_json::Value =
+            serde_json::from_str(&cluster.run("verify shop --json").exits(8, words)).unwrap();
+        assert!(found["ok"] == false && found["problem_count"] == found["kv"]["problems"].as_array().unwrap().len());
+        found["problem_count"].as_u64().unwrap()
+    };
+    files::flip(&objects[0], 100, 1);
+    fs::remove_file(objects.last().unwrap()).unwrap();
+    assert_eq!(problems("is missing"), 2);
+
+    on(&cluster, "a", "snapshot").quiet();
+    on(&cluster, "a", "put k v").quiet();
+    cluster.run("verify shop").quiet();
+    let end = cluster.json("info shop")["committed_lsn"].as_u64().unwrap();
+    cluster.run("hold release shop kv").ok();
+    cluster.run(&format!("trim shop --before {}", end + 1)).ok();
+    assert_eq!(problems("a restore needs every record after"), 1);
+
+    let catalog = files::find(&cluster.store, "/.catalog.doc/body-").remove(0);
+    files::flip(&catalog, 60, 1);
+    assert_eq!(problems("catalog is damaged"), 1);
+    fs::remove_dir_all(catalog.parent().unwrap()).unwrap();
+    assert_eq!(problems("has lost"), 1);
+}
+
+#[test]
+fn verify_misses_a_catalog_only_where_there_was_a_database() {
+    let cluster = without_nodes();
+    cluster.run("create plain").ok();
+    cluster.pipe("append plain", "record\n").ok();
+    cluster.run("hold set plain kv --at 1").ok();
+    assert!(cluster.json("verify plain").get("kv").is_none());
+
+    on(&cluster, "a", "put k v").ok();
+    assert!(cluster.json("verify shop")["kv"]["snapshot"].is_null());
+    fs::remove_dir_all(files::find(&cluster.store, "/.catalog.doc/body-")[0].parent().unwrap()).unwrap();
+    cluster.run("verify shop").exits(8, "has lost");
 }
 
 #[test]

@@ -1,0 +1,89 @@
+//! `verify`: reads a log's records, and whatever else a restore needs from the store.
+
+use btrlog::ErrorKind;
+use btrlog::blocking::Log;
+use btrlog::internal::{ClientExt, LogExt};
+use btrlog_proto::admin::{Verified, Verify};
+use btrlog_proto::secure::Rights;
+use serde_json::{Value, json};
+
+use crate::failure::{Failure, Result};
+use crate::options::{Global, Target};
+use crate::output::{self, counted};
+use crate::shards::visit;
+use crate::units::show_size;
+
+/// What has been found of the backups that an application keeps beside its log.
+struct Backups {
+    /// The field of the JSON that has `json` and `problems`.
+    application: &'static str,
+    /// An object.
+    json: Value,
+    /// Such as "2 backups".
+    summary: String,
+    /// Each names its cause and the next step.
+    problems: Vec<String>,
+    /// With those that are not listed.
+    problem_count: u64,
+}
+
+/// Of each application that has used the log.
+fn verify_backups(log: &Log) -> Result<Vec<Backups>> {
+    Ok([verify_database(log)?].into_iter().flatten().collect())
+}
+
+fn verify_database(log: &Log) -> Result<Option<Backups>> {
+    let Some(found) = btrlog_kv::internal::verify(log)? else { return Ok(None) };
+    let summary = found.snapshot.map_or("a database without a snapshot".into(), |it| {
+        format!("a snapshot at LSN {} of {} in {}", it.lsn, counted(it.entries, "key"), show_size(it.bytes))
+    });
+    let snapshot = found
+        .snapshot
+        .map(|it| json!({ "lsn": it.lsn, "entries": it.entries, "objects": it.objects, "bytes": it.bytes }));
+    let (problems, problem_count) = (found.problems, found.problem_count);
+    Ok(Some(Backups { application: "kv", json: json!({ "snapshot": snapshot }), summary, problems, problem_count }))
+}
+
+pub fn verify(global: &Global, target: &Target) -> Result<()> {
+    let client = global.connect()?;
+    let log = target.find(&client)?;
+    let about = |log: &Log, error: btrlog::Error| Failure::from(error).about_log(log.name());
+    client.authorize(Rights::Read, Some(&log.to_ref().name)).map_err(|error| about(&log, error))?;
+    let work = |shard: &Log| {
+        let records = client.run(Verify::new(shard.to_ref())).map_err(|error| about(shard, error))?;
+        Ok((records, verify_backups(shard)?))
+    };
+    visit(&log, work, |shard, (records, backups)| report(global, shard.name(), records, backups))
+}
+
+fn report(global: &Global, name: &str, records: Verified, backups: Vec<Backups>) -> Result<()> {
+    let mut problems = Vec::new();
+    for (lsns, problem) in &records.problems {
+        let (first, last) = (lsns.start.0, (lsns.end - 1).0);
+        output::note(format!("error: log {name:?}: records {first}..{last}: {problem}"));
+        problems.push(json!({ "first_lsn": first, "last_lsn": last, "problem": problem }));
+    }
+
+    let (first, last) = (records.lsns.start.0, (records.lsns.end - 1).0);
+    let count = records.problem_count + backups.iter().map(|it| it.problem_count).sum::<u64>();
+    let mut json = json!({
+        "name": name, "ok": count == 0, "first_lsn": first, "last_lsn": last, "objects": records.objects,
+        "complete": true, "problem_count": count, "problems": problems,
+    });
+    let range = if last < first { "no records".into() } else { format!("records {first}..{last}") };
+    let mut parts = vec![range, counted(records.objects, "object")];
+    for found in backups {
+        found.problems.iter().for_each(|problem| output::note(format!("error: {problem}")));
+        json[found.application] = found.json;
+        json[found.application]["problems"] = found.problems.into();
+        parts.push(found.summary);
+    }
+    global.report(json, format!("checked {name}: {}, {}", parts.join(", "), counted(count, "problem")))?;
+
+    let message = match count - records.problem_count {
+        0 if count == 0 => return Ok(()),
+        0 => "it has damaged or missing records; restore their objects from a backup, or trim past them",
+        _ => "a restore from it would fail; each error above names the next step",
+    };
+    Err(Failure::new(ErrorKind::Corrupt, message).about_log(name))
+}
