@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -25,9 +26,9 @@ pub enum ErrorKind {
     DiskFull,
     /// Data is damaged or missing: restore it.
     Corrupt,
-    /// There is no such log, or it holds no database.
+    /// There is no such log or directory, or it holds no database.
     NotFound,
-    /// Another machine has taken the log over: stop serving.
+    /// Another directory has the log, and this one is a former primary or a copy: stop serving.
     Fenced,
     /// The log or its store does not answer, or its tenant is at a limit: try later.
     Unavailable,
@@ -81,6 +82,14 @@ impl Error {
         ErrorKind::Corrupt.because(format!("the database is damaged ({what}): restore it from its log or a backup"))
     }
 
+    pub(crate) fn read_only() -> Error {
+        ErrorKind::Invalid.because("the database was opened read-only: to change it, use `Options::open`")
+    }
+
+    pub(crate) fn no_database() -> Error {
+        ErrorKind::NotFound.because("there is no database in this directory: check the path")
+    }
+
     pub(crate) fn newer(what: impl Display, version: impl Display) -> Error {
         ErrorKind::Other.because(format!("{what} has format {version}, which is newer than this btrlog: upgrade"))
     }
@@ -103,6 +112,10 @@ impl From<btrlog::Error> for Error {
         Error { cause: Some(Arc::new(error)), ..own }
     }
 }
+
+// The cause is only ever read, so a panic cannot leave it half changed.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
