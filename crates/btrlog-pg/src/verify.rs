@@ -4,18 +4,25 @@ use btrlog::ErrorKind;
 
 use crate::archive::{Archive, Backup, Catalog, Timeline, Walker};
 use crate::{Error, Result};
+use btrlog::blocking::Log;
 
 #[derive(Debug, Default)]
 pub struct Verified {
+    pub backups: u64,
     /// Those of backups.
     pub objects: u64,
     pub problems: Vec<String>,
 }
 
-/// Reads each backup, and checks each of PostgreSQL's records. There is nothing to do for any other kind of log.
-pub fn verify(archive: &Archive) -> Result<Verified> {
-    let mut verified = Verified::default();
-    let Some(catalog) = verified.note(archive.catalog_if_expected())?.flatten() else { return Ok(verified) };
+/// Reads each backup, and checks each of PostgreSQL's records. `None` for any other kind of log.
+pub fn verify(log: &Log) -> Result<Option<Verified>> {
+    let (Ok(archive), mut verified) = (&Archive::new(log.clone()), Verified::default()) else { return Ok(None) };
+    let catalog = match verified.note(archive.catalog_if_expected())? {
+        Some(Some(catalog)) => catalog,
+        Some(None) => return Ok(None),
+        None => return Ok(Some(verified)),
+    };
+    verified.backups = catalog.backups.len() as u64;
     for backup in &catalog.backups {
         let checked = check_backup(archive, &catalog, backup, &mut verified.objects);
         // What has been pruned meanwhile is not missed.
@@ -31,7 +38,7 @@ pub fn verify(archive: &Archive) -> Result<Verified> {
             verified.note(checked)?;
         }
     }
-    Ok(verified)
+    Ok(Some(verified))
 }
 
 impl Verified {

@@ -39,6 +39,10 @@ impl PartialEq for Error {
 
 impl Eq for Error {}
 
+// The cause is only ever read, so a panic cannot leave it half changed.
+impl std::panic::UnwindSafe for Error {}
+impl std::panic::RefUnwindSafe for Error {}
+
 impl Error {
     pub fn caused_by(self, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
         Error { cause: Some(Arc::new(cause)), ..self }

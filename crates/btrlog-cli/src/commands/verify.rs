@@ -12,6 +12,7 @@ use crate::options::{Global, Target};
 use crate::output::{self, counted};
 use crate::shards::visit;
 use crate::units::show_size;
+use btrlog_pg::Verified as Found;
 
 /// What has been found of the backups that an application keeps beside its log.
 struct Backups {
@@ -29,7 +30,7 @@ struct Backups {
 
 /// Of each application that has used the log.
 fn verify_backups(log: &Log) -> Result<Vec<Backups>> {
-    Ok([verify_database(log)?].into_iter().flatten().collect())
+    Ok([verify_database(log)?, verify_server(log)?].into_iter().flatten().collect())
 }
 
 fn verify_database(log: &Log) -> Result<Option<Backups>> {
@@ -42,6 +43,12 @@ fn verify_database(log: &Log) -> Result<Option<Backups>> {
         .map(|it| json!({ "lsn": it.lsn, "entries": it.entries, "objects": it.objects, "bytes": it.bytes }));
     let (problems, problem_count) = (found.problems, found.problem_count);
     Ok(Some(Backups { application: "kv", json: json!({ "snapshot": snapshot }), summary, problems, problem_count }))
+}
+
+fn verify_server(log: &Log) -> Result<Option<Backups>> {
+    let Some(Found { backups, objects, problems }) = btrlog_pg::verify(log)? else { return Ok(None) };
+    let (json, summary) = (json!({ "backups": backups, "objects": objects }), counted(backups, "backup"));
+    Ok(Some(Backups { application: "pg", json, summary, problem_count: problems.len() as u64, problems }))
 }
 
 pub fn verify(global: &Global, target: &Target) -> Result<()> {
