@@ -19,13 +19,15 @@ class Cluster:
     directory: Path
     variables: Mapping[str, str]
     nodes: dict[str, Process]
+    # Comes before each command.
+    launcher: Sequence[Argument] = ()
 
     def command(self, *arguments: Argument) -> list[Sample]:
         """Its JSON lines."""
         return [json.loads(line) for line in run([self.rig.binary, "--json", *arguments], self.variables).splitlines()]
 
     def start(self, *arguments: Argument) -> Process:
-        command = [self.rig.binary, "--json", "bench", *arguments, "--max-datagram", DATAGRAM_SIZE]
+        command = [*self.launcher, self.rig.binary, "--json", "bench", *arguments, "--max-datagram", DATAGRAM_SIZE]
         return Process(command, self.variables)
 
     def bench(self, *arguments: Argument) -> Sample:
@@ -72,13 +74,18 @@ def merge(general: Sequence[str], special: Sequence[str]) -> list[str]:
 
 @contextlib.contextmanager
 def cluster(
-    rig: Rig, nodes: Sequence[Sequence[str]] = ((), (), ()), variables: Mapping[str, str] | None = None
+    rig: Rig,
+    nodes: Sequence[Sequence[str]] = ((), (), ()),
+    variables: Mapping[str, str] | None = None,
+    launcher: Sequence[Argument] = (),
 ) -> Iterator[Cluster]:
     """Starts a node for each list of arguments, on a directory store unless `variables` name another."""
     with rig.directory() as directory, contextlib.ExitStack() as stack:
         variables = {"BTRLOG_STORE": str(directory / "store"), **(variables or {})}
         started = []
         for index, own in enumerate(nodes):
-            command: list[Argument] = [rig.binary, "--json", "node", "--dir", directory / f"node-{index}"]
+            command: list[Argument] = [*launcher, rig.binary, "--json", "node", "--dir", directory / f"node-{index}"]
             started.append(stack.enter_context(Process([*command, *merge(rig.node_arguments, own)], variables)))
-        yield Cluster(rig, directory, variables, {json.loads(node.first_line())["node_id"]: node for node in started})
+        yield Cluster(
+            rig, directory, variables, {json.loads(node.first_line())["node_id"]: node for node in started}, launcher
+        )

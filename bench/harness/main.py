@@ -61,6 +61,7 @@ def parse() -> argparse.Namespace:
 
 def build() -> Path:
     targets = ["--package", "btrlog-cli", "--bin", "btrlog", "--package", "btrlog-mock", "--example", "latency-store"]
+    targets += ["--package", "btrlog-c", "--lib"]
     return cargo_build(targets, "btrlog does not build: fix that, or give --binary") / "btrlog"
 
 

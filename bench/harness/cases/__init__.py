@@ -4,19 +4,23 @@ from collections.abc import Callable
 
 from ..rig import Rig
 from ..table import Result
-from . import amplification, commit, growth, history, kv, peers, pgbench, stores, stress, variants, zones
+from . import amplification, callers, commit, growth, history, kv, loss, peers, pgbench, stores, stress, variants, zones
 
 Case = Callable[[Rig], Result]
 
 LOG_CASES: dict[str, Case] = {
     "latency": commit.latency,
     "throughput": commit.throughput,
+    "threads": callers.threads,
+    "threads-c": callers.threads_in_c,
+    "tasks": callers.tasks,
     "logs": commit.logs,
     "large": commit.large,
     "takeover": history.takeover,
     "quiet": stress.quiet,
     "overload": stress.overload,
     "kill": stress.kill,
+    "loss": loss.loss,
     "idle": growth.idle,
     "scan": history.scan,
     "peers": peers.peers,

@@ -26,15 +26,15 @@ def latency(rig: Rig) -> Result:
 def throughput(rig: Rig) -> Result:
     """One log with 256 records in flight."""
     floor, ours = _beside_floor(rig, PACKED, "--in-flight", 256)
-    rate, *rest = compare(ours, "packed floor", floor)
-    return Result([rate.at_least(0.8), *rest])
+    rate, p50, p99 = compare(ours, "packed floor", floor)
+    return Result([rate.at_least(1.1), p50, p99.at_most(3)])
 
 
 def logs(rig: Rig) -> Result:
     """256 logs with one record in flight each."""
     floor, ours = _beside_floor(rig, PACKED, "--logs", 256)
     rate, *rest = compare(ours, "packed floor", floor)
-    return Result([rate.at_least(0.5), *rest])
+    return Result([rate.at_least(0.7), *rest])
 
 
 def large(rig: Rig) -> Result:

@@ -64,7 +64,7 @@ def overload(rig: Rig) -> Result:
         (runs,) = rig.in_turn({"peak, then twice that": lambda: _overloaded(nodes)})
     rows = [
         Row("offered/s", runs["offered_per_s"], "peak", runs["peak"]),
-        Row("goodput, appends/s", runs["ops_per_s"], "peak", runs["peak"]).at_least(0.9),
+        Row("goodput, appends/s", runs["ops_per_s"], "peak", runs["peak"]).at_least(0.95),
         *compare(runs, prefix="admitted: ")[1:],
     ]
     for who in ("node", "client"):

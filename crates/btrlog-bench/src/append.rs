@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use btrlog::blocking::Client;
-use btrlog::{Mode, RECORD_SIZE_MAX};
+use btrlog::{ClientOptions, Mode, RECORD_SIZE_MAX};
 
 use crate::scratch::{Scratch, check_log_count};
-use crate::{Measurement, Result, Setup, load, require};
+use crate::{Callers, Measurement, Result, Setup, callers, load, require};
+
+const THREADS_MAX: usize = 10_000;
+const TASKS_MAX: usize = 100_000;
 
 const IN_FLIGHT_MAX: usize = 1 << 20;
 const OPEN_LOOP_IN_FLIGHT: usize = 4096;
@@ -26,6 +29,8 @@ pub struct AppendWorkload {
     pub in_flight: Option<usize>,
     /// Arrivals a second, for all logs together. Without it, the loop is closed.
     pub rate: Option<f64>,
+    /// They take the logs in turn. Without them, one thread keeps all records in flight.
+    pub callers: Option<Callers>,
     pub seed: u64,
     pub record_size: usize,
     /// Not counting the warm-up.
@@ -54,6 +59,9 @@ pub(crate) fn check_duration(duration: Duration) -> Result<()> {
 
 impl AppendWorkload {
     pub fn in_flight(&self) -> usize {
+        if let Some(callers) = self.callers {
+            return callers.count().div_ceil(self.logs.max(1));
+        }
         let fitting = OUTSTANDING_SIZE_MAX / self.logs.max(1) / self.record_size.saturating_add(RECORD_OVERHEAD);
         self.in_flight.unwrap_or(if self.rate.is_some() { fitting.clamp(1, OPEN_LOOP_IN_FLIGHT) } else { 1 })
     }
@@ -61,19 +69,30 @@ impl AppendWorkload {
     /// Checks the workload, and makes a client that suits it.
     pub fn connect(&self, setup: &Setup) -> Result<Client> {
         self.check()?;
+        Ok(Client::connect_with(&setup.store, self.client_options(setup))?)
+    }
+
+    pub(crate) fn client_options(&self, setup: &Setup) -> ClientOptions {
         // So that `in_flight` is the only bound.
-        let options = setup.client_options.clone().window_size(self.window_size().max(WINDOW_SIZE_MIN));
-        Ok(Client::connect_with(&setup.store, options)?)
+        setup.client_options.clone().window_size(self.window_size().max(WINDOW_SIZE_MIN))
     }
 
     /// Creates logs, measures, reads them back and deletes them. Calls `on_start` at the end of the warm-up.
     pub fn run(&self, setup: &Setup, client: &Client, on_start: impl FnOnce()) -> Result<AppendReport> {
         self.check()?;
-        Scratch::with(setup, client, self.logs, |scratch| {
+        let opens = !matches!(self.callers, Some(Callers::Tasks(_)));
+        Scratch::with_logs(setup, client, self.logs, opens, |scratch| {
             let mode = scratch.mode()?;
-            let measurement = load::measure(self, setup, scratch, mode, on_start)?;
+            let (measurement, digests) = match self.callers {
+                None => (load::measure(self, setup, scratch, mode, on_start)?, Vec::new()),
+                Some(Callers::Threads(count)) => callers::on_threads(self, setup, count, &scratch.writers, on_start)?,
+                Some(Callers::Tasks(count)) => callers::on_tasks(self, setup, count, &scratch.logs, on_start)?,
+            };
             let epoch = scratch.logs[0].info()?.epoch;
-            let (acked, verified) = scratch.close_and_verify(self.record_size, &setup.stop)?;
+            let (acked, verified) = match self.callers {
+                None => scratch.close_and_verify(self.record_size, &setup.stop)?,
+                Some(_) => scratch.close_and_compare(&digests, &setup.stop)?,
+            };
             Ok(AppendReport { mode, measurement, epoch, acked, verified })
         })
     }
@@ -86,6 +105,14 @@ impl AppendWorkload {
         check_log_count(self.logs)?;
         check_record_size(self.record_size)?;
         check_duration(self.duration)?;
+        if let Some(callers) = self.callers {
+            let (flag, most) = match callers {
+                Callers::Threads(_) => ("--threads", THREADS_MAX),
+                Callers::Tasks(_) => ("--tasks", TASKS_MAX),
+            };
+            let problem = format!("{flag} must be at least --logs, and from 1 to {most}");
+            require((self.logs..=most).contains(&callers.count()), problem)?;
+        }
         require(
             (1..=IN_FLIGHT_MAX).contains(&self.in_flight()),
             format!("--in-flight must be from 1 to {IN_FLIGHT_MAX}"),

@@ -2,6 +2,7 @@
 
 mod append;
 mod arrivals;
+mod callers;
 mod idle;
 mod lanes;
 mod latency;
@@ -23,6 +24,7 @@ use std::time::Duration;
 pub use append::{AppendReport, AppendWorkload};
 use btrlog::blocking::Client;
 use btrlog::{ClientOptions, ErrorKind, LogOptions};
+pub use callers::Callers;
 pub use idle::{IdleReport, IdleWorkload};
 pub use latency::Latencies;
 pub use meter::{Interval, Measurement};

@@ -11,7 +11,7 @@ use crate::meter::Meter;
 use crate::scratch::Scratch;
 use crate::{AppendWorkload, Error, Measurement, Result, Setup, check_stop};
 
-const WARM_UP: Duration = Duration::from_millis(200);
+pub(crate) const WARM_UP: Duration = Duration::from_millis(200);
 /// How soon an open loop notices that it is to stop.
 const WAIT_MAX: Duration = Duration::from_millis(50);
 /// A store answers in no particular order, so the log that has waited longest need not be the next to commit.

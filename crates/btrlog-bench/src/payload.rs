@@ -36,6 +36,11 @@ impl Payloads {
         &self.buffer
     }
 
+    /// What `get` returned last.
+    pub fn last(&self) -> &[u8] {
+        &self.buffer
+    }
+
     /// Reads the whole log, and returns the number of records if they are exactly the first `acked` payloads.
     pub fn verify(&mut self, log: &Log, acked: u64, stop: &AtomicBool) -> Result<u64> {
         let mismatch =

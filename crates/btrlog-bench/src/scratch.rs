@@ -7,6 +7,7 @@ use btrlog::blocking::{Client, Log, Writer};
 use btrlog::internal::ClientExt;
 use btrlog::{Lsn, Mode};
 
+use crate::callers::Digest;
 use crate::{Error, Payloads, Result, Setup, check_stop, parallel, require};
 
 const LOGS_MAX: usize = 100_000;
@@ -43,13 +44,26 @@ impl Scratch {
         count: usize,
         work: impl FnOnce(&mut Scratch) -> Result<T>,
     ) -> Result<T> {
+        Scratch::with_logs(setup, client, count, true, work)
+    }
+
+    pub fn with_logs<T>(
+        setup: &Setup,
+        client: &Client,
+        count: usize,
+        opens: bool,
+        work: impl FnOnce(&mut Scratch) -> Result<T>,
+    ) -> Result<T> {
         let id = getrandom::u64().map_err(|error| Error::other(format!("no randomness: {error}")))?;
         let prefix = format!("{}bench-{id:016x}-", client.prefix());
         let slots: Vec<(OnceLock<Log>, OnceLock<Writer>)> = (0..count).map(|_| Default::default()).collect();
         let opened = parallel::for_each(count, WIDTH, |index| {
             check_stop(&setup.stop)?;
             let log = client.create(&format!("{prefix}{index}"), setup.log_options.clone())?;
-            _ = slots[index].1.set(slots[index].0.get_or_init(|| log).open()?);
+            let log = slots[index].0.get_or_init(|| log);
+            if opens {
+                _ = slots[index].1.set(log.open()?);
+            }
             Ok(())
         });
         let mut scratch = Scratch { logs: Vec::new(), writers: Vec::new() };
@@ -76,14 +90,24 @@ impl Scratch {
         self.close()?;
         // Without its writer, the client knows nothing about a log but what the store says.
         let acked: Vec<Lsn> = self.writers.drain(..).map(|writer| writer.committed_lsn()).collect();
+        let verify = |index: usize, log: &Log| Payloads::new(log.name(), record_size).verify(log, acked[index], stop);
+        Ok((acked.iter().sum(), self.verify(verify)?))
+    }
+
+    /// The same for records that only their digests describe.
+    pub fn close_and_compare(&mut self, digests: &[Digest], stop: &AtomicBool) -> Result<(u64, u64)> {
+        self.close()?;
+        self.writers.clear();
+        Ok((digests.iter().map(|it| it.count).sum(), self.verify(|index, log| digests[index].verify(log, stop))?))
+    }
+
+    fn verify(&self, count: impl Fn(usize, &Log) -> Result<u64> + Sync) -> Result<u64> {
         let verified = AtomicU64::new(0);
         parallel::for_each(self.logs.len(), SCAN_WIDTH, |index| {
-            let log = &self.logs[index];
-            let count = Payloads::new(log.name(), record_size).verify(log, acked[index], stop)?;
-            verified.fetch_add(count, Ordering::Relaxed);
+            verified.fetch_add(count(index, &self.logs[index])?, Ordering::Relaxed);
             Ok(())
         })?;
-        Ok((acked.iter().sum(), verified.into_inner()))
+        Ok(verified.into_inner())
     }
 
     /// Appends this many records to the first log, and waits for their commit.

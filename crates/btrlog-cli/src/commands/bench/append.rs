@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use btrlog::Mode;
 use btrlog::blocking::Client;
 use btrlog::internal::ClientExt;
-use btrlog_bench::{AppendReport, AppendWorkload, Interval, latency_svg};
+use btrlog_bench::{AppendReport, AppendWorkload, Callers, Interval, latency_svg};
 use btrlog_proto::admin::LoadRegistry;
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ pub struct Load {
 impl Load {
     pub fn workload(&self, duration: Duration) -> AppendWorkload {
         let Load { logs, in_flight, seed, record: RecordSize { size: record_size } } = *self;
-        AppendWorkload { logs, in_flight, rate: None, seed, record_size, duration, interval: None }
+        AppendWorkload { logs, in_flight, rate: None, callers: None, seed, record_size, duration, interval: None }
     }
 
     pub fn title(&self, mode: Mode) -> String {
@@ -49,6 +49,13 @@ pub struct Append {
     /// Offer this many appends a second in all, at random times, and time each from when it was due
     #[arg(long, value_name = "R", allow_negative_numbers = true)]
     rate: Option<f64>,
+    /// Append from this many threads, which each wait for one record at a time, and take the logs in turn
+    #[arg(long, value_name = "N", allow_negative_numbers = true, conflicts_with_all = ["in_flight", "rate", "interval"])]
+    threads: Option<usize>,
+    /// The same with Tokio tasks
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    #[arg(conflicts_with_all = ["in_flight", "rate", "interval", "threads"])]
+    tasks: Option<usize>,
     /// How long to measure, after a warm-up of 0.2 s
     #[arg(long, default_value = "5s", allow_hyphen_values = true, value_parser = units::parse_positive_duration)]
     duration: Duration,
@@ -83,17 +90,25 @@ impl CrossZone {
 
 impl Append {
     pub fn run(self, global: &Global) -> Result<()> {
-        let workload = AppendWorkload { rate: self.rate, interval: self.interval, ..self.load.workload(self.duration) };
+        let callers = self.threads.map(Callers::Threads).or(self.tasks.map(Callers::Tasks));
+        let workload =
+            AppendWorkload { rate: self.rate, callers, interval: self.interval, ..self.load.workload(self.duration) };
         let setup = self.common.setup(global)?;
         let client = workload.connect(&setup)?;
         let report = workload.run(&setup, &client, || announce(self.duration))?;
-        let cross_zone = self.common.zone.name().map(|zone| CrossZone::count(&client, &zone)).transpose()?;
-        let title = match self.rate {
-            Some(rate) => format!("{}, {rate} a second offered", self.load.title(report.mode)),
-            None => format!("{}, {} in flight", self.load.title(report.mode), workload.in_flight()),
+        // Tasks have a client of their own.
+        let zone = self.common.zone.name().filter(|_| self.tasks.is_none());
+        let cross_zone = zone.map(|zone| CrossZone::count(&client, &zone)).transpose()?;
+        let load = match (self.rate, callers) {
+            (Some(rate), _) => format!("{rate} a second offered"),
+            (_, Some(Callers::Threads(count))) => counted(count as u64, "thread"),
+            (_, Some(Callers::Tasks(count))) => counted(count as u64, "task"),
+            (None, None) => format!("{} in flight", workload.in_flight()),
         };
+        let title = format!("{}, {load}", self.load.title(report.mode));
         if global.json {
             let mut json = to_json(&workload, &report);
+            (json["threads"], json["tasks"]) = (self.threads.into(), self.tasks.into());
             json["cross_zone_bytes"] = cross_zone.map(|it| it.sent).into();
             json["cross_zone_bytes_unrelayed"] = cross_zone.map(|it| it.unrelayed).into();
             output::line(json)?;

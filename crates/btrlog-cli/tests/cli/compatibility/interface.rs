@@ -156,6 +156,7 @@ fn json_of_logs_and_nodes() {
         "kv check|--db d --log c",
         "kv shrink|--db d --log c",
         "kv snapshot|--db d --log c",
+        "verify|c",
         "kv restore|--db e --log c",
         &format!("drain|{node}"),
         &format!("forget|{node}"),
@@ -179,6 +180,8 @@ fn json_of_tools() {
         "store bench|--phases cas,bucket,follow --warm-up 0 --duration 50ms",
         "store bench|--dry-run",
         "bench append|--duration 10ms",
+        "bench append|--duration 10ms --threads 4 --logs 2",
+        "bench append|--duration 10ms --tasks 4 --logs 2",
         "bench append|--duration 100ms --interval 10ms --rate 1000 --zone a",
         "bench sweep|--duration 10ms --rates 1000",
         "bench scan|--total 1M --segment-size 256K",
@@ -207,7 +210,7 @@ fn json_of_postgresql() {
     let bridge = site.spawn("pg stream db --json", &server);
     add_output("pg stream", &bridge.line(), &mut lines);
     add_fields("pg backup: ", &site.back_up(&server, ""), &mut lines);
-    add_commands(&site.cluster, &["pg info|db", "pg prune|db --keep 1"], &mut lines);
+    add_commands(&site.cluster, &["pg info|db", "pg prune|db --keep 1", "verify|db"], &mut lines);
     add_output("pg restore", &site.restore("new", &["--take-over"]).ok(), &mut lines);
     assert_listed("json-postgresql.txt", &lines);
 }

@@ -1,0 +1,59 @@
+"""Threads and tasks that each append a record and wait for it, beside the packed floor with as many in flight."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+
+from ..cluster import Cluster, cluster
+from ..process import Argument, find_program, run
+from ..rig import ROOT, Rig, Sample
+from ..table import Result, Row
+
+# The least ratio to the floor, by the number of threads and of logs.
+TARGETS = {(4, 1): 0.65, (16, 1): 0.75, (64, 1): 0.6, (256, 1): 0.3, (16, 16): 0.7, (64, 64): 0.5}
+TASKS = 256
+
+
+def _floor(rig: Rig, in_flight: int) -> Callable[[], Sample]:
+    return partial(rig.floor, in_flight, 128, 1400)
+
+
+def _each(rig: Rig, measure: Callable[[Cluster, int, int], Sample]) -> Result:
+    rows = {}
+    with cluster(rig) as nodes:
+        for (count, logs), target in TARGETS.items():
+            name = f"{count} threads, {'one log' if logs == 1 else 'a log each'}"
+            floor, ours = rig.in_turn(
+                {f"floor, {name}": _floor(rig, count), name: partial(measure, nodes, count, logs)}
+            )
+            rows[count, logs] = Row(f"{name}: commits/s", ours["ops_per_s"], "packed floor", floor["ops_per_s"])
+            rows[count, logs].at_least(target)
+    crowd = Row("256 threads, one log: commits/s", rows[256, 1].value, "64 threads", rows[64, 1].value)
+    return Result([*rows.values(), crowd.at_least(1)])
+
+
+def threads(rig: Rig) -> Result:
+    """4 to 256 threads on one writer, and threads with a log each."""
+    return _each(rig, lambda nodes, count, logs: nodes.append("--threads", count, "--logs", logs))
+
+
+def threads_in_c(rig: Rig) -> Result:
+    """The same through the C library, which must have been built beside the binary."""
+    crate, prefix, program = ROOT / "crates/btrlog-c", rig.work / "c", rig.work / "threads"
+    run([crate / "install", "--prefix", prefix, "--from", rig.binary.parent])
+    library: list[Argument] = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lbtrlog"]
+    run([find_program("cc", "gcc"), "-O2", "-pthread", "-o", program, crate / "bench/threads.c", *library])
+
+    def measure(nodes: Cluster, count: int, logs: int) -> Sample:
+        sample: Sample = json.loads(run([program, count, logs, rig.seconds], nodes.variables))
+        nodes.check()
+        return sample
+
+    return _each(rig, measure)
+
+
+def tasks(rig: Rig) -> Result:
+    """256 Tokio tasks on one writer."""
+    with cluster(rig) as nodes:
+        floor, ours = rig.in_turn({"floor": _floor(rig, TASKS), "tasks": partial(nodes.append, "--tasks", TASKS)})
+    return Result([Row("commits/s", ours["ops_per_s"], "packed floor", floor["ops_per_s"]).at_least(0.6)])
