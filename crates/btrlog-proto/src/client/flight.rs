@@ -23,6 +23,14 @@ const BASE_PERIOD: Duration = Duration::from_secs(10);
 const TIMEOUT_MIN: Duration = Duration::from_millis(10);
 const TIMEOUT_MAX: Duration = Duration::from_millis(500);
 
+/// Before a timeout, the last datagram is sent again this often, each after a round trip's patience. That costs little
+/// if it was only a delay, since nothing is taken for lost.
+const PROBES_MAX: u32 = 3;
+/// A thread may wait this long for a core.
+const PROBE_DELAY_MIN: Duration = Duration::from_micros(200);
+/// A path that has lost a datagram is expected to lose another for this long.
+const LOSS_MEMORY: Duration = Duration::from_secs(5);
+
 /// After this many timeouts in a row, only one datagram at a time is risked.
 const TIMEOUTS_SUSPECT: u32 = 3;
 const OVERDUE_MAX: usize = 32;
@@ -84,6 +92,9 @@ pub(super) struct Flight {
     base: ([Duration; 2], Instant),
     receipt_at: Instant,
     timeouts: u32,
+    /// Since the last receipt, and when the last one was due.
+    probes: (u32, Instant),
+    lossy_until: Instant,
 }
 
 impl Default for Flight {
@@ -106,6 +117,8 @@ impl Default for Flight {
             base: ([Duration::MAX; 2], Instant(0)),
             receipt_at: Instant(0),
             timeouts: 0,
+            probes: (0, Instant(0)),
+            lossy_until: Instant(0),
         }
     }
 }
@@ -203,7 +216,7 @@ impl Flight {
         }
         let Some(newest) = newest else { return };
         self.size -= arrived_size;
-        self.timeouts = 0;
+        (self.timeouts, self.probes.0) = (0, 0);
         self.receipt_at = now;
         self.sample(now.since(newest));
         if let Some(floor) = self.floor_for_delay(now, now.since(newest)).filter(|&floor| self.window >= floor) {
@@ -214,7 +227,37 @@ impl Flight {
                 if self.window < self.threshold { arrived_size } else { WINDOW_STEP * arrived_size / self.window };
             self.window = (self.window + growth).min(WINDOW_MAX);
         }
+        self.settle_gaps(now, node, lost);
+    }
+
+    /// A timeout may be a stall, but a gap is a loss.
+    fn settle_gaps(&mut self, now: Instant, node: NodeId, lost: &mut Vec<(NodeId, Piece)>) {
+        if self.gap_at() <= now {
+            self.lossy_until = now + LOSS_MEMORY;
+        }
         self.settle(|flight| flight.gap_at() <= now, node, lost);
+    }
+
+    pub fn is_lossy(&self, now: Instant) -> bool {
+        now < self.lossy_until
+    }
+
+    /// Nothing follows the last datagram, so no gap can show that it is lost.
+    pub fn probe_at(&self) -> Instant {
+        let (count, probed_at) = self.probes;
+        let may_probe = count < PROBES_MAX && self.timeouts == 0 && self.round_trip.is_some();
+        let last = self.sent.back().filter(|sent| may_probe && !sent.arrived);
+        last.map_or(Instant::NEVER, |sent| {
+            sent.at.max(self.receipt_at).max(probed_at) + self.expected().max(PROBE_DELAY_MIN) * (1 << count)
+        })
+    }
+
+    /// Names what the last datagram carried, if a probe is due.
+    pub fn probe(&mut self, now: Instant, node: NodeId, again: &mut Vec<(NodeId, Piece)>) {
+        if let Some(last) = self.sent.back().filter(|_| self.probe_at() <= now) {
+            again.extend(self.pieces.range(self.pieces.len() - last.pieces..).map(|piece| (node, piece.clone())));
+            self.probes = (self.probes.0 + 1, now);
+        }
     }
 
     /// How far the window should shrink for a round trip this long, if at all.
@@ -276,7 +319,7 @@ impl Flight {
     }
 
     pub fn handle_timeout(&mut self, now: Instant, node: NodeId, lost: &mut Vec<(NodeId, Piece)>) {
-        self.settle(|flight| flight.gap_at() <= now, node, lost);
+        self.settle_gaps(now, node, lost);
         if self.timeout_at() > now {
             return;
         }
@@ -338,6 +381,26 @@ mod tests {
             [window_after(1, 3), window_after(1, 8), window_after(50, 80)],
             [WINDOW_MAX, WINDOW_FIRST, WINDOW_MAX]
         );
+    }
+
+    #[test]
+    fn the_last_datagram_is_probed_for_after_a_few_round_trips_at_no_cost_to_the_window() {
+        let (mut flight, mut lost) = (flight_of(2), Vec::new());
+        let (round_trip, node) = (Duration::from_micros(300), NodeId(1));
+        flight.handle_receipt(Instant(0) + round_trip, &Ranges::new(std::iter::once(1..2)), node, &mut lost);
+        assert_eq!(flight.probe_at(), Instant(0) + 3 * round_trip);
+        for _ in 0..PROBES_MAX {
+            assert!(flight.probe_at() < flight.timeout_at());
+            flight.probe(flight.probe_at(), node, &mut lost);
+        }
+        assert_eq!(lost.iter().map(|(_, piece)| piece.range.start.lsn.0).collect::<Vec<_>>(), [2; PROBES_MAX as usize]);
+        assert_eq!((flight.probe_at(), flight.window, flight.timeouts), (Instant::NEVER, WINDOW_FIRST, 0));
+
+        let now = Instant(0) + 20 * round_trip;
+        assert!(!flight.is_lossy(now));
+        flight.add_datagram(now, 1000);
+        flight.handle_receipt(now + round_trip, &Ranges::new(std::iter::once(3..4)), node, &mut lost);
+        assert!(flight.is_lossy(now + round_trip) && flight.is_empty());
     }
 
     #[test]

@@ -262,6 +262,8 @@ impl Client {
     pub fn handle_timeout(&mut self, now: Instant) {
         self.shared.contacts.handle_timeout(now, &mut self.lost);
         self.requeue_lost();
+        self.shared.contacts.probe(now, &mut self.lost);
+        self.requeue();
         while let Some((at, id)) = self.timers.first().filter(|(at, _)| *at <= now) {
             self.timers.pop();
             self.enter(now, id, None, |entry, cx| {
@@ -282,6 +284,10 @@ impl Client {
 
     fn requeue_lost(&mut self) {
         self.shared.counters.lost_frames += self.lost.len() as u64;
+        self.requeue();
+    }
+
+    fn requeue(&mut self) {
         for (node, piece) in self.lost.drain(..) {
             if let Some(writer) = self.tasks.get_mut(&piece.task).and_then(Entry::get_mut::<Writer>) {
                 writer.handle_loss(node, piece, &mut self.shared.contacts);
@@ -311,9 +317,9 @@ impl Client {
         })
     }
 
-    /// Whether any record is on its way, so that a reply will soon give cause to transmit.
-    pub fn has_records_in_flight(&self) -> bool {
-        self.shared.contacts.all_have_flight()
+    /// Whether commits are likely to wait for a timer, so that it pays to fire each on time.
+    pub fn is_lossy(&self, now: Instant) -> bool {
+        self.shared.contacts.is_lossy(now)
     }
 
     pub fn poll_store(&mut self) -> Option<(Ticket, Request)> {

@@ -183,8 +183,8 @@ impl Contacts {
         })
     }
 
-    pub fn all_have_flight(&self) -> bool {
-        self.lanes().all(|lane| lane.writers.is_empty() || !lane.flight.is_empty())
+    pub fn is_lossy(&self, now: Instant) -> bool {
+        self.lanes().any(|lane| lane.flight.is_lossy(now))
     }
 
     fn lanes(&self) -> impl Iterator<Item = &Lane> {
@@ -255,9 +255,16 @@ impl Contacts {
         }
     }
 
+    pub fn probe(&mut self, now: Instant, again: &mut Vec<(NodeId, Piece)>) {
+        for contact in &mut self.contacts {
+            contact.lanes.iter_mut().for_each(|lane| lane.flight.probe(now, contact.node, again));
+        }
+    }
+
     pub fn poll_timeout(&self) -> Instant {
         let lookup_at = if self.lookup_wanted { self.lookup_at } else { Instant::NEVER };
-        self.lanes().map(|lane| lane.flight.timeout_at()).fold(lookup_at.min(self.dial_at), Instant::min)
+        let flights = self.lanes().map(|lane| &lane.flight);
+        flights.map(|flight| flight.timeout_at().min(flight.probe_at())).fold(lookup_at.min(self.dial_at), Instant::min)
     }
 
     /// Whether to read the registry now, because a silent node may have moved.
