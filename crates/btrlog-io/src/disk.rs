@@ -71,9 +71,9 @@ impl Disk {
         (&self.file).seek(SeekFrom::End(0))
     }
 
-    /// Gives a file's space back, and leaves it empty. A device stays as it is.
-    pub fn discard(&self) -> io::Result<()> {
-        if self.device { Ok(()) } else { self.file.set_len(0).and_then(|()| self.file.sync_all()) }
+    /// Gives back a file's space beyond `size`, durably. A shorter file or a device stays as it is.
+    pub fn truncate(&self, size: u64) -> io::Result<()> {
+        if self.device { Ok(()) } else { self.file.set_len(size.min(self.size()?)).and_then(|()| self.file.sync_all()) }
     }
 
     /// Overwrites `range` with a non-zero filler, so that later writes there allocate nothing and change no

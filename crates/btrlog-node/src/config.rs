@@ -16,6 +16,12 @@ const JOURNAL_SIZE_DEFAULT: u64 = 1 << 30;
 const REGION_SIZE_DEFAULT: u64 = 256 << 20;
 const SPIN_MAX: Duration = Duration::from_secs(1);
 
+/// For a new journal of this size.
+pub(crate) fn default_threads(journal_size: u64) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(THREADS_MAX);
+    cores.min((journal_size / REGION_SIZE_DEFAULT) as usize).max(1)
+}
+
 #[derive(Clone, Debug)]
 pub struct Config {
     pub store: String,
@@ -31,10 +37,10 @@ pub struct Config {
     pub insecure: bool,
     /// A file or a block device. By default, a file in `dir`.
     pub journal: Option<PathBuf>,
-    /// Applies when the journal is formatted. Half of it bounds the records in memory, on a memory-only node too.
+    /// By default, what the journal has. Half of it bounds the records in memory, on a memory-only node too.
     pub journal_size: Option<u64>,
     pub memory_only: bool,
-    /// Applies when the journal is formatted, with a region for each. By default, one for each core.
+    /// Each has a region of the journal. By default, as many as that has, and for a new one, one for each core.
     pub threads: Option<usize>,
     /// The port of the second thread; later threads take the next ones. By default, any that are free.
     pub thread_ports: Option<u16>,
@@ -49,6 +55,8 @@ pub struct Config {
     pub metrics: Option<SocketAddr>,
     /// Counted by whoever prints the node's `tracing` events.
     pub dropped_log_lines: Arc<AtomicU64>,
+    /// For tests: the process kills itself after this many writes of a resize.
+    pub crash_in_resize: Option<u32>,
     pub settings: Settings,
 }
 
@@ -73,6 +81,7 @@ impl Config {
             timeout: Duration::from_secs(30),
             metrics: None,
             dropped_log_lines: Arc::default(),
+            crash_in_resize: None,
             settings: Settings::default(),
         }
     }
@@ -119,32 +128,33 @@ impl Config {
         self.journal_size.unwrap_or(JOURNAL_SIZE_DEFAULT)
     }
 
-    /// For a new journal of this size.
-    pub(crate) fn thread_count(&self, journal_size: u64) -> Result<usize> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(THREADS_MAX);
-        let count = self.threads.unwrap_or(cores.min((journal_size / REGION_SIZE_DEFAULT) as usize).max(1));
+    /// For a journal of this size. The `last` count outranks the cores, so that another machine changes nothing unasked.
+    pub(crate) fn thread_count(&self, journal_size: u64, last: Option<usize>) -> Result<usize> {
+        let last = last.filter(|&count| journal_size / count as u64 >= *JOURNAL_SIZES.start());
+        let count = self.threads.or(last).unwrap_or_else(|| default_threads(journal_size));
         if journal_size / (count as u64) < *JOURNAL_SIZES.start() {
             let (each, all) = (JOURNAL_SIZES.start() >> 20, (count as u64 * JOURNAL_SIZES.start()) >> 20);
             return Err(ErrorKind::Invalid.because(format!(
                 "each thread needs {each} MiB of the journal: lower --threads, or raise --journal-size to {all}MiB"
             )));
         }
-        // Once the journal is formatted, it is too late to lower the count.
+        // Refused now, before a journal is written for them.
         self.cores_to_pin(count).map(|_| count)
     }
 
-    /// None without `pin`.
+    /// None without `pin`, or if the machine has lost cores and nobody insists on this many threads.
     pub(crate) fn cores_to_pin(&self, count: usize) -> Result<Vec<usize>> {
         if !self.pin {
             return Ok(Vec::new());
         }
         let cores = btrlog_io::allowed_cores().map_err(crate::failed("its cores are unknown"))?;
-        if cores.len() < count {
-            let message =
-                format!("{count} threads cannot be pinned to the {} cores that it may use; drop --pin", cores.len());
-            return Err(ErrorKind::Invalid.because(message));
+        if cores.len() < count && self.threads.is_some() {
+            return Err(ErrorKind::Invalid.because(format!(
+                "{count} threads cannot be pinned to the {} cores that it may use; lower --threads, or drop --pin",
+                cores.len()
+            )));
         }
-        Ok(cores)
+        Ok(if cores.len() < count { Vec::new() } else { cores })
     }
 
     /// The address to register, given the one that the socket got.

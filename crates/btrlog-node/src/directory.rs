@@ -11,7 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::registry::Registry;
-use btrlog_proto::node::Identity;
+use btrlog_proto::node::{Identity, Resize};
 use rustix::fs::{CWD, FallocateFlags, RenameFlags, fallocate, renameat_with};
 use rustix::io::Errno;
 
@@ -56,7 +56,9 @@ impl Directory {
         let names = fs::read_dir(&path).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
         let names: Vec<_> = names.map_err(unusable)?;
         let is_expected = |name: &&std::ffi::OsString| {
-            [IDENTITY.spare, JOURNAL, POLICY.name, POLICY.spare, "lost+found"].iter().any(|ours| name == ours)
+            [IDENTITY.spare, JOURNAL, Resize::COPY_NAME, POLICY.name, POLICY.spare, "lost+found"]
+                .iter()
+                .any(|ours| name == ours)
                 || journal.and_then(Path::file_name) == Some(name)
         };
         match names.iter().find(|name| !is_expected(name)).filter(|_| !names.iter().any(|name| name == IDENTITY.name)) {
@@ -69,6 +71,24 @@ impl Directory {
 
     pub fn default_journal(&self) -> PathBuf {
         self.path.join(JOURNAL)
+    }
+
+    pub fn handle(&self) -> &File {
+        &self.handle
+    }
+
+    /// Where the journal's contents wait while it is resized.
+    pub fn resize_copy(&self) -> PathBuf {
+        self.path.join(Resize::COPY_NAME)
+    }
+
+    /// Durable on return, since a copy that came back would be out of date.
+    pub fn remove_resize_copy(&self) -> Result<()> {
+        // If the last exchange was never synced, a power cut would bring back an identity that needs the copy.
+        let removed = self.handle.sync_all().and_then(|()| fs::remove_file(self.resize_copy()));
+        removed
+            .and_then(|()| self.handle.sync_all())
+            .map_err(failed(format!("its {} file cannot be removed", Resize::COPY_NAME)))
     }
 
     pub fn read_identity(&self) -> Result<Option<Identity>> {

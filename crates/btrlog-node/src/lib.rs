@@ -120,13 +120,19 @@ impl Node {
         monitor.begin("checking the store");
         registration::check_store(&store, &identity, config.timeout)?;
         monitor.begin("formatting or recovering the journal");
-        let opened = journal::open(&directory, &config, &mut identity, &mut rng)?;
+        let mut opened = journal::open(&directory, &config, &mut identity, &mut rng)?;
+        let resize = journal::resize::plan(&directory, &config, &identity, &opened, &mut rng)?;
+        let count = resize.as_ref().map_or(opened.regions.len(), |plan| plan.thread_count());
+        let others = (1..count).map(|index| threads::bind_thread(&config, index));
+        let sockets = std::iter::once(Ok(socket)).chain(others).collect::<Result<Vec<_>>>()?;
 
         monitor.begin("checking its disk against the store and its peers");
         let own_secrets = secrets.as_ref().map(|(_, secrets)| secrets);
         let outage = snapshot::check(&store, &directory, &mut identity, &opened, own_secrets, config.timeout)?;
-        let others = (1..opened.regions.len()).map(|index| threads::bind_thread(&config, index));
-        let sockets = std::iter::once(Ok(socket)).chain(others).collect::<Result<Vec<_>>>()?;
+        if let Some(plan) = resize {
+            monitor.begin("resizing the journal");
+            opened = plan.run(&directory, &mut identity, opened)?;
+        }
         let ports = sockets.iter().filter_map(|socket| Some(socket.local_address().ok()?.port())).collect();
 
         let mail: std::io::Result<(Vec<_>, Vec<_>)> = sockets.iter().map(|_| mail::open()).collect();

@@ -7,8 +7,9 @@
 use std::time::{Duration, Instant};
 
 use btrlog_io::{ReceiveBuffers, Socket, Waker};
-use btrlog_proto::admin::{LoadRegistry, Recall};
+use btrlog_proto::admin::{LoadRegistry, Recall, Register};
 use btrlog_proto::client::{Client, Settings};
+use btrlog_proto::format::registry::Registry;
 use btrlog_proto::node::Identity;
 use btrlog_proto::secure::Secrets;
 use btrlog_proto::wire::Outbox;
@@ -31,15 +32,17 @@ pub(crate) fn check(
     let Some(store_id) = identity.store_id else { return Ok(None) };
     let (registry, outage) = match store.run(LoadRegistry::default(), registration::patience(store, identity, timeout))
     {
-        // Registering will refuse it.
-        Ok(registry) if registry.store_id != store_id => return Ok(None),
+        // Not left to registering, since a resize would go ahead on a disk that has not been checked.
+        Ok(registry) if registry.store_id != store_id => {
+            return Err(Register::refuse_store(registry != Registry::default()));
+        }
         Ok(registry) => (registry, None),
         Err(error) if error.is_outage() && registration::is_known(store, identity) => {
             (directory.read_policy()?, Some(error))
         }
         Err(error) => return Err(error),
     };
-    let positions = opened.regions.iter().flat_map(|region| &region.journal).map(|it| it.position()).collect();
+    let positions = opened.positions();
     if identity.is_from_snapshot(&registry) || ask_peers(Recall::new(identity.node_id, positions, &registry), secrets)?
     {
         warn!("the disk is from a snapshot or has lost writes, so records may be missing: taking a new identity");

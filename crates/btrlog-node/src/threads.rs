@@ -9,7 +9,7 @@ use btrlog_io::{DriverKind, Socket, Trial};
 use btrlog_proto::journal::WRITE_SIZE_MAX;
 use btrlog_proto::node::{Seat, Worker};
 use btrlog_proto::{Instant, NodeId};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::directory::Directory;
 use crate::event_loop::EventLoop;
@@ -85,6 +85,9 @@ impl Plan<'_> {
         let (courier, origin) = (courier::start(self.store.clone(), self.control.clone())?, std::time::Instant::now());
         let (count, mut waiting) = (self.sockets.len(), Waiting(Vec::new()));
         let cores = self.config.cores_to_pin(count)?;
+        if self.config.pin && cores.is_empty() {
+            warn!(node_id = %self.id, threads = count, "it has more threads than cores, so none is pinned; lower --threads");
+        }
         let (mut logs, mut open_logs, mut unarchived_bytes) = (0, 0, 0);
         for (index, (region, mailbox)) in opened.regions.into_iter().zip(mailboxes).enumerate() {
             let (socket, well_known) = (self.sockets[index].clone(), self.sockets[0].clone());

@@ -16,7 +16,7 @@ use btrlog_proto::format::record::Stamp;
 use btrlog_proto::format::registry::Registry;
 use btrlog_proto::format::segment::Header;
 use btrlog_proto::format::{newer, slot};
-use btrlog_proto::node::Identity;
+use btrlog_proto::node::{Identity, Resize};
 use btrlog_proto::{Error, ErrorKind, Lsn, Result};
 pub use journal::{Journal, Region};
 pub use segment::Segment;
@@ -25,6 +25,8 @@ use source::Source;
 /// The files of a node's directory.
 const IDENTITY: &str = "identity";
 const JOURNAL: &str = "journal";
+const RESIZE_NOTE: &str =
+    "a resize is not finished, so only journal.resize counts; keep it, and the node's next start finishes the resize";
 /// Further problems are only counted.
 const PROBLEMS_MAX: usize = 100;
 
@@ -127,7 +129,13 @@ fn node(directory: &Path, remarks: &mut Remarks) -> Result<Subject> {
         ));
     };
     let info = identity.as_ref().and_then(|identity| identity.journal.as_ref());
-    let path = info.and_then(|info| info.path.as_ref()).map_or(default_path, Into::into);
+    let mut path = info.and_then(|info| info.path.as_ref()).map_or(default_path, Into::into);
+    let copy = info.and_then(|info| info.resize).map(|resize| resize.copy());
+    if copy.is_some() {
+        remarks.note(RESIZE_NOTE);
+        path = directory.join(Resize::COPY_NAME);
+    }
+    let info = copy.as_ref().or(info);
     let journal = if identity.is_some() && info.is_none() {
         remarks.note("the node is memory-only: it has no journal");
         None
@@ -163,7 +171,12 @@ fn file(path: &Path, remarks: &mut Remarks) -> Result<Subject> {
     // The identity beside a journal knows its shape, and which damage is old.
     let beside = Source::open(&path.with_file_name(IDENTITY))
         .and_then(|it| document::read::<Identity>(&it, "the identity file", &mut Remarks::default()));
-    let info = beside.ok().flatten().and_then(|identity| identity.journal).filter(|info| {
+    let mut info = beside.ok().flatten().and_then(|identity| identity.journal);
+    if let Some(resize) = info.as_ref().and_then(|info| info.resize) {
+        remarks.note(RESIZE_NOTE);
+        info = path.ends_with(Resize::COPY_NAME).then(|| resize.copy());
+    }
+    let info = info.filter(|info| {
         let is_default = info.path.is_none() && path.ends_with(JOURNAL);
         info.is_formatted && btrlog_proto::journal::owner(start).map_or(is_default, |nonce| nonce == info.nonce)
     });

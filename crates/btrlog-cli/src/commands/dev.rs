@@ -31,7 +31,7 @@ pub struct Dev {
     /// The I/O driver: auto, uring or portable
     #[arg(long, value_name = "DRIVER", default_value = "auto")]
     io: DriverKind,
-    /// The size of each new journal
+    /// The size of each journal
     #[arg(long, value_name = "SIZE", default_value = "256MiB", allow_hyphen_values = true)]
     #[arg(value_parser = units::parse_size::<u64>)]
     journal_size: u64,

@@ -46,13 +46,14 @@ pub struct Node {
     /// Where the journal is [default: a file in --dir]
     #[arg(long, value_name = "FILE_OR_DEVICE")]
     journal: Option<PathBuf>,
-    /// The size of a new journal, from 64MiB [default: 1GiB]
+    /// The journal's size, from 64MiB; a restart can change it [default: as before, and 1GiB at first]
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true, value_parser = units::parse_size::<u64>)]
     journal_size: Option<u64>,
     /// Keep no journal: a restart forgets all that has not been archived
     #[arg(long)]
     memory_only: bool,
-    /// How many threads share a new journal [default: one for each core, with at least 256MiB each]
+    /// How many threads share the journal; a restart can change it [default: as before, and at first one for each
+    /// core, with at least 256MiB each]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     threads: Option<usize>,
     /// The UDP port of the second thread; later threads take the next ones [default: any free ports]
@@ -85,6 +86,9 @@ pub struct Node {
     /// For tests: move logs between threads all the time
     #[arg(long, hide = true)]
     restless: bool,
+    /// For tests: die after this many writes of a resize
+    #[arg(long, hide = true)]
+    crash_in_resize: Option<u32>,
 }
 
 impl Node {
@@ -153,6 +157,7 @@ impl Node {
             io: self.io,
             metrics: self.metrics,
             timeout: global.timeout,
+            crash_in_resize: self.crash_in_resize,
             ..Config::new(&global.store, self.dir, self.listen)
         };
         config.settings.flush_age = self.flush_age.unwrap_or(config.settings.flush_age);

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 use btrlog_io::{AlignedBuffer, Disk};
-use btrlog_proto::journal::{self, BLOCK_SIZE, Geometry, HEAD_SIZE};
+use btrlog_proto::journal::{self, Geometry, HEAD_SIZE};
 use btrlog_proto::limits::JOURNAL_SIZES;
 use btrlog_proto::node::{Identity, JournalInfo};
 use btrlog_proto::{Nonce, Rng};
 
+use super::{file_size, free_space};
 use crate::directory::Directory;
 use crate::{Config, ErrorKind, Result, failed};
 
@@ -34,11 +35,14 @@ pub(super) fn format(
     }
     if identity.journal.is_some() {
         // An earlier attempt was cut short, and may have filled the disk.
-        disk.discard().map_err(failed("its journal cannot be emptied"))?;
+        disk.truncate(0).map_err(failed("its journal cannot be emptied"))?;
     }
     let nonce = identity.journal.as_ref().map_or_else(|| Nonce(rng.word()), |info| info.nonce);
-    let info =
-        JournalInfo { nonce, size, path, is_formatted: false, trusted_from: vec![0; config.thread_count(size)?] };
+    let info = JournalInfo {
+        path,
+        is_formatted: false,
+        ..JournalInfo::formatted(nonce, size, config.thread_count(size, None)?)
+    };
     let unwritable = |error: io::Error| {
         ErrorKind::Other.because(format!(
             "a journal of {size} bytes cannot be written: {error}; free some space, or lower --journal-size"
@@ -57,17 +61,16 @@ pub(super) fn format(
         journal::format(geometry.nonce, &mut head);
         disk.write(offset, &head)
     };
-    let prewritten = disk.prewrite(0..Geometry::scratch_offset(size) + BLOCK_SIZE as u64);
+    let prewritten = disk.prewrite(0..file_size(size));
     prewritten.and_then(|()| info.regions().try_for_each(write_head)).map_err(unwritable)?;
     Ok(JournalInfo { is_formatted: true, ..info })
 }
 
 /// Finding out by filling the disk would fail the writes of whatever else uses it.
 fn check_room(disk: &Disk, size: u64) -> io::Result<()> {
-    let usage = rustix::fs::fstatvfs(disk)?;
-    let room = usage.f_bfree.saturating_mul(usage.f_frsize).saturating_add(disk.size()?);
-    // Some file systems report no size at all.
-    if disk.is_device() || usage.f_blocks == 0 || room >= size {
+    let Some(free) = free_space(disk)?.filter(|_| !disk.is_device()) else { return Ok(()) };
+    let room = free.saturating_add(disk.size()?);
+    if room >= size {
         return Ok(());
     }
     Err(io::Error::other(format!("the disk has only {room} free")))
@@ -77,7 +80,7 @@ fn check_room(disk: &Disk, size: u64) -> io::Result<()> {
 /// next attempt.
 pub(super) fn undo(directory: &Directory, disk: &Disk, own_file: Option<&PathBuf>, identity: &Identity) {
     // A device keeps what was written to it, so the identity has to keep its claim.
-    if disk.is_device() || identity.journal.is_some() && disk.discard().is_err() {
+    if disk.is_device() || identity.journal.is_some() && disk.truncate(0).is_err() {
         return;
     }
     // A missing file would be taken for an unmounted disk by a node that has had a journal there.

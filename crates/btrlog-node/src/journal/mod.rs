@@ -1,9 +1,11 @@
-//! Formatting or recovering the journal, and deciding whether the node is still who it was.
+//! Formatting, recovering or resizing the journal, and deciding whether the node is still who it was.
 
 mod format;
 mod read;
+pub(crate) mod resize;
 
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,6 +19,7 @@ use format::{format, undo};
 use read::{Content, count_regions, recover, refuse_any_newer, sample};
 use tracing::warn;
 
+use crate::config::default_threads;
 use crate::directory::Directory;
 use crate::{Config, ErrorKind, Result, await_release, failed};
 
@@ -24,8 +27,15 @@ pub(crate) struct Opened {
     pub disk: Option<Arc<Disk>>,
     /// A block that may be overwritten.
     pub scratch_offset: u64,
-    /// One for each thread.
+    /// One for each thread, once no resize is left to do.
     pub regions: Vec<Region>,
+}
+
+impl Opened {
+    /// How far each region is durable.
+    pub fn positions(&self) -> Vec<u64> {
+        self.regions.iter().flat_map(|region| &region.journal).map(Journal::position).collect()
+    }
 }
 
 pub(crate) struct Region {
@@ -36,6 +46,17 @@ pub(crate) struct Region {
 
 fn capacity(size: u64) -> Capacity {
     Capacity { size, record_size: record::ENCODED_SIZE_MAX as u64 }
+}
+
+/// The whole blocks of a journal of this size.
+fn file_size(size: u64) -> u64 {
+    Geometry::scratch_offset(size) + BLOCK_SIZE as u64
+}
+
+/// Of the file system that has this file. Some report no size at all.
+fn free_space(file: impl AsFd) -> io::Result<Option<u64>> {
+    let usage = rustix::fs::fstatvfs(file)?;
+    Ok((usage.f_blocks > 0).then(|| usage.f_bfree.saturating_mul(usage.f_frsize)))
 }
 
 /// The identity that the directory has, or a new one. Nothing is written.
@@ -51,11 +72,13 @@ pub(crate) fn identify(directory: &Directory, config: &Config, rng: &mut Rng) ->
     if config.journal.is_none() && path.exists() {
         let disk = open_disk(&path)?;
         let size = disk.size().map_err(failed("its journal has no size"))?;
-        if let Content::Journal(nonce) = sample(&disk)? {
+        let size = size.clamp(*JOURNAL_SIZES.start(), *JOURNAL_SIZES.end());
+        let resize = resize::find_interrupted(directory, size, default_threads(size))?;
+        let owner = if let Content::Journal(nonce) = sample(&disk)? { Some(nonce) } else { None };
+        if let Some(nonce) = owner.or(resize.map(|it| it.nonce)) {
             warn!("the identity file is missing or damaged: starting as a new node, with what the journal still holds");
-            let size = size.clamp(*JOURNAL_SIZES.start(), *JOURNAL_SIZES.end());
-            let trusted_from = vec![0; count_regions(&disk, nonce, size)];
-            identity.journal = Some(JournalInfo { nonce, size, path: None, is_formatted: true, trusted_from });
+            let info = JournalInfo::formatted(nonce, size, count_regions(&disk, nonce, size));
+            identity.journal = Some(JournalInfo { resize, ..info });
         }
     }
     if is_damaged && identity.journal.is_none() && path.exists() {
@@ -70,7 +93,7 @@ pub(crate) fn open(directory: &Directory, config: &Config, identity: &mut Identi
         if identity.journal.is_some() {
             return Err(ErrorKind::Conflict.because("it has a journal; drop --memory-only, or give an empty --dir"));
         }
-        let count = config.thread_count(config.journal_size())?;
+        let count = config.thread_count(config.journal_size(), None)?;
         identity.renew(rng);
         directory.write_identity(identity)?;
         directory.reserve_room();
@@ -86,6 +109,19 @@ pub(crate) fn open(directory: &Directory, config: &Config, identity: &mut Identi
     let given_path =
         config.journal.as_deref().map(std::path::absolute).transpose().map_err(failed("--journal is no path"))?;
     let path = given_path.or(known_path.clone()).unwrap_or(directory.default_journal());
+    if path == directory.resize_copy() {
+        return Err(
+            ErrorKind::Invalid.because(format!("the node needs {} for itself; give another --journal", path.display()))
+        );
+    }
+    let resize = identity.journal.as_ref().and_then(|info| info.resize);
+    if resize.is_some() && !directory.resize_copy().exists() {
+        return Err(ErrorKind::Conflict.because(format!(
+            "a resize was interrupted, and {}, which has its records, is not there; put it back or, if it is gone for \
+             good, put an empty file in its place",
+            directory.resize_copy().display()
+        )));
+    }
     let has_moved = known_path.is_some_and(|known| known != path);
     if !path.exists() && (has_moved || path.starts_with("/dev") && !path.starts_with("/dev/shm")) {
         return Err(ErrorKind::Invalid.because(format!("there is no journal at {}; correct --journal", path.display())));
@@ -100,7 +136,7 @@ pub(crate) fn open(directory: &Directory, config: &Config, identity: &mut Identi
     let disk = open_disk(&path)?;
     let content = sample(&disk)?;
     let is_usable = match (&identity.journal, content) {
-        (Some(info), Content::Journal(nonce)) => info.nonce == nonce,
+        (Some(info), Content::Journal(nonce)) => info.nonce == nonce || resize.is_some_and(|it| it.nonce == nonce),
         // Outside the directory, a path may have come to mean another disk.
         (Some(info), Content::Unknown) => !has_moved && (info.path.is_none() || !info.is_formatted),
         (Some(_), Content::Blank) => !has_moved,
@@ -121,7 +157,8 @@ pub(crate) fn open(directory: &Directory, config: &Config, identity: &mut Identi
         ),
     };
     let before = identity.clone();
-    if content == Content::Blank && own_path.is_some() && identity.journal.take_if(|info| info.is_formatted).is_some() {
+    let is_lost = content == Content::Blank && own_path.is_some() && resize.is_none();
+    if is_lost && identity.journal.take_if(|info| info.is_formatted).is_some() {
         // A new nonce, so that the old journal cannot pass for the new one if it was only unmounted.
         warn!("the journal at {} is gone: formatting a new one, under a new identity", path.display());
     }
@@ -131,35 +168,47 @@ pub(crate) fn open(directory: &Directory, config: &Config, identity: &mut Identi
             undo(directory, &disk, is_our_file.then_some(&path), identity);
         })?,
     };
-    if config.journal_size.is_some_and(|size| size != info.size) {
-        warn!("the journal keeps the size of {} bytes that it was formatted with", info.size);
-    }
-    if config.threads.is_some_and(|count| count != info.trusted_from.len()) {
-        let count = info.trusted_from.len();
-        warn!("the node keeps the --threads {count} that its journal was formatted for; to change it, drain the node");
-    }
 
     let scratch_offset = Geometry::scratch_offset(info.size);
-    let size = disk.size().map_err(failed("its journal has no size"))?;
-    if size < scratch_offset {
-        refuse_any_newer(&disk, size)?;
-        warn!("the journal has been cut short, so records may be missing: taking a new identity");
-        identity.renew(rng);
-        directory.write_identity(identity)?;
-        disk.prewrite(size - size % BLOCK_SIZE as u64..scratch_offset + BLOCK_SIZE as u64)
-            .map_err(failed("its journal cannot be extended"))?;
-    }
-    let (regions, is_damaged) = recover(&disk, &mut info)?;
-    if is_damaged {
-        warn!("the journal is damaged, so records may be missing: taking a new identity");
-        identity.renew(rng);
-    }
+    let regions = match resize {
+        Some(resize) => load(directory, &open_disk(&directory.resize_copy())?, &mut resize.copy(), identity, rng)?,
+        None => {
+            let regions = load(directory, &disk, &mut info, identity, rng)?;
+            resize::clear_remains(directory, &disk, &info)?;
+            regions
+        }
+    };
     identity.journal = Some(info);
     if *identity != before || directory.read_identity().ok().flatten().is_none() {
         directory.write_identity(identity)?;
     }
     directory.reserve_room();
     Ok(Opened { disk: Some(Arc::new(disk)), scratch_offset, regions })
+}
+
+/// Recovers a journal or its copy. If something may be missing, it renews the identity, which the caller must write.
+fn load(
+    directory: &Directory,
+    disk: &Disk,
+    info: &mut JournalInfo,
+    identity: &mut Identity,
+    rng: &mut Rng,
+) -> Result<Vec<Region>> {
+    let size = disk.size().map_err(failed("its journal has no size"))?;
+    if size < Geometry::scratch_offset(info.size) {
+        refuse_any_newer(disk, size)?;
+        warn!("the journal has been cut short, so records may be missing: taking a new identity");
+        identity.renew(rng);
+        directory.write_identity(identity)?;
+        disk.prewrite(size - size % BLOCK_SIZE as u64..file_size(info.size))
+            .map_err(failed("its journal cannot be extended"))?;
+    }
+    let (regions, is_damaged) = recover(disk, info)?;
+    if is_damaged {
+        warn!("the journal is damaged, so records may be missing: taking a new identity");
+        identity.renew(rng);
+    }
+    Ok(regions)
 }
 
 fn open_disk(path: &Path) -> Result<Disk> {

@@ -105,6 +105,16 @@ impl Register {
         }
     }
 
+    /// For a node that has served another store than this one.
+    pub fn refuse_store(has_registry: bool) -> crate::Error {
+        ErrorKind::Conflict.because(if has_registry {
+            "it belongs to another store; give the --store that it was first started with, or use an empty directory"
+        } else {
+            "it belongs to another store, or this one has lost its registry; give the --store that it was first \
+             started with, or put the registry back with `btrlog repair --registry`"
+        })
+    }
+
     /// Puts back what a registry that has gone back lacks of `seen`: revocations, and the node's own entry.
     pub fn keeping(self, seen: Registry) -> Register {
         Register { seen, ..self }
@@ -145,16 +155,7 @@ impl Machine for Register {
         let (fresh_id, member) = (Nonce(cx.rng.word()), &self.registration.member);
         let edit = |registry: Option<Registry>| {
             if self.store_id.is_some() && self.store_id != registry.as_ref().map(|registry| registry.store_id) {
-                let message = match registry {
-                    Some(_) => {
-                        "it belongs to another store; give the --store that it was first started with, or use an empty directory"
-                    }
-                    None => {
-                        "it belongs to another store, or this one has lost its registry; give the --store that it was first \
-                         started with, or put the registry back with `btrlog repair --registry`"
-                    }
-                };
-                return Err(ErrorKind::Conflict.because(message));
+                return Err(Register::refuse_store(registry.is_some()));
             }
             let before = registry.unwrap_or_else(|| Registry { store_id: fresh_id, ..Registry::default() });
             let is_lost = before.has_lost(member.id, &self.seen);

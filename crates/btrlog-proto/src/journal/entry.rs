@@ -65,15 +65,23 @@ impl<'a> Entry<'a> {
         }
     }
 
+    pub fn size(&self) -> usize {
+        match self {
+            Entry::State(state) => state.entry_size(),
+            Entry::Records { run, .. } => Entry::RECORDS_SIZE + run.bytes.len(),
+            Entry::Erased(_) => Entry::ERASED_SIZE,
+        }
+    }
+
     /// Returns the records, which end the entry.
     pub(super) fn encode_head(&self, out: &mut Vec<u8>) -> &'a [u8] {
-        let (size, kind, commit) = match self {
-            Entry::State(state) => (state.entry_size(), 3, state.commit),
-            Entry::Records { commit, run, .. } => (Entry::RECORDS_SIZE + run.bytes.len(), 2, *commit),
-            Entry::Erased(_) => (Entry::ERASED_SIZE, 4, Lsn(0)),
+        let (kind, commit) = match self {
+            Entry::State(state) => (3, state.commit),
+            Entry::Records { commit, .. } => (2, *commit),
+            Entry::Erased(_) => (4, Lsn(0)),
         };
         let stamp = self.stamp();
-        out.put_u32_le(size as u32);
+        out.put_u32_le(self.size() as u32);
         out.put_u8(kind);
         [stamp.log.0, stamp.epoch.0, commit.0].into_iter().for_each(|word| out.put_u64_le(word));
         match self {

@@ -7,6 +7,7 @@
 mod block;
 mod census;
 mod entry;
+mod fill;
 mod queue;
 mod recovery;
 
@@ -16,6 +17,7 @@ pub use block::{BLOCK_SIZE, Geometry, HEAD_SIZE, Label, format, has_magic, is_he
 use block::{Header, Kind, PAYLOAD_SIZE};
 pub use census::{Census, Holding};
 pub use entry::{Entry, LogState};
+pub use fill::{fill, region_size_for};
 pub use recovery::{Findings, Recovered, Recovery};
 
 use crate::Instant;
@@ -75,6 +77,26 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// An empty one, whose next block is `head`.
+    fn at(geometry: Geometry, head: u64) -> Journal {
+        Journal {
+            geometry,
+            generation: 0,
+            queue: Default::default(),
+            durable_mark: Mark(0),
+            head,
+            durable: head,
+            checkpoint: head,
+            release: None,
+            reusable: head,
+            in_flight: None,
+            witness_count: 0,
+            witness_at: None,
+            is_hurried: false,
+            set_aside: 0,
+        }
+    }
+
     /// Queues an entry, and returns the block in which it starts. The caller has checked [`free`](Self::free).
     pub fn push(&mut self, entry: &Entry<'_>) -> u64 {
         self.push_lent(entry, None)

@@ -14,9 +14,9 @@
 
 use std::ops::Range;
 
+use super::Journal;
 use super::block::{self, BLOCK_SIZE, Geometry, HEAD_SIZE, Header, Kind};
 use super::entry::{self, Entry};
-use super::{Journal, Mark};
 use crate::format::record;
 use crate::rules::Rule;
 use crate::{Instant, RangeSet};
@@ -222,21 +222,13 @@ impl Recovery {
         let spare = (self.geometry.blocks / 128).max(4);
         let checkpoint = self.checkpoint.max(trusted_from.min((self.end + spare).saturating_sub(self.geometry.blocks)));
         let journal = Journal {
-            geometry: self.geometry,
             generation: self.newest.0 + 1,
-            queue: Default::default(),
-            durable_mark: Mark(0),
-            head: self.end,
-            durable: self.end,
             checkpoint,
-            release: None,
             reusable: checkpoint,
-            in_flight: None,
             witness_count: self.witness_count.unwrap_or(0),
             // What was replayed is about to be acknowledged, so it must not look torn if it is damaged later.
             witness_at: Some((Instant(0), Instant(0))),
-            is_hurried: false,
-            set_aside: 0,
+            ..Journal::at(self.geometry, self.end)
         };
         let findings = Findings { replayed: self.checkpoint..self.end, ..self.findings };
         Recovered { journal, is_damaged: self.is_damaged, newer_version: self.newer_version, findings }

@@ -2,6 +2,9 @@
 
 use crate::journal::BLOCK_SIZE;
 
+/// The [fill](Capacity::fill) from which a thread gives logs away. Early, because logs that have grown can no longer move.
+pub(super) const FILL_HIGH: u64 = 300;
+
 /// Of one thread's region. Live data gets about half, so that reclaiming always gains ground.
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
@@ -26,6 +29,11 @@ impl Capacity {
 
     pub(super) fn states_max(&self) -> u64 {
         self.size / 16
+    }
+
+    /// The share of its limits that these take, in thousandths.
+    pub(super) fn fill(&self, live_size: u64, state_size: u64) -> u64 {
+        (1000 * live_size / self.live_size_max()).max(1000 * state_size / self.states_max())
     }
 
     /// A move pauses a thread for as long as it takes to write the logs, so larger ones wait until they are archived.

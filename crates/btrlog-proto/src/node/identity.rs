@@ -1,10 +1,12 @@
 //! The small file in a node's directory that says who the node is.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 use crate::format::document::Document;
 use crate::format::registry::Registry;
-use crate::journal::Geometry;
+use crate::journal::{BLOCK_SIZE, Geometry};
 use crate::limits::{JOURNAL_SIZES, THREADS_MAX};
 use crate::rules::Rule;
 use crate::{NodeId, Nonce, Rng};
@@ -19,9 +21,44 @@ pub struct JournalInfo {
     pub is_formatted: bool,
     /// One for each region. Earlier blocks belong to an earlier identity, and may be damaged.
     pub trusted_from: Vec<u64>,
+    /// While there is one, the journal may be half overwritten, and only the copy counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resize: Option<Resize>,
+}
+
+/// A change of a journal's size or regions that has begun. What the journal held is in a copy in the node's directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resize {
+    /// Of the new journal, and of the copy.
+    pub nonce: Nonce,
+    pub size: u64,
+    pub threads: usize,
+    pub copy_size: u64,
+}
+
+impl Resize {
+    pub const COPY_NAME: &str = "journal.resize";
+    /// At least two witnesses, a ring of one block, and the scratch block.
+    pub const COPY_SIZES: RangeInclusive<u64> = 4 * BLOCK_SIZE as u64..=*JOURNAL_SIZES.end();
+
+    /// The copy is a journal of one region, no larger than it needs to be.
+    pub fn copy(&self) -> JournalInfo {
+        JournalInfo::formatted(self.nonce, self.copy_size, 1)
+    }
+}
+
+fn is_possible(size: u64, threads: usize) -> bool {
+    JOURNAL_SIZES.contains(&size)
+        && (1..=THREADS_MAX).contains(&threads)
+        && size / threads as u64 >= *JOURNAL_SIZES.start()
 }
 
 impl JournalInfo {
+    /// At the default path, and trusted throughout.
+    pub fn formatted(nonce: Nonce, size: u64, threads: usize) -> JournalInfo {
+        JournalInfo { nonce, size, path: None, is_formatted: true, trusted_from: vec![0; threads], resize: None }
+    }
+
     /// Where each thread's region starts, and its shape.
     pub fn regions(&self) -> impl Iterator<Item = (u64, Geometry)> + use<> {
         let (nonce, size, count) = (self.nonce, self.size, self.trusted_from.len());
@@ -29,10 +66,9 @@ impl JournalInfo {
     }
 
     fn is_consistent(&self) -> bool {
-        let count = self.trusted_from.len();
-        JOURNAL_SIZES.contains(&self.size)
-            && (1..=THREADS_MAX).contains(&count)
-            && self.size / count as u64 >= *JOURNAL_SIZES.start()
+        let is_sound = |it: Resize| is_possible(it.size, it.threads) && Resize::COPY_SIZES.contains(&it.copy_size);
+        is_possible(self.size, self.trusted_from.len())
+            && self.resize.is_none_or(|resize| self.is_formatted && is_sound(resize))
             && self.trusted_from.iter().all(|&block| block < 1 << 60)
     }
 }

@@ -1,5 +1,6 @@
 //! Rebuilding a node's logs from its journal's entries, in whatever order reclaiming left them.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 
 use super::capacity::Capacity;
@@ -17,6 +18,30 @@ struct Found {
     commit: Lsn,
     records: RecordBuffer,
     pins: VecDeque<Pin>,
+}
+
+/// A log as a worker would start with it, and so all that a new journal needs of it.
+#[derive(Debug)]
+pub struct Kept<'a> {
+    pub state: LogState,
+    pub held: RangeSet<Lsn>,
+    records: &'a RecordBuffer,
+}
+
+impl Kept<'_> {
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let runs = self.held.ranges().iter().flat_map(|held| {
+            let run_from = |first| self.records.run(first..held.end, usize::MAX);
+            std::iter::successors(run_from(held.start), move |run| run_from(run.end()))
+        });
+        let records = runs.map(|run| Entry::Records { stamp: self.state.stamp(), commit: self.state.commit, run });
+        // The state comes first, so that what is left of a journal that is cut short still counts.
+        std::iter::once(Entry::State(Cow::Borrowed(&self.state))).chain(records)
+    }
+
+    pub fn entries_size(&self) -> u64 {
+        self.entries().map(|entry| entry.size() as u64).sum()
+    }
 }
 
 #[derive(Debug)]
@@ -74,6 +99,16 @@ impl Replay {
                 add_pin(&mut found.pins, Pin { block, lsns: run.lsns() }, self.capacity.zone_blocks());
             }
         }
+    }
+
+    /// For a region that has been [reconciled](Self::reconcile).
+    pub fn kept(&self) -> impl Iterator<Item = Kept<'_>> {
+        self.logs.values().filter_map(|Found { state, commit, records, .. }| {
+            let (mut state, mut held) = (state.as_ref()?.0.clone(), records.held().clone());
+            state.commit = state.commit.max(*commit);
+            held.remove_below(if state.closed { Lsn::MAX } else { state.floor + 1 });
+            Some(Kept { state, held, records })
+        })
     }
 
     pub(super) fn finish(self, journal: Option<Journal>) -> Storage {

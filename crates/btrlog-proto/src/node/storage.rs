@@ -137,7 +137,7 @@ impl Space {
 
     /// The share of its limits that is in use, in thousandths.
     pub fn fill(&self) -> u64 {
-        (1000 * self.live_size / self.capacity.live_size_max()).max(1000 * self.state_size / self.capacity.states_max())
+        self.capacity.fill(self.live_size, self.state_size)
     }
 
     /// The free space at which a thread can take logs from another, beyond its reserve.

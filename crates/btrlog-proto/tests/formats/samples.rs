@@ -111,8 +111,7 @@ pub fn registry() -> Registry {
 }
 
 pub fn identity() -> Identity {
-    let journal =
-        JournalInfo { nonce: GEOMETRY.nonce, size: 64 << 20, path: None, is_formatted: true, trusted_from: vec![5] };
+    let journal = JournalInfo { trusted_from: vec![5], ..JournalInfo::formatted(GEOMETRY.nonce, 64 << 20, 1) };
     Identity {
         node_id: NodeId(1),
         previous_id: Some(NodeId(0xf)),

@@ -8,14 +8,14 @@ use std::time::Duration;
 use super::Letter;
 use super::handover::{Burden, Wish};
 use crate::node::Worker;
+use crate::node::capacity::FILL_HIGH;
 use crate::wire::NodeLoad;
 use crate::{Instant, Rng};
 
 /// In thousandths: a thread is relieved above this share of its time, by one that is this far below it.
 const BUSY_HIGH: u64 = 600;
 const BUSY_GAP_MIN: u64 = 250;
-/// The same for its room. Early, because logs that have grown can no longer move.
-const FILL_HIGH: u64 = 300;
+/// The same gap for its room, above [`FILL_HIGH`].
 const FILL_GAP_MIN: u64 = 150;
 /// A move distorts the next report of both threads, so they sit out this many rounds.
 const REST_ROUNDS: u32 = 3;
