@@ -103,6 +103,18 @@ fn a_node_directory_with_its_keys_and_config_file() {
 }
 
 #[test]
+fn a_node_directory_is_resized_at_its_first_start() {
+    for fixture in fixtures("node") {
+        let before: Value = serde_json::from_slice(&fixture.expected("ready.json")).unwrap();
+        let node = fixture.spawn("node --config node.toml --json --exit-with-stdin --threads 1");
+        let ready = node.json_line();
+        assert_eq!((&ready["node_id"], ready["ports"].as_array().unwrap().len()), (&before["node_id"], 1));
+        assert_eq!(fixture.json("fence shop/orders --key old.key")["end_lsn"], 30);
+        fixture.assert_log("shop/orders --key old.key", &fixture.expected("orders"));
+    }
+}
+
+#[test]
 fn a_store_with_a_log_in_each_mode() {
     for fixture in fixtures("store") {
         fixture.assert_has("store/logs/quorum@log", &["/seg/", "/tail/"]);

@@ -85,6 +85,8 @@ pub struct Cluster {
     pub store: String,
     /// Split at spaces, for each node that is started from now on.
     pub node_arguments: String,
+    /// `None` leaves `--journal-size` to the other arguments.
+    pub journal_size: Option<u64>,
     /// The network namespace of clients.
     pub namespace: Option<String>,
     setup: Setup,
@@ -119,8 +121,17 @@ impl Cluster {
             variables.extend(["BTRLOG_SECRET", "BTRLOG_KEY_FILE"].map(|name| (name, "secret".into())));
         }
         let node_arguments = node_arguments.to_owned();
-        let mut cluster =
-            Cluster { nodes: Vec::new(), store, node_arguments, namespace: None, setup, variables, directory };
+        let journal_size = Some(if setup.is_restless { 3 * JOURNAL_SIZE } else { JOURNAL_SIZE });
+        let mut cluster = Cluster {
+            nodes: Vec::new(),
+            store,
+            node_arguments,
+            journal_size,
+            namespace: None,
+            setup,
+            variables,
+            directory,
+        };
         cluster.nodes.resize_with(count, Node::default);
         cluster.restart(0..count);
         cluster
@@ -196,11 +207,10 @@ impl Cluster {
     pub fn node_command(&self, index: usize) -> Command {
         let (io, common) = (self.setup.io, &self.node_arguments);
         let (namespace, own) = self.nodes.get(index).map_or((None, ""), |it| (it.namespace.as_deref(), &it.arguments));
-        let (size, threads) =
-            if self.setup.is_restless { (3 * JOURNAL_SIZE, "--threads 3 --restless") } else { (JOURNAL_SIZE, "") };
+        let size = self.journal_size.map_or(String::new(), |size| format!("--journal-size {size}"));
+        let threads = if self.setup.is_restless { "--threads 3 --restless" } else { "" };
         // With its stdin as a leash, a node does not outlive a test run that is killed.
-        let arguments =
-            format!("node --json --exit-with-stdin --io {io} --journal-size {size} {threads} {common} {own}");
+        let arguments = format!("node --json --exit-with-stdin --io {io} {size} {threads} {common} {own}");
         let mut command = self.command_in(namespace, &arguments);
         command.arg("--dir").arg(self.node_directory(index));
         command

@@ -10,7 +10,7 @@ use btrlog_proto::Rng;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::harness::cluster::{Cluster, JOURNAL_SIZE, Setup};
-use crate::harness::process::{eventually, numbered};
+use crate::harness::process::{Process, eventually, numbered};
 
 crate::end_to_end!(
     junk_is_dropped_and_counted,
@@ -116,7 +116,7 @@ struct Attached(String);
 
 impl Attached {
     fn new(image: &Path) -> Attached {
-        File::create(image).and_then(|file| file.set_len(JOURNAL_SIZE)).unwrap();
+        File::create(image).and_then(|file| file.set_len(2 * JOURNAL_SIZE)).unwrap();
         let losetup = Command::new("losetup").arg("--show").arg("--find").arg(image).output().unwrap();
         assert!(losetup.status.success(), "{losetup:?}");
         Attached(String::from_utf8_lossy(losetup.stdout.trim_ascii()).into_owned())
@@ -131,7 +131,7 @@ impl Drop for Attached {
 
 #[test]
 #[ignore = "needs root and losetup"]
-fn a_journal_on_a_block_device_survives_a_crash() {
+fn a_journal_on_a_block_device_survives_a_crash_and_a_resize() {
     let scenario: fn(Setup) = |setup| {
         let images = crate::harness::process::scratch();
         let device = Attached::new(&images.path().join("image"));
@@ -144,6 +144,15 @@ fn a_journal_on_a_block_device_survives_a_crash() {
         drop(writer);
         cluster.restart([0]);
         assert_eq!(cluster.nodes[0].id(), id);
+        cluster.kill([0]);
+        cluster.journal_size = Some(3 * JOURNAL_SIZE);
+        Process::spawn(&mut cluster.node_command(0)).wait().exits(2, "give a smaller --journal-size");
+        cluster.journal_size = Some(2 * JOURNAL_SIZE);
+        cluster.set_arguments(0, "--threads 2 --crash-in-resize 8");
+        assert_eq!(Process::spawn(&mut cluster.node_command(0)).wait().code, None);
+        cluster.set_arguments(0, "");
+        cluster.restart([0]);
+        assert_eq!((cluster.nodes[0].id(), cluster.nodes[0].ready["ports"].as_array().unwrap().len()), (id, 2));
         assert!(!fs::exists(cluster.node_directory(0).join("journal")).unwrap());
         assert_eq!(cluster.json("fence a")["end_lsn"], 50);
         assert_eq!(cluster.run("read a").quiet(), numbered(1..=50));

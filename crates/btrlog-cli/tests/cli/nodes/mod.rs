@@ -7,5 +7,6 @@ pub mod local;
 pub mod log;
 pub mod monitoring;
 pub mod options;
+pub mod resize;
 pub mod threads;
 pub mod watch;

@@ -29,15 +29,6 @@ fn logs_move_under_load_and_survive_a_total_crash(setup: Setup) {
 }
 
 #[test]
-fn a_journal_keeps_its_threads() {
-    let mut cluster = Cluster::start_with(Setup::AUTO, 1, "");
-    cluster.node_arguments = "--threads 2".into();
-    cluster.restart([0]);
-    assert_eq!(cluster.nodes[0].ready["ports"].as_array().unwrap().len(), 1);
-    assert!(cluster.nodes[0].process().stderr().contains("that its journal was formatted for"));
-}
-
-#[test]
 fn a_pinned_and_spinning_node_serves() {
     let cluster = Cluster::start_with(Setup::AUTO, 1, "--pin --spin 200us");
     cluster.run("create a --replicas 1").ok();
