@@ -20,6 +20,6 @@ configMapGenerator:
     literals:
       - BTRLOG_STORE=s3://my-bucket/wal
       - AWS_REGION=us-east-1
-      # These two are fixed when a volume is first used. The claim and the memory must fit them.
+      # A change of these two resizes each node in turn. The claim and the memory must fit them.
       - BTRLOG_JOURNAL_SIZE=1GiB
       - BTRLOG_THREADS=2

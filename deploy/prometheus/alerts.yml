@@ -88,7 +88,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Thread {{ $labels.thread }} of {{ $labels.instance }} is running out of room for unarchived records."
-          next_step: Restore the store if it is down. If it is only slow, drain the node and raise --journal-size.
+          next_step: Restore the store if it is down. If it is only slow, restart the node with a larger --journal-size.
 
       - alert: BtrlogAppendsRefused
         expr: sum by (job, instance) (rate(btrlog_busy_replies_total[2m])) > 0
@@ -112,7 +112,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Thread {{ $labels.thread }} of {{ $labels.instance }} will soon join no more logs."
-          next_step: Add nodes, or drain this one and give it an empty directory and a larger --journal-size.
+          next_step: Add nodes, or restart this one with a larger --journal-size.
 
   - name: btrlog-access
     rules:

@@ -171,11 +171,11 @@ tests:
           - exp_labels: {severity: critical, job: btrlog, instance: a, thread: "0"}
             exp_annotations:
               summary: Thread 0 of a is running out of room for unarchived records.
-              next_step: Restore the store if it is down. If it is only slow, drain the node and raise --journal-size.
+              next_step: Restore the store if it is down. If it is only slow, restart the node with a larger --journal-size.
           - exp_labels: {severity: critical, job: btrlog, instance: b, thread: "0"}
             exp_annotations:
               summary: Thread 0 of b is running out of room for unarchived records.
-              next_step: Restore the store if it is down. If it is only slow, drain the node and raise --journal-size.
+              next_step: Restore the store if it is down. If it is only slow, restart the node with a larger --journal-size.
 
   - name: "BtrlogAppendsRefused: a burst is ignored"
     interval: 1m
@@ -224,7 +224,7 @@ tests:
           - exp_labels: {severity: warning, job: btrlog, instance: a, thread: "0"}
             exp_annotations:
               summary: Thread 0 of a will soon join no more logs.
-              next_step: Add nodes, or drain this one and give it an empty directory and a larger --journal-size.
+              next_step: Add nodes, or restart this one with a larger --journal-size.
 
   - name: "BtrlogHandshakesRefused: one wrong key is ignored"
     interval: 1m
