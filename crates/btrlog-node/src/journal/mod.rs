@@ -56,7 +56,9 @@ fn file_size(size: u64) -> u64 {
 /// Of the file system that has this file. Some report no size at all.
 fn free_space(file: impl AsFd) -> io::Result<Option<u64>> {
     let usage = rustix::fs::fstatvfs(file)?;
-    Ok((usage.f_blocks > 0).then(|| usage.f_bfree.saturating_mul(usage.f_frsize)))
+    // Only root may take the reserved blocks.
+    let blocks = if rustix::process::geteuid().is_root() { usage.f_bfree } else { usage.f_bavail };
+    Ok((usage.f_blocks > 0).then(|| blocks.saturating_mul(usage.f_frsize)))
 }
 
 /// The identity that the directory has, or a new one. Nothing is written.

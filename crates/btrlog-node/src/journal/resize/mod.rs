@@ -161,7 +161,8 @@ impl Plan {
         ];
         for (place, needed, free) in needs {
             if let Some(free) = free.map_err(&unknown)?.filter(|&free| free < needed) {
-                let cause = format!("that takes {needed} more bytes, and {place} has only {free} free");
+                let (needed, free) = (needed.div_ceil(1 << 20), free >> 20);
+                let cause = format!("that takes up to {needed} MiB more, and {place} has only {free} MiB free");
                 return Err(self.refusal(info, io::Error::new(io::ErrorKind::StorageFull, cause)));
             }
         }
