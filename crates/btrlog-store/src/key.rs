@@ -33,6 +33,10 @@ pub(crate) fn is_probe(key: &str) -> bool {
     key.rsplit('/').next().is_some_and(|name| name.starts_with("check-"))
 }
 
+pub(crate) fn is_segment(key: &str) -> bool {
+    key.rsplit('/').nth(1) == Some("seg")
+}
+
 /// A verb for messages, and the request's key or prefix.
 pub(crate) fn describe(request: &Request) -> (&'static str, &str) {
     match request {

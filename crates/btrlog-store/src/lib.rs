@@ -8,6 +8,7 @@ mod counts;
 mod directory;
 mod downloads;
 mod key;
+mod lanes;
 mod location;
 mod machines;
 mod pool;

@@ -1,4 +1,4 @@
-//! Threads that run blocking jobs. Each lane has its own queue and its own share, so that none starves another.
+//! Threads that run blocking jobs. They start when they are needed, up to a share for each lane.
 
 use std::collections::VecDeque;
 use std::io;
@@ -6,28 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use crate::lanes::{LANES, Lane};
+
 const IDLE_MAX: Duration = Duration::from_secs(30);
-
-/// How many jobs may wait in one lane. Further ones are refused.
-pub(crate) const QUEUE_MAX: usize = 4096;
-
-/// In the order in which a free thread serves them.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Lane {
-    Document,
-    /// Small creates, such as the commits of a `bucket` log.
-    Create,
-    Read,
-    Upload,
-    Listing,
-    Delete,
-}
-
-pub(crate) const LANES: usize = 6;
-
-/// Refusals are answered in one more lane. It cannot refuse in turn, because every caller is owed an answer and none
-/// may be blocked; but it does no I/O, and holds callbacks only.
-const REFUSALS: usize = LANES;
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -44,7 +25,7 @@ impl Queue {
 }
 
 struct State {
-    queues: [Queue; LANES + 1],
+    queues: [Queue; LANES],
     threads: usize,
     closed: bool,
 }
@@ -60,11 +41,7 @@ pub(crate) struct Pool(Arc<Shared>);
 impl Pool {
     /// `widths` says how many jobs of each [`Lane`] run at once.
     pub fn start(widths: [usize; LANES]) -> io::Result<Self> {
-        let queues = std::array::from_fn(|lane| Queue {
-            jobs: VecDeque::new(),
-            running: 0,
-            running_max: widths.get(lane).copied().unwrap_or(1),
-        });
+        let queues = widths.map(|running_max| Queue { jobs: VecDeque::new(), running: 0, running_max });
         let state = Mutex::new(State { queues, threads: 1, closed: false });
         let pool = Self(Arc::new(Shared { state, wake: Condvar::new() }));
         // One thread always exists, so that jobs still run if the system refuses more.
@@ -72,14 +49,10 @@ impl Pool {
         Ok(pool)
     }
 
-    /// Runs `job(Some(input))`, or drops `input` and runs `job(None)` if the lane's queue is full.
-    pub fn run<T: Send + 'static>(&self, lane: Lane, input: T, job: impl FnOnce(Option<T>) + Send + 'static) {
+    /// The caller bounds the number of jobs that wait.
+    pub fn run(&self, lane: Lane, job: impl FnOnce() + Send + 'static) {
         let mut state = self.0.lock();
-        if state.queues[lane as usize].jobs.len() < QUEUE_MAX {
-            state.queues[lane as usize].jobs.push_back(Box::new(move || job(Some(input))));
-        } else {
-            state.queues[REFUSALS].jobs.push_back(Box::new(move || job(None)));
-        }
+        state.queues[lane as usize].jobs.push_back(Box::new(job));
         let grow = state.threads < state.queues.iter().map(|queue| queue.running + queue.runnable()).sum();
         state.threads += usize::from(grow);
         drop(state);
@@ -145,37 +118,31 @@ mod tests {
     const PATIENCE: Duration = Duration::from_secs(60);
 
     #[test]
-    fn a_full_lane_refuses_and_holds_up_no_other() {
+    fn a_stuck_lane_holds_up_no_other() {
         let pool = Pool::start([1; LANES]).unwrap();
         let (release, released) = channel::<()>();
         let (report, reports) = channel();
-        let started = report.clone();
-        pool.run(Lane::Upload, 0, move |input| {
-            started.send(input).unwrap();
-            released.recv().unwrap();
-        });
-        assert_eq!(reports.recv_timeout(PATIENCE), Ok(Some(0)));
+        pool.run(Lane::Upload, move || released.recv().unwrap());
         let run = |lane, input| {
             let report = report.clone();
-            pool.run(lane, input, move |input| report.send(input).unwrap());
+            pool.run(lane, move || report.send(input).unwrap());
         };
-        (1..=QUEUE_MAX + 1).for_each(|input| run(Lane::Upload, input));
-        assert_eq!(reports.recv_timeout(PATIENCE), Ok(None));
-        run(Lane::Document, usize::MAX);
-        assert_eq!(reports.recv_timeout(PATIENCE), Ok(Some(usize::MAX)));
-        assert!(pool.0.lock().threads <= 4);
+        (1..=100).for_each(|input| run(Lane::Upload, input));
+        run(Lane::Document, 0);
+        assert_eq!(reports.recv_timeout(PATIENCE), Ok(0));
+        assert_eq!(pool.0.lock().threads, 2);
 
         drop((pool, report));
         release.send(()).unwrap();
-        assert!(reports.iter().eq((1..=QUEUE_MAX).map(Some)), "queued jobs outlive the pool");
+        assert!(reports.iter().eq(1..=100), "queued jobs outlive the pool");
     }
 
     #[test]
     fn a_panic_does_not_cost_the_lane_its_thread() {
         let pool = Pool::start([1; LANES]).unwrap();
         let (report, reports) = channel();
-        pool.run(Lane::Document, (), |_| panic!("on purpose"));
-        pool.run(Lane::Document, 7, move |input| report.send(input).unwrap());
-        assert_eq!(reports.recv_timeout(PATIENCE), Ok(Some(7)));
+        pool.run(Lane::Document, || panic!("on purpose"));
+        pool.run(Lane::Document, move || report.send(7).unwrap());
+        assert_eq!(reports.recv_timeout(PATIENCE), Ok(7));
     }
 }

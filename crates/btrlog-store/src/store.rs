@@ -1,27 +1,31 @@
 //! The handle through which requests reach a backend.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use rustix::process::{Resource, getrlimit};
 
 use crate::cloud::Cloud;
 use crate::counts::{Counters, Requests};
 use crate::directory::Directory;
+use crate::lanes::{LANES, Lane, Lanes, QUEUE_MAX};
 use crate::location::{self, Location};
-use crate::pool::{LANES, Lane, Pool, QUEUE_MAX};
+use crate::pool::Pool;
 use crate::variables::Variables;
 use crate::{Failure, FailureKind, Outcome, Request, failure, key, purge};
 
-/// Requests in flight in each [`Lane`]. Each takes a thread, and a socket or up to four open files; the totals stay
-/// below the usual limit of 1,024 files.
-const DIRECTORY_WIDTHS: [usize; LANES] = [64, 64, 32, 32, 8, 8];
-const CLOUD_WIDTHS: [usize; LANES] = [256, 256, 128, 64, 32, 64];
+/// Requests in flight in each [`Lane`]. A file system call blocks, so each takes a thread. Small creates get the most,
+/// because syncs that wait together share a commit of the file system's journal.
+const DIRECTORY_WIDTHS: [usize; LANES] = [8, 16, 4, 4, 4, 2, 4, 1];
+/// Each takes a socket and no thread. The total stays below the usual limit of 1,024 files.
+const CLOUD_WIDTHS: [usize; LANES] = [256, 256, 128, 64, 64, 32, 64, 1];
 /// For a process that may open [`Store::FILES_WANTED`]: room for 64 shards with 16 commits in flight each.
-const WIDE_CLOUD_WIDTHS: [usize; LANES] = [256, 1024, 256, 128, 32, 128];
-const UPLOAD_BYTES_MIN: usize = 1 << 20;
+const WIDE_CLOUD_WIDTHS: [usize; LANES] = [256, 1024, 256, 256, 128, 32, 128, 1];
+/// With a bucket, the pool only runs callbacks.
+const CALLBACK_WIDTHS: [usize; LANES] = [1; LANES];
 
 /// An open store. Clones share threads and connections.
 ///
@@ -30,13 +34,14 @@ const UPLOAD_BYTES_MIN: usize = 1 << 20;
 #[derive(Clone)]
 pub struct Store {
     target: Arc<Target>,
-    pool: Arc<Pool>,
 }
 
 struct Target {
     url: String,
     backend: Backend,
     counters: Arc<Counters>,
+    lanes: Lanes,
+    pool: Pool,
 }
 
 enum Backend {
@@ -74,9 +79,9 @@ impl Store {
                 (url, Backend::Cloud(cloud), if has_files { WIDE_CLOUD_WIDTHS } else { CLOUD_WIDTHS })
             }
         };
-        let pool = Pool::start(widths)
+        let pool = Pool::start(if matches!(backend, Backend::Cloud(_)) { CALLBACK_WIDTHS } else { widths })
             .map_err(|error| opening(&url, failure(FailureKind::Transient, format!("no thread: {error}"))))?;
-        Ok(Store { target: Arc::new(Target { url, backend, counters }), pool: Arc::new(pool) })
+        Ok(Store { target: Arc::new(Target { url, backend, counters, lanes: Lanes::new(widths), pool }) })
     }
 
     /// The normalised URL, which opens the same store from any working directory. For a directory it is the path.
@@ -96,7 +101,7 @@ impl Store {
 
     /// Whether every submitted request has been answered.
     pub fn is_idle(&self) -> bool {
-        self.pool.unfinished() == 0
+        self.target.lanes.is_empty() && self.target.pool.unfinished() == 0
     }
 
     /// False if the server is known to list keys out of order. Listings are right all the same, but read every page.
@@ -113,29 +118,38 @@ impl Store {
     /// thread, so it may call [`Store::execute`] but should not wait for another callback. If too many requests are
     /// waiting, the outcome is a transient failure.
     pub fn submit(&self, request: Request, done: impl FnOnce(Outcome) + Send + 'static) {
-        let lane = match &request {
-            Request::Load { .. } | Request::Reload { .. } | Request::Swap { .. } => Lane::Document,
-            Request::Create { .. } if request.upload_size() >= UPLOAD_BYTES_MIN => Lane::Upload,
-            Request::Create { .. } => Lane::Create,
-            Request::Get { .. } => Lane::Read,
-            Request::List { .. } | Request::Folders { .. } => Lane::Listing,
-            Request::Delete { .. } => Lane::Delete,
+        let (lane, store) = (Lane::of(&request), self.clone());
+        let Some(place) = self.target.lanes.enter(lane) else {
+            let message = format!("store {} has {QUEUE_MAX} requests waiting; try again later", self.url());
+            return self.target.pool.run(Lane::Refusal, || done(Err(failure(FailureKind::Transient, message))));
         };
-        let target = Arc::clone(&self.target);
-        self.pool.run(lane, request, move |request| {
-            done(match request {
-                Some(request) => target.perform(request),
-                None => {
-                    let message = format!("store {} has {QUEUE_MAX} requests waiting; try again later", target.url);
-                    Err(failure(FailureKind::Transient, message))
-                }
-            })
-        });
+        match &self.target.backend {
+            Backend::Directory(_) => self.target.pool.run(lane, move || {
+                let _place = place;
+                done(store.execute(request))
+            }),
+            Backend::Cloud(cloud) => cloud.threads.spawn(lane, async move {
+                let turn = store.target.lanes.turn(lane).await;
+                // Boxed, so that a request takes little memory while it waits for its turn.
+                let outcome = Box::pin(store.target.perform(request)).await;
+                // A callback may block, which no connection should feel. It keeps the turn, so that answers cannot pile up.
+                store.target.pool.run(lane, move || {
+                    let _held = (place, turn);
+                    done(outcome)
+                });
+            }),
+        }
     }
 
     /// Makes one attempt at `request` and waits for it. It uses the caller's thread and so joins no queue.
     pub fn execute(&self, request: Request) -> Outcome {
-        self.target.perform(request)
+        match &self.target.backend {
+            Backend::Directory(_) => self.target.perform(request).now_or_never().expect("a directory blocks instead"),
+            Backend::Cloud(cloud) => {
+                let target = Arc::clone(&self.target);
+                cloud.threads.wait(Lane::of(&request), async move { Box::pin(target.perform(request)).await })
+            }
+        }
     }
 
     /// Removes everything below `prefix` (which ends in `/`), documents too. Blocks, and retries until it has made no
@@ -157,18 +171,18 @@ impl fmt::Debug for Store {
 }
 
 impl Target {
-    fn perform(&self, request: Request) -> Outcome {
+    async fn perform(&self, request: Request) -> Outcome {
         let (verb, key) = key::describe(&request);
         let key = key.to_owned();
-        let attempt = || {
+        let attempt = async {
             key::check_request(&request).map_err(|cause| failure(FailureKind::Invalid, cause))?;
             match &self.backend {
                 Backend::Directory(directory) => self.counters.around(request, |request| directory.perform(request)),
-                Backend::Cloud(cloud) => cloud.perform(request),
+                Backend::Cloud(cloud) => cloud.perform(request).await,
             }
         };
         // The caller is owed an answer even if a dependency panics, as it does on a credential that fits no header.
-        catch_unwind(AssertUnwindSafe(attempt))
+        (AssertUnwindSafe(attempt).catch_unwind().await)
             .unwrap_or_else(|_| Err(failure(FailureKind::Broken, "the request panicked; check the store's settings")))
             .map_err(|cause| failure(cause.kind, format!("cannot {verb} {key:?} in store {}: {cause}", self.url)))
     }

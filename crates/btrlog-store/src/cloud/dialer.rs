@@ -2,17 +2,15 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use url::{Host, Url};
 
+use super::resolver::Resolver;
 use crate::variables::Variables;
 use crate::{Failure, FailureKind, failure};
 
@@ -87,7 +85,7 @@ fn address(url: &Url) -> Option<IpAddr> {
 pub(super) struct Dialer {
     route: Route,
     tls: ClientConfig,
-    resolver: Arc<Rotation>,
+    resolver: Arc<Resolver>,
 }
 
 impl Dialer {
@@ -151,23 +149,6 @@ fn certificates(variables: &Variables, name: &str) -> Result<Vec<CertificateDer<
         Err(error) => error.to_string(),
     };
     Err(failure(FailureKind::Invalid, format!("cannot use {path}: {cause}; set {name} to a file in PEM format")))
-}
-
-/// Starts each connection at the next of a name's addresses. That spreads the load, and gets past a dead front end.
-#[derive(Debug, Default)]
-struct Rotation(AtomicUsize);
-
-impl Resolve for Rotation {
-    fn resolve(&self, name: Name) -> Resolving {
-        let turn = self.0.fetch_add(1, Relaxed);
-        Box::pin(async move {
-            let mut addresses: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            // The first address decides which family is tried first, and the system knows best which one works.
-            let preferred = addresses.iter().take_while(|it| it.is_ipv4() == addresses[0].is_ipv4()).count();
-            addresses[..preferred].rotate_left(turn % preferred.max(1));
-            Ok(Box::new(addresses.into_iter()) as Addrs)
-        })
-    }
 }
 
 /// These judge text only: no client is built.

@@ -175,3 +175,29 @@ fn an_oversized_document_or_object_is_refused_without_being_read() {
         }
     }
 }
+
+#[test]
+fn a_full_lane_refuses_and_holds_up_no_other() {
+    const REQUESTS: usize = 4500;
+    let ((_directory, local), (_mock, remote)) = (temporary(), mocked(Quirks::default()));
+    for store in [local, remote] {
+        let (gate, (report, outcomes)) = (std::sync::Arc::new(std::sync::RwLock::new(())), channel());
+        let closed = gate.write().unwrap();
+        for _ in 0..REQUESTS {
+            let (gate, report) = (gate.clone(), report.clone());
+            store.submit(get("log/seg/1"), move |outcome| {
+                if outcome.is_ok() {
+                    drop(gate.read());
+                }
+                report.send(outcome).unwrap();
+            });
+        }
+        let refusal = outcomes.recv_timeout(PATIENCE).unwrap().unwrap_err();
+        assert!(refusal.kind == btrlog_store::FailureKind::Transient && refusal.message.contains("waiting"));
+        let small = [get("log/slot/1"), create("k", "x"), swap("m", None, "x")];
+        assert!(together(&store, small.into_iter()).iter().all(Result::is_ok));
+        assert!(!store.is_idle());
+        drop((closed, report));
+        assert!((4096..REQUESTS).contains(&outcomes.iter().filter(Result::is_ok).count()));
+    }
+}
