@@ -17,9 +17,9 @@ use crate::pool::Pool;
 use crate::variables::Variables;
 use crate::{Failure, FailureKind, Outcome, Request, failure, key, purge};
 
-/// Requests in flight in each [`Lane`]. A file system call blocks, so each takes a thread. Small creates get the most,
-/// because syncs that wait together share a commit of the file system's journal.
-const DIRECTORY_WIDTHS: [usize; LANES] = [8, 16, 4, 4, 4, 2, 4, 1];
+/// Requests in flight in each [`Lane`]. A file system call blocks, so each takes a thread. Swaps and small creates get
+/// the most, because syncs that wait together share a flush of the disk; more than these gained little on ext4.
+const DIRECTORY_WIDTHS: [usize; LANES] = [32, 16, 4, 4, 4, 2, 4, 1];
 /// Each takes a socket and no thread. The total stays below the usual limit of 1,024 files.
 const CLOUD_WIDTHS: [usize; LANES] = [256, 256, 128, 64, 64, 32, 64, 1];
 /// For a process that may open [`Store::FILES_WANTED`]: room for 64 shards with 16 commits in flight each.

@@ -1,5 +1,4 @@
 //! Counts the process's threads, so it has a process to itself and only one test.
-#![cfg(target_os = "linux")]
 
 use std::net::TcpListener;
 use std::sync::mpsc::{Receiver, channel};
@@ -79,5 +78,6 @@ fn many_requests_at_once_take_few_threads() {
     println!("{REQUESTS} requests take {bucket} threads with a bucket, and {directory} with a directory");
     // At most 8 for the requests, 4 for lookups and 7 for callbacks.
     assert!(bucket <= 19, "{bucket} threads for a bucket");
-    assert!(directory <= 42, "{directory} threads for a directory");
+    // The sum of its lanes' widths.
+    assert!(directory <= 66, "{directory} threads for a directory");
 }
