@@ -155,7 +155,7 @@ impl Attempt<'_> {
                 let receive = async {
                     while let Some(part) = self.within(self.limit, parts.try_next()).await?.map_err(Error::Store)? {
                         self.client.counters.received(part.len());
-                        download.bytes.extend_from_slice(&part);
+                        download.extend(&part);
                     }
                     Ok(())
                 };

@@ -1,7 +1,7 @@
 //! An open directory. Unlike a path, it cannot come to mean another directory of the same name.
 
 use std::fs::{File, Metadata};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -112,14 +112,14 @@ impl Folder {
         // Without NONBLOCK, a stray named pipe would hang the open.
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
         let opened = rustix::fs::openat(&self.file, name, flags, Mode::empty());
-        let Some(mut file) = present(opened.map(File::from).map_err(Into::into))? else { return Ok(None) };
+        let Some(file) = present(opened.map(File::from).map_err(Into::into))? else { return Ok(None) };
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Ok(None);
         }
         let mut download =
             downloads.begin(metadata.len(), size_max).map_err(|it| io::Error::new(io::ErrorKind::InvalidData, it))?;
-        file.read_to_end(&mut download.bytes)?;
+        download.read_to_end(file)?;
         Ok(Some(download.finish()))
     }
 
