@@ -1,23 +1,27 @@
 //! Copying a manifest's links into segments, so that a later swap can drop them and the manifest stays small.
 
+use std::ops::Range;
 use std::task::{Poll, ready};
 
-use super::Links;
+use super::links::{Links, Loaded, Next};
 use crate::archive::Writes;
 use crate::client::{Context, Settings};
 use crate::format::keys::{LogRef, SegmentKey};
-use crate::format::link::{Place, SEGMENT_EPOCH};
+use crate::format::link::{self, Place, SEGMENT_EPOCH};
 use crate::format::manifest::Manifest;
 use crate::format::segment::{self, Section};
-use crate::reader::Fetched;
 use crate::rules::Rule;
 use crate::store::Request;
-use crate::{Lsn, Result};
+use crate::{Epoch, Lsn, RecordBuffer, Result};
 
 /// Every commit uploads all inline records again.
 pub const INLINE_SIZE_DUE: u64 = 32 << 10;
-/// Bounds a fold's memory. The links beyond are left to the next one.
+/// The links beyond are left to the next fold.
 pub const FOLD_SIZE_MAX: u64 = 64 << 20;
+/// A fold passes its records through, and these two bound how many it has in memory. This is for blobs on their way in.
+const AHEAD_SIZE_MAX: u64 = 12 << 20;
+/// It takes no further blob while this much waits for the store. With that blob, it still fits the client's pool.
+const HELD_SIZE_MAX: usize = 24 << 20;
 
 /// How many folds' worth of links the manifest holds.
 pub(super) fn backlog(manifest: &Manifest, settings: &Settings) -> u64 {
@@ -40,9 +44,14 @@ pub(super) struct Fold {
     log: LogRef,
     links: Links,
     segment_size: u64,
-    /// Consecutive, and ending at `next`.
-    sections: Vec<Section>,
-    next: Lsn,
+    /// Those that the store has yet to confirm. Their memory goes back to the client's pool, since buffers that come and
+    /// go on several threads would pile up in the allocator.
+    records: RecordBuffer,
+    /// The links of the segment that is being filled, and the size of their records.
+    sections: Vec<(Epoch, Range<Lsn>)>,
+    sections_size: u64,
+    /// The records below this are in segments that have been sent.
+    sent_end: Lsn,
     writes: Writes,
     folded: Option<Folded>,
 }
@@ -62,8 +71,10 @@ impl Fold {
             // Trimmed links are not read, so a trim gets a log past a damaged blob.
             links: Links::new(log, manifest, manifest.trim_lsn..folded.end),
             segment_size: manifest.settings.segment_size,
+            records: RecordBuffer::default(),
             sections: Vec::new(),
-            next: manifest.next_lsn,
+            sections_size: 0,
+            sent_end: manifest.next_lsn,
             writes: Writes::default(),
             folded: Some(folded),
         }
@@ -72,36 +83,55 @@ impl Fold {
     /// `None` if a blob has gone, because somebody else was faster.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Folded>>> {
         loop {
-            let _ = self.writes.poll(cx)?;
-            match ready!(self.links.poll(cx))? {
-                Fetched::Batches(batches) => {
-                    for batch in batches {
-                        self.next = batch.wanted().end;
-                        self.sections.push(batch.into_section()?);
-                    }
-                    let size: usize = self.sections.iter().flat_map(|it| &it.parts).map(|part| part.len()).sum();
-                    if size as u64 >= self.segment_size {
-                        self.end_segment();
-                    }
-                }
-                Fetched::Stale => return Poll::Ready(Ok(None)),
-                Fetched::Damaged(damage) => return Poll::Ready(Err(damage.error)),
-                Fetched::Exhausted => break,
+            // Without an upload nothing would make room, as with segments that are larger than the bound.
+            if self.poll_uploads(cx)?.is_pending() && self.records.size() >= HELD_SIZE_MAX {
+                return Poll::Pending;
+            }
+            match ready!(self.links.poll_link(cx, AHEAD_SIZE_MAX))? {
+                Next::Loaded(loaded) => self.add(cx, loaded)?,
+                Next::Stale => return Poll::Ready(Ok(None)),
+                Next::Exhausted => break,
             }
         }
         self.end_segment();
-        if self.writes.poll(cx)?.is_pending() && Rule::FoldBeforeDrop.holds() {
+        if self.poll_uploads(cx)?.is_pending() && Rule::FoldBeforeDrop.holds() {
             return Poll::Pending;
         }
         Poll::Ready(Ok(self.folded.take()))
     }
 
-    fn end_segment(&mut self) {
-        let first = self.next - self.sections.iter().map(|section| section.count).sum();
-        if first < self.next {
-            let key = self.log.segment(&SegmentKey { lsns: first..self.next, epoch: SEGMENT_EPOCH });
-            let body = segment::encode(self.log.id, first, std::mem::take(&mut self.sections));
-            self.writes.add(Request::Create { key, body });
+    fn poll_uploads(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        ready!(self.writes.poll(cx))?;
+        self.records.recycle_through(cx.pool, self.sent_end - 1);
+        Poll::Ready(Ok(()))
+    }
+
+    /// Checks a link's records, and encodes them with the LSNs that they have in the log.
+    fn add(&mut self, cx: &mut Context<'_>, Loaded { link, first, records, source }: Loaded) -> Result<()> {
+        let stamp = link::stamp(self.log.id, link.id);
+        for (index, record) in link.checked(self.log.id, first, &records, &source)?.records() {
+            self.records.push(cx.pool, stamp, first + (index.0 - 1), record.payload(), false);
         }
+        self.sections.push((stamp.epoch, first..first + link.count));
+        self.sections_size += records.len() as u64;
+        if self.sections_size >= self.segment_size {
+            self.end_segment();
+        }
+        Ok(())
+    }
+
+    fn end_segment(&mut self) {
+        let Some(((_, first), (_, last))) = self.sections.first().zip(self.sections.last()) else { return };
+        let lsns = first.start..last.end;
+        let sections = self.sections.drain(..).map(|(epoch, lsns)| Section {
+            epoch,
+            count: lsns.end.0 - lsns.start.0,
+            parts: self.records.share(lsns),
+        });
+        let body = segment::encode(self.log.id, lsns.start, sections.collect());
+        self.sections_size = 0;
+        self.sent_end = lsns.end;
+        let key = self.log.segment(&SegmentKey { lsns, epoch: SEGMENT_EPOCH });
+        self.writes.add(Request::Create { key, body });
     }
 }

@@ -57,15 +57,21 @@ impl Link {
         self.size() <= u64::from(u32::MAX) && (1..=self.size() / record::HEADER_SIZE as u64).contains(&self.count)
     }
 
-    /// Checks the link's records, and gives them their LSNs in the log. `source` says where they lie.
-    pub fn placed(&self, log: LogId, first: Lsn, records: &[u8], source: &str) -> Result<Batch> {
-        let (stamp, end) = (stamp(log, self.id), first + self.count);
-        let Some(run) = Run::verify(stamp, Lsn::FIRST, records).filter(|run| run.count == self.count) else {
-            return Err(ErrorKind::Corrupt.because(format!(
+    /// Checks the link's records, of which the first has LSN `first` in the log. `source` says where they lie.
+    pub fn checked<'a>(&self, log: LogId, first: Lsn, records: &'a [u8], source: &str) -> Result<Run<'a>> {
+        let end = first + self.count;
+        Run::verify(stamp(log, self.id), Lsn::FIRST, records).filter(|run| run.count == self.count).ok_or_else(|| {
+            ErrorKind::Corrupt.because(format!(
                 "records {first}..{} are damaged in {source}: restore that from a backup, or read from LSN {end}",
                 end - 1
-            )));
-        };
+            ))
+        })
+    }
+
+    /// Checks the link's records, and gives them their LSNs in the log.
+    pub fn placed(&self, log: LogId, first: Lsn, records: &[u8], source: &str) -> Result<Batch> {
+        let (stamp, end) = (stamp(log, self.id), first + self.count);
+        let run = self.checked(log, first, records, source)?;
         let mut bytes = Vec::with_capacity(records.len());
         for (index, record) in run.records() {
             record::encode(stamp, first + (index.0 - 1), record.payload(), false, &mut bytes);

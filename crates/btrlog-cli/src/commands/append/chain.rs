@@ -19,11 +19,41 @@ use crate::{output, signals};
 /// Reading pauses while this much has gathered. Each record counts for its bytes and for its place in memory.
 const GATHERED_SIZE_MAX: usize = 8 << 20;
 const RECORD_OVERHEAD: usize = 32;
+/// A large record waits for the next commit rather than take one past this, since each is in memory several times.
+const COMMIT_SIZE_MAX: usize = 10 << 20;
+
+/// Back to back, in memory that serves for every second commit.
+#[derive(Default)]
+struct Records {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Records {
+    fn push(&mut self, record: &[u8]) {
+        self.bytes.extend_from_slice(record);
+        self.ends.push(self.bytes.len());
+    }
+
+    fn has_room_for(&self, record: &[u8]) -> bool {
+        let size = self.bytes.len() + RECORD_OVERHEAD * self.ends.len();
+        size == 0 || (size < GATHERED_SIZE_MAX && size + record.len() <= COMMIT_SIZE_MAX)
+    }
+
+    fn slices(&self) -> Vec<&[u8]> {
+        let mut start = 0;
+        self.ends.iter().map(|&end| &self.bytes[std::mem::replace(&mut start, end)..end]).collect()
+    }
+
+    fn clear(&mut self) {
+        self.bytes.clear();
+        self.ends.clear();
+    }
+}
 
 #[derive(Default)]
 struct Gathered {
-    records: Vec<Vec<u8>>,
-    size: usize,
+    records: Records,
     /// The input has paused, or there is no room for more.
     is_ready: bool,
     end: Option<Result<()>>,
@@ -43,7 +73,7 @@ impl Inbox {
 
     fn offer(&self) {
         let mut gathered = self.when(|_| true);
-        gathered.is_ready = !gathered.records.is_empty();
+        gathered.is_ready = !gathered.records.ends.is_empty();
         self.changed.notify_all();
     }
 
@@ -53,10 +83,14 @@ impl Inbox {
         self.changed.notify_all();
     }
 
-    fn take(&self) -> Gathered {
-        let taken = std::mem::take(&mut *self.when(|gathered| gathered.is_ready || gathered.end.is_some()));
+    /// Replaces `records` with those that have gathered. Returns how the input has ended, if these are its last.
+    fn take(&self, records: &mut Records) -> Option<Result<()>> {
+        records.clear();
+        let mut gathered = self.when(|gathered| gathered.is_ready || gathered.end.is_some());
+        std::mem::swap(records, &mut gathered.records);
+        gathered.is_ready = false;
         self.changed.notify_all();
-        taken
+        gathered.end.take()
     }
 }
 
@@ -71,13 +105,13 @@ impl Read for &Inbox {
 fn feed(inbox: &Inbox, name: &str, format: Format) -> Result<()> {
     let mut decoder = Decoder::new(BufReader::with_capacity(INPUT_BUFFER_SIZE, inbox), format);
     while let Some(record) = inbox.intake.admit(decoder.next_record()).map_err(|failure| failure.about_log(name))? {
-        let mut gathered = inbox.when(|gathered| gathered.size < GATHERED_SIZE_MAX);
-        gathered.size += record.len() + RECORD_OVERHEAD;
-        gathered.records.push(record.to_vec());
-        if gathered.size >= GATHERED_SIZE_MAX {
+        let mut gathered = inbox.when(|_| true);
+        if !gathered.records.has_room_for(record) {
             drop(gathered);
             inbox.offer();
+            gathered = inbox.when(|gathered| gathered.records.has_room_for(record));
         }
+        gathered.records.push(record);
     }
     Ok(())
 }
@@ -112,8 +146,10 @@ impl Append {
 
     fn commit_all(&self, log: &Log, inbox: &Inbox, mut committed: impl FnMut(Range<Lsn>)) -> Result<()> {
         let mut expected = self.expect_lsn;
+        let mut taken = Records::default();
         loop {
-            let Gathered { records, end, .. } = inbox.take();
+            let end = inbox.take(&mut taken);
+            let records = taken.slices();
             if !records.is_empty() {
                 let lsns = expected.map_or_else(|| log.append(&records), |lsn| log.append_at(lsn, &records))?;
                 expected = expected.and(Some(lsns.end));

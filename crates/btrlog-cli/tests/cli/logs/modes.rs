@@ -154,3 +154,22 @@ fn a_live_log_changes_its_mode(setup: Setup) {
     writer.finish("").quiet();
     assert_eq!(follower.stderr(), "");
 }
+
+/// Enough for several folds of a chain, each of which reads 64 MiB back.
+#[test]
+fn a_long_append_needs_little_memory() {
+    const RECORDS: u64 = 256;
+    let line = "x".repeat(1 << 20) + "\n";
+    for mode in ["chain", "bucket"] {
+        let cluster = Cluster::start_with(Setup::AUTO, 0, "");
+        cluster.run(&format!("create long --mode {mode}")).ok();
+        let mut append = cluster.spawn("append long --acks");
+        (0..RECORDS).for_each(|_| append.send(&line));
+        (1..=RECORDS).for_each(|lsn| assert_eq!(append.line(), lsn.to_string()));
+        let status = std::fs::read_to_string(format!("/proc/{}/status", append.pid())).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim();
+        assert!(peak.trim_end_matches(" kB").parse::<u64>().unwrap() < 128 << 10, "{peak} in mode {mode}");
+        append.finish("").ok();
+        cluster.run("verify long").ok();
+    }
+}
