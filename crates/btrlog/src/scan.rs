@@ -1,5 +1,9 @@
 //! Reading records in order.
 
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
 use btrlog_proto::format::segment::Batch;
 use btrlog_proto::reader::{Reader, Selection, Watermark};
 use bytes::Bytes;
@@ -11,12 +15,40 @@ use crate::{Log, Lsn, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     lsn: Lsn,
-    data: Bytes,
+    data: Part,
+}
+
+/// Like a slice of `Bytes`, but made without a call through a table, which costs as much as a small record's checksum.
+#[derive(Clone)]
+struct Part {
+    whole: Arc<Bytes>,
+    range: Range<usize>,
+}
+
+impl Part {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        &self.whole[self.range.clone()]
+    }
+}
+
+impl PartialEq for Part {
+    fn eq(&self, other: &Part) -> bool {
+        self.bytes() == other.bytes()
+    }
+}
+
+impl Eq for Part {}
+
+impl fmt::Debug for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.whole.slice(self.range.clone()).fmt(f)
+    }
 }
 
 impl Record {
     pub(crate) fn new(lsn: Lsn, data: Bytes) -> Record {
-        Record { lsn, data }
+        Record { lsn, data: Part { range: 0..data.len(), whole: Arc::new(data) } }
     }
 
     /// Its position in the log.
@@ -28,7 +60,7 @@ impl Record {
     /// The bytes that were appended.
     #[inline]
     pub fn data(&self) -> &[u8] {
-        &self.data
+        self.data.bytes()
     }
 }
 
@@ -37,7 +69,8 @@ impl Record {
 pub struct Scan {
     log: Log,
     reader: Owned<Reader>,
-    batch: Option<Batch>,
+    /// With its bytes, as its records share them.
+    batch: Option<(Batch, Arc<Bytes>)>,
 }
 
 impl Scan {
@@ -54,40 +87,51 @@ impl Scan {
     ///
     /// It is cancel-safe, and after an error the next call tries the same record again.
     pub async fn next(&mut self) -> Result<Option<Record>> {
-        loop {
-            if let Some(record) = self.next_fetched() {
-                return Ok(Some(record));
-            }
-            let batch = self.reader.wait(Wait::NEWS, |reader, cx| reader.next_batch(cx)).await;
-            self.batch = batch.map_err(|error| self.log.error(error))?;
-            if self.batch.is_none() {
-                return Ok(None);
-            }
-        }
+        Ok(if self.has_fetched() || self.fetch().await? { Some(self.take_fetched()) } else { None })
     }
 
-    #[inline]
-    pub(crate) fn next_fetched(&mut self) -> Option<Record> {
-        match self.batch.as_mut()?.next_record()? {
-            Ok((lsn, data)) => Some(Record::new(lsn.0, data)),
-            Err(error) => {
-                self.pass_over_damage(error);
-                None
-            }
+    /// Waits until the next record is here. False at the end.
+    pub(crate) async fn fetch(&mut self) -> Result<bool> {
+        while !self.has_fetched() {
+            // Its memory can take the next download meanwhile.
+            self.batch = None;
+            let batch = self.reader.wait(Wait::NEWS, |reader, cx| reader.next_batch(cx)).await;
+            let Some(batch) = batch.map_err(|error| self.log.error(error))? else { return Ok(false) };
+            let bytes = Arc::new(batch.bytes().clone());
+            self.batch = Some((batch, bytes));
         }
+        Ok(true)
+    }
+
+    /// Whether the next record is here, and intact.
+    #[inline]
+    pub(crate) fn has_fetched(&mut self) -> bool {
+        let Some((batch, _)) = &mut self.batch else { return false };
+        batch.has_next().unwrap_or_else(|error| {
+            self.pass_over_damage(error);
+            false
+        })
+    }
+
+    /// Every record is made here, and none passes through the slow path's result. That keeps it in registers.
+    #[inline]
+    pub(crate) fn take_fetched(&mut self) -> Record {
+        let (batch, bytes) = self.batch.as_mut().expect("a record has been fetched");
+        let (lsn, range) = batch.take_next();
+        Record { lsn: lsn.0, data: Part { whole: Arc::clone(bytes), range } }
     }
 
     /// The reader fails in its turn if no other object has the record.
     #[cold]
     fn pass_over_damage(&mut self, error: btrlog_proto::Error) {
-        let (mut core, batch) = (self.log.connection.lock(), self.batch.take().expect("its record has failed"));
+        let (mut core, (batch, _)) = (self.log.connection.lock(), self.batch.take().expect("its record has failed"));
         let now = core.now;
         core.client.with(now, self.reader.handle(), |reader, cx| reader.handle_damage(cx, &batch, error));
     }
 
     /// Whether the next record has been fetched already. If not, it is a good moment to flush any output.
     pub fn is_ready(&self) -> bool {
-        self.batch.as_ref().is_some_and(|batch| !batch.wanted().is_empty())
+        self.batch.as_ref().is_some_and(|(batch, _)| !batch.wanted().is_empty())
     }
 
     /// For [`Log::scan_partial`], once [`next`](Self::next) has returned `None`. False if it may have ended before the log does:

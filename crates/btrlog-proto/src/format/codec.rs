@@ -68,21 +68,36 @@ pub(crate) fn put_address(out: &mut Vec<u8>, address: SocketAddr) {
     out.put_u16_le(address.port());
 }
 
-/// CRC-32C. Making one costs about as much as using it on a small record.
-pub(crate) struct Crc(crc_fast::Digest);
+/// Up to here, a call into the CRC library costs more than copying its input does.
+const JOINED_SIZE_MAX: usize = 256;
+
+/// CRC-32C. It is worth keeping for a run of records.
+// The library takes whole words only from an aligned address on, so `joined` starts at one.
+#[repr(C, align(8))]
+pub(crate) struct Crc {
+    joined: [u8; JOINED_SIZE_MAX],
+    /// Making one costs about as much as a small record's checksum, so that waits for a large one.
+    digest: Option<crc_fast::Digest>,
+}
 
 impl Crc {
     #[inline]
     pub fn new() -> Crc {
-        Crc(crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi))
+        Crc { joined: [0; JOINED_SIZE_MAX], digest: None }
     }
 
     /// Of the two parts, one after the other.
     #[inline]
     pub fn of(&mut self, head: &[u8], rest: &[u8]) -> u32 {
-        self.0.update(head);
-        self.0.update(rest);
-        self.0.finalize_reset() as u32
+        if let Some(joined) = self.joined.get_mut(..head.len() + rest.len()) {
+            joined[..head.len()].copy_from_slice(head);
+            joined[head.len()..].copy_from_slice(rest);
+            return crc_fast::crc32_iscsi(joined);
+        }
+        let digest = self.digest.get_or_insert_with(|| crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi));
+        digest.update(head);
+        digest.update(rest);
+        digest.finalize_reset() as u32
     }
 }
 
@@ -113,4 +128,18 @@ pub(crate) fn newer_version(bytes: &[u8], tag: [u8; 4]) -> Option<u8> {
 /// Whether the checksum would hold if `bytes` started with `tag`, which recognises a header whose tag is damaged.
 pub(crate) fn was_tagged(bytes: &[u8], tag: [u8; 4]) -> bool {
     bytes.get(CHECKED_FROM..).is_some_and(|rest| bytes[4..CHECKED_FROM] == Crc::new().of(&tag, rest).to_le_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_and_long_inputs_agree_with_another_implementation() {
+        let (bytes, mut crc): (Vec<u8>, _) =
+            ((0..2 * JOINED_SIZE_MAX).map(|at| (at % 251) as u8).collect(), Crc::new());
+        for size in (32..bytes.len()).chain((32..bytes.len()).rev()) {
+            assert_eq!(crc.of(&bytes[..32], &bytes[32..size]), crc32c::crc32c(&bytes[..size]), "{size} bytes");
+        }
+    }
 }

@@ -205,35 +205,46 @@ impl Batch {
         Ok(())
     }
 
-    /// The next record's LSN, and where it lies with its header.
+    /// Whether there is a next record, which has then been checked.
     #[inline]
-    fn next_encoded(&mut self) -> Option<Result<(Lsn, Range<usize>)>> {
+    pub fn has_next(&mut self) -> Result<bool> {
         if self.lsns.start >= self.checked_end {
             if self.wanted.is_empty() {
-                return None;
+                return Ok(false);
             }
-            if let Err(error) = self.check_ahead() {
-                return Some(Err(error));
-            }
+            self.check_ahead()?;
         }
+        Ok(true)
+    }
+
+    /// The next record's LSN, and where its payload lies in [`bytes`](Self::bytes). Only after
+    /// [`has_next`](Self::has_next) has said that there is one.
+    #[inline]
+    pub fn take_next(&mut self) -> (Lsn, Range<usize>) {
+        assert!(self.lsns.start < self.checked_end, "only a record that has been checked is taken");
         let (lsn, start) = (self.lsns.start, self.taken);
         self.taken += record::claimed_size(&self.bytes[start..]).expect("it has been checked");
         (self.lsns.start, self.wanted.start) = (lsn + 1, lsn + 1);
-        Some(Ok((lsn, start..self.taken)))
+        (lsn, start + record::HEADER_SIZE..self.taken)
+    }
+
+    /// With those that have been taken, and those that have not been checked.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
     }
 
     /// The next record's LSN and payload.
-    #[inline]
     pub fn next_record(&mut self) -> Option<Result<(Lsn, Bytes)>> {
-        Some(self.next_encoded()?.map(|(lsn, at)| (lsn, self.bytes.slice(at.start + record::HEADER_SIZE..at.end))))
+        let next = self.has_next().map(|has_next| has_next.then(|| self.take_next())).transpose()?;
+        Some(next.map(|(lsn, at)| (lsn, self.bytes.slice(at))))
     }
 
     /// Checks the wanted records, for copying into another object.
     pub fn into_section(mut self) -> Result<Section> {
         let (mut count, mut size) = (0, 0);
-        while let Some(record) = self.next_encoded() {
+        while self.has_next()? {
             count += 1;
-            size += record?.1.len();
+            size += record::HEADER_SIZE + self.take_next().1.len();
         }
         Ok(Section { epoch: self.stamp.epoch, count, parts: vec![self.bytes.slice(self.taken - size..self.taken)] })
     }

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Poll, Waker};
+use std::task::{Poll, Waker, ready};
 use std::time::Duration;
 
 use crate::{ErrorKind, Record, Result};
@@ -89,22 +89,27 @@ impl Scan {
         if self.is_over() {
             return Poll::Ready(None);
         }
-        match self.scan.next_fetched() {
-            Some(record) => Poll::Ready(Some(Ok(record))),
-            None => self.fetch(timeout),
+        if !self.scan.has_fetched() {
+            match ready!(self.fetch(timeout)) {
+                Ok(true) => {}
+                Ok(false) => return Poll::Ready(None),
+                Err(error) => return Poll::Ready(Some(Err(error))),
+            }
         }
+        Poll::Ready(Some(Ok(self.scan.take_fetched())))
     }
 
-    fn fetch(&mut self, timeout: Option<Duration>) -> Poll<Option<Result<Record>>> {
+    /// False at the end.
+    fn fetch(&mut self, timeout: Option<Duration>) -> Poll<Result<bool>> {
         let (connection, canceller) = (self.scan.log().connection.clone(), &self.canceller);
-        let mut next = pin!(self.scan.next());
+        let mut next = pin!(self.scan.fetch());
         let next = poll_fn(|cx| {
             *canceller.0.waiter.lock().unwrap_or_else(PoisonError::into_inner) = Some(cx.waker().clone());
-            if canceller.is_cancelled() { Poll::Ready(Ok(None)) } else { next.as_mut().poll(cx) }
+            if canceller.is_cancelled() { Poll::Ready(Ok(false)) } else { next.as_mut().poll(cx) }
         });
         let Some(outcome) = connection.serve_for(next, timeout.unwrap_or(Duration::MAX)) else { return Poll::Pending };
         self.has_failed = outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Unavailable);
-        Poll::Ready(outcome.transpose())
+        Poll::Ready(outcome)
     }
 }
 
