@@ -33,12 +33,12 @@ impl Client {
 
     /// Like [`connect`](Self::connect), with settings.
     pub async fn connect_with(store: &str, options: ClientOptions) -> Result<Client> {
-        Client::open(store, options, false)
+        Client::open(store, options)
     }
 
-    pub(crate) fn open(store: &str, options: ClientOptions, is_blocking: bool) -> Result<Client> {
+    pub(crate) fn open(store: &str, options: ClientOptions) -> Result<Client> {
         let key_file = options.key_file.clone();
-        let connection = options.into_settings().and_then(|it| Connection::open(store, it, key_file, is_blocking));
+        let connection = options.into_settings().and_then(|it| Connection::open(store, it, key_file));
         let connection = connection.map_err(Error)?;
         Ok(Client { trusts_store: Arc::new(connection.store().is_directory().into()), connection })
     }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use rustix::fs::OFlags;
 
 const BLOCK_SIZE: usize = 4096;
-const PIECE_SIZE: usize = 512 << 10;
+const PIECE_SIZE: usize = 256 << 10;
 
 /// False if the file system has no direct I/O.
 pub(super) fn enable(file: &File) -> bool {
@@ -30,6 +30,8 @@ pub(super) fn write(mut file: &File, body: &[Bytes], size: usize) -> io::Result<
             filled = (filled + bytes.len()) % PIECE_SIZE;
             if filled == 0 {
                 write_piece(file, piece)?;
+                // Or the pieces gather in the drive's cache, and the journal's next sync has to empty that.
+                file.sync_data()?;
             }
         }
     }

@@ -39,7 +39,7 @@ impl Client {
 
     /// See [`crate::Client::connect_with`].
     pub fn connect_with(store: &str, options: ClientOptions) -> Result<Client> {
-        crate::Client::open(store, options, true).map(Client)
+        crate::Client::open(store, options).map(Client)
     }
 
     /// See [`crate::Client::create`].

@@ -12,8 +12,11 @@ use btrlog_proto::wire::Outbox;
 use btrlog_proto::{Instant, Lsn};
 
 use super::Driver;
+
+use super::group::Group;
 use super::serve::Readers;
 use super::wait::Waiters;
+use std::thread::Thread;
 
 /// How long an appended record waits for a `sync` or for company before it is sent anyway.
 pub(super) const TICK: Duration = Duration::from_millis(1);
@@ -29,6 +32,7 @@ pub(crate) struct Core {
     pub now: Instant,
     pub(super) waiters: Waiters,
     pub(super) readers: Readers,
+    pub(super) group: Group,
     pub(super) is_closed: bool,
     /// When the helper will next look of its own accord.
     pub(super) helper_at: Instant,
@@ -46,6 +50,7 @@ impl Core {
             now: Instant(0),
             waiters: Waiters::default(),
             readers: Readers::default(),
+            group: Group::default(),
             is_closed: false,
             helper_at: Instant(0),
             send_at: Instant::NEVER,
@@ -60,6 +65,12 @@ impl Core {
         self.client.poll_timeout() + if self.readers.has_caller(self.now) { TICK } else { Duration::ZERO }
     }
 
+    /// When a caller that reads the socket should fire timers itself. A timeout on each sleep costs a little, so it is
+    /// only for when commits wait for timers.
+    pub(super) fn reader_timers_at(&self, now: Instant) -> Instant {
+        if self.client.is_lossy(now) { self.client.poll_timeout() } else { Instant::NEVER }
+    }
+
     /// When the helper is next needed.
     pub(super) fn deadline(&self) -> Instant {
         self.timers_at().min(self.send_at).min(self.waiters.deadline()).min(self.readers.handover_at())
@@ -71,13 +82,21 @@ thread_local! {
     static SPARE: Cell<Vec<Waker>> = const { Cell::new(Vec::new()) };
 }
 
-/// Wakers that are due.
-struct Wakeups(Vec<Waker>);
+/// Those who are due.
+struct Wakeups<'a> {
+    wakers: Vec<Waker>,
+    /// It is to read the socket.
+    reader: Option<Thread>,
+    /// It is to send.
+    sender: Option<&'a btrlog_io::Waker>,
+}
 
-impl Drop for Wakeups {
+impl Drop for Wakeups<'_> {
     fn drop(&mut self) {
-        self.0.drain(..).for_each(Waker::wake);
-        let _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.0)));
+        self.sender.inspect(|sender| sender.wake());
+        self.reader.take().inspect(Thread::unpark);
+        self.wakers.drain(..).for_each(Waker::wake);
+        let _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.wakers)));
     }
 }
 
@@ -86,7 +105,7 @@ pub(crate) struct Guard<'a> {
     driver: &'a Arc<Driver>,
     core: MutexGuard<'a, Core>,
     /// Dropped after `core`: a waker may run its task at once, and that task may take the lock.
-    wakeups: Wakeups,
+    wakeups: Wakeups<'a>,
     /// The same for a subscriber, which may also be slow.
     events: Events,
 }
@@ -113,6 +132,10 @@ impl DerefMut for Guard<'_> {
 }
 
 impl Driver {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Core> {
+        self.core.lock().expect("another thread panicked inside btrlog")
+    }
+
     pub(super) fn now(&self) -> Instant {
         Instant(0) + self.origin.elapsed()
     }
@@ -120,11 +143,11 @@ impl Driver {
 
 impl<'a> Guard<'a> {
     pub(super) fn new(driver: &'a Arc<Driver>) -> Guard<'a> {
-        let core = driver.core.lock().expect("another thread panicked inside btrlog");
+        let core = driver.lock();
         let mut guard = Guard {
             driver,
             core,
-            wakeups: Wakeups(SPARE.try_with(Cell::take).unwrap_or_default()),
+            wakeups: Wakeups { wakers: SPARE.try_with(Cell::take).unwrap_or_default(), reader: None, sender: None },
             events: Events(Vec::new()),
         };
         guard.now = driver.now();
@@ -161,15 +184,30 @@ impl<'a> Guard<'a> {
         while let Some(address) = client.poll_path() {
             client.handle_path(address, btrlog_io::path_datagram_max(address));
         }
-        let mut has_more = true;
+        let (mut has_more, mut has_sent) = (true, false);
         while has_more {
             has_more = client.poll_transmit(*now, outbox);
+            has_sent |= !outbox.is_empty();
             if !outbox.is_empty() && self.driver.socket.send(outbox.bytes(), outbox.datagrams()).too_large {
                 client.handle_too_large();
             }
             outbox.clear();
         }
+        let has_records = has_sent && self.send_at != Instant::NEVER;
+        self.group.note_send(has_records);
         (self.send_at, self.unsent_size) = (Instant::NEVER, 0);
+    }
+
+    /// For whoever reads the socket, or is about to wait.
+    pub(super) fn send_unless_held(&mut self) {
+        self.collect_news();
+        if self.group.holds() {
+            if self.now < self.send_at {
+                return;
+            }
+            self.group.give_up_on_wakers();
+        }
+        self.send_now();
     }
 
     /// After an append. Holding it back lets the records of one transaction share a datagram and a disk write.
@@ -181,12 +219,28 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// Before a caller waits. Tasks that find the contacts busy leave the sending to the helper, and so share datagrams.
     pub(super) fn send_before_waiting(&mut self) {
-        if self.driver.is_blocking || !self.client.has_records_in_flight() {
-            self.send_now();
-        } else if self.send_at != Instant::NEVER {
-            self.send_at = self.now;
+        if self.send_at != Instant::NEVER {
+            self.group.hold();
+        }
+        self.send_unless_held();
+    }
+
+    /// After a caller has stopped waiting. Others may have held back for it, and it need not return. If it does so at
+    /// once, it is quicker than the thread that this wakes, and its next record leaves with theirs.
+    pub(super) fn send_after_leaving(&mut self) {
+        if self.group.is_due() {
+            let is_reading = self.readers.is_reading();
+            self.wakeups.sender = Some(if is_reading { &self.driver.reader_waker } else { &self.driver.helper_waker });
+        }
+    }
+
+    fn collect_news(&mut self) {
+        let Core { client, waiters, group, .. } = &mut *self.core;
+        while let Some(task) = client.poll_news() {
+            let commit = || client.writer(task).filter(|it| !it.is_finished()).map_or(Lsn::MAX, |it| it.commit());
+            group.wake(waiters.wake(task, commit, &mut self.wakeups.wakers));
+            group.hear_progress();
         }
     }
 
@@ -211,17 +265,20 @@ impl Drop for Guard<'_> {
         if !is_panicking {
             self.start_store_requests();
         }
-        let Core { client, waiters, now, .. } = &mut *self.core;
+        self.collect_news();
+        let Core { client, waiters, readers, group, now, .. } = &mut *self.core;
         self.events.0.extend(std::iter::from_fn(|| client.poll_event()));
-        while let Some(task) = client.poll_news() {
-            let commit = || client.writer(task).filter(|it| !it.is_finished()).map_or(Lsn::MAX, |it| it.commit());
-            waiters.wake(task, commit, &mut self.wakeups.0);
-        }
         // After a panic, everybody must find the lock poisoned rather than wait for ever.
-        waiters.wake_overdue(if is_panicking { Instant::NEVER } else { *now }, &mut self.wakeups.0);
+        group.wake(waiters.wake_overdue(if is_panicking { Instant::NEVER } else { *now }, &mut self.wakeups.wakers));
+        // One who is waking is likely to come back, and to take the socket with no wake-up.
+        if !group.is_waking() {
+            self.wakeups.reader = readers.offer_socket();
+        }
         let deadline = self.deadline();
         // Timers may be a little late; a system call on the commit path costs more than that.
-        if deadline + TICK < self.helper_at || (self.send_at <= self.now && self.now < self.helper_at) {
+        let is_urgent =
+            || deadline < self.helper_at && !self.readers.has_caller(self.now) && self.client.is_lossy(self.now);
+        if deadline + TICK < self.helper_at || is_urgent() {
             self.helper_at = deadline;
             self.driver.helper_waker.wake_in(deadline.since(self.now));
         }

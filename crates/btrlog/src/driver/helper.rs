@@ -15,13 +15,14 @@ pub(super) fn run(driver: &Arc<Driver>) {
         }
         let now = core.now;
         // Doing a caller's work for it would only make it wait for the lock.
-        let is_needed = !core.readers.has_caller(now) || core.timers_at().min(core.send_at) <= now;
+        let is_needed =
+            !core.readers.has_caller(now) || core.timers_at().min(core.send_at) <= now || core.group.is_due();
         if is_needed {
             if !core.readers.is_reading() {
                 core.receive();
             }
             core.fire_timers();
-            core.send_now();
+            core.send_unless_held();
         }
         let listens = core.readers.helper_should_listen(now);
         let deadline = core.deadline();

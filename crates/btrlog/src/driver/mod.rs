@@ -4,8 +4,10 @@
 //! lock, hands the news over, and does the I/O that results.
 
 mod access;
+mod caller;
 mod core;
 mod events;
+mod group;
 mod helper;
 mod serve;
 mod wait;
@@ -33,8 +35,7 @@ struct Driver {
     helper_waker: Waker,
     /// Wakes the caller that is reading the socket.
     reader_waker: Waker,
-    /// Callers wait in [`Connection::serve`], and so have nothing better to do than send.
-    is_blocking: bool,
+
     /// The registry has had no objection to the key, or to there being none.
     is_admitted: AtomicBool,
 }
@@ -61,7 +62,7 @@ impl std::fmt::Debug for Connection {
 }
 
 impl Connection {
-    pub fn open(url: &str, settings: Settings, key_file: Option<PathBuf>, is_blocking: bool) -> Result<Connection> {
+    pub fn open(url: &str, settings: Settings, key_file: Option<PathBuf>) -> Result<Connection> {
         let keys = key_file.as_deref().map(access::read_key).transpose()?;
         let store = Store::open(url)?;
         let failed = |error: std::io::Error| {
@@ -76,7 +77,7 @@ impl Connection {
             origin: std::time::Instant::now(),
             helper_waker: Waker::with_timer().map_err(failed)?,
             reader_waker: Waker::new().map_err(failed)?,
-            is_blocking,
+
             is_admitted: AtomicBool::new(false),
         });
         key_file.map_or(Ok(()), |path| access::follow_key(&driver, path)).map_err(failed)?;

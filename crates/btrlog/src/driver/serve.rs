@@ -5,43 +5,33 @@
 
 use std::cell::Cell;
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Context, Poll, Wake, Waker};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Poll, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
 use btrlog_proto::Instant;
 
 use super::Connection;
+use super::caller::Caller;
 use super::core::TICK;
-
-struct Caller {
-    thread: Thread,
-    is_woken: AtomicBool,
-    /// Set while it sleeps on a socket, where unparking would not reach it.
-    alarm: Mutex<Option<btrlog_io::Waker>>,
-}
-
-impl Wake for Caller {
-    fn wake(self: Arc<Self>) {
-        self.is_woken.store(true, SeqCst);
-        match &*self.alarm.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(alarm) => alarm.wake(),
-            None => self.thread.unpark(),
-        }
-    }
-}
-
-impl Caller {
-    fn set_alarm(&self, alarm: Option<btrlog_io::Waker>) {
-        *self.alarm.lock().unwrap_or_else(PoisonError::into_inner) = alarm;
-    }
-}
 
 thread_local! {
     /// Kept between calls, so that a call allocates nothing.
     static CALLER: Cell<Option<Arc<Caller>>> = const { Cell::new(None) };
+}
+
+/// A caller that is woken takes no lock to remove its entry, which only goes stale.
+struct Sleeper {
+    caller: Arc<Caller>,
+    sleep: u64,
+}
+
+impl Sleeper {
+    fn is_asleep(&self) -> bool {
+        !self.caller.is_woken.load(SeqCst) && self.caller.sleeps.load(SeqCst) == self.sleep
+    }
 }
 
 #[derive(Default)]
@@ -51,7 +41,9 @@ pub(super) struct Readers {
     /// When the helper takes the socket back, unless a caller has come by then.
     handover_at: Option<Instant>,
     /// Callers that wait while another reads.
-    sleepers: Vec<Arc<Caller>>,
+    sleepers: Vec<Sleeper>,
+    /// It has been roused to read the socket.
+    successor: Option<Sleeper>,
 }
 
 impl Readers {
@@ -93,17 +85,17 @@ impl Connection {
     }
 
     fn serve_until<T>(&self, future: impl Future<Output = T>, deadline: Instant) -> Option<T> {
-        let caller = CALLER.try_with(Cell::take).ok().flatten().unwrap_or_else(|| {
-            Arc::new(Caller { thread: thread::current(), is_woken: AtomicBool::new(false), alarm: Mutex::new(None) })
-        });
+        let caller = CALLER.try_with(Cell::take).ok().flatten().unwrap_or_else(|| Arc::new(Caller::new()));
         let (waker, mut future) = (Waker::from(caller.clone()), pin!(future));
         let output = loop {
             caller.is_woken.store(false, SeqCst);
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 break Some(output);
             }
-            if self.sleep_or_become_reader(&caller, deadline) {
-                self.read_until_woken(&caller, deadline);
+            let timers_at = self.sleep_or_become_reader(&caller, deadline);
+            caller.sleeps.fetch_add(1, SeqCst);
+            if let Some(timers_at) = timers_at {
+                self.read_until_woken(&caller, deadline, timers_at);
             }
             if !caller.is_woken.load(SeqCst) {
                 break None;
@@ -117,42 +109,44 @@ impl Connection {
         (deadline != Instant::NEVER).then(|| deadline.since(self.driver().now()))
     }
 
-    /// Returns false once `caller` is woken or out of time, and true if it is to read the socket.
-    fn sleep_or_become_reader(&self, caller: &Arc<Caller>, deadline: Instant) -> bool {
-        loop {
-            let mut core = self.driver().core.lock().expect("another thread panicked inside btrlog");
+    /// Returns `None` once `caller` is woken or out of time. If it is to read the socket, returns when timers are due.
+    fn sleep_or_become_reader(&self, caller: &Arc<Caller>, deadline: Instant) -> Option<Instant> {
+        while !caller.is_woken.load(SeqCst) {
+            let mut core = self.driver().lock();
             let readers = &mut core.readers;
-            readers.sleepers.retain(|sleeper| !Arc::ptr_eq(sleeper, caller));
-            if caller.is_woken.load(SeqCst) {
-                readers.offer_socket();
-                return false;
-            }
+            readers.successor = None;
             if !std::mem::replace(&mut readers.is_reading, true) {
-                return true;
+                return Some(core.reader_timers_at(core.now));
             }
             let time_left = self.time_left(deadline);
             if time_left == Some(Duration::ZERO) {
-                return false;
+                return None;
             }
-            readers.sleepers.push(caller.clone());
+            readers.add_sleeper(caller);
             drop(core);
             time_left.map_or_else(thread::park, thread::park_timeout);
         }
+        None
     }
 
-    fn read_until_woken(&self, caller: &Caller, deadline: Instant) {
+    fn read_until_woken(&self, caller: &Caller, deadline: Instant, mut timers_at: Instant) {
         let driver = self.driver();
         while !caller.is_woken.load(SeqCst) {
             caller.set_alarm(Some(driver.reader_waker.clone()));
             if !caller.is_woken.load(SeqCst) {
                 // It can only fail for lack of kernel memory, and then the next round does no harm.
-                let _ = btrlog_io::wait(Some(&driver.socket), &driver.reader_waker, self.time_left(deadline));
+                let _ = btrlog_io::wait(
+                    Some(&driver.socket),
+                    &driver.reader_waker,
+                    self.time_left(deadline.min(timers_at)),
+                );
             }
             caller.set_alarm(None);
             let mut core = self.lock();
             core.receive();
             core.fire_timers();
-            core.send_now();
+            core.send_unless_held();
+            timers_at = core.reader_timers_at(core.now);
             if core.now >= deadline {
                 break;
             }
@@ -160,15 +154,25 @@ impl Connection {
         let mut core = self.lock();
         (core.readers.is_reading, core.readers.handover_at) = (false, Some(core.now + TICK));
         core.listen_for_watchers();
-        core.readers.offer_socket();
     }
 }
 
 impl Readers {
-    fn offer_socket(&self) {
-        if let Some(sleeper) = self.sleepers.iter().find(|sleeper| !self.is_reading && !sleeper.is_woken.load(SeqCst)) {
-            sleeper.thread.unpark();
+    fn add_sleeper(&mut self, caller: &Arc<Caller>) {
+        if self.sleepers.len() == self.sleepers.capacity() {
+            self.sleepers.retain(Sleeper::is_asleep);
+            self.sleepers.reserve(self.sleepers.len());
         }
+        self.sleepers.push(Sleeper { caller: caller.clone(), sleep: caller.sleeps.load(SeqCst) });
+    }
+
+    /// Who should be roused to read the socket, if nobody does. The last to come is likely to stay the longest.
+    pub fn offer_socket(&mut self) -> Option<Thread> {
+        if self.is_reading || self.successor.as_ref().is_some_and(Sleeper::is_asleep) {
+            return None;
+        }
+        self.successor = std::iter::from_fn(|| self.sleepers.pop()).find(Sleeper::is_asleep);
+        self.successor.as_ref().map(|it| it.caller.thread.clone())
     }
 }
 

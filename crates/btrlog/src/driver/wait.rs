@@ -43,6 +43,8 @@ struct Waiter {
     key: Key,
     waker: Waker,
     deadline: Instant,
+    /// A future that waits for a commit.
+    is_caller: bool,
 }
 
 /// One entry for each pending future.
@@ -71,10 +73,10 @@ impl Waiters {
         !self.watchers.is_empty()
     }
 
-    fn add(&mut self, task: TaskId, commit: Lsn, waker: Waker, deadline: Instant) -> Key {
+    fn add(&mut self, task: TaskId, commit: Lsn, waker: Waker, deadline: Instant, is_caller: bool) -> Key {
         (self.count, self.deadline) = (self.count + 1, self.deadline.min(deadline));
         let (key, queue) = ((commit, self.count), self.queues.entry(task).or_default());
-        queue.insert(queue.partition_point(|waiter| waiter.key < key), Waiter { key, waker, deadline });
+        queue.insert(queue.partition_point(|waiter| waiter.key < key), Waiter { key, waker, deadline, is_caller });
         key
     }
 
@@ -83,30 +85,51 @@ impl Waiters {
         queue.remove(queue.binary_search_by_key(&key, |waiter| waiter.key).ok()?)
     }
 
-    /// `commit` is asked only if somebody waits.
-    pub fn wake(&mut self, task: TaskId, commit: impl FnOnce() -> Lsn, due: &mut Vec<Waker>) {
-        if let Some(queue) = self.queues.get_mut(&task).filter(|queue| !queue.is_empty()) {
-            let commit = commit();
-            due.extend(queue.drain(..queue.partition_point(|waiter| waiter.key.0 <= commit)).map(|it| it.waker));
+    /// `commit` is asked only if somebody waits. Returns how many callers are among those who are due.
+    pub fn wake(&mut self, task: TaskId, commit: impl FnOnce() -> Lsn, due: &mut Vec<Waker>) -> usize {
+        let Some(queue) = self.queues.get_mut(&task).filter(|queue| !queue.is_empty()) else { return 0 };
+        let (commit, mut callers) = (commit(), 0);
+        for waiter in queue.drain(..queue.partition_point(|waiter| waiter.key.0 <= commit)) {
+            callers += usize::from(waiter.is_caller);
+            due.push(waiter.waker);
         }
+        callers
     }
 
-    pub fn wake_overdue(&mut self, now: Instant, due: &mut Vec<Waker>) {
+    pub fn wake_overdue(&mut self, now: Instant, due: &mut Vec<Waker>) -> usize {
+        let mut callers = 0;
         if now >= self.deadline {
             for queue in self.queues.values_mut() {
-                due.extend(queue.iter().filter(|waiter| waiter.deadline <= now).map(|waiter| waiter.waker.clone()));
+                for waiter in queue.iter().filter(|waiter| waiter.deadline <= now) {
+                    callers += usize::from(waiter.is_caller);
+                    due.push(waiter.waker.clone());
+                }
                 queue.retain(|waiter| waiter.deadline > now);
             }
             self.deadline = self.queues.values().flatten().map(|it| it.deadline).min().unwrap_or(Instant::NEVER);
         }
+        callers
     }
 }
 
 impl Core {
-    fn add_waiter(&mut self, task: TaskId, wait: Wait, waker: &Waker) -> Key {
+    fn add_waiter(&mut self, task: TaskId, wait: Wait, waker: &Waker, is_future: bool) -> Key {
         let interval = (self.client.settings().timeout / 16).min(LOOK_INTERVAL_MAX);
         let deadline = if wait.has_timeout { self.now + interval } else { Instant::NEVER };
-        self.waiters.add(task, wait.commit, waker.clone(), deadline)
+        let is_caller = is_future && wait.commit > Lsn(0);
+        if is_caller {
+            self.group.begin_waiting();
+        }
+        self.waiters.add(task, wait.commit, waker.clone(), deadline, is_caller)
+    }
+
+    /// For a future. The entry is gone already if it has been woken.
+    fn remove_waiter(&mut self, task: TaskId, key: Key) -> Option<Waiter> {
+        let waiter = self.waiters.remove(task, key);
+        if key.0 > Lsn(0) {
+            self.group.end_waiting(waiter.is_none());
+        }
+        waiter
     }
 }
 
@@ -118,7 +141,7 @@ impl Drop for Registration<'_> {
         if let Some(key) = self.2
             && let Ok(mut core) = self.0.driver().core.lock()
         {
-            let waker = core.waiters.remove(self.1, key);
+            let waker = core.remove_waiter(self.1, key);
             // The waker may own a future that owns a task, so it is dropped outside the lock.
             drop((core, waker));
         }
@@ -142,7 +165,7 @@ impl<T: Task> Owned<T> {
     }
 
     pub fn get<R>(&self, read: impl FnOnce(&T) -> R) -> R {
-        let core = self.connection.driver().core.lock().expect("another thread panicked inside btrlog");
+        let core = self.connection.driver().lock();
         read(core.client.get(&self.handle))
     }
 
@@ -154,14 +177,14 @@ impl<T: Task> Owned<T> {
             let _stale;
             let mut core = self.connection.lock();
             let now = core.now;
-            _stale = registration.2.take().and_then(|key| core.waiters.remove(self.handle.id(), key));
+            _stale = registration.2.take().and_then(|key| core.remove_waiter(self.handle.id(), key));
             let polled = core.client.with(now, &self.handle, &mut poll);
             if polled.is_pending() {
-                registration.2 = Some(core.add_waiter(self.handle.id(), wait, future.waker()));
+                registration.2 = Some(core.add_waiter(self.handle.id(), wait, future.waker(), true));
             }
             match (wait.has_timeout, polled.is_pending()) {
                 (true, true) => core.send_before_waiting(),
-                (true, false) => {}
+                (true, false) => core.send_after_leaving(),
                 // Readers and operations may have queued a request just now.
                 (false, _) => core.send_now(),
             }
@@ -179,7 +202,7 @@ impl<T: Task> Owned<T> {
         let (seen, wait) = core.client.with(now, &self.handle, look);
         core.send_now();
         if let Some(wait) = wait {
-            let key = core.add_waiter(task, wait, waker);
+            let key = core.add_waiter(task, wait, waker, false);
             core.waiters.watchers.insert(task, key);
             core.listen_for_watchers();
         }
@@ -194,6 +217,7 @@ impl<T> Drop for Owned<T> {
             core.waiters.watchers.remove(&self.handle.id());
             // As above, for the waker of a future that was leaked.
             let queue = core.waiters.queues.remove(&self.handle.id());
+            queue.iter().flatten().filter(|it| it.is_caller).for_each(|_| core.group.end_waiting(false));
             drop((core, queue));
         }
     }

@@ -72,3 +72,22 @@ fn every_future_is_send(client: &Client, log: &btrlog::Log, writer: &btrlog::Wri
     is_send((log.hold("", 1), log.release(""), log.configure(LogOptions::default()), scan.next()));
     is_send((writer.append(b""), writer.sync(1), writer.confirm(), writer.read(1), writer.close()));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sync_that_is_woken_and_never_polled_holds_nobody_back() {
+    let cluster = Cluster::start().unwrap();
+    let log = Client::connect(cluster.store()).await.unwrap().create("log", LogOptions::default()).await.unwrap();
+    let writer = log.open().await.unwrap();
+    let mut neglected = Vec::new();
+    for _ in 0..50 {
+        let mut sync = Box::pin(writer.sync(writer.append(b"neglected").await.unwrap()));
+        let _ = sync.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        neglected.push(sync);
+        for _ in 0..2 {
+            writer.sync(writer.append(b"awaited").await.unwrap()).await.unwrap();
+        }
+    }
+    drop(neglected);
+    writer.sync(writer.append(b"last").await.unwrap()).await.unwrap();
+    assert_eq!(writer.committed_lsn(), 151);
+}

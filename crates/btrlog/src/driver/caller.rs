@@ -1,0 +1,36 @@
+//! A thread that waits in a blocking call, and how to reach it.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::Wake;
+use std::thread::{self, Thread};
+
+pub(super) struct Caller {
+    pub thread: Thread,
+    pub is_woken: AtomicBool,
+    /// How many have ended.
+    pub sleeps: AtomicU64,
+    /// Set while it sleeps on a socket, where unparking would not reach it.
+    alarm: Mutex<Option<btrlog_io::Waker>>,
+}
+
+impl Caller {
+    pub fn new() -> Caller {
+        let (is_woken, sleeps, alarm) = Default::default();
+        Caller { thread: thread::current(), is_woken, sleeps, alarm }
+    }
+
+    pub fn set_alarm(&self, alarm: Option<btrlog_io::Waker>) {
+        *self.alarm.lock().unwrap_or_else(PoisonError::into_inner) = alarm;
+    }
+}
+
+impl Wake for Caller {
+    fn wake(self: Arc<Self>) {
+        self.is_woken.store(true, SeqCst);
+        match &*self.alarm.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(alarm) => alarm.wake(),
+            None => self.thread.unpark(),
+        }
+    }
+}
