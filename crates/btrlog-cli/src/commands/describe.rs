@@ -85,7 +85,7 @@ pub fn info(global: &Global, target: &Target) -> Result<()> {
     if global.json {
         return output::line(info_json(name, &info));
     }
-    let doubt = if info.complete { "" } else { " or later; `btrlog fence` settles that" };
+    let doubt = if info.complete { "" } else { " or later" };
     let mut rows = vec![
         ("name", name.to_owned()),
         ("mode", mode_row(&info)),

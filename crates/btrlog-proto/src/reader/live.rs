@@ -124,7 +124,7 @@ impl Reader {
             let message = if is_served && pull.commit() < next {
                 format!(
                     "LSN {next} may have been acknowledged, but its writer has not said so, and its nodes have not closed \
-                     the epoch yet; try again, or settle its end with `Log::fence`"
+                     the epoch yet; try again; if the writer is gone, settle its end with `Log::fence`"
                 )
             } else {
                 format!("reading from LSN {next} on needs its nodes, but {silence}; see `btrlog status`")
