@@ -215,8 +215,8 @@ fn restore_registry(global: &Global, client: &Client, path: &Path) -> Result<()>
         Failure::new(ErrorKind::Invalid, message).about(path.display())
     };
     let bytes = btrlog_io::read_small(path, DOCUMENT_SIZE_MAX as usize).map_err(|error| unusable(error.to_string()))?;
-    let registry =
-        Registry::decode("it", &bytes).map_err(|_| unusable("it is no registry that this btrlog reads".into()))?;
+    let problem = "it is no registry that this btrlog reads, or it has been changed, if only in its white space";
+    let registry = Registry::decode("it", &bytes).map_err(|_| unusable(problem.into()))?;
     let nodes = registry.nodes.len() as u64;
     let is_restored = client.run(RestoreRegistry::new(registry))?;
     let text = match is_restored {

@@ -3,7 +3,7 @@
 use btrlog::blocking::Log;
 use btrlog::{ErrorKind, LogOptions, Mode, RECORD_SIZE_MAX};
 
-use crate::cluster::{Cluster, OneLog, contents, payload};
+use crate::cluster::{Cluster, OneLog, contents, eventually, payload};
 
 macro_rules! in_every_mode {
     ($($case:ident),* $(,)?) => {$(
@@ -241,7 +241,9 @@ fn a_deleted_log_has_nothing_to_do_with_its_namesake(Case { cluster, options, lo
     writer.sync(writer.append(&[1; 100_000]).unwrap()).unwrap();
     cluster.log().delete().unwrap();
     assert_eq!(client.log("log").unwrap_err().kind(), ErrorKind::NotFound);
-    assert!(cluster.segments().is_empty() && cluster.objects("blob").is_empty() && client.list("").unwrap().is_empty());
+    assert!(cluster.objects("blob").is_empty() && client.list("").unwrap().is_empty());
+    // A node's upload may land after the delete, and then the node removes it.
+    eventually("no segment is left", || cluster.segments().is_empty());
 
     let new = client.create_if_missing("log", options).unwrap();
     assert!(new.id() != old.id() && new.id() == cluster.log().id());
