@@ -23,7 +23,10 @@ fn a_tilde_that_no_shell_has_seen_means_home() {
         assert!(home.path().join(made).exists(), "{made}");
     }
     assert_eq!(here.path().read_dir().unwrap().count(), 0);
-    Process::spawn(btrlog(here.path()).args(["kv", "--db=~/db", "get", "k"])).wait().exits(2, "HOME is not set");
+    let mut homeless = btrlog(here.path());
+    Process::spawn(homeless.env_remove("HOME").args(["kv", "--db=~/db", "get", "k"]))
+        .wait()
+        .exits(2, "HOME is not set");
 }
 
 #[test]
