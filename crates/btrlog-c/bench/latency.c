@@ -7,24 +7,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+
+#include "common.h"
 
 enum { SAMPLES_MAX = 1 << 22 };
-static const double WARM_UP = 0.2;
 
 static char record[128];
-
-static void check(btrlog_status status) {
-    if (status == BTRLOG_OK) return;
-    fprintf(stderr, "latency: %s\n", btrlog_last_error());
-    exit(status);
-}
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
 
 static void commit_blocking(const btrlog_writer *writer) {
     uint64_t lsn;

@@ -6,11 +6,11 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "common.h"
+
 enum { THREADS_MAX = 1024 };
-static const double WARM_UP = 0.2;
 
 typedef struct {
     pthread_t thread;
@@ -19,18 +19,6 @@ typedef struct {
     double start, end;
     uint64_t acknowledged, measured;
 } Caller;
-
-static void check(btrlog_status status) {
-    if (status == BTRLOG_OK) return;
-    fprintf(stderr, "threads: %s\n", btrlog_last_error());
-    exit(status);
-}
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
 
 static void *commit(void *argument) {
     Caller *caller = argument;

@@ -39,6 +39,8 @@ pub struct Config {
     pub journal: Option<PathBuf>,
     /// By default, what the journal has. Half of it bounds the records in memory, on a memory-only node too.
     pub journal_size: Option<u64>,
+    /// That of a new journal, without `journal_size`.
+    pub first_journal_size: u64,
     pub memory_only: bool,
     /// Each has a region of the journal. By default, as many as that has, and for a new one, one for each core.
     pub threads: Option<usize>,
@@ -72,6 +74,7 @@ impl Config {
             insecure: false,
             journal: None,
             journal_size: None,
+            first_journal_size: JOURNAL_SIZE_DEFAULT,
             memory_only: false,
             threads: None,
             thread_ports: None,
@@ -125,7 +128,7 @@ impl Config {
     }
 
     pub(crate) fn journal_size(&self) -> u64 {
-        self.journal_size.unwrap_or(JOURNAL_SIZE_DEFAULT)
+        self.journal_size.unwrap_or(self.first_journal_size)
     }
 
     /// For a journal of this size. The `last` count outranks the cores, so that another machine changes nothing unasked.

@@ -1,10 +1,10 @@
 //! Reading all that a restore needs, beyond the log's own objects.
 
 use btrlog::ErrorKind;
+use btrlog::blocking::Log;
 
 use crate::archive::{Archive, Backup, Catalog, Timeline, Walker};
 use crate::{Error, Result};
-use btrlog::blocking::Log;
 
 #[derive(Debug, Default)]
 pub struct Verified {

@@ -54,7 +54,7 @@ impl Writer {
             return Ok(lsn);
         }
         let appended = self.wait(Wait::NEWS, |writer, cx| writer.append(cx, data).transpose()).await?;
-        self.log.connection.lock().send_soon(data.len());
+        self.log.connection.lock().send_soon(self.machine.handle().id(), data.len());
         Ok(appended.0)
     }
 
@@ -63,7 +63,7 @@ impl Writer {
         let mut core = self.log.connection.lock();
         let now = core.now;
         let appended = core.client.with(now, self.machine.handle(), |writer, cx| writer.append(cx, data));
-        core.send_soon(data.len());
+        core.send_soon(self.machine.handle().id(), data.len());
         Ok(appended.map_err(|error| self.log.error(error))?.map(|lsn| lsn.0))
     }
 

@@ -31,10 +31,10 @@ pub struct Dev {
     /// The I/O driver: auto, uring or portable
     #[arg(long, value_name = "DRIVER", default_value = "auto")]
     io: DriverKind,
-    /// The size of each journal
-    #[arg(long, value_name = "SIZE", default_value = "256MiB", allow_hyphen_values = true)]
+    /// The size of each journal [default: as before, and 256MiB at first]
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     #[arg(value_parser = units::parse_size::<u64>)]
-    journal_size: u64,
+    journal_size: Option<u64>,
     /// Keep no journals: a restart forgets all that has not been archived
     #[arg(long)]
     memory_only: bool,
@@ -52,11 +52,9 @@ impl Dev {
         let stop = signals::stop_flag()?;
         let directory = DevDirectory::of(&global.store)?;
         let Claim { running: _running, starting } = directory.claim()?;
-        let mut arguments = vec![
-            format!("--io={}", self.io),
-            format!("--journal-size={}", self.journal_size),
-            format!("--timeout={}ns", global.timeout.as_nanos()),
-        ];
+        let mut arguments = vec![format!("--io={}", self.io), format!("--timeout={}ns", global.timeout.as_nanos())];
+        arguments.extend(self.journal_size.map(|size| format!("--journal-size={size}")));
+        arguments.push("--first-journal-size=256MiB".into());
         arguments.extend(self.memory_only.then(|| "--memory-only".into()));
         arguments.extend(self.secret.iter().map(|path| format!("--secret={}", path.display())));
         let store = &directory.store_url;

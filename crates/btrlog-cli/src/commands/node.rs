@@ -83,6 +83,9 @@ pub struct Node {
     /// Stop when stdin closes, as it does however the parent dies
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
+    /// For `dev`, whose new journals are smaller
+    #[arg(long, hide = true, value_parser = units::parse_size::<u64>)]
+    first_journal_size: Option<u64>,
     /// For tests: move logs between threads all the time
     #[arg(long, hide = true)]
     restless: bool,
@@ -160,6 +163,7 @@ impl Node {
             crash_in_resize: self.crash_in_resize,
             ..Config::new(&global.store, self.dir, self.listen)
         };
+        config.first_journal_size = self.first_journal_size.unwrap_or(config.first_journal_size);
         config.settings.flush_age = self.flush_age.unwrap_or(config.settings.flush_age);
         if self.restless {
             (config.settings.is_restless, config.settings.balance_interval) = (true, Duration::from_millis(10));

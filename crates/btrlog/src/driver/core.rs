@@ -4,24 +4,26 @@ use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, MutexGuard};
 use std::task::Waker;
+use std::thread::Thread;
 use std::time::Duration;
 
 use btrlog_io::ReceiveBuffers;
-use btrlog_proto::client::{Client, Event};
+use btrlog_proto::client::{Client, Event, TaskId};
 use btrlog_proto::wire::Outbox;
 use btrlog_proto::{Instant, Lsn};
 
 use super::Driver;
-
 use super::group::Group;
 use super::serve::Readers;
 use super::wait::Waiters;
-use std::thread::Thread;
 
 /// How long an appended record waits for a `sync` or for company before it is sent anyway.
 pub(super) const TICK: Duration = Duration::from_millis(1);
 /// This much fills the largest batch that the kernel takes in one piece, so there is no point in waiting for more.
 const SEND_SIZE: usize = 60 << 10;
+/// Each log's frame counts as this much more. So about 128 logs leave together, and the nodes work on those while the
+/// client prepares the next.
+const FRAME_WORK: usize = 352;
 const RECEIVE_BUFFERS: usize = 16;
 /// Receiving stops after this many full batches, to let go of the lock.
 const RECEIVE_ROUNDS_MAX: usize = 8;
@@ -39,6 +41,8 @@ pub(crate) struct Core {
     /// When records that have been appended must leave.
     pub(super) send_at: Instant,
     unsent_size: usize,
+    /// The writer of the last append.
+    appender: Option<TaskId>,
     outbox: Outbox,
     buffers: ReceiveBuffers,
 }
@@ -55,6 +59,7 @@ impl Core {
             helper_at: Instant(0),
             send_at: Instant::NEVER,
             unsent_size: 0,
+            appender: None,
             outbox: Outbox::default(),
             buffers: ReceiveBuffers::new(RECEIVE_BUFFERS),
         }
@@ -69,6 +74,12 @@ impl Core {
     /// only for when commits wait for timers.
     pub(super) fn reader_timers_at(&self, now: Instant) -> Instant {
         if self.client.is_lossy(now) { self.client.poll_timeout() } else { Instant::NEVER }
+    }
+
+    /// The thread to wake, if records that were held back are due.
+    pub(super) fn sender<'a>(&self, driver: &'a Driver) -> Option<&'a btrlog_io::Waker> {
+        let sender = if self.readers.is_reading() { &driver.reader_waker } else { &driver.helper_waker };
+        self.group.is_due().then_some(sender)
     }
 
     /// When the helper is next needed.
@@ -211,8 +222,9 @@ impl<'a> Guard<'a> {
     }
 
     /// After an append. Holding it back lets the records of one transaction share a datagram and a disk write.
-    pub(crate) fn send_soon(&mut self, size: usize) {
-        self.unsent_size += size;
+    pub(crate) fn send_soon(&mut self, writer: TaskId, size: usize) {
+        let begins_frame = self.appender.replace(writer) != Some(writer);
+        self.unsent_size += if begins_frame { size + FRAME_WORK } else { size };
         self.send_at = self.send_at.min(self.now + TICK);
         if self.unsent_size >= SEND_SIZE {
             self.send_now();
@@ -229,10 +241,16 @@ impl<'a> Guard<'a> {
     /// After a caller has stopped waiting. Others may have held back for it, and it need not return. If it does so at
     /// once, it is quicker than the thread that this wakes, and its next record leaves with theirs.
     pub(super) fn send_after_leaving(&mut self) {
-        if self.group.is_due() {
-            let is_reading = self.readers.is_reading();
-            self.wakeups.sender = Some(if is_reading { &self.driver.reader_waker } else { &self.driver.helper_waker });
+        if self.group.holds() && self.group.is_waking() {
+            // The timer is for a caller that never runs. While they do, it would only split their send.
+            self.send_at = self.now + TICK;
         }
+        self.wakeups.sender = self.sender(self.driver);
+    }
+
+    /// Whether letting go of the lock will wake `waker`.
+    pub(super) fn wakes(&self, waker: &Waker) -> bool {
+        self.wakeups.wakers.iter().any(|it| it.will_wake(waker))
     }
 
     fn collect_news(&mut self) {

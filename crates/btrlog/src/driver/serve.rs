@@ -95,7 +95,7 @@ impl Connection {
             let timers_at = self.sleep_or_become_reader(&caller, deadline);
             caller.sleeps.fetch_add(1, SeqCst);
             if let Some(timers_at) = timers_at {
-                self.read_until_woken(&caller, deadline, timers_at);
+                self.read_until_woken(&caller, &waker, deadline, timers_at);
             }
             if !caller.is_woken.load(SeqCst) {
                 break None;
@@ -129,29 +129,26 @@ impl Connection {
         None
     }
 
-    fn read_until_woken(&self, caller: &Caller, deadline: Instant, mut timers_at: Instant) {
+    fn read_until_woken(&self, caller: &Caller, waker: &Waker, deadline: Instant, mut timers_at: Instant) {
         let driver = self.driver();
-        while !caller.is_woken.load(SeqCst) {
+        let mut core = loop {
             caller.set_alarm(Some(driver.reader_waker.clone()));
             if !caller.is_woken.load(SeqCst) {
+                let timeout = self.time_left(deadline.min(timers_at));
                 // It can only fail for lack of kernel memory, and then the next round does no harm.
-                let _ = btrlog_io::wait(
-                    Some(&driver.socket),
-                    &driver.reader_waker,
-                    self.time_left(deadline.min(timers_at)),
-                );
+                let _ = btrlog_io::wait(Some(&driver.socket), &driver.reader_waker, timeout);
             }
             caller.set_alarm(None);
             let mut core = self.lock();
             core.receive();
             core.fire_timers();
             core.send_unless_held();
-            timers_at = core.reader_timers_at(core.now);
-            if core.now >= deadline {
-                break;
+            // It leaves the socket before it wakes a crowd, so that the first of those to come back can read it.
+            if core.wakes(waker) || caller.is_woken.load(SeqCst) || core.now >= deadline {
+                break core;
             }
-        }
-        let mut core = self.lock();
+            timers_at = core.reader_timers_at(core.now);
+        };
         (core.readers.is_reading, core.readers.handover_at) = (false, Some(core.now + TICK));
         core.listen_for_watchers();
     }

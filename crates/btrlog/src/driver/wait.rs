@@ -36,15 +36,19 @@ impl Wait {
     }
 }
 
-/// The commit that a future waits for, and a serial number.
-type Key = (Lsn, u64);
+/// Sorts by the commit that is awaited, and then by arrival.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    commit: Lsn,
+    serial: u64,
+    /// A future that waits for a commit, and so counts in the [`Group`](super::group::Group).
+    is_caller: bool,
+}
 
 struct Waiter {
     key: Key,
     waker: Waker,
     deadline: Instant,
-    /// A future that waits for a commit.
-    is_caller: bool,
 }
 
 /// One entry for each pending future.
@@ -74,9 +78,11 @@ impl Waiters {
     }
 
     fn add(&mut self, task: TaskId, commit: Lsn, waker: Waker, deadline: Instant, is_caller: bool) -> Key {
-        (self.count, self.deadline) = (self.count + 1, self.deadline.min(deadline));
-        let (key, queue) = ((commit, self.count), self.queues.entry(task).or_default());
-        queue.insert(queue.partition_point(|waiter| waiter.key < key), Waiter { key, waker, deadline, is_caller });
+        self.count += 1;
+        self.deadline = self.deadline.min(deadline);
+        let key = Key { commit, serial: self.count, is_caller };
+        let queue = self.queues.entry(task).or_default();
+        queue.insert(queue.partition_point(|waiter| waiter.key < key), Waiter { key, waker, deadline });
         key
     }
 
@@ -89,8 +95,8 @@ impl Waiters {
     pub fn wake(&mut self, task: TaskId, commit: impl FnOnce() -> Lsn, due: &mut Vec<Waker>) -> usize {
         let Some(queue) = self.queues.get_mut(&task).filter(|queue| !queue.is_empty()) else { return 0 };
         let (commit, mut callers) = (commit(), 0);
-        for waiter in queue.drain(..queue.partition_point(|waiter| waiter.key.0 <= commit)) {
-            callers += usize::from(waiter.is_caller);
+        for waiter in queue.drain(..queue.partition_point(|waiter| waiter.key.commit <= commit)) {
+            callers += usize::from(waiter.key.is_caller);
             due.push(waiter.waker);
         }
         callers
@@ -101,7 +107,7 @@ impl Waiters {
         if now >= self.deadline {
             for queue in self.queues.values_mut() {
                 for waiter in queue.iter().filter(|waiter| waiter.deadline <= now) {
-                    callers += usize::from(waiter.is_caller);
+                    callers += usize::from(waiter.key.is_caller);
                     due.push(waiter.waker.clone());
                 }
                 queue.retain(|waiter| waiter.deadline > now);
@@ -126,7 +132,7 @@ impl Core {
     /// For a future. The entry is gone already if it has been woken.
     fn remove_waiter(&mut self, task: TaskId, key: Key) -> Option<Waiter> {
         let waiter = self.waiters.remove(task, key);
-        if key.0 > Lsn(0) {
+        if key.is_caller {
             self.group.end_waiting(waiter.is_none());
         }
         waiter
@@ -142,6 +148,8 @@ impl Drop for Registration<'_> {
             && let Ok(mut core) = self.0.driver().core.lock()
         {
             let waker = core.remove_waiter(self.1, key);
+            // Others may have held their records back for this caller.
+            core.sender(self.0.driver()).inspect(|sender| sender.wake());
             // The waker may own a future that owns a task, so it is dropped outside the lock.
             drop((core, waker));
         }
@@ -217,7 +225,7 @@ impl<T> Drop for Owned<T> {
             core.waiters.watchers.remove(&self.handle.id());
             // As above, for the waker of a future that was leaked.
             let queue = core.waiters.queues.remove(&self.handle.id());
-            queue.iter().flatten().filter(|it| it.is_caller).for_each(|_| core.group.end_waiting(false));
+            queue.iter().flatten().filter(|it| it.key.is_caller).for_each(|_| core.group.end_waiting(false));
             drop((core, queue));
         }
     }

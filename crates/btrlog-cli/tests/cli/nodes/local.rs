@@ -41,8 +41,8 @@ fn an_interrupted_demo_cleans_up() {
 fn dev_restarts_with_its_data(setup: Setup) {
     let cluster = Cluster::start_with(setup, 0, "");
     let secret = if setup.is_secure { "--secret secret" } else { "" };
-    let arguments = format!("dev --json --journal-size 64M --io {} {secret}", setup.io);
-    let dev = cluster.spawn(&arguments);
+    let arguments = format!("dev --json --io {} {secret}", setup.io);
+    let dev = cluster.spawn(&format!("{arguments} --journal-size 64M"));
     let nodes = pids(&dev.json_line());
     cluster.run("dev").exits(4, "another `btrlog dev`");
     cluster.run("create a").quiet();
@@ -56,7 +56,9 @@ fn dev_restarts_with_its_data(setup: Setup) {
     let nodes = pids(&dev.json_line());
     assert_eq!(cluster.pipe("append a --take-over", "new\n").ok(), "committed 2..2\n");
     assert_eq!(cluster.run("read a").quiet(), "kept\nnew\n");
-    assert_eq!(cluster.json("status")["nodes"].as_array().unwrap().len(), 3);
+    let status = cluster.json("status");
+    let sizes: Vec<_> = status["nodes"].as_array().unwrap().iter().map(|node| node["journal_size"].as_u64()).collect();
+    assert!(sizes.len() == 3 && sizes.iter().all(|size| size.is_some_and(|size| size <= 64 << 20)), "{status}");
     dev.stop(Signal::INT).ok();
     assert!(!nodes.into_iter().any(is_running));
 }

@@ -28,6 +28,8 @@ use crate::{Instant, Lsn, NodeId, RangeSet};
 
 /// The watermark rides on the next append, unless none comes within this time.
 const IDLE_DELAY: Duration = Duration::from_millis(1);
+/// Where commits are slow, callers are slow to come back too. So the delay is four commits' time, up to this.
+const IDLE_DELAY_MAX: Duration = Duration::from_millis(8);
 const PROMPT_LONGEST: Duration = Duration::from_millis(500);
 /// An idle writer has no hurry to reach a member that is down.
 const PROMPT_LONGEST_IDLE: Duration = Duration::from_secs(30);
@@ -114,7 +116,7 @@ impl Replication {
             let index = self.index(reply.node).filter(|_| reply.is_genuine);
             // The usual acknowledgement brings no deadline nearer, apart from the one that `advance` sets.
             let is_usual = matches!(reply.body, Body::Ack { .. }) && index.is_some_and(|it| self.feeds[it].is_open);
-            let trouble = index.and_then(|index| self.handle_reply(cx, index, &reply.body, tail));
+            let trouble = index.and_then(|index| self.handle_reply(cx, index, &reply.body, tail, progress_at));
             if is_usual && !self.archive.is_due(tail) || trouble.is_some() {
                 return trouble;
             }
@@ -142,6 +144,7 @@ impl Replication {
         index: usize,
         body: &Body<'_>,
         tail: &mut Tail,
+        progress_at: Instant,
     ) -> Option<Trouble> {
         let feed = &mut self.feeds[index];
         match *body {
@@ -164,7 +167,7 @@ impl Replication {
                     feed.ask_for_turn(self.task, cx.contacts);
                 }
                 self.archive.hear_floor(floor);
-                self.advance(cx, tail);
+                self.advance(cx, tail, progress_at);
             }
             Body::Refused(Refusal::Busy(lsn)) => {
                 cx.counters.busy_replies += 1;
@@ -187,20 +190,20 @@ impl Replication {
         None
     }
 
-    fn advance(&mut self, cx: &mut Context<'_>, tail: &mut Tail) {
+    fn advance(&mut self, cx: &mut Context<'_>, tail: &mut Tail, progress_at: Instant) {
         let (acks, quorum) = (self.feeds.iter().map(|feed| &feed.acked), self.assignment.open.write_quorum);
         let commit = if tail.has_pending() { commit_point(tail.commit, acks, quorum) } else { tail.commit };
         if commit == tail.commit {
             return;
         }
+        let prompt_at = cx.now + (4 * cx.now.since(progress_at)).clamp(IDLE_DELAY, IDLE_DELAY_MAX);
         for feed in self.feeds.iter_mut().filter(|feed| feed.is_open) {
-            feed.prompt_at = cx.now + IDLE_DELAY;
+            feed.prompt_at = prompt_at;
             feed.prompt_backoff.reset();
         }
-        cx.reached(cx.now + IDLE_DELAY);
+        cx.reached(prompt_at);
         self.moved_at = cx.now;
         tail.commit_through(commit);
-
         tail.shrink(cx.pool, cx.settings.tail_size);
     }
 
