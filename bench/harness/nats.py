@@ -102,6 +102,8 @@ def nats(rig: Rig) -> Iterator[Nats]:
             file, store = directory / f"{name}.conf", json.dumps(str(directory / name), ensure_ascii=False)
             file.write_text(SETTINGS.format(name=name, port=port, directory=store, route_port=route_port, routes=urls))
             servers.append(stack.enter_context(Process([program, "--config", file])))
+            # Servers that dial each other at the same moment may never learn that they can hold a replica.
+            servers[-1].wait_until("it was ready", lambda: "Server is ready" in servers[-1].stderr(), pause_s=0.3)
         stream = {"name": STREAM, "subjects": [STREAM], "storage": "file", "num_replicas": 3}
-        servers[0].wait_until("the stream was created", lambda: _ask(ports[0], "CREATE", stream), pause_s=0.2)
+        servers[0].wait_until("the stream was created", lambda: _ask(ports[0], "CREATE", stream), 0.2, patience_s=45)
         yield Nats(rig, version, clients, servers)

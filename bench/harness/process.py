@@ -103,13 +103,15 @@ class Process:
     def failure(self, what: str) -> BenchError:
         return BenchError(f"{self.name} {what}: {self.stderr()[-2000:].strip()}")
 
-    def wait_until(self, what: str, is_so: Callable[[], object], pause_s: float = 0.01) -> None:
-        deadline = time.monotonic() + PATIENCE_S
+    def wait_until(
+        self, what: str, is_so: Callable[[], object], pause_s: float = 0.01, patience_s: float = PATIENCE_S
+    ) -> None:
+        deadline = time.monotonic() + patience_s
         while not is_so():
             if not self.is_running() and not is_so():
                 raise self.failure(f"ended before {what}")
             if time.monotonic() > deadline:
-                raise self.failure(f"took over {PATIENCE_S:.0f} s until {what}")
+                raise self.failure(f"took over {patience_s:.0f} s until {what}")
             time.sleep(pause_s)
 
     def first_line(self) -> str:

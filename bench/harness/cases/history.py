@@ -14,7 +14,7 @@ def scan(rig: Rig) -> Result:
     note = (
         "Both start without a connection, and find MinIO's cache warm. The GETs are the faster of 4 and 16 at a time."
     )
-    return Result([row.at_least(0.7)], note)
+    return Result([row.at_least(0.8)], note)
 
 
 def takeover(rig: Rig) -> Result:
