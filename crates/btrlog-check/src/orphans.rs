@@ -4,11 +4,11 @@ use std::thread;
 use std::time::Duration;
 
 use btrlog::internal::LogExt;
-use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey};
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::slot::SEAL_SIZE;
+use btrlog_proto::tidy::Tidy;
 
 use crate::probe::Probe;
 use crate::trial::Trial;

@@ -9,7 +9,7 @@ use btrlog::blocking::{Client, Log};
 use btrlog::internal::{ClientExt, LogExt};
 use btrlog::{ClientOptions, ErrorKind};
 use btrlog_cost::Prices;
-use btrlog_proto::client::Machine;
+use btrlog_proto::runtime::Machine;
 use btrlog_proto::secure::Rights;
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};

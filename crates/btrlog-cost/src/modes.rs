@@ -1,9 +1,9 @@
 //! What each mode uses. Rates are for one log and one second.
 
+use btrlog_proto::bucket::SLOT_SIZE_MAX;
 use btrlog_proto::chain::{FOLD_SIZE_MAX, FOLDS_PER_TIDY, INLINE_SIZE_DUE, LISTEN_INTERVAL};
-use btrlog_proto::client::Settings;
 use btrlog_proto::node;
-use btrlog_proto::writer::SLOT_SIZE_MAX;
+use btrlog_proto::runtime::Settings;
 
 use crate::pipeline::{Pace, Pipeline};
 use crate::{Bill, MIB, MONTH_S, Prices, StorePrices, Usage, Workload};

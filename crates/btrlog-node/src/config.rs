@@ -93,7 +93,8 @@ impl Config {
         let zone = self.zone.as_deref().map_or(Ok(()), |zone| check_label("zone", zone));
         zone.map_err(|error| error.kind.because(format!("{error}; correct --zone")))?;
         let problem = if !JOURNAL_SIZES.contains(&self.journal_size()) {
-            let (least, most) = (JOURNAL_SIZES.start() >> 20, JOURNAL_SIZES.end() >> 30);
+            let least = JOURNAL_SIZES.start() >> 20;
+            let most = JOURNAL_SIZES.end() >> 30;
             format!(
                 "a journal of {} bytes is not possible: choose {least} MiB to {most} GiB as --journal-size",
                 self.journal_size()
@@ -136,7 +137,8 @@ impl Config {
         let last = last.filter(|&count| journal_size / count as u64 >= *JOURNAL_SIZES.start());
         let count = self.threads.or(last).unwrap_or_else(|| default_threads(journal_size));
         if journal_size / (count as u64) < *JOURNAL_SIZES.start() {
-            let (each, all) = (JOURNAL_SIZES.start() >> 20, (count as u64 * JOURNAL_SIZES.start()) >> 20);
+            let each = JOURNAL_SIZES.start() >> 20;
+            let all = (count as u64 * JOURNAL_SIZES.start()) >> 20;
             return Err(ErrorKind::Invalid.because(format!(
                 "each thread needs {each} MiB of the journal: lower --threads, or raise --journal-size to {all}MiB"
             )));

@@ -133,7 +133,8 @@ impl Directory {
     /// Atomic, and durable on return.
     fn write(&self, pair: Pair, document: &impl Document) -> Result<()> {
         let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
-        let (spare_path, path) = (self.path.join(pair.spare), self.path.join(pair.name));
+        let spare_path = self.path.join(pair.spare);
+        let path = self.path.join(pair.name);
         let write = || {
             // If the last exchange was never synced, a power cut would make the spare the document again.
             self.handle.sync_all()?;

@@ -8,9 +8,9 @@ use btrlog_proto::Instant;
 use btrlog_proto::node::{Outboxes, Worker};
 use tracing::warn;
 
-use crate::courier::Courier;
 use crate::mail::{Delivery, Mailbox};
-use crate::monitor::Meter;
+use crate::meter::Meter;
+use crate::store_thread::StoreSender;
 use crate::{Control, ErrorKind, Result, failed};
 
 /// A journal that cannot be settled by then is left as a crash would leave it.
@@ -26,7 +26,7 @@ pub(crate) struct EventLoop {
     pub region_offset: u64,
     pub well_known: Arc<Socket>,
     pub mailbox: Mailbox,
-    pub courier: Courier,
+    pub store_sender: StoreSender,
     pub control: Control,
     /// The same for all of a node's threads, because times travel with a log.
     pub origin: std::time::Instant,
@@ -41,11 +41,14 @@ impl EventLoop {
     }
 
     pub fn run(mut self) -> Result<()> {
-        self.worker.handle_policy(self.now(), self.control.0.desk.policy());
-        let (mut outboxes, mut stop_at) = (Outboxes::default(), Instant::NEVER);
-        let (mut spin_until, mut spun) = (Instant(0), Duration::ZERO);
+        self.worker.handle_policy(self.now(), self.control.0.policy_handle.policy());
+        let mut outboxes = Outboxes::default();
+        let mut stop_at = Instant::NEVER;
+        let mut spin_until = Instant(0);
+        let mut spun = Duration::ZERO;
         loop {
-            let (now, is_stopping) = (self.now(), self.control.is_stopping());
+            let now = self.now();
+            let is_stopping = self.control.is_stopping();
             let delivered = self.take_deliveries(now, is_stopping, spun);
             if self.worker.poll_timeout() <= now {
                 self.worker.handle_busy_time(btrlog_io::thread_time().saturating_sub(spun));
@@ -86,7 +89,7 @@ impl EventLoop {
             // A log that is lost in the mail is still in the region that it left.
             Delivery::Mail(_) if is_stopping => {}
             Delivery::Mail(mail) => self.worker.handle_mail(now, mail),
-            Delivery::Policy => self.worker.handle_policy(now, self.control.0.desk.policy()),
+            Delivery::Policy => self.worker.handle_policy(now, self.control.0.policy_handle.policy()),
             Delivery::Question(reply) => {
                 let busy_time = btrlog_io::thread_time().saturating_sub(spun);
                 let _ = reply.send(self.meter.report(self.worker.stats(now), busy_time));
@@ -121,13 +124,13 @@ impl EventLoop {
         }
         unwoken.into_iter().for_each(|index| workers[index].waker.wake());
         while let Some((ticket, request)) = self.worker.poll_store() {
-            let _ = self.courier.send((self.index, ticket, request));
+            let _ = self.store_sender.send((self.index, ticket, request));
         }
         if self.worker.poll_refresh() {
-            self.control.0.desk.refresh();
+            self.control.0.policy_handle.refresh();
         }
         if self.worker.wants_count_raised() {
-            self.control.0.desk.ask_to_raise_count();
+            self.control.0.policy_handle.ask_to_raise_count();
         }
         while let Some(alarm) = self.worker.poll_alarm() {
             warn!(node_id = %self.worker.id(), log = alarm.log.as_str(), "{}", alarm.message);
@@ -137,7 +140,8 @@ impl EventLoop {
     /// Returns when the first event came, if any did.
     fn wait(&mut self, deadline: Instant, is_stopping: bool) -> Result<Option<Instant>> {
         let timeout = (deadline != Instant::NEVER).then(|| deadline.since(self.now()));
-        let (mut woken_at, mut written) = (None, Ok(()));
+        let mut woken_at = None;
+        let mut written = Ok(());
         let waited = self.driver.wait(timeout, &mut |event| {
             let now = *woken_at.get_or_insert_with(|| Instant(0) + self.origin.elapsed());
             match event {

@@ -2,16 +2,17 @@
 //! **Internal: this crate has no stable API.**
 
 mod config;
-mod courier;
 mod directory;
 mod event_loop;
 mod journal;
 mod mail;
+mod meter;
 mod monitor;
+mod policy_keeper;
 mod registration;
 mod snapshot;
-mod steward;
 mod store_health;
+mod store_thread;
 mod threads;
 
 use std::net::SocketAddr;
@@ -29,7 +30,7 @@ use btrlog_store::{Store, new_rng};
 pub use config::Config;
 use directory::Directory;
 use monitor::{Monitor, Serving};
-use steward::{Desk, Steward};
+use policy_keeper::{PolicyHandle, PolicyKeeper};
 use store_health::StoreHealth;
 use tracing::{info, warn};
 
@@ -58,7 +59,7 @@ pub struct Control(Arc<Signals>);
 #[derive(Debug)]
 struct Signals {
     workers: Vec<mail::Address>,
-    desk: Desk,
+    policy_handle: PolicyHandle,
     is_stopping: AtomicBool,
     /// The store is known to be the one that this node belongs to.
     is_store_confirmed: AtomicBool,
@@ -66,16 +67,16 @@ struct Signals {
 }
 
 impl Control {
-    fn new(workers: Vec<mail::Address>, desk: Desk) -> Control {
+    fn new(workers: Vec<mail::Address>, policy_handle: PolicyHandle) -> Control {
         let (is_stopping, is_store_confirmed, failure) = Default::default();
-        Control(Arc::new(Signals { workers, desk, is_stopping, is_store_confirmed, failure }))
+        Control(Arc::new(Signals { workers, policy_handle, is_stopping, is_store_confirmed, failure }))
     }
 
     /// Asks the node to settle its journal and stop.
     pub fn stop(&self) {
         self.0.is_stopping.store(true, Ordering::SeqCst);
         self.0.workers.iter().for_each(|worker| worker.waker.wake());
-        self.0.desk.refresh();
+        self.0.policy_handle.refresh();
     }
 
     fn is_stopping(&self) -> bool {
@@ -99,7 +100,7 @@ impl Node {
         let began = Instant::now();
         config.check()?;
         let secrets =
-            config.secret.clone().map(|path| steward::read_secrets(&path).map(|it| (path, it))).transpose()?;
+            config.secret.clone().map(|path| policy_keeper::read_secrets(&path).map(|it| (path, it))).transpose()?;
         let store = Store::open(&config.store)?;
         let monitor = Monitor::start(&config)?;
         info!(
@@ -137,9 +138,10 @@ impl Node {
 
         let mail: std::io::Result<(Vec<_>, Vec<_>)> = sockets.iter().map(|_| mail::open()).collect();
         let (workers, mailboxes) = mail.map_err(failed("no eventfd"))?;
-        let (desk, inbox) = Desk::open();
-        let control = Control::new(workers, desk);
-        let (id, (driver, trial)) = (identity.node_id, threads::choose_driver(&config, &opened));
+        let (policy_handle, inbox) = PolicyHandle::open();
+        let control = Control::new(workers, policy_handle);
+        let id = identity.node_id;
+        let (driver, trial) = threads::choose_driver(&config, &opened);
         let mut node = Node { id, address, driver, trial, ports, control, threads: Vec::new(), monitor };
         let health = StoreHealth::new(id, store.clone());
         let plan =
@@ -152,15 +154,17 @@ impl Node {
         let entry = Registration { member, memory_only, draining: false, secrets: fingerprints, starts, forgettings };
         node.monitor.begin("registering in the store");
         let control = node.control();
-        let (is_counted, timeout) = (outage.is_none(), config.timeout);
+        let is_counted = outage.is_none();
+        let timeout = config.timeout;
         let registry = match outage {
             Some(error) => registration::do_without(&directory, &identity, &health, &error)?,
             None => {
                 registration::register(&store, &directory, &mut identity, entry.clone(), timeout, &control, &health)?
             }
         };
-        let (health_for_steward, weak) = (health.clone(), Arc::downgrade(&directory));
-        Steward {
+        let health_for_steward = health.clone();
+        let weak = Arc::downgrade(&directory);
+        PolicyKeeper {
             control,
             store,
             health: health_for_steward,
@@ -174,7 +178,8 @@ impl Node {
         .start(inbox)?;
         waiting.release(directory);
         node.monitor.serve(Serving { id, address, driver, control: node.control(), store: health });
-        let (threads, start_ms) = (node.threads.len(), began.elapsed().as_millis() as u64);
+        let threads = node.threads.len();
+        let start_ms = began.elapsed().as_millis() as u64;
         info!(node_id = %id, %address, zone = config.zone, threads, %driver, start_ms, "ready");
         Ok(node)
     }

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
 use btrlog_io::Waker;
-use btrlog_proto::client::Ticket;
 use btrlog_proto::node::Mail;
+use btrlog_proto::runtime::Ticket;
 use btrlog_proto::store::Outcome;
 use tokio::sync::oneshot;
 
-use crate::monitor::Report;
+use crate::meter::Report;
 
 /// Further requests are dropped, like those that find a socket's buffer full.
 const REQUESTS_SIZE_MAX: usize = 16 << 20;
@@ -20,7 +20,7 @@ pub(crate) enum Delivery {
     Mail(Mail),
     /// One for each of the worker's store requests, of which it has a bounded number.
     Store(Ticket, Outcome),
-    /// The steward has a new one.
+    /// The policy keeper has a new one.
     Policy,
     /// From the monitor, which has one open at a time.
     Question(oneshot::Sender<Report>),
@@ -46,7 +46,8 @@ pub(crate) struct Mailbox {
 }
 
 pub(crate) fn open() -> std::io::Result<(Address, Mailbox)> {
-    let ((sender, receiver), requests_size) = (mpsc::channel(), Arc::<AtomicUsize>::default());
+    let (sender, receiver) = mpsc::channel();
+    let requests_size = Arc::<AtomicUsize>::default();
     let address = Address { sender, requests_size: requests_size.clone(), waker: Waker::new()? };
     Ok((address, Mailbox { receiver, requests_size }))
 }

@@ -69,7 +69,7 @@ pub(crate) fn register(
     }
 }
 
-/// Returns the node's own copy of the registry, and leaves registering to the steward.
+/// Returns the node's own copy of the registry, and leaves registering to the policy keeper.
 pub(crate) fn do_without(
     directory: &Directory,
     identity: &Identity,

@@ -7,12 +7,13 @@
 use std::time::{Duration, Instant};
 
 use btrlog_io::{ReceiveBuffers, Socket, Waker};
-use btrlog_proto::admin::{LoadRegistry, Recall, Register};
-use btrlog_proto::client::{Client, Settings};
+use btrlog_proto::admin::{Recall, Register};
+use btrlog_proto::client::Client;
 use btrlog_proto::format::registry::Registry;
+use btrlog_proto::net::Outbox;
 use btrlog_proto::node::Identity;
+use btrlog_proto::runtime::{LoadRegistry, Settings};
 use btrlog_proto::secure::Secrets;
-use btrlog_proto::wire::Outbox;
 use btrlog_store::{Store, new_rng};
 use tracing::warn;
 
@@ -20,7 +21,7 @@ use crate::directory::Directory;
 use crate::journal::Opened;
 use crate::{Error, Result, failed, registration};
 
-/// Counts this start on the disk. If the store is down, it leaves that to the steward, and returns why.
+/// Counts this start on the disk. If the store is down, it leaves that to the policy keeper, and returns why.
 pub(crate) fn check(
     store: &Store,
     directory: &Directory,
@@ -56,11 +57,15 @@ pub(crate) fn check(
 
 /// From a socket of its own, since the node's must not answer yet.
 fn ask_peers(recall: Recall, secrets: Option<&Secrets>) -> Result<bool> {
-    let (socket, waker) = (Socket::client().map_err(failed("no socket"))?, Waker::new().map_err(failed("no eventfd"))?);
-    let (mut client, origin) = (Client::new(Settings::default(), new_rng()?), Instant::now());
+    let socket = Socket::client().map_err(failed("no socket"))?;
+    let waker = Waker::new().map_err(failed("no eventfd"))?;
+    let mut client = Client::new(Settings::default(), new_rng()?);
+    let origin = Instant::now();
     let now = || btrlog_proto::Instant(0) + origin.elapsed();
     secrets.into_iter().for_each(|secrets| client.set_keys(secrets.keyring()));
-    let (handle, mut outbox, mut buffers) = (client.run(now(), recall), Outbox::default(), ReceiveBuffers::new(4));
+    let handle = client.run(now(), recall);
+    let mut outbox = Outbox::default();
+    let mut buffers = ReceiveBuffers::new(4);
     loop {
         if let Some(result) = client.result(&handle) {
             return result;

@@ -78,7 +78,8 @@ impl StoreHealth {
             Request::Swap { .. } => 4,
             Request::List { .. } | Request::Folders { .. } => 5,
         };
-        let (health, began_at) = (self.clone(), Instant::now());
+        let health = self.clone();
+        let began_at = Instant::now();
         self.store.submit(request, move |outcome| {
             health.record(operation, began_at.elapsed(), &outcome);
             done(outcome)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use btrlog_io::{DriverKind, Socket, Trial};
 use btrlog_proto::journal::WRITE_SIZE_MAX;
-use btrlog_proto::node::{Seat, Worker};
+use btrlog_proto::node::{ThreadPlace, Worker};
 use btrlog_proto::{Instant, NodeId};
 use tracing::{info, warn};
 
@@ -15,9 +15,9 @@ use crate::directory::Directory;
 use crate::event_loop::EventLoop;
 use crate::journal::Opened;
 use crate::mail::Mailbox;
-use crate::monitor::Meter;
+use crate::meter::Meter;
 use crate::store_health::StoreHealth;
-use crate::{Config, Control, ErrorKind, Result, courier, failed, new_rng};
+use crate::{Config, Control, ErrorKind, Result, failed, new_rng, store_thread};
 
 /// The shortest that Linux grants. On a shared machine, a thread that wakes for a commit then runs at once.
 const TIME_SLICE: Duration = Duration::from_micros(100);
@@ -82,27 +82,36 @@ impl Plan<'_> {
         mailboxes: Vec<Mailbox>,
         threads: &mut Vec<JoinHandle<Result<()>>>,
     ) -> Result<Waiting> {
-        let (courier, origin) = (courier::start(self.store.clone(), self.control.clone())?, std::time::Instant::now());
-        let (count, mut waiting) = (self.sockets.len(), Waiting(Vec::new()));
+        let store_sender = store_thread::start(self.store.clone(), self.control.clone())?;
+        let origin = std::time::Instant::now();
+        let count = self.sockets.len();
+        let mut waiting = Waiting(Vec::new());
         let cores = self.config.cores_to_pin(count)?;
         if self.config.pin && cores.is_empty() {
             warn!(node_id = %self.id, threads = count, "it has more threads than cores, so none is pinned; lower --threads");
         }
         let (mut logs, mut open_logs, mut unarchived_bytes) = (0, 0, 0);
         for (index, (region, mailbox)) in opened.regions.into_iter().zip(mailboxes).enumerate() {
-            let (socket, well_known) = (self.sockets[index].clone(), self.sockets[0].clone());
+            let socket = self.sockets[index].clone();
+            let well_known = self.sockets[0].clone();
             let port = socket.local_address().map_err(failed("its socket has no address"))?.port();
-            let seat = Seat { index, count, port: if index == 0 { 0 } else { port } };
-            let (settings, rng) = (self.config.settings.clone(), new_rng()?);
-            let worker = Worker::new(Instant(0), self.id, settings, seat, region.replay, region.journal, rng);
+            let thread_place = ThreadPlace { index, count, port: if index == 0 { 0 } else { port } };
+            let settings = self.config.settings.clone();
+            let rng = new_rng()?;
+            let worker = Worker::new(Instant(0), self.id, settings, thread_place, region.replay, region.journal, rng);
             let stats = worker.stats(Instant(0));
             logs += stats.known_logs;
             open_logs += stats.load.open_logs;
             unarchived_bytes += stats.load.unarchived_size;
             let meter = Meter::new(self.config.metrics.is_some());
-            let (kind, spin, core) = (self.driver, self.config.spin, cores.get(index).copied());
-            let (control, courier, disk) = (self.control.clone(), courier.clone(), opened.disk.clone());
-            let ((report, started), (go, released)) = (mpsc::sync_channel(1), mpsc::sync_channel(1));
+            let kind = self.driver;
+            let spin = self.config.spin;
+            let core = cores.get(index).copied();
+            let control = self.control.clone();
+            let store_sender = store_sender.clone();
+            let disk = opened.disk.clone();
+            let (report, started) = mpsc::sync_channel(1);
+            let (go, released) = mpsc::sync_channel(1);
             let run = move || {
                 let _stop = StopOnDrop(control.clone());
                 btrlog_io::shorten_slices(TIME_SLICE);
@@ -122,7 +131,7 @@ impl Plan<'_> {
                     region_offset,
                     well_known,
                     mailbox,
-                    courier,
+                    store_sender,
                     control,
                     origin,
                     spin,

@@ -119,3 +119,7 @@ random_id! {
     /// Each side of a session draws its own.
     SessionId
 }
+
+/// Names one of a client's tasks, so that a reply finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskId(pub(crate) u32);

@@ -3,7 +3,8 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use btrlog_proto::client::{Client, Machine, Settings};
+use btrlog_proto::client::Client;
+use btrlog_proto::runtime::{Machine, Settings};
 use btrlog_proto::{ErrorKind, Result, Rng};
 
 use crate::Store;

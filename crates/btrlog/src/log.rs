@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use btrlog_proto::admin::{Fence, Hold, Trim};
 use btrlog_proto::chain::Appender;
-use btrlog_proto::client::Machine;
 use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::format::settings::LogSettings;
 use btrlog_proto::reader::{Extension, Selection, Watermark};
+use btrlog_proto::runtime::Machine;
 use btrlog_proto::secure::Rights;
 use btrlog_proto::{self as proto, ErrorKind};
 

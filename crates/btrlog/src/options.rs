@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use btrlog_proto::ErrorKind;
-use btrlog_proto::client::Settings;
 use btrlog_proto::format::name::check_label;
 use btrlog_proto::format::settings::{self, Choices};
 use btrlog_proto::limits::DATAGRAM_SIZES;
+use btrlog_proto::runtime::Settings;
 
 /// Settings of a client. The defaults suit most uses.
 #[derive(Clone, Debug, Default)]

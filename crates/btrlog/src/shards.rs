@@ -1,8 +1,8 @@
 //! Sharded logs, and what is done to all shards of one.
 
 use btrlog_proto::admin::{Configure, CreateLog, DeleteLog, FindShard, FinishLog};
-use btrlog_proto::client::Machine;
 use btrlog_proto::format::keys::LogRef;
+use btrlog_proto::runtime::Machine;
 use btrlog_proto::{self as proto, ErrorKind};
 
 use crate::{Error, Log, LogOptions, Result};

@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use btrlog_proto::client::{ContactStats, Stats};
+use btrlog_proto::client::Stats;
+use btrlog_proto::net::ContactStats;
 
 use crate::Client;
 

@@ -91,7 +91,7 @@ impl Writer {
     pub async fn sync(&self, lsn: Lsn) -> Result<()> {
         let lsn = clamp(lsn);
         let mut has_begun = false;
-        let synced = |writer: &mut Machine, cx: &mut proto::client::Context<'_>| {
+        let synced = |writer: &mut Machine, cx: &mut proto::runtime::Context<'_>| {
             if !std::mem::replace(&mut has_begun, true) {
                 writer.await_outcome(cx, lsn);
             }
@@ -146,7 +146,7 @@ impl Writer {
     async fn wait<T>(
         &self,
         wait: Wait,
-        mut poll: impl FnMut(&mut Machine, &mut proto::client::Context<'_>) -> Option<proto::Result<T>>,
+        mut poll: impl FnMut(&mut Machine, &mut proto::runtime::Context<'_>) -> Option<proto::Result<T>>,
     ) -> Result<T> {
         let mut began_at = None;
         let polled = self.machine.wait(wait.with_timeout(), |writer, cx| match poll(writer, cx) {

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use stateright::{Model, Property};
 
-use crate::properties::{Promise, Sight};
+use crate::properties::{Judge, Promise, Sight};
 
 /// A log, its clients and a fault.
 pub trait World: Send + Sync + 'static {
@@ -30,8 +30,8 @@ pub trait World: Send + Sync + 'static {
 /// A state, with what the step to it has shown if that is of interest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Noted<S> {
-    pub(crate) state: S,
-    pub(crate) sight: Sight,
+    state: S,
+    sight: Sight,
 }
 
 /// The model, for [`Model::checker`].
@@ -45,8 +45,12 @@ pub struct Check<W, H> {
     pub before_step: H,
 }
 
-impl<W: World, H> Check<W, H> {
-    pub(crate) fn keeps(&self, Noted { state, sight }: &Noted<W::State>, promise: Promise) -> bool {
+impl<W: World, H: Fn()> Judge for Check<W, H> {
+    fn shows(&self, noted: &Noted<W::State>, sight: Sight) -> bool {
+        noted.sight == sight
+    }
+
+    fn keeps(&self, Noted { state, sight }: &Noted<W::State>, promise: Promise) -> bool {
         match promise {
             Promise::NoFalseAlarm => !sight.is_refusal() || self.world.is_faulty(state),
             _ => self.world.keeps(state, promise),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use btrlog_proto::writer::commit_point;
+use btrlog_proto::quorum::commit_point;
 use btrlog_proto::{Lsn, RangeSet};
 
 use crate::records::{LSNS_MAX, NODES, lsn, small};

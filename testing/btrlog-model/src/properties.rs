@@ -1,12 +1,16 @@
-//! What must hold in every state of a [`World`], and what must happen for that to mean anything.
+//! What must hold in every state of a [`World`](crate::World), and what must happen for that to mean anything.
 
-use stateright::Property;
+use stateright::{Model, Property};
 
-use crate::check::{Check, World};
+/// A model that can tell whether a state has a property.
+pub(crate) trait Judge: Model {
+    fn keeps(&self, state: &Self::State, promise: Promise) -> bool;
+    fn shows(&self, state: &Self::State, sight: Sight) -> bool;
+}
 
 macro_rules! properties {
     (
-        $(#[$doc:meta])* $name:ident, $kind:ident, |$check:pat_param, $noted:ident, $own:ident| $test:expr;
+        $(#[$doc:meta])* $name:ident, $kind:ident, $test:ident;
         $($(#[$each:meta])* $variant:ident,)*
     ) => {
         $(#[$doc])*
@@ -25,12 +29,9 @@ macro_rules! properties {
                 }
             }
 
-            pub(crate) fn property<W: World, H: Fn()>(self) -> Property<Check<W, H>> {
+            pub(crate) fn property<M: Judge>(self) -> Property<M> {
                 match self {
-                    $($name::$variant => Property::<Check<W, H>>::$kind(self.name(), |$check, $noted| {
-                        let $own = $name::$variant;
-                        $test
-                    }),)*
+                    $($name::$variant => Property::<M>::$kind(self.name(), |model, state| model.$test(state, $name::$variant)),)*
                 }
             }
         }
@@ -40,7 +41,7 @@ macro_rules! properties {
 properties! {
     /// Holds in every state. A record is *acknowledged* once a client of the real store has been told so; in mode
     /// `bucket`, also once a follower can read it.
-    Promise, always, |check, noted, promise| check.keeps(noted, promise);
+    Promise, always, keeps;
     /// No LSN is acknowledged with two values.
     OneValuePerLsn,
     /// The log that the real manifest describes has every acknowledged record. Where the fault has destroyed a record's
@@ -59,7 +60,7 @@ properties! {
 
 properties! {
     /// What a step can show. It happens at least once in each run that asks for it.
-    Sight, sometimes, |_, noted, sight| noted.sight == sight;
+    Sight, sometimes, shows;
     /// An ordinary step.
     Nothing,
     /// A client refuses, because of an object that the manifest cannot explain.

@@ -4,24 +4,25 @@
 //! acknowledged, read or stored to a checker. [`simulate`] drives one with random work and random faults from a seed;
 //! tests also drive one by script.
 
-mod app;
 mod checker;
+mod config;
 mod dice;
 mod disk;
 mod host;
+mod ids;
 mod network;
 mod promises;
-mod steward;
+mod stats;
 mod store;
-mod submit;
 mod trace;
 mod trial;
 mod world;
 
-pub use app::{ReaderId, Reading, WriterId};
 pub use checker::{Failure, FailureKind};
+pub use config::Config;
+pub use ids::{Process, WriterId};
 pub use network::{Filter, Network};
+pub use stats::Stats;
 pub use store::Store;
-pub use submit::SubmissionId;
-pub use trial::{Stats, simulate, simulate_many};
-pub use world::{Backup, Config, Process, Snapshot, World};
+pub use trial::{simulate, simulate_many};
+pub use world::{Backup, ReaderId, Reading, Snapshot, SubmissionId, World};

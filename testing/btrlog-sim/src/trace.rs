@@ -8,7 +8,9 @@ pub(crate) fn describe(bytes: &[u8]) -> String {
         Some(Envelope::Hello(_)) => return "Hello".into(),
         Some(Envelope::Welcome(_)) => return "Welcome".into(),
         Some(Envelope::Notice(notice)) => return format!("Notice {:?}", notice.reason),
-        Some(Envelope::SealedRequest(_) | Envelope::SealedReply(_)) => return format!("{} sealed bytes", bytes.len()),
+        Some(Envelope::EncryptedRequest(_) | Envelope::EncryptedReply(_)) => {
+            return format!("{} sealed bytes", bytes.len());
+        }
         Some(Envelope::Foreign) | None => return "junk".into(),
     };
     let frames = datagram.flatten().map(|frame| {

@@ -6,8 +6,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use btrlog::blocking::{Log, Writer};
 use btrlog::internal::{ClientExt, LogExt, WriterExt};
 use btrlog::{LogOptions, Mode};
-use btrlog_proto::archive::Tidy;
 use btrlog_proto::limits::PUTS_PER_SECOND_MAX;
+use btrlog_proto::tidy::Tidy;
 
 use super::site::Site;
 use super::window::{Window, timed};

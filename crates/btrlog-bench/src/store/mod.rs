@@ -16,7 +16,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use btrlog_cost::Usage;
-use btrlog_proto::admin::{CheckStore, LoadRegistry};
+use btrlog_proto::admin::CheckStore;
+use btrlog_proto::runtime::LoadRegistry;
 use btrlog_store::Store;
 use phase::Kind;
 pub use phase::Phase;

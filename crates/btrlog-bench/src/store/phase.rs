@@ -2,7 +2,7 @@
 
 use btrlog::Mode;
 use btrlog_cost::Usage;
-use btrlog_proto::client::Settings;
+use btrlog_proto::runtime::Settings;
 
 use super::StoreBench;
 use super::logs::{PUTS_IN_FLIGHT, SATURATING_RATE};

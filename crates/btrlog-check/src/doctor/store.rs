@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use btrlog::ErrorKind;
 use btrlog::blocking::Client;
 use btrlog::internal::ClientExt;
-use btrlog_proto::admin::{CheckStore, LoadRegistry};
+use btrlog_proto::admin::CheckStore;
 use btrlog_proto::format::keys;
 use btrlog_proto::format::registry::Registry;
+use btrlog_proto::runtime::LoadRegistry;
 use btrlog_store::{FailureKind, Request, Response, Store};
 
 use super::{Diagnosis, Grade, Report, micros, percentile, show_time};

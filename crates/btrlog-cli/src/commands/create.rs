@@ -3,9 +3,9 @@
 use btrlog::Mode;
 use btrlog::blocking::Client;
 use btrlog::internal::ClientExt;
-use btrlog_proto::admin::LoadRegistry;
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::settings::LogSettings;
+use btrlog_proto::runtime::LoadRegistry;
 use serde_json::Value;
 
 use super::describe::{describe_mode, settings_json};

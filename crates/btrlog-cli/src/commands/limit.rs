@@ -1,9 +1,10 @@
 //! `limit`.
 
 use btrlog::internal::ClientExt;
-use btrlog_proto::admin::{Amendment, LoadRegistry};
+use btrlog_proto::admin::Amendment;
 use btrlog_proto::format::name::Prefix;
 use btrlog_proto::format::quota::Quota;
+use btrlog_proto::runtime::LoadRegistry;
 use btrlog_proto::secure::Rights;
 use clap::{ArgGroup, Subcommand};
 use serde_json::{Value, json};

@@ -7,7 +7,7 @@ use btrlog::ErrorKind;
 use btrlog::blocking::Client;
 use btrlog::internal::ClientExt;
 use btrlog_proto::LogId;
-use btrlog_proto::admin::{self, ListLogs, LoadRegistry, Readmit, Repaired, RestoreRegistry, Status};
+use btrlog_proto::admin::{self, ListLogs, Readmit, Repaired, RestoreRegistry, Status};
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::format::manifest::Manifest;
@@ -15,6 +15,7 @@ use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::registry::Registry;
 use btrlog_proto::format::settings::LogSettings;
 use btrlog_proto::limits::DOCUMENT_SIZE_MAX;
+use btrlog_proto::runtime::LoadRegistry;
 use btrlog_proto::secure::Rights;
 use serde_json::json;
 

@@ -2,8 +2,8 @@
 
 use btrlog::internal::LogExt;
 use btrlog::{ErrorKind, Lsn};
-use btrlog_proto::archive::{Tidied, Tidy};
 use btrlog_proto::secure::Rights;
+use btrlog_proto::tidy::{Tidied, Tidy};
 use serde_json::json;
 
 use crate::failure::{Failure, Result};

@@ -5,8 +5,9 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use btrlog::ErrorKind;
 use btrlog::internal::ClientExt;
 use btrlog_proto::NodeId;
-use btrlog_proto::admin::{Drain, Drained, LoadRegistry};
+use btrlog_proto::admin::{Drain, Drained};
 use btrlog_proto::format::manifest::Member;
+use btrlog_proto::runtime::LoadRegistry;
 use btrlog_proto::secure::Rights;
 use serde_json::json;
 

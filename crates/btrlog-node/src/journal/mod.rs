@@ -69,7 +69,8 @@ pub(crate) fn identify(directory: &Directory, config: &Config, rng: &mut Rng) ->
         Err(error) if error.kind == ErrorKind::Corrupt => true,
         Err(error) => return Err(error),
     };
-    let (mut identity, path) = (Identity::new(rng), directory.default_journal());
+    let mut identity = Identity::new(rng);
+    let path = directory.default_journal();
     // A journal in the directory can only be this node's. Its records are worth saving, under a new name.
     if config.journal.is_none() && path.exists() {
         let disk = open_disk(&path)?;

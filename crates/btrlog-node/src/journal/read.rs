@@ -55,7 +55,8 @@ fn refuse_newer(version: Option<u8>) -> Result<()> {
 
 /// For a journal that has to be repaired before recovery can read it.
 pub(super) fn refuse_any_newer(disk: &Disk, size: u64) -> Result<()> {
-    let (mut buffer, end) = (AlignedBuffer::zeroed(READ_SIZE), size - size % BLOCK_SIZE as u64);
+    let mut buffer = AlignedBuffer::zeroed(READ_SIZE);
+    let end = size - size % BLOCK_SIZE as u64;
     (0..end).step_by(READ_SIZE).try_for_each(|offset| {
         let blocks = &mut buffer[..(end - offset).min(READ_SIZE as u64) as usize];
         read_around_bad_blocks(disk, offset, blocks).map_err(failed("its journal cannot be read"))?;
@@ -81,11 +82,14 @@ fn read_around_bad_blocks(disk: &Disk, offset: u64, buffer: &mut [u8]) -> io::Re
 
 /// Also returns whether any region is damaged, in which case `info` trusts it only from its end on.
 pub(super) fn recover(disk: &Disk, info: &mut JournalInfo) -> Result<(Vec<Region>, bool)> {
-    let (mut buffer, capacity) =
-        (AlignedBuffer::zeroed(READ_SIZE), capacity(info.size / info.trusted_from.len() as u64));
-    let (mut journals, mut replays, mut is_any_damaged) = (Vec::new(), Vec::new(), false);
+    let mut buffer = AlignedBuffer::zeroed(READ_SIZE);
+    let capacity = capacity(info.size / info.trusted_from.len() as u64);
+    let mut journals = Vec::new();
+    let mut replays = Vec::new();
+    let mut is_any_damaged = false;
     for ((start, geometry), trusted_from) in info.regions().zip(&mut info.trusted_from) {
-        let (mut recovery, mut replay) = (Recovery::new(geometry, *trusted_from), Replay::new(capacity));
+        let mut recovery = Recovery::new(geometry, *trusted_from);
+        let mut replay = Replay::new(capacity);
         while let Some((offset, size)) = recovery.poll_read(READ_SIZE) {
             read_around_bad_blocks(disk, start + offset, &mut buffer[..size])
                 .map_err(failed("its journal cannot be read"))?;
@@ -94,7 +98,8 @@ pub(super) fn recover(disk: &Disk, info: &mut JournalInfo) -> Result<(Vec<Region
         let Recovered { journal, is_damaged, newer_version, .. } = recovery.finish();
         refuse_newer(newer_version)?;
         if is_damaged {
-            (*trusted_from, is_any_damaged) = (journal.head(), true);
+            *trusted_from = journal.head();
+            is_any_damaged = true;
         }
         journals.push((start, journal));
         replays.push(replay);

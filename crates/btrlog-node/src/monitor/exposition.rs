@@ -10,7 +10,8 @@ use btrlog_proto::node::{Stats, TenantStats};
 use rustix::process::{Resource, getrlimit};
 
 use super::page::{Labels, Page};
-use super::{Condition, Report, Serving, Subject};
+use super::{Condition, Serving, Subject};
+use crate::meter::Report;
 use crate::store_health::{OPERATIONS, OUTCOMES, StoreHealth};
 
 pub(super) fn render(subject: &Subject, condition: &Condition, reports: &[Option<Report>]) -> String {
@@ -21,7 +22,7 @@ pub(super) fn render(subject: &Subject, condition: &Condition, reports: &[Option
         node(&mut page, subject, serving);
         store(&mut page, &serving.store);
         peers(&mut page, reports);
-        serving.control.0.desk.policy().tenants.stats().for_each(|stats| tenant(&mut page, &stats));
+        serving.control.0.policy_handle.policy().tenants.stats().for_each(|stats| tenant(&mut page, &stats));
     }
     for (index, report) in reports.iter().enumerate() {
         let labels = &[("thread", &*index.to_string())];

@@ -70,7 +70,8 @@ impl Drop for Server {
 }
 
 async fn accept(listener: TcpListener, subject: Arc<Subject>) {
-    let (surveyor, mut connections) = (Surveyor::spawn(), VecDeque::<JoinHandle<()>>::new());
+    let surveyor = Surveyor::spawn();
+    let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_DELAY).await;

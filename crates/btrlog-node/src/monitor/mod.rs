@@ -2,7 +2,6 @@
 
 mod exposition;
 mod http;
-mod meter;
 mod page;
 mod survey;
 
@@ -11,7 +10,6 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
 
 use hyper::StatusCode;
-pub(crate) use meter::{Meter, Report};
 use survey::Surveyor;
 
 use crate::store_health::StoreHealth;
@@ -114,7 +112,7 @@ impl Subject {
         };
         let reports = surveyor.ask(&serving.control).await;
         let silent: Vec<_> = (0..reports.len()).filter(|&index| reports[index].is_none()).collect();
-        let policy = serving.control.0.desk.policy();
+        let policy = serving.control.0.policy_handle.policy();
         let condition = if serving.control.is_stopping() {
             Condition::Stopping
         } else if !silent.is_empty() {
@@ -168,7 +166,7 @@ mod tests {
         let (monitor, id) = (Monitor::start(&config).unwrap(), NodeId(7));
         let (address, mailbox) = mail::open().unwrap();
         let (control, store) = (
-            Control::new(vec![address], crate::Desk::open().0),
+            Control::new(vec![address], crate::PolicyHandle::open().0),
             StoreHealth::new(id, Store::open(&config.store).unwrap()),
         );
         monitor.serve(Serving { id, address: any, driver: DriverKind::Portable, control: control.clone(), store });

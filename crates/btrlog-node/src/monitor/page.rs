@@ -20,7 +20,8 @@ impl Page {
     }
 
     pub fn counter(&mut self, name: &'static str, help: &str, labels: Labels, value: f64) {
-        let (mut counter, mut metric) = (Counter::default(), Metric::default());
+        let mut counter = Counter::default();
+        let mut metric = Metric::default();
         counter.set_value(value);
         metric.set_counter(counter);
         self.add(MetricType::COUNTER, name, help, labels, metric);

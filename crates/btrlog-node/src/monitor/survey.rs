@@ -8,10 +8,10 @@ use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Report;
 use super::http::CONNECTIONS_MAX;
 use crate::Control;
 use crate::mail::{Address, Delivery};
+use crate::meter::Report;
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(50);
@@ -38,7 +38,8 @@ impl Surveyor {
 }
 
 async fn run(mut wishes: mpsc::Receiver<Wish>) {
-    let (mut waiting, mut questions) = (Vec::new(), Vec::new());
+    let mut waiting = Vec::new();
+    let mut questions = Vec::new();
     while wishes.recv_many(&mut waiting, CONNECTIONS_MAX).await > 0 {
         let reports = round(&waiting[0].0.0.workers, &mut questions).await;
         waiting.drain(..).for_each(|(_, reply)| _ = reply.send(reports.clone()));
@@ -57,7 +58,8 @@ async fn round(workers: &[Address], questions: &mut Vec<Option<oneshot::Receiver
             *question = Some(answer);
         }
     }
-    let (deadline, mut reports) = (Instant::now() + PATIENCE, Vec::new());
+    let deadline = Instant::now() + PATIENCE;
+    let mut reports = Vec::new();
     for answer in questions.iter_mut().flatten() {
         reports.push(timeout_at(deadline, answer).await.ok().and_then(Result::ok));
     }

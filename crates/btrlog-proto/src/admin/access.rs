@@ -3,14 +3,14 @@
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use super::RollCall;
-use crate::client::{Context, Edit, Machine, Update};
+use crate::epoch::RollCall;
 use crate::format::keys;
 use crate::format::manifest::Member;
 use crate::format::name::Prefix;
 use crate::format::quota::Quota;
 use crate::format::registry::Registry;
 use crate::limits::{REVOKED_MAX, TENANTS_MAX};
+use crate::runtime::{Context, Edit, Machine, Update};
 use crate::{ErrorKind, Instant, KeyId, Result};
 
 /// How long a node has to read the registry and say so.

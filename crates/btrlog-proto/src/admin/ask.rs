@@ -4,7 +4,7 @@ use std::task::Poll;
 
 use crate::Result;
 use crate::archive::Writes;
-use crate::client::{Call, Context, Machine};
+use crate::runtime::{Call, Context, Machine};
 use crate::store::{Request, Response};
 
 use bytes::Bytes;

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::client::{Call, Context, Machine};
+use crate::runtime::{Call, Context, Machine};
 use crate::store::{Request, Response, Version};
 use crate::{Error, ErrorKind, Instant, Result};
 
@@ -73,7 +73,8 @@ impl CheckStore {
                     Step::Replace { again, swap: Write::start(cx, other, Some(first.clone()), 2), first }
                 }
                 Step::Replace { again, swap, first } => {
-                    let (again, swap) = (again.poll(cx)?, swap.poll(cx)?);
+                    let again = again.poll(cx)?;
+                    let swap = swap.poll(cx)?;
                     let second = match (ready!(again), ready!(swap)) {
                         (Some(_), _) => return lacks(CREATE_ONLY, "it overwrote an existing key"),
                         (None, None) => return lacks(SWAP, "it refused to replace the current version"),
@@ -106,7 +107,7 @@ impl Machine for CheckStore {
             if let Step::Remove { verdict, deletes, until } = &mut self.step {
                 // A leftover harms nothing, and a writer's credentials need not allow deletes.
                 deletes.retain_mut(|delete| cx.poll_call(delete).is_pending());
-                return if deletes.is_empty() || cx.reached(*until) {
+                return if deletes.is_empty() || cx.sleep_until(*until).is_ready() {
                     Poll::Ready(verdict.clone())
                 } else {
                     Poll::Pending
@@ -164,8 +165,11 @@ impl Write {
                 Response::Document { body, version } if body == self.body => self.result = Some(Some(version)),
                 // A retry may be refused on the word of a read, which says nothing about the store's conditions.
                 Response::Document { .. } if std::mem::take(&mut self.has_failed) && self.repeats < REPEATS_MAX => {
-                    let (key, expected, body) = (self.key.clone(), self.expected.clone(), self.body.clone());
-                    (self.call, self.repeats) = (cx.issue(Request::Swap { key, expected, body }), self.repeats + 1);
+                    let key = self.key.clone();
+                    let expected = self.expected.clone();
+                    let body = self.body.clone();
+                    self.call = cx.issue(Request::Swap { key, expected, body });
+                    self.repeats = self.repeats + 1;
                 }
                 Response::Document { .. } | Response::Missing => self.result = Some(None),
                 other => return Poll::Ready(Err(other.unexpected())),

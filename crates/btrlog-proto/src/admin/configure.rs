@@ -2,12 +2,12 @@
 
 use std::task::{Poll, ready};
 
-use super::no_nodes;
-use crate::archive::Chores;
-use crate::client::{Call, Context, Edit, Machine, Update};
+use crate::epoch::no_nodes;
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
 use crate::format::settings::{Choices, LogSettings, Mode};
+use crate::runtime::{Call, Context, Edit, Machine, Update};
+use crate::tidy::Tidier;
 use crate::transition::{Goal, Transition};
 use crate::{ErrorKind, Result};
 
@@ -15,8 +15,8 @@ use crate::{ErrorKind, Result};
 enum Step {
     CountNodes(Option<Call>),
     Swap(usize, Update<Manifest>),
-    Retire(LogSettings, Transition),
-    Tidy(LogSettings, Chores),
+    Close(LogSettings, Transition),
+    Tidy(LogSettings, Tidier),
 }
 
 /// Records the new settings, and then closes the open epoch, so that its writer opens the next one with them.
@@ -72,20 +72,19 @@ impl Machine for Configure {
                         ready!(update.poll(cx, &keys::manifest(&self.log.name), edit))?;
                     // Even if nothing has changed, since an earlier attempt may have stopped between its two swaps.
                     match open {
-                        Some(open) => Step::Retire(
-                            settings,
-                            Transition::new(self.log.clone(), Goal::Retire { epoch: open.epoch }),
-                        ),
+                        Some(open) => {
+                            Step::Close(settings, Transition::new(self.log.clone(), Goal::Close { epoch: open.epoch }))
+                        }
                         None => return Poll::Ready(Ok(settings)),
                     }
                 }
-                Step::Retire(settings, transition) => {
+                Step::Close(settings, transition) => {
                     ready!(transition.poll(cx))
                         .map_err(|error| error.within("the settings are saved, but apply only from its next epoch"))?;
-                    Step::Tidy(*settings, transition.chores())
+                    Step::Tidy(*settings, transition.tidier())
                 }
-                Step::Tidy(settings, chores) => {
-                    return if chores.poll(cx) { Poll::Ready(Ok(*settings)) } else { Poll::Pending };
+                Step::Tidy(settings, tidier) => {
+                    return if tidier.poll(cx) { Poll::Ready(Ok(*settings)) } else { Poll::Pending };
                 }
             };
         }

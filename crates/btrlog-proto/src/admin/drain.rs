@@ -6,11 +6,11 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use super::{ListLogs, Status, failures_tolerated};
-use crate::client::{Context, Edit, Machine, Update};
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::OpenEpoch;
 use crate::format::name::LogName;
 use crate::format::registry::Registry;
+use crate::runtime::{Context, Edit, Machine, Update};
 use crate::transition::{Goal, Transition};
 use crate::{Error, ErrorKind, Instant, NodeId, Result};
 
@@ -167,7 +167,7 @@ impl Machine for Drain {
                     let mut index = 0;
                     loop {
                         for (log, open) in waiting.drain(waiting.len().saturating_sub(CLOSES_MAX - running.len())..) {
-                            running.push((log.clone(), Transition::new(log, Goal::Retire { epoch: open.epoch })));
+                            running.push((log.clone(), Transition::new(log, Goal::Close { epoch: open.epoch })));
                         }
                         let Some((log, transition)) = running.get_mut(index) else { break };
                         let about = |error: Error| error.within(format_args!("log {} still needs it", log.name));
@@ -192,7 +192,7 @@ impl Machine for Drain {
                         Some(0) if self.forgets => Step::Remove(Update::default()),
                         Some(0) => return Poll::Ready(Ok(self.drained.clone())),
                         // It may not have heard of a close yet.
-                        _ if self.is_up && !cx.timed_out(*since) => {
+                        _ if self.is_up && cx.sleep_for_timeout(*since).is_pending() => {
                             Step::Confirm(*since, cx.now + SETTLING_TIME, Status::default())
                         }
                         open_logs => return Poll::Ready(Err(unconfirmed(&self.drained.unreadable, open_logs))),

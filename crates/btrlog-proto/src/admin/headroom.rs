@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::task::{Poll, ready};
 
 use super::{FindLog, ListLogs};
-use crate::client::{Context, Machine};
 use crate::format::name::{LogName, Prefix};
 use crate::format::quota::Quota;
+use crate::runtime::{Context, Machine};
 use crate::{ErrorKind, Result};
 
 #[derive(Debug)]
@@ -23,7 +23,9 @@ impl Headroom {
     /// `None` if there is no limit. Each shard counts as a log.
     pub fn new(limits: BTreeMap<Prefix, Quota>, name: &LogName, shards: usize) -> Option<Headroom> {
         let (prefix, quota) = Prefix::longest(&limits, name)?;
-        let (prefix, limit, wanted) = (prefix.clone(), quota.logs?, shards as u64);
+        let prefix = prefix.clone();
+        let limit = quota.logs?;
+        let wanted = shards as u64;
         let list = ListLogs::new(prefix.as_str()).unless_at_most(limit.saturating_sub(wanted));
         Some(Headroom { limits, prefix, limit, wanted, find: Some(FindLog::new(name.clone())), list })
     }
@@ -42,7 +44,8 @@ impl Headroom {
         };
         let is_own = |name| Prefix::longest(&self.limits, name).is_some_and(|(prefix, _)| *prefix == self.prefix);
         let own = logs.iter().filter(|(name, it)| is_own(name) && it.as_ref().is_none_or(|it| it.settings.shards == 1));
-        let (count, Headroom { prefix, limit, wanted, .. }) = (own.count() as u64, &*self);
+        let count = own.count() as u64;
+        let Headroom { prefix, limit, wanted, .. } = &*self;
         if count + wanted <= *limit {
             return Poll::Ready(Ok(()));
         }

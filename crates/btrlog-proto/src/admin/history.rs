@@ -3,12 +3,13 @@
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use super::{RollCall, Status};
-use crate::client::{Call, Context, Edit, Machine, Update};
+use super::Status;
+use crate::epoch::RollCall;
 use crate::format::document::Document;
 use crate::format::keys;
 use crate::format::manifest::Member;
 use crate::format::registry::Registry;
+use crate::runtime::{Call, Context, Edit, Machine, Update};
 use crate::store::{Request, Response};
 use crate::{ErrorKind, Instant, NodeId, Nonce, Result};
 

@@ -2,10 +2,10 @@
 
 use std::task::{Poll, ready};
 
-use crate::client::{Call, Context, Machine};
 use crate::format::keys::{self, LOG_MARKER};
 use crate::format::manifest::Manifest;
 use crate::format::name::{self, LogName, Prefix};
+use crate::runtime::{Call, Context, Machine};
 use crate::store::{Request, Response};
 use crate::{ErrorKind, Instant, Result};
 
@@ -142,7 +142,9 @@ impl Machine for ListLogs {
                 Poll::Ready(Ok(None)) => self.has_all_unreadable.then_some(None),
                 Poll::Ready(Err(error)) => match error.kind {
                     // An outage is waited out. What fails sooner is wrong with this manifest, as a lost file is.
-                    ErrorKind::Unavailable if cx.timed_out(*asked_at) => return Poll::Ready(Err(error)),
+                    ErrorKind::Unavailable if cx.sleep_for_timeout(*asked_at).is_ready() => {
+                        return Poll::Ready(Err(error));
+                    }
                     ErrorKind::Corrupt => Some(None),
                     _ if error.is_outage() || self.has_all_unreadable => Some(None),
                     _ => return Poll::Ready(Err(error)),

@@ -3,14 +3,15 @@
 use std::task::{Poll, ready};
 
 use super::headroom::Headroom;
-use super::no_nodes;
-use crate::archive::{Chores, Remains, Tidy};
-use crate::client::{Call, Context, Edit, Machine, Update, deleted};
+use crate::archive::Remains;
+use crate::epoch::no_nodes;
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
 use crate::format::name::LogName;
 use crate::format::settings::{LogSettings, Mode};
 use crate::rules::Rule;
+use crate::runtime::{Call, Context, Edit, Machine, Update, deleted};
+use crate::tidy::{Tidier, Tidy};
 use crate::transition::{Goal, Outcome, Transition};
 use crate::{Error, ErrorKind, LogId, Lsn, Result};
 
@@ -259,7 +260,7 @@ pub struct Fenced {
 #[derive(Debug)]
 pub struct Fence {
     transition: Transition,
-    fenced: Option<(Fenced, Chores)>,
+    fenced: Option<(Fenced, Tidier)>,
 }
 
 impl Fence {
@@ -273,8 +274,8 @@ impl Machine for Fence {
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Fenced>> {
         loop {
-            if let Some((fenced, chores)) = &mut self.fenced {
-                return if chores.poll(cx) { Poll::Ready(Ok(*fenced)) } else { Poll::Pending };
+            if let Some((fenced, tidier)) = &mut self.fenced {
+                return if tidier.poll(cx) { Poll::Ready(Ok(*fenced)) } else { Poll::Pending };
             }
             let manifest = match ready!(self.transition.poll(cx))? {
                 Outcome::Done(manifest) => manifest,
@@ -284,7 +285,7 @@ impl Machine for Fence {
                 Some(closed) => Fenced { end: closed.ending.end, is_forced: closed.ending.forced },
                 None => Fenced { end: manifest.end() - 1, is_forced: false },
             };
-            self.fenced = Some((fenced, self.transition.chores()));
+            self.fenced = Some((fenced, self.transition.tidier()));
         }
     }
 }

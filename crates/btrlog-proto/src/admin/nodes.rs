@@ -3,38 +3,16 @@
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use super::RollCall;
-use crate::client::{Call, Context, Edit, Machine, Update};
+use crate::epoch::RollCall;
 use crate::format::keys;
 use crate::format::registry::{Registration, Registry};
 use crate::limits::NODES_MAX;
+use crate::runtime::{Call, Context, Edit, Machine, Update};
 use crate::wire::NodeLoad;
-use crate::{Error, ErrorKind, Instant, KeyId, NodeId, Nonce, Result};
+use crate::{ErrorKind, Instant, KeyId, NodeId, Nonce, Result};
 
 /// A node that has not answered by then is shown as down.
 const ROLL_CALL_PATIENCE: Duration = Duration::from_millis(750);
-
-pub(crate) fn no_nodes(registered: usize, write_quorum: usize) -> Error {
-    let have = match registered {
-        0 => "no log node is registered in this store".into(),
-        _ => format!("writing takes a quorum of {write_quorum} nodes, but this store has only {registered}"),
-    };
-    ErrorKind::Unavailable.because(format!(
-        "{have}; start three local ones with `btrlog dev`, or run `btrlog node` on each machine, with the same \
-         store"
-    ))
-}
-
-#[derive(Debug, Default)]
-pub struct LoadRegistry(Option<Call>);
-
-impl Machine for LoadRegistry {
-    type Output = Registry;
-
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Registry>> {
-        cx.registry(&mut self.0)
-    }
-}
 
 /// Every registered node, with its load if it answers.
 #[derive(Debug, Default)]
@@ -74,7 +52,7 @@ pub fn failures_tolerated(
     let registry = Registry { nodes: nodes.iter().map(|(node, _)| node.clone()).collect(), ..Registry::default() };
     let is_up = |id| nodes.iter().any(|(node, load)| node.member.id == id && load.is_some());
     let candidates: Vec<_> = registry.candidates_for(replicas).map(|member| (member, is_up(member.id))).collect();
-    crate::transition::failures_tolerated(&candidates, replicas, write_quorum)
+    crate::epoch::failures_tolerated(&candidates, replicas, write_quorum)
 }
 
 /// Enters a node in the registry, and returns that.
@@ -152,7 +130,8 @@ impl Machine for Register {
     type Output = Registry;
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Registry>> {
-        let (fresh_id, member) = (Nonce(cx.rng.word()), &self.registration.member);
+        let fresh_id = Nonce(cx.rng.word());
+        let member = &self.registration.member;
         let edit = |registry: Option<Registry>| {
             if self.store_id.is_some() && self.store_id != registry.as_ref().map(|registry| registry.store_id) {
                 return Err(Register::refuse_store(registry.is_some()));

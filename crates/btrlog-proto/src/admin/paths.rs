@@ -3,9 +3,9 @@
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use crate::client::{Call, Context, Machine};
 use crate::format::record::Stamp;
 use crate::format::registry::Registration;
+use crate::runtime::{Call, Context, Machine};
 use crate::wire::{Body, Frame};
 use crate::{Epoch, Instant, Result};
 
@@ -64,13 +64,16 @@ impl Probe {
             let slowest = self.round_trips.iter().max().filter(|_| size > SIZE_SMALL);
             if cx.take_reply(stamp).is_some_and(|reply| reply.is_genuine) {
                 self.round_trips.extend((size == SIZE_SMALL).then(|| cx.now.since(sent_at)));
-                (self.bounds.0, self.failures) = (size, 0);
-            } else if !cx.reached(sent_at + slowest.map_or(PATIENCE_SMALL, |&it| PATIENCE_MIN + 2 * it)) {
+                self.bounds.0 = size;
+                self.failures = 0;
+            } else if cx.sleep_until(sent_at + slowest.map_or(PATIENCE_SMALL, |&it| PATIENCE_MIN + 2 * it)).is_pending()
+            {
                 return;
             } else if self.failures + 1 < TRIES {
                 self.failures += 1;
             } else {
-                (self.bounds.1, self.failures) = (Some(size), 0);
+                self.bounds.1 = Some(size);
+                self.failures = 0;
             }
         }
         *serial += 1;
@@ -79,7 +82,7 @@ impl Probe {
         self.is_done = self.sent.is_none();
         if let Some((_, size, _)) = self.sent {
             cx.contacts.send_padded(&self.node.member, Frame { task: cx.task.0, stamp, body: Body::Ping }, size);
-            cx.reached(cx.now + PATIENCE_MIN);
+            cx.wake_at(cx.now + PATIENCE_MIN);
         }
     }
 }
@@ -101,7 +104,8 @@ impl Machine for ProbePaths {
             None => {
                 let registry = ready!(cx.registry(&mut self.load))?;
                 registry.check_keys(cx.contacts.keys())?;
-                let (round_trips, bounds) = (Vec::new, (0, None));
+                let round_trips = Vec::new;
+                let bounds = (0, None);
                 let probe = |node| Probe {
                     node,
                     round_trips: round_trips(),

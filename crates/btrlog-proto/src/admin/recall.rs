@@ -3,11 +3,11 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use crate::client::{Context, Machine, Reply};
 use crate::format::manifest::Member;
 use crate::format::record::Stamp;
 use crate::format::registry::Registry;
 use crate::rules::Rule;
+use crate::runtime::{Context, Machine, Reply};
 use crate::wire::Body;
 use crate::{Instant, NodeId, Result};
 
@@ -52,10 +52,10 @@ impl Machine for Recall {
             regions.retain(|&other| other != region);
         }
         self.unanswered.retain(|(_, regions)| !regions.is_empty());
-        if self.unanswered.is_empty() || cx.reached(deadline) {
+        if self.unanswered.is_empty() || cx.sleep_until(deadline).is_ready() {
             return Poll::Ready(Ok(false));
         }
-        if cx.reached(self.ask_at) {
+        if cx.sleep_until(self.ask_at).is_ready() {
             for (peer, regions) in &self.unanswered {
                 for &region in regions {
                     let position = self.positions[usize::from(region)];
@@ -63,7 +63,7 @@ impl Machine for Recall {
                 }
             }
             self.ask_at = cx.now + RETRY_INTERVAL;
-            cx.reached(self.ask_at);
+            cx.wake_at(self.ask_at);
         }
         Poll::Pending
     }

@@ -3,14 +3,14 @@
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use crate::archive::Tidy;
-use crate::client::{Context, Edit, Machine, Update};
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
 use crate::format::name::check_label;
 use crate::limits::HOLDS_MAX;
 use crate::reader::{Demand, Survey, Watermark};
 use crate::rules::Rule;
+use crate::runtime::{Context, Edit, Machine, Update};
+use crate::tidy::Tidy;
 use crate::{ErrorKind, Instant, Lsn, Result};
 
 /// A writer in another process may have committed a moment before the nodes hear of it.
@@ -122,7 +122,8 @@ impl Machine for Hold {
         let edit = |manifest| {
             let mut manifest = self.log.check(manifest)?;
             manifest.check_unsharded()?;
-            let (before, first) = (manifest.holds.remove(&self.name), manifest.trim_lsn);
+            let before = manifest.holds.remove(&self.name);
+            let first = manifest.trim_lsn;
             if let Some(lsn) = self.lsn {
                 if lsn < first {
                     let message = format!("LSN {lsn} has been trimmed already; the first record is {first}: hold that");

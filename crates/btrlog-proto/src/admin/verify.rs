@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::task::{Poll, ready};
 
 use crate::archive::{Listed, Listing};
-use crate::client::{Call, Context, Machine, Task};
 use crate::format::keys::{LogRef, SegmentKey};
 use crate::format::segment;
 use crate::reader::{Demand, Extension, Extent, Reader, Selection, Survey};
+use crate::runtime::{Call, Context, Machine, Task};
 use crate::store::{Request, Response};
 use crate::{ErrorKind, Lsn, RangeSet, Result};
 
@@ -86,7 +86,8 @@ impl Verify {
             }
             let Some((object, call)) = self.downloads.front_mut() else { return Poll::Ready(Ok(())) };
             if let Response::Object(bytes) = ready!(cx.poll_call(call))? {
-                let (lsns, valid) = (object.segment.lsns.clone(), extent.manifest.clip(&object.segment));
+                let lsns = object.segment.lsns.clone();
+                let valid = extent.manifest.clip(&object.segment);
                 let checked = segment::check(&object.key, &bytes, self.log.id, lsns.clone());
                 self.verified.objects += 1;
                 self.accounted.insert(valid);

@@ -3,9 +3,9 @@
 use std::task::{Poll, ready};
 
 use super::Coverage;
-use crate::client::{Call, Context, Machine};
 use crate::format::keys::LogRef;
 use crate::format::manifest::{OpenEpoch, Standing};
+use crate::runtime::{Call, Context, Machine};
 use crate::{Epoch, Lsn, Nonce, RangeSet, Result};
 
 /// Finds how far this store has an epoch's records without a gap, or has trimmed them.

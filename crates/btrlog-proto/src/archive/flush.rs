@@ -3,10 +3,10 @@
 use std::task::{Poll, ready};
 
 use super::{Coverage, Writes};
-use crate::client::{Call, Context, Machine};
 use crate::format::keys::LogRef;
 use crate::format::manifest::{OpenEpoch, Standing};
 use crate::rules::Rule;
+use crate::runtime::{Call, Context, Machine};
 use crate::{Epoch, Lsn, Nonce, RangeSet, RecordBuffer, Result};
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +66,8 @@ impl Machine for Flush {
                 },
                 Step::List(coverage) => Step::Plan(ready!(coverage.poll(cx))?),
                 Step::Plan(covered) => {
-                    let (mut writes, end) = (Writes::default(), self.through + 1);
+                    let mut writes = Writes::default();
+                    let end = self.through + 1;
                     for gap in covered.gaps(self.floor + 1..end) {
                         writes.add_segments(&self.log, self.epoch, &self.records, gap);
                     }

@@ -2,9 +2,9 @@
 
 use std::task::{Poll, ready};
 
-use crate::client::{Call, Context};
 use crate::format::keys::{self, LogRef, ObjectKey, SegmentKey};
 use crate::format::name::LogName;
+use crate::runtime::{Call, Context};
 use crate::store::{Entry, Request, Response};
 use crate::{Epoch, Lsn, RangeSet, Result};
 

@@ -3,11 +3,11 @@
 use std::task::{Poll, ready};
 
 use super::Listing;
-use crate::client::{Call, Context};
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
 use crate::format::name::LogName;
 use crate::format::slot::SEAL_SIZE;
+use crate::runtime::{Call, Context};
 use crate::store::{Entry, Request, Response};
 use crate::{LogId, Result};
 

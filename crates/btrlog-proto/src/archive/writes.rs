@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::task::Poll;
 
 use super::OBJECT_SIZE_MAX;
-use crate::client::{Call, Context};
 use crate::format::keys::{LogRef, SegmentKey};
 use crate::format::newer;
 use crate::format::segment::{self, Section};
 use crate::rules::Rule;
+use crate::runtime::{Call, Context};
 use crate::store::{Request, Response};
 use crate::{Epoch, ErrorKind, Lsn, Nonce, RecordBuffer, Result};
 
@@ -68,7 +68,8 @@ impl Writes {
     /// Adds the records of `committed` that `records` holds, as objects that span no hole and no segment's end.
     pub fn add_segments(&mut self, log: &LogRef, epoch: Epoch, records: &RecordBuffer, committed: Range<Lsn>) {
         for held in records.held().from(committed.start) {
-            let (mut first, end) = (held.start.max(committed.start), held.end.min(committed.end));
+            let mut first = held.start.max(committed.start);
+            let end = held.end.min(committed.end);
             while first < end {
                 let lsns = first..records.segment_end(first).map_or(end, |last| end.min(last + 1));
                 first = lsns.end;
@@ -122,7 +123,8 @@ impl Writes {
                 }
                 // Merged or trimmed just now.
                 (Response::Missing, _) if *vanishings < VANISHINGS_MAX => {
-                    (*call, *vanishings) = (cx.issue(request.clone()), *vanishings + 1);
+                    *call = cx.issue(request.clone());
+                    *vanishings = *vanishings + 1;
                 }
                 (Response::Missing, Request::Create { key, .. }) => {
                     let message =

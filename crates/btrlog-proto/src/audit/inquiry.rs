@@ -3,10 +3,10 @@
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use crate::client::{Call, Context};
 use crate::format::keys::LogRef;
 use crate::format::manifest::Member;
 use crate::format::record::Stamp;
+use crate::runtime::{Call, Context};
 use crate::wire::{Body, Held, Refusal};
 use crate::{Backoff, Epoch, Instant, Result};
 
@@ -83,13 +83,13 @@ impl Inquiry {
         // A node that was down may be back, so it has until others have answered.
         let is_awaited = |member: &Member| !cx.contacts.is_down(cx.now, member.id);
         let is_over = !silent().any(is_awaited) && (silent().count() < answers.len() || answers.is_empty());
-        if is_over || cx.reached(*deadline) {
+        if is_over || cx.sleep_until(*deadline).is_ready() {
             return Poll::Ready(Ok(answers.clone()));
         }
-        if cx.reached(self.ask_at) {
+        if cx.sleep_until(self.ask_at).is_ready() {
             silent().for_each(|member| cx.send(member, stamp, Body::Inquire(self.log.name.as_str())));
             self.ask_at = cx.now + self.backoff.next(RETRY_FIRST, RETRY_LONGEST, cx.rng);
-            cx.reached(self.ask_at);
+            cx.wake_at(self.ask_at);
         }
         Poll::Pending
     }

@@ -14,12 +14,12 @@ pub use inquiry::Answer;
 pub(crate) use inquiry::Inquiry;
 
 use crate::archive::Listing;
-use crate::client::{Call, Context};
 use crate::format::keys::LogRef;
-use crate::format::manifest::Manifest;
+use crate::format::manifest::{EpochKind, Manifest};
 use crate::format::settings::Mode;
 use crate::format::slot::SEAL_SIZE;
 use crate::rules::Rule;
+use crate::runtime::{Call, Context};
 use crate::store::{Request, Response};
 use crate::{Error, ErrorKind, Lsn, Result};
 
@@ -55,11 +55,11 @@ pub(crate) struct Audit {
 impl Audit {
     /// Lists the segments that end at or after `from`.
     pub fn new(log: &LogRef, manifest: &Manifest, from: Lsn) -> Audit {
-        let rest = match manifest.floor {
-            _ if manifest.is_chain() => Listing::blobs(log),
+        let rest = match manifest.epoch_kind() {
+            EpochKind::Chain => Listing::blobs(log),
             // Tails sort after slots, so one listing has both.
-            Some(floor) => Listing::after(log, log.before_slot(manifest.epoch, floor.slot)),
-            None => Listing::after(log, log.before_slot(manifest.epoch.next(), 0)),
+            EpochKind::Bucket { floor } => Listing::after(log, log.before_slot(manifest.epoch, floor.slot)),
+            EpochKind::Quorum(_) | EpochKind::Closed => Listing::after(log, log.before_slot(manifest.epoch.next(), 0)),
         };
         // Also beside an open epoch: its own writer asks no member, and a later epoch may be on other nodes.
         let asks = manifest.settings.mode == Mode::Quorum && Rule::NodesAreAsked.holds();

@@ -3,11 +3,11 @@
 use std::task::{Poll, ready};
 
 use crate::audit::Findings;
-use crate::client::{Call, Context};
 use crate::format::keys::LogRef;
 use crate::format::newer;
 use crate::format::record::Stamp;
 use crate::format::slot::{self, Content, Position};
+use crate::runtime::{Call, Context};
 use crate::store::{Request, Response};
 use crate::{Epoch, Lsn, Result};
 

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::task::{Poll, ready};
 
-use crate::client::{Call, Context};
 use crate::format::keys::LogRef;
 use crate::format::record::Stamp;
 use crate::format::segment::Batch;
 use crate::format::slot::{self, Content, Position};
+use crate::runtime::{Call, Context};
 use crate::store::{Request, Response};
 use crate::{Epoch, Result};
 
@@ -53,7 +53,8 @@ impl Slots {
     }
 
     pub fn skip(&mut self) {
-        (self.at.slot, self.is_adrift) = (self.at.slot + 1, true);
+        self.at.slot = self.at.slot + 1;
+        self.is_adrift = true;
         self.reads.clear();
     }
 
@@ -65,7 +66,8 @@ impl Slots {
         }
         let found = ready!(cx.poll_call(&mut self.reads[0])).and_then(|response| self.judge(response));
         if let Ok(Found::Records(batch)) = &found {
-            (self.at, self.last_size) = (Position { slot: self.at.slot + 1, lsn: batch.wanted().end }, batch.size());
+            self.at = Position { slot: self.at.slot + 1, lsn: batch.wanted().end };
+            self.last_size = batch.size();
             self.depth = (self.depth + 1).min(DEPTH_MAX).min(1 + AHEAD_SIZE_MAX / self.last_size.max(1));
             self.reads.pop_front();
         } else {

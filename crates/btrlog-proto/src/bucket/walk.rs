@@ -7,15 +7,15 @@ use std::task::{Poll, ready};
 
 use super::{Found, Slots};
 use crate::archive::Writes;
-use crate::client::{Call, Context};
+use crate::epoch::OwnEnding;
 use crate::format::keys::LogRef;
 use crate::format::manifest::Ending;
 use crate::format::record::{Run, Stamp};
 use crate::format::segment::Batch;
 use crate::format::slot::{self, Position, SLOT_MAX};
 use crate::rules::Rule;
+use crate::runtime::{Call, Context};
 use crate::store::{Request, Response};
-use crate::transition::OwnEnding;
 use crate::{Epoch, ErrorKind, Lsn, Pool, RecordBuffer, Result};
 
 /// A walk this long may be chasing a writer that is faster than it.
@@ -25,7 +25,7 @@ const UPLOAD_BACKLOG_MAX: usize = 64 << 20;
 
 /// A seal that is planted ahead of a busy writer, twice as far each time, until one sticks. Only the lowest counts.
 #[derive(Debug)]
-enum Roadblock {
+enum SealAhead {
     Unneeded,
     Due,
     Planting(Call),
@@ -43,7 +43,7 @@ pub(crate) struct Walk {
     records: RecordBuffer,
     pub writes: Writes,
     seal: Option<Call>,
-    roadblock: Roadblock,
+    seal_ahead: SealAhead,
     distance: u64,
     is_by_writer: bool,
     force: bool,
@@ -62,7 +62,7 @@ impl Walk {
             records: RecordBuffer::default(),
             writes: Writes::default(),
             seal: None,
-            roadblock: Roadblock::Unneeded,
+            seal_ahead: SealAhead::Unneeded,
             distance: 4 * window as u64,
             is_by_writer: false,
             force,
@@ -78,13 +78,14 @@ impl Walk {
         walk.records = own.records;
         walk.records.split_off(walk.end);
         walk.records.evict_through(own.unarchived.start - 1);
-        (walk.seal, walk.roadblock) = (Some(walk.plant(cx, slot)), Roadblock::Standing);
+        walk.seal = Some(walk.plant(cx, slot));
+        walk.seal_ahead = SealAhead::Standing;
         walk
     }
 
     /// An earlier walk was overtaken, so the writer is stopped first.
     pub fn urgently(self) -> Walk {
-        Walk { roadblock: Roadblock::Due, ..self }
+        Walk { seal_ahead: SealAhead::Due, ..self }
     }
 
     pub fn is_by_writer(&self) -> bool {
@@ -102,7 +103,7 @@ impl Walk {
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Ending>> {
         while !self.is_sealed {
-            self.block_road(cx)?;
+            self.poll_seal_ahead(cx)?;
             let _ = self.writes.poll(cx)?;
             if self.writes.size() > UPLOAD_BACKLOG_MAX {
                 return Poll::Pending;
@@ -125,7 +126,7 @@ impl Walk {
             let is_ours = ready!(cx.poll_call(call))? == Response::Created;
             self.seal = None;
             if !is_ours {
-                self.give_chase();
+                self.ask_for_seal_ahead();
             } else if !Rule::WalkStopsAtGap.holds() && self.slots.at().lsn == self.end + 1 && self.distance > 1 {
                 self.distance = 1;
                 self.slots.skip();
@@ -154,7 +155,7 @@ impl Walk {
             outcome => outcome?,
         }
         if slot - self.first_slot >= CHASE_SLOTS {
-            self.give_chase();
+            self.ask_for_seal_ahead();
         }
         Poll::Ready(Ok(false))
     }
@@ -169,27 +170,27 @@ impl Walk {
         Ok(())
     }
 
-    fn give_chase(&mut self) {
-        if matches!(self.roadblock, Roadblock::Unneeded) {
-            self.roadblock = Roadblock::Due;
+    fn ask_for_seal_ahead(&mut self) {
+        if matches!(self.seal_ahead, SealAhead::Unneeded) {
+            self.seal_ahead = SealAhead::Due;
         }
     }
 
-    fn block_road(&mut self, cx: &mut Context<'_>) -> Result<()> {
+    fn poll_seal_ahead(&mut self, cx: &mut Context<'_>) -> Result<()> {
         loop {
-            self.roadblock = match &mut self.roadblock {
-                Roadblock::Due => {
-                    Roadblock::Planting(self.plant(cx, (self.slots.at().slot + self.distance).min(SLOT_MAX)))
+            self.seal_ahead = match &mut self.seal_ahead {
+                SealAhead::Due => {
+                    SealAhead::Planting(self.plant(cx, (self.slots.at().slot + self.distance).min(SLOT_MAX)))
                 }
-                Roadblock::Planting(call) => match cx.poll_call(call)? {
-                    Poll::Ready(Response::Created) => Roadblock::Standing,
+                SealAhead::Planting(call) => match cx.poll_call(call)? {
+                    Poll::Ready(Response::Created) => SealAhead::Standing,
                     Poll::Ready(_) => {
                         self.distance = (2 * self.distance).min(SLOT_MAX);
-                        Roadblock::Due
+                        SealAhead::Due
                     }
                     Poll::Pending => return Ok(()),
                 },
-                Roadblock::Unneeded | Roadblock::Standing => return Ok(()),
+                SealAhead::Unneeded | SealAhead::Standing => return Ok(()),
             };
         }
     }

@@ -104,12 +104,17 @@ impl RecordBuffer {
             let Some((first, record)) = run.records().next() else { return };
             let held_next = self.held.from(first).first().map_or(Lsn::MAX, |held| held.start);
             let chunk = self.chunk_with_room(pool, first, record.encoded().len());
-            let (start, mut end, mut count, mut ends_segment) = (chunk.bytes.len(), chunk.bytes.len(), 0, false);
+            let start = chunk.bytes.len();
+            let mut end = chunk.bytes.len();
+            let mut count = 0;
+            let mut ends_segment = false;
             for (lsn, record) in run.records() {
                 if lsn == held_next || ends_segment || end + record.encoded().len() > chunk.bytes.capacity() {
                     break;
                 }
-                (end, count, ends_segment) = (end + record.encoded().len(), count + 1, record.ends_segment());
+                end = end + record.encoded().len();
+                count = count + 1;
+                ends_segment = record.ends_segment();
                 chunk.ends.push(end as u32);
             }
             let (bytes, rest) = run.bytes.split_at(end - start);
@@ -205,7 +210,8 @@ impl RecordBuffer {
 
     /// The records of `range` up to the first hole, without a copy.
     pub fn share(&self, range: Range<Lsn>) -> Vec<Bytes> {
-        let (mut parts, mut next) = (Vec::new(), range.start);
+        let mut parts = Vec::new();
+        let mut next = range.start;
         while let Some(chunk) = self.chunk(next).filter(|_| next < range.end) {
             let end = range.end.min(chunk.end());
             parts.push(Bytes::from_owner(Loan(chunk.clone())).slice(chunk.offset(next)..chunk.offset(end)));
@@ -230,7 +236,8 @@ impl RecordBuffer {
                 self.size -= chunk.bytes.len();
                 self.chunks.pop_front().into_iter().for_each(&mut dispose);
             } else {
-                let (count, cut) = (chunk.index(last + 1), chunk.offset(last + 1));
+                let count = chunk.index(last + 1);
+                let cut = chunk.offset(last + 1);
                 let ends = chunk.ends[count..].iter().map(|end| end - cut as u32).collect();
                 *chunk = Arc::new(Chunk { first: last + 1, bytes: chunk.bytes[cut..].to_vec(), ends });
                 self.size -= cut;
@@ -259,7 +266,8 @@ impl RecordBuffer {
         rest.evict_through(last);
         self.chunks.retain(|chunk| chunk.first <= last);
         if let Some(chunk) = self.chunks.back_mut().filter(|chunk| chunk.end() > last + 1) {
-            let (count, cut) = (chunk.index(last + 1), chunk.offset(last + 1));
+            let count = chunk.index(last + 1);
+            let cut = chunk.offset(last + 1);
             let chunk = Arc::make_mut(chunk);
             chunk.bytes.truncate(cut);
             chunk.ends.truncate(count);

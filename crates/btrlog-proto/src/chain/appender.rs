@@ -3,19 +3,19 @@
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use super::courtesy::Courtesy;
 use super::fold::backlog;
 use super::queue::{Condition, Promise, Queue};
 use super::settle::{Fate, Settle};
+use super::turn_taking::TurnTaking;
 use super::upkeep::Upkeep;
 use crate::audit::{Audit, outdated};
-use crate::client::{Call, Context, Task, Versioned, deleted, transfer_time, unanswered};
 use crate::format::document::Document;
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
 use crate::format::record;
 use crate::limits::{BATCH_SIZE_MAX, check_record_size};
 use crate::rules::Rule;
+use crate::runtime::{Call, Context, Task, Versioned, deleted, transfer_time, unanswered};
 use crate::store::{Request, Response, Version};
 use crate::{Error, ErrorKind, Instant, Lsn, Result};
 
@@ -55,7 +55,7 @@ pub struct Appender {
     head: Option<Versioned<Manifest>>,
     step: Step,
     not_before: Instant,
-    courtesy: Courtesy,
+    turn_taking: TurnTaking,
     upkeep: Upkeep,
     commits: u64,
     progress_at: Instant,
@@ -72,7 +72,7 @@ impl Appender {
             head: None,
             step: Step::Load(None, None),
             not_before: Instant(0),
-            courtesy: Courtesy::default(),
+            turn_taking: TurnTaking::default(),
             commits: 0,
             progress_at: Instant(0),
             setback: None,
@@ -159,7 +159,8 @@ impl Appender {
     }
 
     fn drop_unwanted(&mut self) {
-        let (bidding, mut index) = (self.bidding(), 0);
+        let bidding = self.bidding();
+        let mut index = 0;
         if bidding > 0 && !self.queue.batches.iter().take(bidding).any(|batch| batch.is_wanted()) {
             self.step = Step::Load(None, None);
             return self.drop_unwanted();
@@ -195,7 +196,7 @@ impl Appender {
                 let Step::Swap(bid, _) = std::mem::replace(&mut self.step, Step::Ready) else { unreachable!() };
                 let round_trip = cx.now.since(bid.sent_at);
                 if let Ok(Response::Swapped(version)) = answer {
-                    self.courtesy.handle_win(cx, &self.key, round_trip);
+                    self.turn_taking.handle_win(cx, &self.key, round_trip);
                     self.conclude(cx, &bid, Fate::Landed);
                     self.upkeep.poll_fold(cx, &bid.next);
                     if self.commits > 1 && backlog(&bid.next, cx.settings) > 0 {
@@ -209,7 +210,7 @@ impl Appender {
                     let is_open = is_doubtful && bid.batches > 0;
                     self.step = Step::Load(Some(bid).filter(|_| is_open), None);
                     answer?;
-                    self.not_before = self.courtesy.handle_loss(cx, &self.key, round_trip);
+                    self.not_before = self.turn_taking.handle_loss(cx, &self.key, round_trip);
                 }
             }
             Step::Settle(_, settle) => {
@@ -232,14 +233,16 @@ impl Appender {
         let bidding = self.bidding();
         let Some(Versioned { document: head, .. }) = &self.head else { return Ok(()) };
         if self.upkeep.poll_fold(cx, head) && matches!(self.step, Step::Ready) {
-            (self.step, self.not_before) = (Step::Load(None, None), cx.now + RETRY_DELAY / 50);
+            self.step = Step::Load(None, None);
+            self.not_before = cx.now + RETRY_DELAY / 50;
         }
         self.queue.upload(cx, &self.log, head, bidding)
     }
 
     fn handle_head(&mut self, cx: &mut Context<'_>, head: Option<Versioned<Manifest>>) -> Result<()> {
         let Some(head) = head else {
-            (self.step, self.head) = (Step::Load(None, None), None);
+            self.step = Step::Load(None, None);
+            self.head = None;
             self.upkeep.abandon_fold();
             cx.notify();
             while !self.queue.batches.is_empty() {
@@ -265,7 +268,8 @@ impl Appender {
         self.step = match std::mem::replace(&mut self.step, Step::Ready) {
             // It may land yet, and the same swap again cannot land twice.
             Step::Load(Some(bid), _) if bid.named == head.version => {
-                let (key, expected) = (self.key.clone(), Some(bid.named.clone()));
+                let key = self.key.clone();
+                let expected = Some(bid.named.clone());
                 let call = cx.issue(Request::Swap { key, expected, body: bid.next.encode() });
                 Step::Swap(bid, call)
             }
@@ -286,7 +290,8 @@ impl Appender {
             next = next + self.queue.finish_first(cx, outcome);
         }
         if fate == Fate::Landed {
-            (self.progress_at, self.setback) = (cx.now, None);
+            self.progress_at = cx.now;
+            self.setback = None;
             self.commits += u64::from(bid.batches > 0);
         }
     }
@@ -296,7 +301,7 @@ impl Appender {
         if self.queue.batches.is_empty() && self.upkeep.folded.is_none() {
             return Poll::Pending;
         }
-        ready!(cx.sleep_until(self.courtesy.quiet_until));
+        ready!(cx.sleep_until(self.turn_taking.quiet_until));
         let Versioned { document: mut next, version } = self.head.clone().expect("a manifest has been read");
         let is_dropping = self.upkeep.folded.as_ref().is_some_and(|folded| next.drop_links_below(folded.end));
         // A process that appends only once would never get to finish a fold in the background.
@@ -308,7 +313,8 @@ impl Appender {
             }
             return if self.upkeep.fold(&next) { Poll::Ready(Ok(())) } else { Poll::Pending };
         }
-        let (first, mut batches) = (next.end(), 0);
+        let first = next.end();
+        let mut batches = 0;
         while let Some(batch) =
             self.queue.batches.get_mut(batches).filter(|_| backlog(&next, cx.settings) < BACKLOG_MAX)
         {
@@ -364,7 +370,8 @@ impl Task for Appender {
         while let Poll::Ready(outcome) = self.advance(cx) {
             if let Err(error) = outcome {
                 // Whatever is only housekeeping is given up, so that an idle appender sends nothing.
-                (self.setback, self.not_before) = (Some(error), cx.now + RETRY_DELAY);
+                self.setback = Some(error);
+                self.not_before = cx.now + RETRY_DELAY;
                 self.upkeep.abandon_fold();
                 self.drop_unwanted();
                 cx.notify();

@@ -5,12 +5,12 @@ use std::task::{Poll, ready};
 
 use super::links::{Links, Loaded, Next};
 use crate::archive::Writes;
-use crate::client::{Context, Settings};
 use crate::format::keys::{LogRef, SegmentKey};
 use crate::format::link::{self, Place, SEGMENT_EPOCH};
 use crate::format::manifest::Manifest;
 use crate::format::segment::{self, Section};
 use crate::rules::Rule;
+use crate::runtime::{Context, Settings};
 use crate::store::Request;
 use crate::{Epoch, Lsn, RecordBuffer, Result};
 
@@ -58,12 +58,14 @@ pub(super) struct Fold {
 
 impl Fold {
     pub fn new(log: &LogRef, manifest: &Manifest) -> Fold {
-        let (mut folded, mut size) = (Folded { end: manifest.next_lsn, blobs: Vec::new() }, 0);
+        let mut folded = Folded { end: manifest.next_lsn, blobs: Vec::new() };
+        let mut size = 0;
         for (lsns, link) in manifest.placed_links() {
             if size >= FOLD_SIZE_MAX {
                 break;
             }
-            (size, folded.end) = (size + link.size(), lsns.end);
+            size = size + link.size();
+            folded.end = lsns.end;
             folded.blobs.extend(log.blob_of(link));
         }
         Fold {

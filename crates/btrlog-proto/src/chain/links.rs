@@ -6,11 +6,11 @@ use std::task::{Poll, ready};
 
 use bytes::Bytes;
 
-use crate::client::{Call, Context};
+use crate::archive::Fetched;
 use crate::format::keys::{self, LogRef};
 use crate::format::link::{Link, Place};
 use crate::format::manifest::Manifest;
-use crate::reader::Fetched;
+use crate::runtime::{Call, Context};
 use crate::store::{Request, Response};
 use crate::{Lsn, Result};
 

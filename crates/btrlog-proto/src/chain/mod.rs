@@ -4,18 +4,19 @@
 //! round trip, and each commit carries all that is waiting.
 
 mod appender;
-mod courtesy;
 mod fold;
 mod links;
 mod queue;
 mod settle;
+mod turn_taking;
 mod upkeep;
+mod writer;
 
 pub use appender::{Appender, unexpected};
-pub use courtesy::LISTEN_INTERVAL;
-pub(crate) use courtesy::knock;
 pub use fold::{FOLD_SIZE_MAX, INLINE_SIZE_DUE};
 pub(crate) use links::Links;
 pub use queue::{Condition, Promise};
 pub use settle::Fate;
+pub use turn_taking::LISTEN_INTERVAL;
 pub use upkeep::FOLDS_PER_TIDY;
+pub(crate) use writer::Chaining;

@@ -6,12 +6,12 @@ use std::task::Poll;
 
 use bytes::Bytes;
 
-use crate::client::{Call, Context};
 use crate::format::keys::LogRef;
 use crate::format::link::{self, Link, Place};
 use crate::format::manifest::Manifest;
 use crate::format::record;
 use crate::rules::Rule;
+use crate::runtime::{Call, Context};
 use crate::store::Request;
 use crate::{Epoch, Lsn, Nonce, Result};
 
@@ -113,7 +113,9 @@ impl Queue {
                 && batch.size + size <= SHARED_SIZE_MAX
         };
         if !self.batches.back().is_some_and(is_shared) {
-            let (id, body, waiters) = (Nonce(cx.rng.word()), Body::Open(Vec::with_capacity(size)), Vec::new());
+            let id = Nonce(cx.rng.word());
+            let body = Body::Open(Vec::with_capacity(size));
+            let waiters = Vec::new();
             self.batches.push_back(Batch { id, count: 0, condition, is_rechecked: false, size: 0, body, waiters });
         }
         let promise = Promise(Arc::default());

@@ -2,12 +2,19 @@
 //! that the bid named, it cannot land any more, so the owner of its LSN gives the final answer.
 
 use std::task::{Poll, ready};
+use std::time::Duration;
 
-use crate::client::{Context, Task};
+use crate::archive::{Damage, Fetched, Prefetch};
+use crate::audit::outdated;
 use crate::format::keys::LogRef;
 use crate::format::manifest::Manifest;
-use crate::reader::{Extension, Reader, Selection};
-use crate::{ErrorKind, Lsn, Nonce, Result};
+use crate::runtime::{Call, Context};
+use crate::{Backoff, Instant, Lsn, Nonce, Result};
+
+/// Merging can hide a segment from one listing, but not from this many in a row.
+const LOOKS_MAX: u32 = 6;
+const RETRY_FIRST: Duration = Duration::from_millis(2);
+const RETRY_LONGEST: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -26,31 +33,70 @@ impl Fate {
 }
 
 #[derive(Debug)]
-pub(super) enum Settle {
+enum Step {
     Known(Fate),
-    Reading(Box<Reader>, Nonce),
+    /// The LSN has been folded, and its segment keeps the id of its link as the epoch.
+    Read(Box<(Manifest, Prefetch)>),
+    Reload {
+        not_before: Instant,
+        call: Option<Call>,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Settle {
+    log: LogRef,
+    first: Lsn,
+    id: Nonce,
+    step: Step,
+    damage: Vec<Damage>,
+    backoff: Backoff,
 }
 
 impl Settle {
     /// `head` is later than the version that the bid named. The bid's first link was `id`, at `first`.
     pub fn new(log: &LogRef, head: &Manifest, first: Lsn, id: Nonce) -> Settle {
-        if let Some(fate) = Fate::by_links(head, first, id) {
-            return Settle::Known(fate);
-        }
-        let selection = Selection { from: Some(first), until: first + 1, extension: Extension::Follow };
-        Settle::Reading(Box::new(Reader::new(log.clone(), selection, None)), id)
+        let step = Fate::by_links(head, first, id).map_or_else(|| read(log, head.clone(), first, &[]), Step::Known);
+        Settle { log: log.clone(), first, id, step, damage: Vec::new(), backoff: Backoff::default() }
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Fate>> {
-        let (reader, id) = match self {
-            Settle::Known(fate) => return Poll::Ready(Ok(*fate)),
-            Settle::Reading(reader, id) => (reader, *id),
-        };
-        reader.step(cx);
-        Poll::Ready(match ready!(reader.next_batch(cx)) {
-            Ok(Some(batch)) => Ok(if batch.epoch().0 == id.0 { Fate::Landed } else { Fate::Lost }),
-            Err(error) if error.kind != ErrorKind::Trimmed => Err(error),
-            _ => Ok(Fate::Unknowable),
-        })
+        loop {
+            self.step = match &mut self.step {
+                Step::Known(fate) => return Poll::Ready(Ok(*fate)),
+                Step::Read(reading) => match ready!(reading.1.poll(cx, &self.log, &reading.0))? {
+                    Fetched::Batches(batches) => match batches.iter().find(|it| it.wanted().contains(&self.first)) {
+                        Some(batch) if batch.epoch().0 == self.id.0 => Step::Known(Fate::Landed),
+                        Some(_) => Step::Known(Fate::Lost),
+                        None => self.look_again(cx)?,
+                    },
+                    Fetched::Damaged(damage) => {
+                        self.damage.push(damage);
+                        self.look_again(cx)?
+                    }
+                    Fetched::Exhausted | Fetched::Stale => self.look_again(cx)?,
+                },
+                Step::Reload { not_before, call } => {
+                    ready!(cx.sleep_until(*not_before));
+                    read(&self.log, ready!(cx.manifest(call, &self.log))?, self.first, &self.damage)
+                }
+            };
+        }
     }
+
+    fn look_again(&mut self, cx: &mut Context<'_>) -> Result<Step> {
+        if self.backoff.tries() >= LOOKS_MAX {
+            let missing = || outdated(format_args!("LSN {} has been folded, but no segment has it", self.first));
+            return Err(self.damage.pop().map_or_else(missing, |damage| damage.error));
+        }
+        Ok(Step::Reload { not_before: cx.now + self.backoff.next(RETRY_FIRST, RETRY_LONGEST, cx.rng), call: None })
+    }
+}
+
+fn read(log: &LogRef, manifest: Manifest, lsn: Lsn, damage: &[Damage]) -> Step {
+    if lsn < manifest.trim_lsn {
+        return Step::Known(Fate::Unknowable);
+    }
+    let prefetch = Prefetch::new(log, &manifest, lsn..lsn + 1, damage.to_vec());
+    Step::Read(Box::new((manifest, prefetch)))
 }

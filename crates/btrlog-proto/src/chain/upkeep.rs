@@ -3,11 +3,12 @@
 use std::task::Poll;
 
 use super::fold::{Fold, Folded};
-use crate::archive::{Chores, Writes};
-use crate::client::{Context, Event};
+use crate::archive::Writes;
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
+use crate::runtime::{Context, Event};
 use crate::store::Request;
+use crate::tidy::Tidier;
 use crate::{Error, ErrorKind, Lsn};
 
 /// Each fold leaves a small segment, and about one in this many is followed by a merge.
@@ -26,13 +27,14 @@ pub(super) struct Upkeep {
     /// Where the last fold began, and how many from there have missed a blob.
     misses: (Lsn, u32),
     removals: Writes,
-    chores: Chores,
+    tidier: Tidier,
 }
 
 impl Upkeep {
     pub fn new(log: LogRef) -> Upkeep {
-        let (chores, removals) = (Chores::new(log.name.clone()), Writes::default());
-        Upkeep { log, fold: None, folded: None, failure: None, misses: (Lsn(0), 0), removals, chores }
+        let tidier = Tidier::new(log.name.clone());
+        let removals = Writes::default();
+        Upkeep { log, fold: None, folded: None, failure: None, misses: (Lsn(0), 0), removals, tidier }
     }
 
     pub fn is_folding(&self) -> bool {
@@ -40,11 +42,12 @@ impl Upkeep {
     }
 
     pub fn is_idle(&self) -> bool {
-        !self.is_folding() && self.removals.is_empty() && self.chores.is_idle()
+        !self.is_folding() && self.removals.is_empty() && self.tidier.is_idle()
     }
 
     pub fn abandon_fold(&mut self) {
-        (self.fold, self.folded) = (None, None);
+        self.fold = None;
+        self.folded = None;
     }
 
     /// Returns whether it has started one.
@@ -76,7 +79,7 @@ impl Upkeep {
         if let Some(folded) = self.folded.take_if(|folded| folded.end <= head.next_lsn) {
             folded.blobs.into_iter().for_each(|key| self.removals.add(Request::Delete { key }));
             if cx.rng.below(FOLDS_PER_TIDY) == 0 {
-                self.chores.request();
+                self.tidier.request();
             }
             cx.notify();
         }
@@ -93,7 +96,7 @@ impl Upkeep {
             self.removals = Writes::default();
             cx.notify();
         }
-        self.chores.poll(cx);
+        self.tidier.poll(cx);
     }
 
     fn lost_blob(&self) -> Error {

@@ -70,7 +70,8 @@ impl Link {
 
     /// Checks the link's records, and gives them their LSNs in the log.
     pub fn placed(&self, log: LogId, first: Lsn, records: &[u8], source: &str) -> Result<Batch> {
-        let (stamp, end) = (stamp(log, self.id), first + self.count);
+        let stamp = stamp(log, self.id);
+        let end = first + self.count;
         let run = self.checked(log, first, records, source)?;
         let mut bytes = Vec::with_capacity(records.len());
         for (index, record) in run.records() {

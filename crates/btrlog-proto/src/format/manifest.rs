@@ -12,9 +12,8 @@ use super::link::Link;
 use super::settings::{LogSettings, Mode};
 use super::slot::{Position, SLOT_MAX};
 use crate::limits::{PUTS_IN_FLIGHT_MAX, REPLICAS_MAX};
-use crate::{Epoch, ErrorKind, LogId, Lsn, NodeId, Nonce, Result};
-
 use crate::rules::Rule;
+use crate::{Epoch, ErrorKind, LogId, Lsn, NodeId, Nonce, Result};
 
 /// A writer that wakes within this many epochs of its own still learns where its epoch ended.
 const CLOSED_KEPT: usize = 8;
@@ -37,7 +36,7 @@ pub struct OpenEpoch {
     #[serde(default)]
     pub nonce: Nonce,
     pub first: Lsn,
-    /// Empty in mode `bucket`.
+    /// The stored form of a `bucket` epoch has none. [`Manifest::epoch_kind`] tells the kinds apart.
     pub members: Vec<Member>,
     pub write_quorum: usize,
 }
@@ -55,9 +54,40 @@ impl OpenEpoch {
     }
 }
 
+/// Where a log's newest records are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EpochKind<'a> {
+    /// No epoch is open, so segments and tail objects have them all.
+    Closed,
+    /// The epoch's members have them.
+    Quorum(&'a OpenEpoch),
+    /// The epoch's slots from `floor` on have them.
+    Bucket { floor: Position },
+    /// The manifest's own links have them.
+    Chain,
+}
+
+/// An epoch that is about to be opened.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NextEpoch {
+    Quorum(Vec<Member>),
+    Bucket,
+}
+
+impl NextEpoch {
+    pub fn fits(&self, settings: &LogSettings) -> bool {
+        match self {
+            NextEpoch::Quorum(members) => {
+                settings.mode == Mode::Quorum && (settings.write_quorum..=settings.replicas).contains(&members.len())
+            }
+            NextEpoch::Bucket => settings.nodes_needed() == 0,
+        }
+    }
+}
+
 /// The last records of an epoch, which are committed only because the manifest names their object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Tail {
+pub struct TailObject {
     pub first: Lsn,
     pub nonce: Nonce,
 }
@@ -66,7 +96,7 @@ pub struct Tail {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ending {
     pub end: Lsn,
-    pub tail: Option<Tail>,
+    pub tail: Option<TailObject>,
     /// Closed without enough evidence: records beyond `end` may have been acknowledged, and are lost.
     pub forced: bool,
 }
@@ -179,6 +209,15 @@ impl Manifest {
         }
     }
 
+    pub fn epoch_kind(&self) -> EpochKind<'_> {
+        match (&self.open, self.floor) {
+            (Some(_), Some(floor)) => EpochKind::Bucket { floor },
+            (Some(open), None) => EpochKind::Quorum(open),
+            (None, _) if self.is_chain() => EpochKind::Chain,
+            (None, _) => EpochKind::Closed,
+        }
+    }
+
     pub fn is_chain(&self) -> bool {
         self.settings.mode == Mode::Chain
     }
@@ -237,18 +276,23 @@ impl Manifest {
         let open = self.open.take().expect("an ending belongs to an open epoch");
         self.closed.push(ClosedEpoch { epoch: open.epoch, nonce: open.nonce, first: open.first, ending, operation });
         self.next_lsn = ending.end + 1;
-        (self.floor, self.window) = (None, None);
+        self.floor = None;
+        self.window = None;
         self.prune();
     }
 
-    /// With no members, it is in mode `bucket`.
-    pub fn open_epoch(&mut self, owner: Nonce, nonce: Nonce, members: Vec<Member>) {
-        assert!(self.open.is_none());
+    pub fn open_epoch(&mut self, owner: Nonce, nonce: Nonce, next: NextEpoch) {
+        assert!(self.open.is_none(), "a log has one open epoch at a time");
         self.owner = Some(owner);
         self.epoch = self.epoch.next();
-        let write_quorum = if members.is_empty() { 0 } else { self.settings.write_quorum };
-        self.floor = members.is_empty().then_some(Position { slot: 0, lsn: self.next_lsn });
-        self.window = members.is_empty().then_some(self.settings.puts_in_flight);
+        let (members, write_quorum) = match next {
+            NextEpoch::Quorum(members) => (members, self.settings.write_quorum),
+            NextEpoch::Bucket => {
+                self.floor = Some(Position { slot: 0, lsn: self.next_lsn });
+                self.window = Some(self.settings.puts_in_flight);
+                (Vec::new(), 0)
+            }
+        };
         self.open = Some(OpenEpoch { epoch: self.epoch, nonce, first: self.next_lsn, members, write_quorum });
     }
 

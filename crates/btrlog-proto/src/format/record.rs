@@ -86,7 +86,9 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     /// The longest intact run at the start of `bytes`. It may be empty.
     pub fn intact_prefix(stamp: Stamp, first: Lsn, bytes: &'a [u8]) -> Run<'a> {
-        let (mut count, mut size, mut crc) = (0, 0, Crc::new());
+        let mut count = 0;
+        let mut size = 0;
+        let mut crc = Crc::new();
         while let Some(record) = Record::parse(&bytes[size..])
             && first + count < Lsn::MAX
             && record.passes(&mut crc, stamp, first + count)

@@ -10,8 +10,7 @@ use super::name::Prefix;
 use super::quota::Quota;
 use crate::limits::{NODES_MAX, REVOKED_MAX, SECRETS_MAX, TENANTS_MAX};
 use crate::rules::Rule;
-use crate::secure::{Key, Keyring};
-use crate::{ErrorKind, KeyId, NodeId, Nonce, Result};
+use crate::{KeyId, NodeId, Nonce};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
@@ -77,27 +76,6 @@ impl Registry {
     /// Those that some node holds, and that have not been revoked.
     pub fn secrets(&self) -> BTreeSet<KeyId> {
         self.nodes.iter().flat_map(|node| &node.secrets).copied().filter(|it| !self.revoked.contains(it)).collect()
-    }
-
-    /// Says at once what the nodes would say to a client with these keys. Only they enforce it.
-    pub fn check_keys(&self, keys: Option<&Keyring>) -> Result<()> {
-        let (secrets, is_secured) = (self.secrets(), self.nodes.iter().any(|node| !node.secrets.is_empty()));
-        let is_good = |key: &Key| secrets.contains(&key.secret) && !self.revoked.contains(&key.scope.id);
-        let problem = match keys.map(|keys| keys.0.as_slice()) {
-            None if is_secured => "this cluster needs a key; give one with `ClientOptions::key_file`".into(),
-            Some(keys @ [Key { scope, secret, .. }, ..]) if !self.nodes.is_empty() && !keys.iter().any(is_good) => {
-                let problem = if !is_secured {
-                    "is of no use, since the nodes have no secret and would speak in the clear; drop the key, or give them a secret"
-                } else if self.revoked.contains(&scope.id) || self.revoked.contains(secret) {
-                    "has been revoked; get another with `btrlog key issue`"
-                } else {
-                    "comes from a secret that no node of this cluster has; check the store's URL, or get another with `btrlog key issue`"
-                };
-                format!("key {} {problem}", scope.id)
-            }
-            _ => return Ok(()),
-        };
-        Err(ErrorKind::Unauthorized.because(format!("not authorized: {problem}")))
     }
 
     /// The nodes that a new epoch may choose from.

@@ -84,15 +84,19 @@ impl Header {
     pub fn parse(start: &[u8]) -> Option<Header> {
         let bytes = Header::bytes(start)?;
         let mut input = Input(&bytes[codec::CHECKED_FROM..]);
-        let (count, log, first) =
-            (input.u32().filter(|&count| count <= SECTIONS_MAX)?, LogId(input.u64()?), input.record_lsn()?);
-        let (mut sections, mut next, mut at) = (Vec::with_capacity(count as usize), first, bytes.len() as u64);
+        let count = input.u32().filter(|&count| count <= SECTIONS_MAX)?;
+        let log = LogId(input.u64()?);
+        let first = input.record_lsn()?;
+        let mut sections = Vec::with_capacity(count as usize);
+        let mut next = first;
+        let mut at = bytes.len() as u64;
         for _ in 0..count {
             let epoch = Epoch(input.u64()?);
             let end = Some(next + input.lsn()?.0).filter(|&end| end <= Lsn::MAX)?;
             let stop = at.checked_add(input.u64()?)?;
             sections.push(Extent { epoch, lsns: next..end, bytes: at..stop });
-            (next, at) = (end, stop);
+            next = end;
+            at = stop;
         }
         let is_intact = bytes.starts_with(&TAG) && codec::checked(bytes).is_some();
         Some(Header { log, lsns: first..next, sections, size: at, is_intact })
@@ -117,7 +121,9 @@ pub fn check(key: &str, object: &Bytes, log: LogId, lsns: Range<Lsn>) -> Result<
 /// For an object whose key does not give its LSNs, and which has records of one epoch.
 pub(super) fn decode_single(key: &str, object: &Bytes, stamp: Stamp) -> Option<Batch> {
     let mut header = Input(object.get(FIXED_SIZE - 8..)?);
-    let (first, epoch, count) = (header.record_lsn()?, header.u64()?, header.record_lsn()?.0);
+    let first = header.record_lsn()?;
+    let epoch = header.u64()?;
+    let count = header.record_lsn()?.0;
     let mut batches = sections(key, object, stamp.log, first..Some(first + count).filter(|&end| end < Lsn::MAX)?)?;
     batches.pop().filter(|_| batches.is_empty() && epoch == stamp.epoch.0)
 }
@@ -193,7 +199,8 @@ impl Batch {
         while self.lsns.start < self.wanted.start
             && let Some(record) = Record::parse(&self.bytes[self.taken..])
         {
-            (self.taken, self.lsns.start) = (self.taken + record.encoded().len(), self.lsns.start + 1);
+            self.taken = self.taken + record.encoded().len();
+            self.lsns.start = self.lsns.start + 1;
         }
         let rest = &self.bytes[self.taken..];
         let size = record::claimed_size(rest).unwrap_or(0).max(CHECKED_SIZE).min(rest.len());
@@ -224,7 +231,8 @@ impl Batch {
         assert!(self.lsns.start < self.checked_end, "only a record that has been checked is taken");
         let (lsn, start) = (self.lsns.start, self.taken);
         self.taken += record::claimed_size(&self.bytes[start..]).expect("it has been checked");
-        (self.lsns.start, self.wanted.start) = (lsn + 1, lsn + 1);
+        self.lsns.start = lsn + 1;
+        self.wanted.start = lsn + 1;
         (lsn, start + record::HEADER_SIZE..self.taken)
     }
 

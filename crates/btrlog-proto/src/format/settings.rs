@@ -47,7 +47,8 @@ impl LogSettings {
         } else if !(1..=replicas).contains(&write_quorum) {
             format!("a write quorum of {write_quorum} is not possible with {replicas} replicas: choose 1 to {replicas}")
         } else if !SEGMENT_SIZES.contains(&segment_size) {
-            let (least, most) = (SEGMENT_SIZES.start() >> 10, SEGMENT_SIZES.end() >> 20);
+            let least = SEGMENT_SIZES.start() >> 10;
+            let most = SEGMENT_SIZES.end() >> 20;
             format!("a segment size of {segment_size} bytes is not possible: choose {least} KiB to {most} MiB")
         } else if !(1..=PUTS_IN_FLIGHT_MAX).contains(&puts_in_flight) {
             format!("{puts_in_flight} PUTs in flight are not possible: choose 1 to {PUTS_IN_FLIGHT_MAX}")
@@ -66,14 +67,6 @@ impl LogSettings {
     /// How many nodes must be registered for the log to be written.
     pub fn nodes_needed(&self) -> usize {
         if self.mode == Mode::Quorum && !self.falls_back { self.write_quorum } else { 0 }
-    }
-
-    /// Whether an epoch may have this many members. One with none is in mode `bucket`.
-    pub fn allows_members(&self, count: usize) -> bool {
-        match count {
-            0 => self.nodes_needed() == 0,
-            _ => self.mode == Mode::Quorum && (self.write_quorum..=self.replicas).contains(&count),
-        }
     }
 }
 

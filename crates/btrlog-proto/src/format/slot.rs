@@ -47,7 +47,8 @@ pub fn is_recognised_seal(object: &[u8]) -> bool {
 /// What an intact seal seals: its epoch and its slot.
 pub fn parse_seal(object: &[u8]) -> Option<(Stamp, u64)> {
     let mut input = Input(object.get(codec::CHECKED_FROM..)?);
-    let (stamp, slot) = (Stamp { log: LogId(input.u64()?), epoch: Epoch(input.u64()?) }, input.u64()?);
+    let stamp = Stamp { log: LogId(input.u64()?), epoch: Epoch(input.u64()?) };
+    let slot = input.u64()?;
     (*object == seal(stamp, slot)).then_some((stamp, slot))
 }
 

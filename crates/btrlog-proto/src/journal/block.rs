@@ -99,9 +99,13 @@ impl Header {
         let kind = [Kind::Ring, Kind::Witness][TAGS.iter().position(is_tagged)?];
         let mut input = codec::checked(checked_part(block)?)?;
         let size = usize::from(input.u16()?);
-        let (continued, journal) = (usize::from(input.u16()?), Nonce(input.u64()?));
+        let continued = usize::from(input.u16()?);
+        let journal = Nonce(input.u64()?);
         let mut number = || input.u64().filter(|&number| number < SEQUENCE_MAX);
-        let (sequence, generation, durable, checkpoint) = (number()?, number()?, number()?, number()?);
+        let sequence = number()?;
+        let generation = number()?;
+        let durable = number()?;
+        let checkpoint = number()?;
         let header = Header { kind, journal, sequence, generation, durable, checkpoint, continued };
         (continued <= size && checkpoint <= durable).then_some((header, input.0))
     }

@@ -103,13 +103,17 @@ impl<'a> Entry<'a> {
 
     pub(super) fn decode(bytes: &'a [u8]) -> Option<Entry<'a>> {
         let mut input = Input(bytes);
-        let (_size, kind) = (input.u32()?, input.u8()?);
-        let (stamp, commit) = (Stamp { log: LogId(input.u64()?), epoch: Epoch(input.u64()?) }, input.lsn()?);
+        let _size = input.u32()?;
+        let kind = input.u8()?;
+        let stamp = Stamp { log: LogId(input.u64()?), epoch: Epoch(input.u64()?) };
+        let commit = input.lsn()?;
         match kind {
             // Kind 1 is from version 1, whose epochs have no nonce.
             1 | 3 => {
-                let (floor, member, sealed, closed) =
-                    (input.lsn()?, NodeId(input.u64()?), input.flag()?, input.flag()?);
+                let floor = input.lsn()?;
+                let member = NodeId(input.u64()?);
+                let sealed = input.flag()?;
+                let closed = input.flag()?;
                 let moves = input.u32()?;
                 let nonce = if kind == 1 { Nonce(0) } else { Nonce(input.u64()?) };
                 let assignment = Assignment::decode_after(nonce, &mut input, stamp.epoch)

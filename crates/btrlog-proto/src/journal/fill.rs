@@ -21,8 +21,8 @@ pub fn fill<'a, E>(
 ) -> Result<(), E> {
     // Time stands still, so no witness falls due by itself.
     let now = Instant(0);
-    let (mut journal, batch_size) =
-        (Journal::at(geometry, (position + 1).next_multiple_of(geometry.blocks)), buffer.len());
+    let mut journal = Journal::at(geometry, (position + 1).next_multiple_of(geometry.blocks));
+    let batch_size = buffer.len();
     let mut write_next = |journal: &mut Journal| {
         let next = journal.poll_write(now, buffer).expect("the entries fit the ring");
         write(next.offset, &buffer[..next.size]).map(|()| journal.handle_written(now))

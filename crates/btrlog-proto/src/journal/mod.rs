@@ -194,7 +194,8 @@ impl Journal {
         let count = self.queued().div_ceil(PAYLOAD_SIZE).min(buffer.len() / BLOCK_SIZE).min(room as usize);
         let is_due = |(idle, latest)| now >= latest || (count == 0 && (now >= idle || self.is_hurried));
         let (kind, offset, size) = if self.witness_at.is_some_and(is_due) {
-            (self.witness_at, self.is_hurried) = (None, false);
+            self.witness_at = None;
+            self.is_hurried = false;
             self.witness_count += 1;
             self.header(Kind::Witness, self.witness_count, 0).write(0, &mut buffer[..BLOCK_SIZE]);
             (Kind::Witness, Geometry::witness_offset(self.witness_count), BLOCK_SIZE)
@@ -206,6 +207,7 @@ impl Journal {
         } else {
             return None;
         };
+        assert!(self.head <= self.reusable + self.geometry.blocks, "a block that is still needed is never overwritten");
         let mark = Mark(self.queue.front());
         self.in_flight = Some(InFlight { kind, mark, checkpoint: self.checkpoint });
         Some(Write { offset, size })
@@ -232,7 +234,10 @@ impl Journal {
     /// The write from [`poll_write`](Self::poll_write) is synced. After a failed one, the journal must not be used.
     pub fn handle_written(&mut self, now: Instant) {
         let InFlight { kind, mark, checkpoint } = self.in_flight.take().expect("a write was in flight");
-        (self.durable_mark, self.durable, self.reusable) = (mark, self.head, checkpoint);
+        assert!(mark >= self.durable_mark && checkpoint >= self.reusable, "writes complete in order");
+        self.durable_mark = mark;
+        self.durable = self.head;
+        self.reusable = checkpoint;
         if kind == Kind::Ring {
             self.is_hurried &= self.is_releasing();
             self.need_witness(now);

@@ -14,13 +14,13 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    /// The ring is reclaimed one zone at a time.
-    pub(super) fn zone_blocks(&self) -> u64 {
+    /// The ring is reclaimed one band at a time.
+    pub(super) fn band_blocks(&self) -> u64 {
         ((self.size / 32).min(4 << 20) / BLOCK_SIZE as u64).max(2)
     }
 
-    pub(super) fn zone_size(&self) -> u64 {
-        self.zone_blocks() * BLOCK_SIZE as u64
+    pub(super) fn band_size(&self) -> u64 {
+        self.band_blocks() * BLOCK_SIZE as u64
     }
 
     pub(super) fn live_size_max(&self) -> u64 {

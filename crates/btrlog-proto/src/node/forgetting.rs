@@ -11,14 +11,16 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::Worker;
+use super::archiver::Archiver;
+use super::replicas::Replicas;
+use super::siblings::Siblings;
 use super::storage::Stored;
-use crate::archive::{Closed, FindSettled};
-use crate::client::{Handle, Operation, TaskId};
 use crate::format::keys::LogRef;
 use crate::journal::Mark;
 use crate::rules::Rule;
-use crate::{Epoch, Instant, LogId};
+use crate::runtime::{Handle, Operation};
+use crate::tidy::{Closed, FindSettled};
+use crate::{Epoch, Instant, LogId, TaskId};
 
 /// Bounds the pause of a round, and what it adds to each region.
 const LOGS_MAX: usize = 1 << 14;
@@ -65,100 +67,102 @@ impl Forgetting {
             *awaited -= 1;
         }
     }
-}
 
-impl Worker {
-    /// Whether the driver should raise the node's count of forgettings: in the registry, then on the disk, and then in
-    /// the policy.
-    pub fn wants_count_raised(&self) -> bool {
-        matches!(self.forgetting.step, Some(Step::Count(count)) if self.policy.forgettings < count)
+    pub fn wants_count_raised(&self, replicas: &Replicas) -> bool {
+        matches!(self.step, Some(Step::Count(count)) if replicas.policy.forgettings < count)
     }
 
-    pub(super) fn should_forget(&self) -> bool {
-        let space = &self.storage.space;
-        space.closed_size > if self.settings.is_forgetful { 0 } else { space.capacity.states_max() / 8 }
+    pub fn is_due(replicas: &Replicas) -> bool {
+        let space = &replicas.storage.space;
+        space.closed_size > if replicas.settings.is_forgetful { 0 } else { space.capacity.states_max() / 8 }
     }
 
-    fn can_forget(&self, stored: &Stored) -> bool {
+    fn can_forget(replicas: &Replicas, archiver: &Archiver, stored: &Stored) -> bool {
         let state = &stored.replica.state;
         state.closed
-            && self.storage.space.is_durable(stored.state_mark)
-            && !self.archivist.is_working_on(state.log)
-            && !self.lookups.has(state.log)
+            && replicas.storage.space.is_durable(stored.state_mark)
+            && !archiver.is_working_on(replicas, state.log)
     }
 
-    pub(super) fn review_forgetting(&mut self, now: Instant) {
-        match self.forgetting.step {
-            None if self.should_forget() => self.choose_logs(now),
-            Some(Step::Count(count)) if self.policy.forgettings >= count => {
-                let states =
-                    self.forgetting.logs.keys().filter_map(|log| Some(&self.storage.logs.get(log)?.replica.state));
+    pub fn review(&mut self, replicas: &Replicas, archiver: &mut Archiver, now: Instant) {
+        match self.step {
+            None if Forgetting::is_due(replicas) => self.choose_logs(replicas, archiver, now),
+            Some(Step::Count(count)) if replicas.policy.forgettings >= count => {
+                let states = self.logs.keys().filter_map(|log| Some(&replicas.storage.logs.get(log)?.replica.state));
                 let closed = states.map(|state| {
-                    let (log, open) =
-                        (LogRef { name: state.assignment.name.clone(), id: state.log }, &state.assignment.open);
+                    let log = LogRef { name: state.assignment.name.clone(), id: state.log };
+                    let open = &state.assignment.open;
                     Closed { log, epoch: open.epoch, nonce: open.nonce, commit: state.commit }
                 });
-                self.forgetting.step = Some(Step::Look(self.client.run(now, FindSettled::new(closed.collect()))));
+                self.step = Some(Step::Look(archiver.client.run(now, FindSettled::new(closed.collect()))));
             }
             _ => {}
         }
     }
 
-    fn choose_logs(&mut self, now: Instant) {
-        if now >= self.forgetting.retry_at {
-            self.forgetting.passed_over.clear();
-            self.forgetting.retry_at = now + RETRY_INTERVAL;
+    fn choose_logs(&mut self, replicas: &Replicas, archiver: &Archiver, now: Instant) {
+        if now >= self.retry_at {
+            self.passed_over.clear();
+            self.retry_at = now + RETRY_INTERVAL;
         }
-        let states = self.storage.logs.values().filter(|it| self.can_forget(it)).map(|it| it.replica.state.stamp());
-        let states = states.filter(|stamp| !self.forgetting.passed_over.contains(&stamp.log));
+        let states = replicas
+            .storage
+            .logs
+            .values()
+            .filter(|it| Forgetting::can_forget(replicas, archiver, it))
+            .map(|it| it.replica.state.stamp());
+        let states = states.filter(|stamp| !self.passed_over.contains(&stamp.log));
         let logs: BTreeMap<_, _> = states.take(LOGS_MAX).map(|stamp| (stamp.log, stamp.epoch)).collect();
-        self.forgetting.step = (!logs.is_empty()).then_some(Step::Count(self.policy.forgettings + 2));
-        self.forgetting.logs = logs;
+        self.step = (!logs.is_empty()).then_some(Step::Count(replicas.policy.forgettings + 2));
+        self.logs = logs;
     }
 
     /// Returns whether `task` was this round's look at the manifests.
-    pub(super) fn finish_forgetting_look(&mut self, task: TaskId) -> bool {
-        let Some(Step::Look(handle)) = &self.forgetting.step else { return false };
-        let Some(settled) = self.client.result(handle).filter(|_| handle.id() == task) else { return false };
-        self.client.remove(task);
-        let (settled, mut chosen) = (settled.unwrap_or_default(), std::mem::take(&mut self.forgetting.logs));
-        self.forgetting.logs = settled.iter().filter_map(|log| chosen.remove_entry(log)).collect();
-        self.forgetting.passed_over.extend(chosen.into_keys());
-        self.forgetting.step = (!settled.is_empty()).then(|| Step::Erase(self.crew.ask_for_erasure(&settled)));
+    pub fn finish_look(&mut self, archiver: &mut Archiver, siblings: &mut Siblings, task: TaskId) -> bool {
+        let Some(Step::Look(handle)) = &self.step else { return false };
+        let Some(settled) = archiver.client.result(handle).filter(|_| handle.id() == task) else { return false };
+        archiver.client.remove(task);
+        let settled = settled.unwrap_or_default();
+        let mut chosen = std::mem::take(&mut self.logs);
+        self.logs = settled.iter().filter_map(|log| chosen.remove_entry(log)).collect();
+        self.passed_over.extend(chosen.into_keys());
+        self.step = (!settled.is_empty()).then(|| Step::Erase(siblings.ask_for_erasure(&settled)));
         true
     }
 
-    pub(super) fn advance_forgetting(&mut self) {
-        while let Some((owner, logs, mark)) = self.forgetting.erasures.front_mut() {
-            if mark.is_none() && (!Rule::ForgettingErasesCopies.holds() || self.storage.space.erase(logs)) {
-                *mark = Some(self.storage.space.mark());
+    pub fn advance(&mut self, replicas: &mut Replicas, archiver: &Archiver, siblings: &mut Siblings) {
+        while let Some((owner, logs, mark)) = self.erasures.front_mut() {
+            if mark.is_none() && (!Rule::ForgettingErasesCopies.holds() || replicas.storage.space.erase(logs)) {
+                *mark = Some(replicas.storage.space.mark());
             }
-            if !mark.is_some_and(|mark| self.storage.space.is_durable(mark)) {
+            if !mark.is_some_and(|mark| replicas.storage.space.is_durable(mark)) {
                 break;
             }
-            self.crew.confirm_erasure(*owner);
-            self.forgetting.erasures.pop_front();
+            siblings.confirm_erasure(*owner);
+            self.erasures.pop_front();
         }
 
-        if matches!(self.forgetting.step, Some(Step::Erase(0))) {
-            self.forget();
+        if matches!(self.step, Some(Step::Erase(0))) {
+            self.forget(replicas, archiver, siblings);
         }
     }
 
-    fn forget(&mut self) {
+    fn forget(&mut self, replicas: &mut Replicas, archiver: &Archiver, siblings: &mut Siblings) {
         let is_unchanged = |&(log, epoch): &(&LogId, &Epoch)| {
-            self.storage.logs.get(log).is_some_and(|stored| stored.replica.epoch() == *epoch && self.can_forget(stored))
+            replicas.storage.logs.get(log).is_some_and(|stored| {
+                stored.replica.epoch() == *epoch && Forgetting::can_forget(replicas, archiver, stored)
+            })
         };
-        let logs: Vec<_> = self.forgetting.logs.iter().filter(is_unchanged).map(|(&log, _)| log).collect();
-        if !self.storage.space.erase(&logs) {
+        let logs: Vec<_> = self.logs.iter().filter(is_unchanged).map(|(&log, _)| log).collect();
+        if !replicas.storage.space.erase(&logs) {
             return;
         }
-        for stored in logs.iter().filter_map(|log| self.storage.logs.swap_remove(log)) {
-            self.storage.space.discharge(&stored);
-            self.counters.forgotten_logs += 1;
+        for stored in logs.iter().filter_map(|log| replicas.storage.logs.swap_remove(log)) {
+            replicas.storage.space.discharge(&stored);
+            replicas.counters.forgotten_logs += 1;
         }
-        self.crew.announce_forgotten(logs);
-        self.forgetting.logs.clear();
-        self.forgetting.step = None;
+        siblings.announce_forgotten(logs);
+        self.logs.clear();
+        self.step = None;
     }
 }

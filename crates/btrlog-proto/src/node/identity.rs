@@ -61,7 +61,9 @@ impl JournalInfo {
 
     /// Where each thread's region starts, and its shape.
     pub fn regions(&self) -> impl Iterator<Item = (u64, Geometry)> + use<> {
-        let (nonce, size, count) = (self.nonce, self.size, self.trusted_from.len());
+        let nonce = self.nonce;
+        let size = self.size;
+        let count = self.trusted_from.len();
         (0..count).map(move |index| Geometry::region(nonce, size, count, index))
     }
 

@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use crate::client::Contacts;
 use crate::format::manifest::Member;
 use crate::format::registry::Registry;
 use crate::journal::LogState;
 use crate::limits::REPLICAS_MAX;
+use crate::net::Contacts;
 use crate::wire::{Body, Frame};
 use crate::{Instant, NodeId};
 
@@ -102,7 +102,8 @@ impl Peers {
 
     /// One more failure would stop the log, or leave a record with no copy.
     pub fn is_degraded(&self, state: &LogState) -> bool {
-        let (open, down) = (&state.assignment.open, self.count_down(state));
+        let open = &state.assignment.open;
+        let down = self.count_down(state);
         down > 0 && down >= open.members.len() - open.write_quorum
     }
 

@@ -1,10 +1,6 @@
 //! What the operator has decided: the secrets, the revoked keys and the tenants' limits. It may change at any time.
 
-use std::sync::Arc;
-
-use super::Worker;
 use super::tenants::Tenants;
-use crate::Instant;
 use crate::format::registry::Registry;
 use crate::rules::Rule;
 use crate::secure::{Secrets, Session};
@@ -41,38 +37,9 @@ impl Policy {
         self.is_checked || !Rule::UncheckedNodeHasNoVote.holds()
     }
 
-    fn admits(&self, session: &Session) -> bool {
+    pub(super) fn admits(&self, session: &Session) -> bool {
         let terms = session.terms();
         !self.registry.revoked.contains(&terms.scope.id)
             && self.secrets.iter().flat_map(|secrets| &secrets.0).any(|secret| secret.fingerprint() == terms.secret)
-    }
-}
-
-impl Worker {
-    /// A node with a secret must get its first policy before its first datagram.
-    pub fn handle_policy(&mut self, now: Instant, policy: Arc<Policy>) {
-        self.now = now;
-        self.crew.stir(now);
-        self.listener.retain(|session| policy.admits(session));
-        if let Some(secrets) = &policy.secrets {
-            self.client.set_keys(secrets.keyring());
-            self.client.contacts().is_guarded = true;
-        }
-        if policy.registry.nodes != self.policy.registry.nodes {
-            self.client.contacts().follow(now, &policy.registry);
-            self.peers.keep_positions_of(&policy.registry);
-        }
-        if !policy.tenants.is_same(&self.policy.tenants) {
-            for stored in self.storage.logs.values_mut() {
-                stored.share = policy.tenants.share(&stored.replica.state.assignment.name);
-                self.storage.space.recharge(stored);
-            }
-        }
-        self.policy = policy;
-    }
-
-    /// Whether an operator has said that the registry has changed. The driver then reads it.
-    pub fn poll_refresh(&mut self) -> bool {
-        std::mem::take(&mut self.wants_refresh)
     }
 }

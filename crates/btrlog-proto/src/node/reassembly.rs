@@ -59,7 +59,9 @@ impl Reassembly {
 
     /// Makes room for a record, if need be at the cost of later records of its log, which wait for this one.
     pub fn begin(&mut self, now: Instant, pool: &mut Pool, caller: &Caller, lsn: Lsn, size: u32) -> bool {
-        let (stamp, sender, size) = (caller.stamp, caller.route.key(), size as usize);
+        let stamp = caller.stamp;
+        let sender = caller.route.key();
+        let size = size as usize;
         if !self.room.has_room(sender, size + RECORD_CHARGE) {
             let mut later: Vec<_> = self.partials.keys().filter(|key| key.0 == stamp && key.1 > lsn).copied().collect();
             later.sort_unstable();
@@ -76,7 +78,8 @@ impl Reassembly {
 
     /// Returns the record once it is whole. A fragment that does not fit it is ignored.
     pub fn add(&mut self, now: Instant, stamp: Stamp, lsn: Lsn, offset: u32, bytes: &[u8]) -> Option<Draft> {
-        let (partial, end) = (self.partials.get_mut(&(stamp, lsn))?, offset + bytes.len() as u32);
+        let partial = self.partials.get_mut(&(stamp, lsn))?;
+        let end = offset + bytes.len() as u32;
         if end as usize > partial.size || (offset > partial.prefix && partial.later.ranges().len() >= GAPS_MAX) {
             return None;
         }

@@ -24,15 +24,18 @@ impl Storage {
     /// With `has_siblings`, it also keeps room for logs from other threads.
     pub fn reclaim(&mut self, has_siblings: bool) {
         let space = &mut self.space;
-        let (zone_blocks, zone_size) = (space.capacity.zone_blocks(), space.capacity.zone_size());
+        let band_blocks = space.capacity.band_blocks();
+        let band_size = space.capacity.band_size();
         // Only a region that is far from full takes logs, and there copying is cheap.
         let for_move = if has_siblings && space.fill() < 500 { space.free_for_move() } else { 0 };
-        let free_wanted = space.reserve() + space.capacity.record_size.max(for_move) + 3 * zone_size;
+        let free_wanted = space.reserve() + space.capacity.record_size.max(for_move) + 3 * band_size;
         let is_frozen = space.is_frozen && Rule::OldCopyOutlivesMove.holds();
         let Some(journal) = space.journal.as_mut().filter(|_| !is_frozen) else { return };
-        let (head, checkpoint, free) = (journal.head(), journal.checkpoint(), journal.free());
+        let head = journal.head();
+        let checkpoint = journal.checkpoint();
+        let free = journal.free();
         // Appends will soon be refused, and there is dead space to be had.
-        let is_tight = free < free_wanted && journal.used() > space.live_size * 33 / 32 + zone_size;
+        let is_tight = free < free_wanted && journal.used() > space.live_size * 33 / 32 + band_size;
         space.is_stuck &= is_tight;
         if journal.is_releasing() {
             if is_tight {
@@ -42,7 +45,7 @@ impl Storage {
         }
         let last = &space.rounds;
         let has_changed = head > last.head || last.evicted_size > 0 || last.has_gained;
-        if !(is_tight && has_changed || head >= last.head + zone_blocks || last.evicted_size >= zone_size) {
+        if !(is_tight && has_changed || head >= last.head + band_blocks || last.evicted_size >= band_size) {
             return;
         }
 
@@ -61,16 +64,17 @@ impl Storage {
 
     /// The block below which everything is to be copied forward, or 0 for nothing.
     ///
-    /// Records are copied only when room is tight, and then one zone of them. States are small, and are also copied
+    /// Records are copied only when room is tight, and then one band of them. States are small, and are also copied
     /// when that frees enough.
     fn choose_target(&mut self, used: Range<u64>, free: u64, is_tight: bool) -> u64 {
-        let (logs, zone_blocks) = (self.logs.values(), self.space.capacity.zone_blocks());
+        let logs = self.logs.values();
+        let band_blocks = self.space.capacity.band_blocks();
         let oldest_records =
             logs.clone().filter_map(|it| it.pins.front()).fold(used.end, |block, pin| block.min(pin.block));
         let oldest = logs.clone().fold(oldest_records, |block, it| block.min(it.state_block)).max(used.start);
-        let must_copy = is_tight && oldest < used.start + zone_blocks;
-        let zone_end = ((oldest / zone_blocks + 1) * zone_blocks).min(used.end);
-        let target = if must_copy { zone_end.max(oldest_records) } else { oldest_records };
+        let must_copy = is_tight && oldest < used.start + band_blocks;
+        let band_end = ((oldest / band_blocks + 1) * band_blocks).min(used.end);
+        let target = if must_copy { band_end.max(oldest_records) } else { oldest_records };
 
         let records_size: u64 = logs.clone().map(|stored| stored.pinned_size(target)).sum();
         self.space.is_stuck = records_size > 0 && records_size + self.space.state_size + 2 * BLOCK_SIZE as u64 > free;
@@ -108,7 +112,7 @@ impl Space {
             }
             while let Some(run) = records.run(lsns.clone(), usize::MAX) {
                 let block = journal.push(&Entry::Records { stamp: state.stamp(), commit: state.commit, run });
-                add_pin(&mut stored.pins, Pin { block, lsns: run.lsns() }, self.capacity.zone_blocks());
+                add_pin(&mut stored.pins, Pin { block, lsns: run.lsns() }, self.capacity.band_blocks());
                 lsns.start = run.end();
             }
             assert!(lsns.is_empty(), "pinned records are in memory");

@@ -96,7 +96,7 @@ impl Replay {
             Entry::Records { commit, run, .. } => {
                 found.commit = found.commit.max(commit);
                 found.records.insert(&mut Pool::default(), run);
-                add_pin(&mut found.pins, Pin { block, lsns: run.lsns() }, self.capacity.zone_blocks());
+                add_pin(&mut found.pins, Pin { block, lsns: run.lsns() }, self.capacity.band_blocks());
             }
         }
     }
@@ -104,7 +104,8 @@ impl Replay {
     /// For a region that has been [reconciled](Self::reconcile).
     pub fn kept(&self) -> impl Iterator<Item = Kept<'_>> {
         self.logs.values().filter_map(|Found { state, commit, records, .. }| {
-            let (mut state, mut held) = (state.as_ref()?.0.clone(), records.held().clone());
+            let mut state = state.as_ref()?.0.clone();
+            let mut held = records.held().clone();
             state.commit = state.commit.max(*commit);
             held.remove_below(if state.closed { Lsn::MAX } else { state.floor + 1 });
             Some(Kept { state, held, records })
@@ -130,7 +131,8 @@ impl Replay {
 
 /// Pins each record once. A crash between copying a record and releasing its old block leaves both in the journal.
 fn newest_pins(all: VecDeque<Pin>, records: &RecordBuffer) -> VecDeque<Pin> {
-    let (mut pinned, mut pins) = (RangeSet::default(), VecDeque::new());
+    let mut pinned = RangeSet::default();
+    let mut pins = VecDeque::new();
     for Pin { block, lsns } in all.into_iter().rev() {
         for held in records.held().from(lsns.start).iter().take_while(|held| held.start < lsns.end) {
             for lsns in pinned.gaps(held.start.max(lsns.start)..held.end.min(lsns.end)) {

@@ -98,7 +98,8 @@ impl Replica {
     /// What stays stops the old writer without a look at the store, and is a witness against a manifest that is put back.
     pub fn close(&mut self, end: Option<Lsn>) {
         self.state.commit = end.unwrap_or(self.state.commit);
-        (self.state.sealed, self.state.closed) = (true, true);
+        self.state.sealed = true;
+        self.state.closed = true;
         self.state.assignment.open.members = Vec::new();
         self.records = RecordBuffer::default();
     }

@@ -10,9 +10,10 @@ use super::fair_share::FairShare;
 use super::storage::Storage;
 use crate::format::record::Stamp;
 use crate::journal::Mark;
+use crate::net::{Outbox, Packer};
 use crate::rules::Rule;
 use crate::secure::Session;
-use crate::wire::{Body, Direction, Frame, Header, Outbox, Packer, Ranges, Refusal};
+use crate::wire::{Body, Direction, Frame, Header, Ranges, Refusal};
 use crate::{Map, NodeId, Nonce, RangeSet};
 
 /// Beyond these, requests are dropped until the disk or the socket has caught up.

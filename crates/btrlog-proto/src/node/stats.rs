@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::Worker;
+use crate::NodeId;
 use crate::secure::Handshakes;
 use crate::wire::NodeLoad;
-use crate::{Instant, NodeId};
 
 /// Totals since the node started.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,24 +46,4 @@ pub struct Stats {
     pub degraded_logs: u64,
     pub sessions: u64,
     pub handshakes: Handshakes,
-}
-
-impl Worker {
-    /// Takes time in proportion to the open logs.
-    pub fn stats(&self, now: Instant) -> Stats {
-        let (space, logs) = (&self.storage.space, &self.storage.logs);
-        let is_degraded = |log: &_| logs.get(log).is_some_and(|stored| self.peers.is_degraded(&stored.replica.state));
-        Stats {
-            counters: self.counters,
-            load: self.own_load(now),
-            unarchived_size_max: space.capacity.live_size_max(),
-            unarchived_age: self.archivist.oldest_at().map_or(Duration::ZERO, |at| now.since(at)),
-            known_logs: logs.len() as u64,
-            known_logs_fill: space.state_size as f64 / space.capacity.states_max() as f64,
-            peers: self.peers.states().collect(),
-            degraded_logs: self.archivist.open_logs().filter(is_degraded).count() as u64,
-            sessions: self.listener.session_count() as u64,
-            handshakes: self.listener.handshakes,
-        }
-    }
 }

@@ -17,7 +17,7 @@ use crate::{LogId, Lsn, Map, Pool};
 /// What a pin, or a stretch of records between holes, costs beyond its records.
 const PIECE_CHARGE: usize = 96;
 
-/// Records that the journal holds from `block` on, within one zone.
+/// Records that the journal holds from `block` on, within one band.
 #[derive(Clone, Debug)]
 pub(super) struct Pin {
     pub block: u64,
@@ -84,9 +84,9 @@ impl Stored {
     }
 }
 
-pub(super) fn add_pin(pins: &mut VecDeque<Pin>, pin: Pin, zone_blocks: u64) {
-    let zone_start = pin.block - pin.block % zone_blocks;
-    match pins.back_mut().filter(|last| last.block >= zone_start && last.lsns.end == pin.lsns.start) {
+pub(super) fn add_pin(pins: &mut VecDeque<Pin>, pin: Pin, band_blocks: u64) {
+    let band_start = pin.block - pin.block % band_blocks;
+    match pins.back_mut().filter(|last| last.block >= band_start && last.lsns.end == pin.lsns.start) {
         Some(last) => last.lsns.end = pin.lsns.end,
         None => pins.push_back(pin),
     }
@@ -142,7 +142,7 @@ impl Space {
 
     /// The free space at which a thread can take logs from another, beyond its reserve.
     pub fn free_for_move(&self) -> u64 {
-        self.capacity.zone_size() + 2 * self.capacity.move_size_max()
+        self.capacity.band_size() + 2 * self.capacity.move_size_max()
     }
 
     /// What logs from another thread could have, if there is plenty of room: in all, and for their states.
@@ -159,16 +159,16 @@ impl Space {
         self.journal.iter_mut().for_each(|journal| journal.set_aside(size + size / 2));
     }
 
-    /// Reclaiming one zone may have to copy that zone, a record that starts in it, and every state.
+    /// Reclaiming one band may have to copy that band, a record that starts in it, and every state.
     pub fn reserve(&self) -> u64 {
-        self.capacity.zone_size() + (self.capacity.record_size + self.state_size) * 33 / 32 + 2 * BLOCK_SIZE as u64
+        self.capacity.band_size() + (self.capacity.record_size + self.state_size) * 33 / 32 + 2 * BLOCK_SIZE as u64
     }
 
     fn has_free(&self, size: u64) -> bool {
         self.journal.as_ref().is_none_or(|journal| journal.free() >= self.reserve() + size)
     }
 
-    /// States get a zone that appends cannot take.
+    /// States get a band that appends cannot take.
     pub fn has_room_for_state(&self) -> bool {
         self.has_free(0)
     }
@@ -184,12 +184,13 @@ impl Space {
     }
 
     pub fn admits(&self, stored: &Stored, lsns: Range<Lsn>, size: usize) -> bool {
-        let (size, live_size_max) = (size as u64, self.capacity.live_size_max() - self.promised_size);
+        let size = size as u64;
+        let live_size_max = self.capacity.live_size_max() - self.promised_size;
         let is_within_limits =
             self.live_size + size <= live_size_max && stored.size() + size <= self.capacity.log_size_max();
         let unblocks = || stored.is_unblocked_by(&lsns);
         (is_within_limits || (unblocks() && self.live_size + size <= live_size_max + self.capacity.record_size))
-            && self.has_free(self.capacity.zone_size() + size)
+            && self.has_free(self.capacity.band_size() + size)
     }
 
     /// Whether so much waits for the disk that this log should not add to it. A log with nothing waiting always may,
@@ -277,7 +278,9 @@ impl Space {
 
     /// Starts a new epoch in place of the old one.
     pub fn replace(&mut self, stored: &mut Stored, replica: Replica) {
-        (stored.replica, stored.pins) = (replica, VecDeque::new());
+        assert!(replica.epoch() >= stored.replica.epoch(), "a node never goes back to an earlier epoch");
+        stored.replica = replica;
+        stored.pins = VecDeque::new();
         self.save_state(stored);
         stored.state_mark = self.mark();
         self.recharge(stored);
@@ -307,9 +310,11 @@ impl Space {
     }
 
     fn journal_run(&mut self, state: &LogState, pins: &mut VecDeque<Pin>, run: Run<'_>, loan: Option<Loan>) {
+        assert!(!state.sealed, "a sealed epoch takes no record");
+        assert!(run.first > state.floor, "a record that has been archived is not journaled again");
         if let Some(journal) = &mut self.journal {
             let block = journal.push_lent(&Entry::Records { stamp: state.stamp(), commit: state.commit, run }, loan);
-            add_pin(pins, Pin { block, lsns: run.lsns() }, self.capacity.zone_blocks());
+            add_pin(pins, Pin { block, lsns: run.lsns() }, self.capacity.band_blocks());
         }
     }
 
@@ -328,7 +333,8 @@ impl Space {
         if stored.pins.is_empty() {
             stored.pins = VecDeque::new();
         }
-        (stored.state_block, stored.is_unsaved) = (oldest, true);
+        stored.state_block = oldest;
+        stored.is_unsaved = true;
         self.recharge(stored);
     }
 }

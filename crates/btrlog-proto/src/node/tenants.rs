@@ -30,7 +30,8 @@ impl Meter {
     /// How many units it has now if it may owe `overdraft`, or how long until it has any.
     fn credit(&self, now: Instant, rate: Option<u64>, overdraft: Duration) -> Result<u64, Duration> {
         let Some(rate) = rate else { return Ok(u64::MAX) };
-        let (until, now) = (Meter::spent_until(self.0.load(Relaxed), now), now + overdraft);
+        let until = Meter::spent_until(self.0.load(Relaxed), now);
+        let now = now + overdraft;
         let saved = now.0.checked_sub(until).ok_or(Instant(until).since(now).max(WAIT_MIN))?;
         Ok((u128::from(saved) * u128::from(rate) / SECOND) as u64)
     }

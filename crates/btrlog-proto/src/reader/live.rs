@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{ASK_LONGEST, Extension, Phase, Pull, Purpose, Reader};
-use crate::client::{Call, Context, REBUFF_PATIENCE};
+use super::{Extension, Phase, Reader};
 use crate::format::keys;
 use crate::format::manifest::{Manifest, Member, OpenEpoch};
 use crate::format::segment::Batch;
+use crate::net::REJECTION_PATIENCE;
+use crate::quorum::{ASK_LONGEST, Pull, Purpose};
+use crate::runtime::{Call, Context};
 use crate::store::Request;
 use crate::wire::Watch;
 use crate::{ErrorKind, Instant, Nonce, Result};
@@ -34,7 +36,9 @@ impl Reader {
 
     /// Has `lookouts` announce the next epoch.
     pub(super) fn await_epoch(&self, lookouts: Vec<Member>, manifest: Manifest) -> Phase {
-        let (epoch, first, needed) = (manifest.epoch.next(), manifest.next_lsn, lookouts.len().div_ceil(2));
+        let epoch = manifest.epoch.next();
+        let first = manifest.next_lsn;
+        let needed = lookouts.len().div_ceil(2);
         let next = OpenEpoch { epoch, nonce: Nonce::UNKNOWN, first, members: lookouts, write_quorum: 0 };
         self.ask_nodes(&next, needed, manifest)
     }
@@ -63,7 +67,7 @@ impl Reader {
         let is_heard = live.pull.answered_at().is_some_and(|at| cx.now.since(at) < 2 * ASK_LONGEST);
         self.check_patience(cx, &live.pull, is_heard || live.manifest.open.is_none())?;
         if !is_heard {
-            live.pull.check_access(cx, REBUFF_PATIENCE)?;
+            live.pull.check_access(cx, REJECTION_PATIENCE)?;
             live.recheck_at = live.recheck_at.min(cx.now + ASK_LONGEST);
         }
         if live.recheck.is_none() {
@@ -88,7 +92,8 @@ impl Reader {
 
     /// Takes what the members have sent. Returns the next phase if they are no longer the place to read.
     fn read_nodes(&mut self, cx: &mut Context<'_>, manifest: &Manifest, pull: &mut Pull) -> Result<Option<Phase>> {
-        let (stamp, through) = (pull.stamp(), self.selection.until - 1);
+        let stamp = pull.stamp();
+        let through = self.selection.until - 1;
         let mut batch = None;
         while !self.is_full()
             && pull.next() <= through
@@ -119,8 +124,9 @@ impl Reader {
     fn check_patience(&mut self, cx: &mut Context<'_>, pull: &Pull, is_served: bool) -> Result<()> {
         if self.is_full() || (self.is_following() && is_served && pull.commit() < self.next()) {
             self.progress_at = Some(cx.now);
-        } else if cx.timed_out(*self.progress_at.get_or_insert(cx.now)) {
-            let (next, silence) = (self.next(), pull.describe_silence(cx));
+        } else if cx.sleep_for_timeout(*self.progress_at.get_or_insert(cx.now)).is_ready() {
+            let next = self.next();
+            let silence = pull.describe_silence(cx);
             let message = if is_served && pull.commit() < next {
                 format!(
                     "LSN {next} may have been acknowledged, but its writer has not said so, and its nodes have not closed \

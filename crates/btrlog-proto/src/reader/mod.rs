@@ -5,8 +5,6 @@
 
 mod live;
 mod polling;
-mod prefetch;
-mod pull;
 mod survey;
 
 use std::collections::VecDeque;
@@ -14,20 +12,18 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use live::Live;
-use polling::{Pace, Tailing, Watch};
-use prefetch::Damage;
-pub(crate) use prefetch::{Fetched, Prefetch};
-pub(crate) use pull::{ASK_LONGEST, BURST_MAX, Pull, Purpose};
+use polling::{ManifestWatch, Pace, Tailing};
 pub use survey::{Demand, Extent, Survey};
 
+use crate::archive::{Damage, Fetched, Prefetch};
 use crate::bucket::Slots;
 use crate::chain::Links;
-use crate::client::{Call, Context, Machine, Task};
 use crate::format::keys::{self, LogRef};
-use crate::format::manifest::Manifest;
+use crate::format::manifest::{EpochKind, Manifest};
 use crate::format::segment::Batch;
 use crate::format::settings::Mode;
 use crate::rules::Rule;
+use crate::runtime::{Call, Context, Machine, Task};
 use crate::{Backoff, Epoch, Error, ErrorKind, Instant, Lsn, Result};
 
 /// Fetching pauses while this much waits to be taken.
@@ -106,7 +102,7 @@ pub struct Reader {
     ready: VecDeque<Batch>,
     ready_size: usize,
     gaps: Backoff,
-    watch: Watch,
+    watch: ManifestWatch,
     pace: Pace,
     progress_at: Option<Instant>,
 }
@@ -129,7 +125,7 @@ impl Reader {
             ready: VecDeque::new(),
             ready_size: 0,
             gaps: Backoff::default(),
-            watch: Watch::default(),
+            watch: ManifestWatch::default(),
             pace: Pace::default(),
             progress_at: None,
         };
@@ -155,7 +151,8 @@ impl Reader {
 
     /// Decides where to stop.
     fn handle_extent(&mut self, extent: &Extent) -> Result<()> {
-        let (next, committed) = (self.next(), extent.committed);
+        let next = self.next();
+        let committed = extent.committed;
         let last = extent.bound.unwrap_or_default().max(committed);
         // Whoever asks for that has read records that this log does not have, and must not take it for caught up.
         if extent.bound.is_some() && last + 1 < next && next < self.selection.until {
@@ -223,9 +220,11 @@ impl Reader {
             Phase::Finished => Poll::Ready(Ok(None)),
             Phase::Failed(error) => {
                 let error = error.clone();
-                self.watch = Watch::default();
+                self.watch = ManifestWatch::default();
                 self.damage.clear();
-                (self.phase, self.gaps, self.progress_at) = (self.start(), Backoff::default(), None);
+                self.phase = self.start();
+                self.gaps = Backoff::default();
+                self.progress_at = None;
                 Poll::Ready(Err(error))
             }
             Phase::Survey(_) | Phase::Load { call: None, .. } => {
@@ -247,7 +246,8 @@ impl Reader {
     fn deliver(&mut self, cx: &mut Context<'_>, batch: Batch) {
         if let Some(batch) = batch.clip(self.next()..self.selection.until) {
             assert_eq!(batch.wanted().start, self.next(), "batches follow each other");
-            (self.selection.from, self.epoch) = (Some(batch.wanted().end), batch.epoch());
+            self.selection.from = Some(batch.wanted().end);
+            self.epoch = batch.epoch();
             self.ready_size += batch.size();
             self.ready.push_back(batch);
             self.gaps.reset();
@@ -283,17 +283,15 @@ impl Reader {
     }
 
     fn leave_store(&mut self, manifest: Manifest) -> Phase {
-        if let Some(floor) = manifest.floor {
-            return Phase::Slots(Tailing::new(Slots::new(self.log.clone(), manifest.epoch, floor)));
-        }
-        match &manifest.open {
-            Some(open) => self.ask_members(&open.clone(), manifest),
-            None if manifest.is_chain() => {
-                Phase::Links(Links::new(&self.log, &manifest, self.next()..self.selection.until))
+        match manifest.epoch_kind() {
+            EpochKind::Quorum(open) => self.ask_members(&open.clone(), manifest),
+            EpochKind::Bucket { floor } => {
+                Phase::Slots(Tailing::new(Slots::new(self.log.clone(), manifest.epoch, floor)))
             }
-            None if self.is_following() && manifest.settings.mode == Mode::Bucket => Phase::AwaitChange,
-            None if self.is_following() => Phase::FindLookouts(manifest, None),
-            None => Phase::Finished,
+            EpochKind::Chain => Phase::Links(Links::new(&self.log, &manifest, self.next()..self.selection.until)),
+            EpochKind::Closed if !self.is_following() => Phase::Finished,
+            EpochKind::Closed if manifest.settings.mode == Mode::Bucket => Phase::AwaitChange,
+            EpochKind::Closed => Phase::FindLookouts(manifest, None),
         }
     }
 

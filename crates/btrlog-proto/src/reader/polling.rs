@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::{Phase, Reader};
 use crate::bucket::{Found, Slots};
-use crate::client::{Call, Context};
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
 use crate::format::slot::Position;
 use crate::rules::Rule;
+use crate::runtime::{Call, Context};
 use crate::store::Version;
 use crate::{Backoff, Instant, Result};
 
@@ -37,13 +37,13 @@ impl Pace {
 
 /// Conditional reads of the manifest.
 #[derive(Debug, Default)]
-pub(super) struct Watch {
+pub(super) struct ManifestWatch {
     /// Of the last manifest that it returned.
     known: Option<Version>,
     call: Option<Call>,
 }
 
-impl Watch {
+impl ManifestWatch {
     /// `None` if it has not changed.
     fn poll(&mut self, cx: &mut Context<'_>, log: &LogRef) -> Poll<Result<Option<Manifest>>> {
         let key = keys::manifest(&log.name);
@@ -92,7 +92,8 @@ impl Reader {
         let Tailing { slots, asking, recheck_at } = tailing;
         if let Some(is_sealed) = *asking {
             let fresh = ready!(self.watch.poll(cx, &self.log))?;
-            (*asking, *recheck_at) = (None, cx.now + RECHECK_INTERVAL);
+            *asking = None;
+            *recheck_at = cx.now + RECHECK_INTERVAL;
             let is_passed = |manifest: &Manifest| {
                 let is_folded = manifest.floor.is_none_or(|floor| floor.slot > slots.at().slot);
                 !manifest.is_open(slots.epoch()) || is_folded || manifest.trim_lsn > self.next()

@@ -6,13 +6,14 @@
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use super::{Pull, Purpose, Watermark};
+use super::Watermark;
 use crate::audit::{Audit, outdated};
 use crate::bucket::Reach;
-use crate::client::{Call, Context, Machine};
 use crate::format::keys::LogRef;
-use crate::format::manifest::{Manifest, OpenEpoch};
+use crate::format::manifest::{EpochKind, Manifest, OpenEpoch};
+use crate::quorum::{Pull, Purpose};
 use crate::rules::Rule;
+use crate::runtime::{Call, Context, Machine};
 use crate::{ErrorKind, Instant, Lsn, Result};
 
 const LATECOMER_PATIENCE: Duration = Duration::from_millis(20);
@@ -83,7 +84,7 @@ impl Survey {
         let archived = manifest.archived().max(manifest.end() - 1).max(manifest.trim_lsn - 1);
         let extent = Extent { manifest, committed: archived, archived, bound: Some(archived) };
         self.pull.take_if(|pull| !extent.manifest.is_open(pull.stamp().epoch));
-        let Some(open) = extent.manifest.open.as_ref().filter(|open| !open.members.is_empty()) else {
+        let EpochKind::Quorum(open) = extent.manifest.epoch_kind() else {
             return self.audit(extent);
         };
         let purpose = Purpose::Survey(self.log.name.clone());
@@ -100,7 +101,7 @@ impl Survey {
 
     /// Starts again, unless its time is up.
     fn retry(&mut self, cx: &mut Context<'_>, started_at: Instant) -> Result<Step> {
-        if !cx.timed_out(started_at) {
+        if cx.sleep_for_timeout(started_at).is_pending() {
             return Ok(Step::Load(None));
         }
         Err(ErrorKind::Unavailable.because(match &self.pull {
@@ -177,13 +178,13 @@ impl Machine for Survey {
                     extent.committed = extent.committed.max(extent.archived);
                     extent.bound = extent.bound.map(|bound| bound.max(findings.last_archived()));
                     let extent = extent.clone();
-                    match extent.manifest.floor {
-                        Some(floor) => {
+                    match extent.manifest.epoch_kind() {
+                        EpochKind::Bucket { floor } => {
                             let reach = Reach::new(&self.log, extent.manifest.epoch, floor, findings);
                             Step::Reach(extent, reach)
                         }
-                        None if self.is_met(&extent) => return Poll::Ready(Ok(extent)),
-                        None => self.retry(cx, started_at)?,
+                        _ if self.is_met(&extent) => return Poll::Ready(Ok(extent)),
+                        _ => self.retry(cx, started_at)?,
                     }
                 }
                 Step::Reach(extent, reach) => match ready!(reach.poll(cx))? {

@@ -37,7 +37,7 @@ fn new_id() -> SessionId {
 
 /// A client's handshake, waiting for the welcome.
 #[derive(Debug)]
-pub(super) struct Initiator {
+pub(crate) struct Initiator {
     pub id: SessionId,
     pub hello: Vec<u8>,
     state: HandshakeState,
@@ -47,7 +47,8 @@ pub(super) struct Initiator {
 
 impl Initiator {
     pub fn new(key: &Key, versions: Versions) -> Initiator {
-        let (id, mut payload) = (new_id(), key.scope.encode());
+        let id = new_id();
+        let mut payload = key.scope.encode();
         let mut hello = Hello::encode_prologue(id, versions, key.secret, &key.scope.digest());
         let mut state = builder(&key.material, &hello).build_initiator().expect("NNpsk0 needs nothing else");
         payload.resize(SCOPE_SIZE, 0);
@@ -68,7 +69,7 @@ impl Initiator {
 
 /// A hello that was written by a holder of its key, though perhaps long ago.
 #[derive(Debug)]
-pub(super) struct Responder {
+pub(crate) struct Responder {
     pub scope: Scope,
     state: HandshakeState,
 }
@@ -85,7 +86,9 @@ impl Responder {
 
     /// Returns our id for the session, and the welcome.
     pub fn accept(mut self, hello: &Hello<'_>, version: u8) -> (SessionId, Session, Vec<u8>) {
-        let (id, mut payload, mut welcome) = (new_id(), Vec::new(), Welcome::encode_head(hello.id));
+        let id = new_id();
+        let mut payload = Vec::new();
+        let mut welcome = Welcome::encode_head(hello.id);
         payload.put_u64_le(id.0);
         payload.put_u8(version);
         write(&mut self.state, &payload, &mut welcome);

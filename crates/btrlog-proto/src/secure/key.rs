@@ -9,6 +9,7 @@ use ring::{digest, hkdf};
 use super::random;
 use crate::format::codec::Input;
 use crate::format::name::{LogName, Prefix};
+use crate::format::registry::Registry;
 use crate::{Error, ErrorKind, KeyId, Result};
 
 /// Each includes those before it.
@@ -58,7 +59,9 @@ impl Scope {
     }
 
     pub(super) fn decode(input: &mut Input<'_>) -> Option<Scope> {
-        let (id, rights, size) = (KeyId(input.u64()?), RIGHTS.get(usize::from(input.u8()?))?.0, input.u8()?);
+        let id = KeyId(input.u64()?);
+        let rights = RIGHTS.get(usize::from(input.u8()?))?.0;
+        let size = input.u8()?;
         Some(Scope { id, rights, prefix: Prefix::new(std::str::from_utf8(input.bytes(size.into())?).ok()?).ok()? })
     }
 
@@ -134,7 +137,8 @@ impl fmt::Debug for Secret {
 
 /// HKDF-Expand. The secret is random already, so there is nothing to extract.
 fn expand(material: &[u8; 32], info: &[&[u8]]) -> [u8; 32] {
-    let (key, mut out) = (hkdf::Prk::new_less_safe(hkdf::HKDF_SHA256, material), [0; 32]);
+    let key = hkdf::Prk::new_less_safe(hkdf::HKDF_SHA256, material);
+    let mut out = [0; 32];
     key.expand(info, hkdf::HKDF_SHA256).and_then(|derived| derived.fill(&mut out)).expect("32 bytes are one block");
     out
 }
@@ -196,6 +200,30 @@ impl Secrets {
 /// The keys that a client tries, in order. All have the same rights.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Keyring(pub Vec<Key>);
+
+impl Registry {
+    /// Says at once what the nodes would say to a client with these keys. Only they enforce it.
+    pub fn check_keys(&self, keys: Option<&Keyring>) -> Result<()> {
+        let secrets = self.secrets();
+        let is_secured = self.nodes.iter().any(|node| !node.secrets.is_empty());
+        let is_good = |key: &Key| secrets.contains(&key.secret) && !self.revoked.contains(&key.scope.id);
+        let problem = match keys.map(|keys| keys.0.as_slice()) {
+            None if is_secured => "this cluster needs a key; give one with `ClientOptions::key_file`".into(),
+            Some(keys @ [Key { scope, secret, .. }, ..]) if !self.nodes.is_empty() && !keys.iter().any(is_good) => {
+                let problem = if !is_secured {
+                    "is of no use, since the nodes have no secret and would speak in the clear; drop the key, or give them a secret"
+                } else if self.revoked.contains(&scope.id) || self.revoked.contains(secret) {
+                    "has been revoked; get another with `btrlog key issue`"
+                } else {
+                    "comes from a secret that no node of this cluster has; check the store's URL, or get another with `btrlog key issue`"
+                };
+                format!("key {} {problem}", scope.id)
+            }
+            _ => return Ok(()),
+        };
+        Err(ErrorKind::Unauthorized.because(format!("not authorized: {problem}")))
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -41,7 +41,8 @@ fn parse_line(line: &str) -> Result<KeyFile, &'static str> {
     let mut parse = || match kind {
         "secret" => Some(KeyFile::Secrets(Secrets(vec![Secret::from_bytes(input.array()?)]))),
         _ => {
-            let (material, secret) = (input.array()?, KeyId(input.u64()?));
+            let material = input.array()?;
+            let secret = KeyId(input.u64()?);
             Some(KeyFile::Key(Key { material, secret, scope: Scope::decode(&mut input)? }))
         }
     };
@@ -91,7 +92,8 @@ impl KeyFile {
 
     pub fn decode(bytes: &[u8]) -> Result<KeyFile> {
         let invalid = |message: String| ErrorKind::Invalid.because(message);
-        let (text, mut found) = (String::from_utf8_lossy(bytes), None);
+        let text = String::from_utf8_lossy(bytes);
+        let mut found = None;
         for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim)) {
             if line.is_empty() || line.starts_with('#') {
                 continue;

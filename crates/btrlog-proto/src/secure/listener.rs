@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::handshake::Responder;
 use super::session::{AGE_MAX, Receiver};
 use super::{Secrets, Session};
-use crate::wire::{Datagram, Hello, Reason, Sealed, Versions};
+use crate::wire::{Datagram, Encrypted, Hello, Reason, Versions};
 use crate::{Instant, KeyId, Map, SessionId};
 
 const WELCOMES_MAX: usize = 1024;
@@ -143,12 +143,12 @@ impl Listener {
         &mut self,
         now: Instant,
         from: SocketAddr,
-        sealed: &Sealed<'_>,
+        encrypted: &Encrypted<'_>,
         plain: &'a mut Vec<u8>,
     ) -> Result<Option<(Session, Datagram<'a>)>, Reason> {
-        let entry = self.sessions.get_mut(&sealed.session).filter(|entry| entry.address == from);
+        let entry = self.sessions.get_mut(&encrypted.session).filter(|entry| entry.address == from);
         let entry = entry.ok_or(Reason::UnknownSession)?;
-        Ok(entry.receiver.open(sealed, plain).map(|datagram| {
+        Ok(entry.receiver.open(encrypted, plain).map(|datagram| {
             entry.used_at = Some(now);
             (entry.receiver.session.clone(), datagram)
         }))

@@ -6,15 +6,13 @@
 //! Ephemeral keys and session ids come from the operating system, never from the seeded [`Rng`](crate::Rng), whose
 //! outputs can be predicted. Their values change no behaviour, so a simulation still replays.
 
-mod dialer;
-mod handshake;
+pub(crate) mod handshake;
 mod key;
 mod key_file;
 mod listener;
 mod replay;
-mod session;
+pub(crate) mod session;
 
-pub(crate) use dialer::{Dial, Dialer};
 pub use key::{Key, Keyring, Rights, Scope, Secret, Secrets};
 pub use key_file::{KEY_FILE_SIZE_MAX, KeyFile};
 pub use listener::Handshakes;

@@ -9,15 +9,15 @@ use snow::StatelessTransportState;
 
 use super::Scope;
 use super::replay::ReplayWindow;
-use crate::wire::{Datagram, MAC_SIZE, Sealed};
+use crate::wire::{Datagram, Encrypted, MAC_SIZE};
 use crate::{KeyId, SessionId};
 
 /// A client starts a new handshake after this long, or after this many datagrams in either direction. AES-GCM would
 /// be safe for several times as many.
-pub(super) const RENEWAL_AGE: Duration = Duration::from_secs(10 * 60);
-pub(super) const RENEWAL_DATAGRAMS: u64 = 1 << 22;
+pub(crate) const RENEWAL_AGE: Duration = Duration::from_secs(10 * 60);
+pub(crate) const RENEWAL_DATAGRAMS: u64 = 1 << 22;
 /// A node forgets a session after this long.
-pub(super) const AGE_MAX: Duration = Duration::from_secs(15 * 60);
+pub(crate) const AGE_MAX: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug)]
 struct Inner {
@@ -58,7 +58,7 @@ impl Hash for Session {
 }
 
 impl Session {
-    pub(super) fn new(transport: StatelessTransportState, terms: Terms) -> Session {
+    pub(crate) fn new(transport: StatelessTransportState, terms: Terms) -> Session {
         Session(Arc::new(Inner { transport, terms, sent: AtomicU64::new(0) }))
     }
 
@@ -66,15 +66,15 @@ impl Session {
         &self.0.terms
     }
 
-    pub(super) fn sent(&self) -> u64 {
+    pub(crate) fn sent(&self) -> u64 {
         self.0.sent.load(Relaxed)
     }
 
     /// Adds one datagram to `out`.
-    pub(crate) fn seal(&self, plain: &[u8], out: &mut Vec<u8>) {
+    pub(crate) fn encrypt(&self, plain: &[u8], out: &mut Vec<u8>) {
         let Inner { transport, terms, sent } = &*self.0;
         let nonce = sent.fetch_add(1, Relaxed);
-        Sealed::encode_head(terms.is_client, terms.version, terms.remote_id, nonce, out);
+        Encrypted::encode_head(terms.is_client, terms.version, terms.remote_id, nonce, out);
         let start = out.len();
         out.resize(start + plain.len() + MAC_SIZE, 0);
         transport.write_message(nonce, plain, &mut out[start..]).expect("a datagram fits a Noise message");
@@ -83,7 +83,7 @@ impl Session {
 
 /// The receiving end of a session.
 #[derive(Debug)]
-pub(super) struct Receiver {
+pub(crate) struct Receiver {
     pub session: Session,
     window: ReplayWindow,
 }
@@ -98,16 +98,16 @@ impl Receiver {
     }
 
     /// `None` if it is forged, altered or a repeat.
-    pub fn open<'a>(&mut self, sealed: &Sealed<'_>, plain: &'a mut Vec<u8>) -> Option<Datagram<'a>> {
+    pub fn open<'a>(&mut self, encrypted: &Encrypted<'_>, plain: &'a mut Vec<u8>) -> Option<Datagram<'a>> {
         let Inner { transport, terms, .. } = &*self.session.0;
-        if sealed.version != terms.version || !self.window.is_new(sealed.nonce) {
+        if encrypted.version != terms.version || !self.window.is_new(encrypted.nonce) {
             return None;
         }
-        if plain.len() < sealed.ciphertext.len() {
-            plain.resize(sealed.ciphertext.len(), 0);
+        if plain.len() < encrypted.ciphertext.len() {
+            plain.resize(encrypted.ciphertext.len(), 0);
         }
-        let size = transport.read_message(sealed.nonce, sealed.ciphertext, plain).ok()?;
-        self.window.insert(sealed.nonce);
+        let size = transport.read_message(encrypted.nonce, encrypted.ciphertext, plain).ok()?;
+        self.window.insert(encrypted.nonce);
         Datagram::from_plain(&plain[..size])
     }
 }

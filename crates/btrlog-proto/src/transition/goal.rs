@@ -1,6 +1,6 @@
 //! What a transition is for, and what it therefore does to the manifest.
 
-use crate::format::manifest::{Ending, Manifest, Member};
+use crate::format::manifest::{Ending, Manifest, NextEpoch};
 use crate::rules::Rule;
 use crate::{Epoch, Error, ErrorKind, Lsn, Nonce, Result};
 
@@ -22,7 +22,7 @@ pub enum Goal {
         owner: Nonce,
     },
     /// Closes `epoch` and leaves the owner free to resume.
-    Retire {
+    Close {
         epoch: Epoch,
     },
     /// Closes the open epoch and evicts the owner. With `force`, even if too few members answer.
@@ -75,19 +75,19 @@ impl Goal {
             }
             Goal::Resume { epoch, .. } if is_open && manifest.epoch > epoch => Plan::Done,
 
-            Goal::Retire { epoch } if !manifest.is_open(epoch) => Plan::Done,
+            Goal::Close { epoch } if !manifest.is_open(epoch) => Plan::Done,
             Goal::Fence { .. } if manifest.owner.is_none() => Plan::Done,
             _ => Plan::Proceed,
         })
     }
 
-    /// `ending` is needed if an epoch is open, and `members` if one is to be opened: none for mode `bucket`.
+    /// `ending` is needed if an epoch is open, and `next` if one is to be opened.
     /// `operation` becomes that epoch's nonce.
     pub fn apply(
         self,
         mut manifest: Manifest,
         ending: Option<Ending>,
-        members: Option<Vec<Member>>,
+        next: Option<NextEpoch>,
         operation: Nonce,
     ) -> Manifest {
         if manifest.open.is_some() {
@@ -99,12 +99,13 @@ impl Goal {
         match self {
             Goal::Open { .. } | Goal::Fence { .. } if manifest.is_chain() => manifest.epoch = manifest.epoch.next(),
             Goal::Open { owner, .. } | Goal::Resume { owner, .. } => {
-                manifest.open_epoch(owner, operation, members.expect("members have been chosen"));
+                manifest.open_epoch(owner, operation, next.expect("the next epoch has been chosen"));
             }
-            Goal::Retire { .. } => {}
+            Goal::Close { .. } => {}
             Goal::Release { .. } | Goal::Fence { .. } => manifest.owner = None,
             Goal::Delete => {
-                (manifest.owner, manifest.deleted) = (None, true);
+                manifest.owner = None;
+                manifest.deleted = true;
                 manifest.drop_links_below(Lsn::MAX);
                 manifest.closed.clear();
                 manifest.holds.clear();

@@ -70,7 +70,8 @@ impl Assignment {
     /// For what follows the nonce, which is all that a journal of version 1 has.
     pub(crate) fn decode_after(nonce: Nonce, input: &mut Input<'_>, epoch: Epoch) -> Option<Assignment> {
         let name = LogName::new(name(input)?).ok()?;
-        let (first, write_quorum) = (input.record_lsn()?, input.u8()?.into());
+        let first = input.record_lsn()?;
+        let write_quorum = input.u8()?.into();
         let members = (0..input.u8()?)
             .map(|_| Some(Member { id: NodeId(input.u64()?), address: input.address()?, zone: None }))
             .collect::<Option<_>>()?;
@@ -85,7 +86,8 @@ impl Fetch {
     }
 
     fn decode(input: &mut Input<'_>) -> Option<Fetch> {
-        let (from, through) = (input.record_lsn()?, input.lsn()?);
+        let from = input.record_lsn()?;
+        let through = input.lsn()?;
         Some(Fetch { from, through, serial: input.u32()?, offset: input.u32()?, size_max: input.u32()? })
     }
 }
@@ -110,7 +112,9 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub(crate) fn decode(frames: &mut Input<'a>) -> Option<Frame<'a>> {
         let mut input = Input(frames.bytes(Frame::encoded_size(frames.0)?)?);
-        let (_size, kind, task) = (input.u16()?, input.u8()?, input.u32()?);
+        let _size = input.u16()?;
+        let kind = input.u8()?;
+        let task = input.u32()?;
         let stamp = Stamp { log: LogId(input.u64()?), epoch: Epoch(input.u64()?) };
         let body = Body::decode(kind, &mut input, stamp.epoch)?;
         if input.0.is_empty() { Some(Frame { task, stamp, body }) } else { None }
@@ -267,8 +271,12 @@ impl<'a> Body<'a> {
                 records: input.rest(),
             },
             3 => {
-                let (nonce, commit, lsn) = (Nonce(input.u64()?), input.lsn()?, input.record_lsn()?);
-                let (size, offset, bytes) = (input.u32()?, input.u32()?, input.rest());
+                let nonce = Nonce(input.u64()?);
+                let commit = input.lsn()?;
+                let lsn = input.record_lsn()?;
+                let size = input.u32()?;
+                let offset = input.u32()?;
+                let bytes = input.rest();
                 let inside = !bytes.is_empty() && offset as usize + bytes.len() <= size as usize;
                 let valid = inside && size as usize <= record::ENCODED_SIZE_MAX;
                 valid.then_some(Body::Fragment { nonce, commit, lsn, size, offset, bytes })?
@@ -340,7 +348,9 @@ impl<'a> Body<'a> {
             }),
             75 => Body::Refused(Refusal::Foreign),
             76 => {
-                let (epoch, commit, last) = (Epoch(input.u64()?), input.lsn()?, input.lsn()?);
+                let epoch = Epoch(input.u64()?);
+                let commit = input.lsn()?;
+                let last = input.lsn()?;
                 let assignment = Assignment::decode(input, epoch)
                     .filter(|it| it.open.members.is_empty() || it.open.is_consistent())?;
                 Body::Held(Held { assignment, commit, last })

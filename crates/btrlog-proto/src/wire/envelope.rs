@@ -11,12 +11,12 @@ use crate::{KeyId, NodeId, SessionId};
 const HELLO: [u8; 4] = *b"bLH\x01";
 const WELCOME: [u8; 4] = *b"bLC\x01";
 const NOTICE: [u8; 4] = *b"bLN\x01";
-const SEALED_REQUEST: [u8; 3] = *b"bLQ";
-const SEALED_REPLY: [u8; 3] = *b"bLA";
+const ENCRYPTED_REQUEST: [u8; 3] = *b"bLQ";
+const ENCRYPTED_REPLY: [u8; 3] = *b"bLA";
 
 pub const MAC_SIZE: usize = 16;
 /// What sealing adds to a datagram's fields and frames.
-pub(super) const SEAL_SIZE: usize = 20 + MAC_SIZE;
+pub(crate) const ENCRYPTION_SIZE: usize = 20 + MAC_SIZE;
 const PROLOGUE_SIZE: usize = 54;
 /// The start of a datagram says whom it is for, in every version.
 const ECHO_SIZE: usize = 16;
@@ -52,8 +52,8 @@ pub enum Envelope<'a> {
     Foreign,
     Hello(Hello<'a>),
     Welcome(Welcome<'a>),
-    SealedRequest(Sealed<'a>),
-    SealedReply(Sealed<'a>),
+    EncryptedRequest(Encrypted<'a>),
+    EncryptedReply(Encrypted<'a>),
     Notice(Notice),
 }
 
@@ -63,14 +63,14 @@ impl<'a> Envelope<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Envelope<'a>> {
         let mut input = Input(bytes);
         let tag @ [a, b, c, version] = input.array()?;
-        let mut sealed = || {
-            Some(Sealed { version, session: SessionId(input.u64()?), nonce: input.u64()?, ciphertext: input.rest() })
+        let mut encrypted = || {
+            Some(Encrypted { version, session: SessionId(input.u64()?), nonce: input.u64()?, ciphertext: input.rest() })
         };
         Some(match ([a, b, c], tag) {
             (CLEAR, _) if version == Versions::OURS.newest => Envelope::Clear(Datagram::parse(bytes)?),
             (CLEAR, _) => Envelope::Foreign,
-            (SEALED_REQUEST, _) => Envelope::SealedRequest(sealed()?),
-            (SEALED_REPLY, _) => Envelope::SealedReply(sealed()?),
+            (ENCRYPTED_REQUEST, _) => Envelope::EncryptedRequest(encrypted()?),
+            (ENCRYPTED_REPLY, _) => Envelope::EncryptedReply(encrypted()?),
             (_, HELLO) => Envelope::Hello(Hello {
                 id: SessionId(input.u64()?),
                 versions: Versions { oldest: input.u8()?, newest: input.u8()? },
@@ -124,7 +124,7 @@ impl Welcome<'_> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Sealed<'a> {
+pub struct Encrypted<'a> {
     pub version: u8,
     /// As the receiver calls it.
     pub session: SessionId,
@@ -132,9 +132,9 @@ pub struct Sealed<'a> {
     pub ciphertext: &'a [u8],
 }
 
-impl Sealed<'_> {
+impl Encrypted<'_> {
     pub(crate) fn encode_head(is_request: bool, version: u8, session: SessionId, nonce: u64, out: &mut Vec<u8>) {
-        out.put_slice(if is_request { &SEALED_REQUEST } else { &SEALED_REPLY });
+        out.put_slice(if is_request { &ENCRYPTED_REQUEST } else { &ENCRYPTED_REPLY });
         out.put_u8(version);
         out.put_u64_le(session.0);
         out.put_u64_le(nonce);
@@ -157,7 +157,7 @@ pub enum Reason {
 pub enum Subject {
     Clear(NodeId),
     Hello(SessionId),
-    Sealed(SessionId),
+    Encrypted(SessionId),
 }
 
 /// Anybody can forge one, so it is only ever a hint. It is never answered.
@@ -197,7 +197,7 @@ impl Notice {
         let word = |at: usize| Input(&self.echo[at..]).u64();
         match *self.echo.first_chunk()? {
             CLEAR => word(8).map(NodeId).map(Subject::Clear),
-            SEALED_REQUEST => word(4).map(SessionId).map(Subject::Sealed),
+            ENCRYPTED_REQUEST => word(4).map(SessionId).map(Subject::Encrypted),
             _ if self.echo.starts_with(&HELLO) => word(4).map(SessionId).map(Subject::Hello),
             _ => None,
         }

@@ -1,21 +1,19 @@
 //! Datagrams: a header, then frames of any number of logs. `docs/formats.md` has the layouts.
 
 mod encoding;
-mod envelope;
+pub(crate) mod envelope;
 mod frame;
-mod outbox;
 
 use bytes::BufMut;
-pub use envelope::{Envelope, Hello, MAC_SIZE, Notice, Reason, Sealed, Subject, Versions, Welcome};
+pub use envelope::{Encrypted, Envelope, Hello, MAC_SIZE, Notice, Reason, Subject, Versions, Welcome};
 pub use frame::{Assignment, Body, FRAME_HEADER_SIZE, Fetch, Frame, Held, Holdings, NodeLoad, Ranges, Refusal, Watch};
-pub use outbox::{Outbox, Packer};
 
 use crate::NodeId;
 use crate::format::codec::{self, Input};
 use crate::limits::DATAGRAM_SIZES;
 
-const CLEAR: [u8; 3] = *b"bLW";
-const FIELDS_SIZE: usize = 21;
+pub(crate) const CLEAR: [u8; 3] = *b"bLW";
+pub(crate) const FIELDS_SIZE: usize = 21;
 /// Of a datagram in the clear.
 pub const HEADER_SIZE: usize = codec::CHECKED_FROM + FIELDS_SIZE;
 
@@ -43,7 +41,7 @@ pub struct Header {
 }
 
 impl Header {
-    fn encode(&self, out: &mut Vec<u8>) {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         out.put_u64_le(self.node.0);
         out.put_u8(self.direction as u8);
         out.put_u64_le(self.number);

@@ -2,9 +2,9 @@
 
 use std::task::{Poll, ready};
 
-use super::phases::deleted;
-use crate::client::{Call, Context, Machine};
+use crate::epoch::fenced_by_deletion;
 use crate::format::keys::LogRef;
+use crate::runtime::{Call, Context, Machine};
 use crate::{Epoch, ErrorKind, Nonce, Result};
 
 #[derive(Debug)]
@@ -25,7 +25,7 @@ impl Machine for Confirm {
     type Output = ();
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let manifest = ready!(cx.load_existing(&mut self.call, &self.log))?.ok_or_else(deleted)?;
+        let manifest = ready!(cx.load_existing(&mut self.call, &self.log))?.ok_or_else(fenced_by_deletion)?;
         let is_own =
             if manifest.is_chain() { manifest.epoch == self.epoch } else { manifest.owner == Some(self.owner) };
         let message = "this writer was fenced, or has closed; take the log over to write again";

@@ -1,43 +1,25 @@
 //! The writer: assigns LSNs, and carries a log from one epoch to the next without its application noticing.
 //!
-//! Its records wait in one `Tail`, whatever the mode. Each mode has a module here that makes them durable.
+//! Its records wait in one `Tail`, whatever the mode. Each mode's own module makes them durable.
 
-mod bucket;
-mod chain;
 mod confirm;
 mod phases;
-mod quorum;
-mod tail;
 
-use std::time::Duration;
-
-use bucket::Pipeline;
-pub use bucket::SLOT_SIZE_MAX;
-use chain::Chaining;
 pub use confirm::Confirm;
-use quorum::Replication;
-pub use quorum::commit_point;
-use tail::Tail;
 
-use crate::archive::Chores;
-use crate::client::{Contacts, Context, Piece, REBUFF_PATIENCE, Sender, Task};
+use crate::bucket::Pipeline;
+use crate::chain::Chaining;
+use crate::epoch::Tail;
 use crate::format::keys::LogRef;
-use crate::format::manifest::Member;
+use crate::format::manifest::NextEpoch;
 use crate::limits::check_record_size;
+use crate::net::{Contacts, Piece, REJECTION_PATIENCE, Sender};
+use crate::quorum::Replication;
 use crate::reader::Watermark;
+use crate::runtime::{Context, Task};
+use crate::tidy::Tidier;
 use crate::transition::{Goal, Transition};
 use crate::{Backoff, Epoch, Error, ErrorKind, Instant, Lsn, NodeId, Nonce, Result, Rng};
-
-const RETRY_DELAY: Duration = Duration::from_millis(500);
-
-/// Why the epoch should end.
-#[derive(Debug)]
-enum Trouble {
-    Sealed,
-    /// To these members, or with none to mode `bucket`.
-    Move(Vec<Member>),
-    Fatal(Error),
-}
 
 #[derive(Debug)]
 enum Phase {
@@ -49,7 +31,7 @@ enum Phase {
     Between {
         not_before: Instant,
         patience_until: Instant,
-        members: Option<Vec<Member>>,
+        next: Option<NextEpoch>,
     },
     Changing(Transition),
     /// Closed, and removing its slots.
@@ -85,7 +67,7 @@ pub struct Writer {
     progress_at: Instant,
     /// Why the last change of epoch failed.
     setback: Option<Error>,
-    chores: Chores,
+    tidier: Tidier,
     opened_at: Instant,
     return_backoff: Backoff,
 }
@@ -102,7 +84,7 @@ impl Writer {
         let phase = Phase::Opening(Transition::new(log.clone(), Goal::Open { owner, take_over, term }));
         Writer {
             tail: Tail::new(log.id),
-            chores: Chores::new(log.name.clone()),
+            tidier: Tidier::new(log.name.clone()),
             log,
             owner,
             phase,
@@ -208,7 +190,7 @@ impl Writer {
                 self.tail.linger(lsn, cx.now);
                 // At the latest when this record is due, so that a full pipeline costs an append no step.
                 let due_at = self.tail.due_at(lsn);
-                if cx.reached(due_at) {
+                if cx.sleep_until(due_at).is_ready() {
                     self.step(cx);
                 }
             }
@@ -257,7 +239,7 @@ impl Writer {
     /// A refusal that waiting will not end. The writer goes on trying all the same, since a key or a limit may change.
     fn obstacle(&self, cx: &Context<'_>) -> Option<Error> {
         match &self.phase {
-            Phase::Quorum(_) if cx.now.since(self.progress_at) < REBUFF_PATIENCE => None,
+            Phase::Quorum(_) if cx.now.since(self.progress_at) < REJECTION_PATIENCE => None,
             Phase::Quorum(replication) if self.tail.has_pending() => replication.obstacle(cx),
             _ => self.setback().filter(|setback| setback.kind != ErrorKind::Unavailable).cloned(),
         }
@@ -294,9 +276,10 @@ impl Writer {
     /// Commits what is pending, archives the rest of the epoch and gives up ownership. After a failure, it
     /// tries again.
     pub fn close(&mut self, cx: &mut Context<'_>) {
-        (self.is_closing, self.tail.awaited) = (true, self.tail.next);
+        self.is_closing = true;
+        self.tail.awaited = self.tail.next;
         if std::mem::take(&mut self.may_close_again) {
-            self.phase = Phase::Between { not_before: cx.now, patience_until: cx.now, members: None };
+            self.phase = Phase::Between { not_before: cx.now, patience_until: cx.now, next: None };
         }
         self.step(cx);
     }
@@ -324,16 +307,18 @@ impl Writer {
 
 impl Task for Writer {
     fn step(&mut self, cx: &mut Context<'_>) {
-        let (epoch, commit) = (self.epoch(), self.commit());
+        let epoch = self.epoch();
+        let commit = self.commit();
         while let Some(phase) = self.advance(cx) {
             self.phase = phase;
         }
         if epoch != Epoch(0) {
+            assert!(self.commit() >= commit, "an acknowledgement is never taken back");
             cx.counters.committed_records += self.commit().0 - commit.0;
             cx.counters.epoch_changes += u64::from(self.epoch() != epoch);
         }
         if !matches!(self.phase, Phase::Tidying) {
-            self.chores.poll(cx);
+            self.tidier.poll(cx);
         }
     }
 }

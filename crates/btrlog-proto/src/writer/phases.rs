@@ -3,11 +3,16 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use super::{Chaining, Opening, Phase, Pipeline, RETRY_DELAY, Replication, Trouble, Writer};
+use super::{Opening, Phase, Writer};
 use crate::audit::outdated;
-use crate::client::{self, Context, Event, Machine, REBUFF_PATIENCE, transfer_time};
-use crate::format::manifest::Manifest;
+use crate::bucket::Pipeline;
+use crate::chain::Chaining;
+use crate::epoch::{Exit, RETRY_DELAY, fenced_by_deletion};
+use crate::format::manifest::{EpochKind, Manifest, NextEpoch};
 use crate::format::settings::Mode;
+use crate::net::REJECTION_PATIENCE;
+use crate::quorum::Replication;
+use crate::runtime::{Context, Event, Machine, deleted, transfer_time};
 use crate::transition::{Goal, Outcome, Transition};
 use crate::{Epoch, Error, ErrorKind, Lsn, Nonce, Result};
 
@@ -20,13 +25,13 @@ const RETURN_FIRST: Duration = Duration::from_secs(1);
 const RETURN_LONGEST: Duration = Duration::from_secs(30);
 
 impl Writer {
-    /// Whether closing should now end the epoch, either because all is committed or because waiting has failed.
-    fn must_release(&self, cx: &mut Context<'_>) -> bool {
-        self.is_closing
-            && (!self.tail.has_pending()
-                || self.has_given_up
-                || self.obstacle(cx).is_some()
-                || cx.timed_out(self.progress_at))
+    /// Ready once closing should end the epoch, either because all is committed or because waiting has failed.
+    fn poll_release(&self, cx: &mut Context<'_>) -> Poll<()> {
+        if !self.is_closing {
+            return Poll::Pending;
+        }
+        let is_due = !self.tail.has_pending() || self.has_given_up || self.obstacle(cx).is_some();
+        if is_due { Poll::Ready(()) } else { cx.sleep_for_timeout(self.progress_at) }
     }
 
     /// The next phase, or `None` to wait in this one.
@@ -37,32 +42,32 @@ impl Writer {
                 let Poll::Ready(outcome) = transition.poll(cx) else { return None };
                 let is_release = matches!(transition.goal(), Goal::Release { .. });
                 if transition.has_walked() && matches!(outcome, Ok(Outcome::Done(_))) {
-                    self.chores.request();
+                    self.tidier.request();
                 }
                 Some(self.conclude(cx, outcome, is_release))
             }
             Phase::Quorum(replication) => {
-                let trouble = replication.poll(cx, &mut self.tail, self.progress_at);
-                let awaits_archive = self.is_closing && replication.awaits_archive(cx, &self.tail);
-                let trouble = trouble.or_else(|| self.await_quorum(cx));
+                let exit = replication.poll(cx, &mut self.tail, self.progress_at);
+                let awaits_archive = self.is_closing && replication.poll_archived(cx, &self.tail).is_pending();
+                let exit = exit.or_else(|| self.await_quorum(cx));
                 self.note_progress(cx, before);
-                if self.tail.has_pending() && self.must_release(cx) {
+                if self.tail.has_pending() && self.poll_release(cx).is_ready() {
                     (self.has_given_up, self.setback) = (true, self.check_patience(cx, self.progress_at).err());
                 }
-                self.leave_epoch(cx, trouble, !awaits_archive)
+                self.leave_epoch(cx, exit, !awaits_archive)
             }
             Phase::Bucket(pipeline) => {
-                let trouble = pipeline.poll(cx, &mut self.tail, &mut self.chores);
+                let exit = pipeline.poll(cx, &mut self.tail, &mut self.tidier);
                 self.tail.slot = Some(pipeline.confirmed_slots());
                 self.note_progress(cx, before);
-                self.leave_epoch(cx, trouble, true)
+                self.leave_epoch(cx, exit, true)
             }
             Phase::Chain(chaining) => {
                 let outcome = chaining.poll(cx, &mut self.tail);
                 let is_idle = chaining.appender.is_idle();
                 self.note_progress(cx, before);
                 let outcome = match outcome {
-                    Ok(()) if !self.must_release(cx) => return None,
+                    Ok(()) if self.poll_release(cx).is_pending() => return None,
                     // No later call can find out.
                     Ok(()) if self.tail.has_pending() => self.check_patience(cx, self.progress_at).map_err(ended),
                     Ok(()) if is_idle => Ok(()),
@@ -72,16 +77,22 @@ impl Writer {
                 cx.notify();
                 Some(Phase::Finished(outcome))
             }
-            Phase::Tidying => self.chores.poll(cx).then_some(Phase::Finished(Ok(()))),
-            Phase::Between { not_before, patience_until, members } => {
+            Phase::Tidying => self.tidier.poll(cx).then_some(Phase::Finished(Ok(()))),
+            Phase::Between { not_before, patience_until, next } => {
                 let has_reason = self.is_closing || self.tail.has_pending() || self.tail.is_guarding();
-                if !(has_reason || members.is_some()) || !cx.reached(*not_before) {
+                if !(has_reason || next.is_some()) || cx.sleep_until(*not_before).is_pending() {
                     return None;
                 }
-                let (patience_until, members) = (*patience_until, members.take());
-                let (owner, epoch) = (self.owner, self.epoch());
-                let goal = if self.must_release(cx) { Goal::Release { owner } } else { Goal::Resume { owner, epoch } };
-                let transition = Transition::new(self.log.clone(), goal).deferring_until(patience_until).on(members);
+                let patience_until = *patience_until;
+                let next = next.take();
+                let owner = self.owner;
+                let epoch = self.epoch();
+                let goal = if self.poll_release(cx).is_ready() {
+                    Goal::Release { owner }
+                } else {
+                    Goal::Resume { owner, epoch }
+                };
+                let transition = Transition::new(self.log.clone(), goal).deferring_until(patience_until).on(next);
                 let transition = transition.after(epoch, self.tail.nonce, self.tail.commit);
                 Some(Phase::Changing(transition.knowing(self.tail.own_ending())))
             }
@@ -90,7 +101,7 @@ impl Writer {
     }
 
     /// Hands a new writer out once a quorum has joined, or has it give the log up again.
-    fn await_quorum(&mut self, cx: &mut Context<'_>) -> Option<Trouble> {
+    fn await_quorum(&mut self, cx: &mut Context<'_>) -> Option<Exit> {
         let (Opening::Pending, Phase::Quorum(replication)) = (&self.opening, &self.phase) else { return None };
         if replication.has_quorum() {
             self.opening = Opening::Done;
@@ -98,13 +109,14 @@ impl Writer {
             return None;
         }
         // A refusal may end by itself, such as when a new key is on its way.
-        let obstacle = replication.obstacle(cx).filter(|_| cx.reached(self.progress_at + REBUFF_PATIENCE));
-        let is_late = cx.timed_out(self.progress_at);
+        let obstacle =
+            replication.obstacle(cx).filter(|_| cx.sleep_until(self.progress_at + REJECTION_PATIENCE).is_ready());
+        let is_late = cx.sleep_for_timeout(self.progress_at).is_ready();
         if obstacle.is_none()
             && self.tail.guarded_size_max.is_some()
-            && (is_late || cx.reached(self.opened_at + JOIN_PATIENCE))
+            && (is_late || cx.sleep_until(self.opened_at + JOIN_PATIENCE).is_ready())
         {
-            return Some(Trouble::Move(Vec::new()));
+            return Some(Exit::Move(NextEpoch::Bucket));
         }
         if obstacle.is_some() || is_late {
             let error =
@@ -124,58 +136,65 @@ impl Writer {
         }
     }
 
-    fn leave_epoch(&mut self, cx: &mut Context<'_>, trouble: Option<Trouble>, may_release: bool) -> Option<Phase> {
+    fn leave_epoch(&mut self, cx: &mut Context<'_>, exit: Option<Exit>, may_release: bool) -> Option<Phase> {
         // It has been fenced at once, or is about to be. Its first append finds out, as it would a moment later.
-        if matches!((&self.opening, &trouble), (Opening::Pending, Some(Trouble::Sealed))) {
+        if matches!((&self.opening, &exit), (Opening::Pending, Some(Exit::Sealed))) {
             self.opening = Opening::Done;
             cx.notify();
         }
-        let (patience, members) = match trouble {
+        let (patience, next) = match exit {
             // Whoever walks the slots has to download and upload them, and starts again if this writer goes on.
-            Some(Trouble::Sealed) if self.tail.slot.is_some() => {
+            Some(Exit::Sealed) if self.tail.slot.is_some() => {
                 (SEAL_PATIENCE + transfer_time(self.tail.unarchived_size()).min(cx.settings.timeout / 2), None)
             }
-            Some(Trouble::Sealed) => (SEAL_PATIENCE, None),
-            Some(Trouble::Move(members)) => (Duration::ZERO, Some(members)),
-            Some(Trouble::Fatal(error)) => {
+            Some(Exit::Sealed) => (SEAL_PATIENCE, None),
+            Some(Exit::Move(next)) => (Duration::ZERO, Some(next)),
+            Some(Exit::Fatal(error)) => {
                 cx.notify();
                 return Some(Phase::Finished(Err(error)));
             }
-            None if may_release && self.must_release(cx) => (Duration::ZERO, None),
+            None if may_release && self.poll_release(cx).is_ready() => (Duration::ZERO, None),
             None => return None,
         };
-        Some(Phase::Between { not_before: cx.now, patience_until: cx.now + patience, members })
+        Some(Phase::Between { not_before: cx.now, patience_until: cx.now + patience, next })
     }
 
     fn begin_epoch(&mut self, cx: &mut Context<'_>, manifest: Manifest) -> Phase {
-        let (first, settings) = (manifest.end(), manifest.settings);
+        let first = manifest.end();
+        let settings = manifest.settings;
         if self.epoch() != Epoch(0) && !(self.tail.commit + 1..=self.tail.next).contains(&first) {
             return Phase::Finished(Err(outdated("its manifest contradicts what this writer appended")));
         }
         self.report_members(cx, &manifest);
-        if manifest.open.as_ref().is_none_or(|open| open.members.is_empty()) {
-            self.opening = Opening::Done;
-        }
+
         if first > self.tail.commit + 1 || self.epoch() == Epoch(0) {
             self.progress_at = cx.now;
         }
         self.setback = None;
         self.tail.begin_epoch(manifest.epoch, first, settings.segment_size);
         self.tail.nonce = manifest.open.as_ref().map_or(Nonce(0), |open| open.nonce);
-        self.tail.slot = manifest.floor.map(|floor| floor.slot);
-        // Room for a segment to fill while the last is being archived.
+        self.tail.slot = None;
+        // This is room for a segment to fill while the last is being archived.
         let guarded_size_max = cx.settings.tail_size.max(2 * settings.segment_size as usize);
-        self.tail.guarded_size_max = (settings.falls_back || manifest.floor.is_some()).then_some(guarded_size_max);
-        if cx.now.since(std::mem::replace(&mut self.opened_at, cx.now)) > RETURN_LONGEST && manifest.floor.is_some() {
-            self.return_backoff.reset();
-        }
-        match manifest.open {
-            None => Phase::Chain(Box::new(Chaining::new(self.log.clone()))),
-            Some(open) if open.members.is_empty() => {
+        self.tail.guarded_size_max = settings.falls_back.then_some(guarded_size_max);
+        let last_epoch_age = cx.now.since(std::mem::replace(&mut self.opened_at, cx.now));
+        match manifest.epoch_kind() {
+            EpochKind::Quorum(open) => Phase::Quorum(Replication::new(cx, &self.log, open.clone(), settings)),
+            EpochKind::Bucket { floor } => {
+                self.opening = Opening::Done;
+                self.tail.slot = Some(floor.slot);
+                self.tail.guarded_size_max = Some(guarded_size_max);
+                if last_epoch_age > RETURN_LONGEST {
+                    self.return_backoff.reset();
+                }
                 let search_at = cx.now + self.return_backoff.next(RETURN_FIRST, RETURN_LONGEST, cx.rng);
                 Phase::Bucket(Box::new(Pipeline::new(&self.log, first, settings, search_at)))
             }
-            Some(open) => Phase::Quorum(Replication::new(cx, &self.log, open, settings)),
+            EpochKind::Chain => {
+                self.opening = Opening::Done;
+                Phase::Chain(Box::new(Chaining::new(self.log.clone())))
+            }
+            EpochKind::Closed => unreachable!("a transition that opens the log ends only once an epoch is open"),
         }
     }
 
@@ -183,9 +202,12 @@ impl Writer {
         let Some(open) = &manifest.open else { return };
         let mut ids: Vec<_> = open.members.iter().map(|member| member.id).collect();
         ids.sort_unstable();
-        let (log, epoch, is_first) = (self.log.name.clone(), open.epoch, self.epoch() == Epoch(0));
+        let log = self.log.name.clone();
+        let epoch = open.epoch;
+        let is_first = self.epoch() == Epoch(0);
         let has_changed = std::mem::replace(&mut self.members, ids) != self.members;
-        if open.members.is_empty() && manifest.settings.mode == Mode::Quorum && (has_changed || is_first) {
+        let is_on_bucket = matches!(manifest.epoch_kind(), EpochKind::Bucket { .. });
+        if is_on_bucket && manifest.settings.mode == Mode::Quorum && (has_changed || is_first) {
             cx.report(Event::FellBack { log, epoch });
         } else if has_changed && !is_first {
             cx.report(Event::MembersChanged { log, epoch, members: open.members.clone() });
@@ -206,14 +228,14 @@ impl Writer {
                 }
             },
             Ok(Outcome::Done(manifest)) => self.begin_epoch(cx, manifest),
-            Ok(Outcome::Lost(None)) if is_first => Phase::Finished(Err(client::deleted())),
+            Ok(Outcome::Lost(None)) if is_first => Phase::Finished(Err(deleted())),
             Ok(Outcome::Lost(manifest)) => Phase::Finished(Err(match manifest {
                 Some(manifest) => {
                     let outcome = self.settle(&manifest).unwrap_or_else(|| "all of its records are committed".into());
                     let message = format!("this writer was fenced, and {outcome}; take the log over to write again");
                     ErrorKind::Fenced.because(message)
                 }
-                None => deleted(),
+                None => fenced_by_deletion(),
             })),
             Err(error) if is_first || is_release => {
                 self.may_close_again = is_release;
@@ -221,7 +243,7 @@ impl Writer {
             }
             Err(error) => {
                 self.setback = Some(error);
-                Phase::Between { not_before: cx.now + RETRY_DELAY, patience_until: cx.now, members: None }
+                Phase::Between { not_before: cx.now + RETRY_DELAY, patience_until: cx.now, next: None }
             }
         }
     }
@@ -251,8 +273,4 @@ fn ended(error: Error) -> Error {
     } else {
         error
     }
-}
-
-pub(super) fn deleted() -> Error {
-    ErrorKind::Fenced.because("this writer was fenced, because the log was deleted")
 }

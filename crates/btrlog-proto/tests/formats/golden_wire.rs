@@ -1,7 +1,8 @@
 //! The exact bytes of datagrams. Changing them needs a new format version.
 
+use btrlog_proto::net::Outbox;
 use btrlog_proto::wire::{
-    Body, Datagram, Direction, Envelope, Frame, HEADER_SIZE, Header, Held, Malformed, Notice, Outbox, Reason, Subject,
+    Body, Datagram, Direction, Envelope, Frame, HEADER_SIZE, Header, Held, Malformed, Notice, Reason, Subject,
     Versions, Watch,
 };
 use btrlog_proto::{Epoch, Lsn, NodeId};

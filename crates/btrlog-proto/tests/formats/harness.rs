@@ -7,8 +7,6 @@ use std::task::Poll;
 use std::time::Duration;
 
 use btrlog_proto::admin::{Recall, Repair, Verify};
-use btrlog_proto::archive::Tidy;
-use btrlog_proto::client::{Handle, Machine, Operation};
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
@@ -18,6 +16,8 @@ use btrlog_proto::format::segment::{self, Batch};
 use btrlog_proto::journal::BLOCK_SIZE;
 use btrlog_proto::node::Identity;
 use btrlog_proto::reader::{Extension, Reader, Selection};
+use btrlog_proto::runtime::{Handle, Machine, Operation};
+use btrlog_proto::tidy::Tidy;
 use btrlog_proto::transition::{Goal, Transition};
 use btrlog_proto::wire::Datagram;
 use btrlog_proto::writer::Writer;
@@ -302,7 +302,7 @@ pub fn manifest(input: &[u8]) -> bool {
             Goal::Open { owner: Nonce(9), take_over: true, term: 0 },
             Goal::Resume { owner, epoch },
             Goal::Release { owner },
-            Goal::Retire { epoch },
+            Goal::Close { epoch },
             Goal::Fence { force: false },
             Goal::Fence { force: true },
             Goal::Delete,

@@ -1,10 +1,10 @@
 //! Inputs that are well-formed but absurd, none of which may cause a panic.
 
 use btrlog_proto::admin::{Repair, Verify};
-use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
+use btrlog_proto::tidy::Tidy;
 use btrlog_proto::transition::{Goal, Transition};
 use btrlog_proto::{Epoch, ErrorKind, Lsn, Nonce};
 

@@ -9,10 +9,10 @@ use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys;
 use btrlog_proto::format::registry::Registry;
 use btrlog_proto::journal::{self, BLOCK_SIZE, Entry, Geometry, HEAD_SIZE, Recovered, Recovery};
-use btrlog_proto::node::{self, Capacity, Outboxes, Policy, Replay, Seat, Worker};
+use btrlog_proto::net::Outbox;
+use btrlog_proto::node::{self, Capacity, Outboxes, Policy, Replay, ThreadPlace, Worker};
 use btrlog_proto::secure::{Secret, Secrets};
 use btrlog_proto::store::{self, Request, Response, Version};
-use btrlog_proto::wire::Outbox;
 use btrlog_proto::{Instant, NodeId, Nonce, Rng};
 use bytes::Bytes;
 
@@ -127,7 +127,7 @@ impl Rig {
         };
         let node = |id, replay, ring| {
             let settings = node::Settings { is_forgetful: id == 1, ..settings.clone() };
-            let mut node = Worker::new(now, NodeId(id), settings, Seat::ONLY, replay, ring, Rng::from_seed(id));
+            let mut node = Worker::new(now, NodeId(id), settings, ThreadPlace::ONLY, replay, ring, Rng::from_seed(id));
             node.handle_policy(now, Policy::default().checked(0).into());
             node
         };
@@ -200,7 +200,8 @@ pub fn secret() -> Secret {
 /// Node 1, with only memory.
 pub fn node_with_secret() -> Worker {
     let (now, replay) = (Instant(1), Replay::new(CAPACITY));
-    let mut node = Worker::new(now, NodeId(1), node::Settings::default(), Seat::ONLY, replay, None, Rng::from_seed(1));
+    let mut node =
+        Worker::new(now, NodeId(1), node::Settings::default(), ThreadPlace::ONLY, replay, None, Rng::from_seed(1));
     let policy = Policy::default().succeed(Some(Secrets(vec![secret()])), &Registry::default());
     node.handle_policy(now, policy.checked(0).into());
     node

@@ -7,7 +7,7 @@ use std::time::Duration;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, SegmentKey};
 use btrlog_proto::format::link::{self, Link, Place};
-use btrlog_proto::format::manifest::{Bookmark, ClosedEpoch, Ending, Manifest, Member, OpenEpoch, Tail};
+use btrlog_proto::format::manifest::{Bookmark, ClosedEpoch, Ending, Manifest, Member, OpenEpoch, TailObject};
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::quota::Limit;
 use btrlog_proto::format::record::{self, Run, Stamp};
@@ -16,9 +16,10 @@ use btrlog_proto::format::segment::{self, Section};
 use btrlog_proto::format::settings::{LogSettings, Mode};
 use btrlog_proto::format::slot::{self, Position};
 use btrlog_proto::journal::{BLOCK_SIZE, Entry, HEAD_SIZE, Journal, LogState};
+use btrlog_proto::net::Outbox;
 use btrlog_proto::node::{Identity, JournalInfo};
 use btrlog_proto::wire::{
-    Assignment, Body, Direction, Fetch, Frame, Header, Held, Holdings, NodeLoad, Outbox, Ranges, Refusal, Watch,
+    Assignment, Body, Direction, Fetch, Frame, Header, Held, Holdings, NodeLoad, Ranges, Refusal, Watch,
 };
 use btrlog_proto::{Epoch, Instant, KeyId, LogId, Lsn, NodeId, Nonce, SessionId};
 use bytes::Bytes;
@@ -49,7 +50,8 @@ pub fn assignment() -> Assignment {
 }
 
 pub fn manifest() -> Manifest {
-    let ending = Ending { end: TAIL.end - 1, tail: Some(Tail { first: TAIL.start, nonce: Nonce(0xb) }), forced: false };
+    let ending =
+        Ending { end: TAIL.end - 1, tail: Some(TailObject { first: TAIL.start, nonce: Nonce(0xb) }), forced: false };
     Manifest {
         revision: 4,
         name: "a/b".into(),

@@ -5,9 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use btrlog_proto::admin::LoadRegistry;
-use btrlog_proto::client::Operation;
 use btrlog_proto::format::name::LogName;
+use btrlog_proto::runtime::{LoadRegistry, Operation};
 use btrlog_proto::secure::{KEY_FILE_SIZE_MAX, KeyFile, Keyring, Rights, Scope};
 use btrlog_proto::{ErrorKind, Result};
 

@@ -8,9 +8,10 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use btrlog_io::ReceiveBuffers;
-use btrlog_proto::client::{Client, Event, TaskId};
-use btrlog_proto::wire::Outbox;
-use btrlog_proto::{Instant, Lsn};
+use btrlog_proto::client::Client;
+use btrlog_proto::net::Outbox;
+use btrlog_proto::runtime::Event;
+use btrlog_proto::{Instant, Lsn, TaskId};
 
 use super::Driver;
 use super::group::Group;

@@ -1,6 +1,6 @@
 //! Telling the host's `tracing` subscriber what no call reports.
 
-use btrlog_proto::client::Event;
+use btrlog_proto::runtime::Event;
 use tracing::{info, warn};
 
 pub(super) fn log(event: Event) {

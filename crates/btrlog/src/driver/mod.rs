@@ -18,7 +18,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use btrlog_io::{Socket, Waker};
-use btrlog_proto::client::{Client, Machine, Operation, Settings, Stats, Task};
+use btrlog_proto::client::{Client, Stats};
+use btrlog_proto::runtime::{Machine, Operation, Settings, Task};
 use btrlog_proto::{ErrorKind, Result, Rng};
 use btrlog_store::Store;
 pub(crate) use wait::{Owned, Wait};

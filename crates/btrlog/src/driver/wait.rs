@@ -5,8 +5,8 @@ use std::future::poll_fn;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use btrlog_proto::client::{Context, Handle, Task, TaskId};
-use btrlog_proto::{Instant, Lsn};
+use btrlog_proto::runtime::{Context, Handle, Task};
+use btrlog_proto::{Instant, Lsn, TaskId};
 
 use super::Connection;
 use super::core::Core;

@@ -5,11 +5,12 @@ mod attachments;
 use std::task::Waker;
 
 pub use attachments::{Attachments, in_parallel};
-use btrlog_proto::client::{Machine, Traffic};
 use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::settings::Mode;
+use btrlog_proto::net::Traffic;
+use btrlog_proto::runtime::Machine;
 use btrlog_proto::secure::{Rights, Scope};
 use btrlog_proto::{self as proto, NodeId};
 use btrlog_store::Store;

@@ -1,7 +1,7 @@
 //! Ending an epoch and opening the next: load, audit, walk, seal, swap.
 
 use btrlog_proto::Nonce;
-use btrlog_proto::format::manifest::{Ending, Manifest, Standing};
+use btrlog_proto::format::manifest::{Ending, Manifest, NextEpoch, Standing};
 use btrlog_proto::rules::Rule;
 use btrlog_proto::transition::{Goal, Plan};
 
@@ -146,7 +146,7 @@ impl Bucket {
     fn swap(&self, state: &mut State, who: u8, Attempt { loaded, end, .. }: Attempt) -> Sight {
         let client = &mut state.clients[usize::from(who)];
         let (goal, ending) = (self.goal(*client, who), Ending { end: lsn(end), tail: None, forced: false });
-        let next = goal.apply(Manifest::clone(&loaded), Some(ending), Some(Vec::new()), Nonce(who.into()));
+        let next = goal.apply(Manifest::clone(&loaded), Some(ending), Some(NextEpoch::Bucket), Nonce(who.into()));
         client.phase = Phase::Finished;
         if let Some(open) = &next.open {
             *client = Client { phase: Phase::Writing, writer: Some(Writer::new(Opening::of(open))) };
@@ -157,7 +157,7 @@ impl Bucket {
     }
 
     /// A seal ahead of the walk, for a writer that is faster than it.
-    pub(super) fn block_road(&self, state: &mut State, who: u8) -> Option<Sight> {
+    pub(super) fn poll_seal_ahead(&self, state: &mut State, who: u8) -> Option<Sight> {
         let Phase::Changing(Attempt { loaded, slot, .. }) = state.clients[usize::from(who)].phase else { return None };
         (slot + 2 < SLOTS).then(|| state.store.create(small(loaded.epoch.0), slot + 2, Slot::Seal))?;
         Some(Sight::Nothing)

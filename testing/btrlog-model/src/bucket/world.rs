@@ -104,7 +104,7 @@ impl World for Bucket {
         let sight = match action {
             Action::Load { who } => self.load(state, who)?,
             Action::Advance { who, .. } => self.advance(state, who)?,
-            Action::BlockRoad { who } => self.block_road(state, who)?,
+            Action::BlockRoad { who } => self.poll_seal_ahead(state, who)?,
             Action::Put { who, slot } => self.put(state, who, slot)?,
             Action::PutUnanswered { who, slot } => {
                 state.store.create(state.clients[usize::from(who)].writer?.opening.epoch, slot, Slot::Record(who));

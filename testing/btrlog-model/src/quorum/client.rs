@@ -1,7 +1,7 @@
 //! Clients: their transitions, each decided by the shipped [`Goal`], and committing.
 
 use btrlog_proto::Nonce;
-use btrlog_proto::format::manifest::{Ending, Manifest, Standing, Tail};
+use btrlog_proto::format::manifest::{Ending, Manifest, NextEpoch, Standing, TailObject};
 use btrlog_proto::rules::Rule;
 use btrlog_proto::transition::{Goal, Plan};
 
@@ -88,10 +88,14 @@ impl Quorum {
             if first.is_some() {
                 store.tails[usize::from(who)] = (epoch, tail);
             }
-            Ending { end: lsn(end), tail: first.map(|first| Tail { first, nonce: Nonce(who.into()) }), forced: false }
+            Ending {
+                end: lsn(end),
+                tail: first.map(|first| TailObject { first, nonce: Nonce(who.into()) }),
+                forced: false,
+            }
         });
         let next = self.successors.get((loaded, goal, ending, nonce), || {
-            let next = goal.apply(Manifest::clone(&loaded), ending, Some(members()), nonce);
+            let next = goal.apply(Manifest::clone(&loaded), ending, Some(NextEpoch::Quorum(members())), nonce);
             self.manifests.share(Manifest { revision: next.revision + 1, ..next })
         });
         state.clients[usize::from(who)].phase = Phase::Swapping { loaded, next };

@@ -1,8 +1,8 @@
 //! Where a recoverer ends an epoch, given its own store's segments and the answers of sealed members.
 
 use btrlog_proto::format::manifest::OpenEpoch;
+use btrlog_proto::quorum::{Verdict, verdict};
 use btrlog_proto::rules::Rule;
-use btrlog_proto::transition::{Verdict, verdict};
 
 use crate::image::{Image, Opening};
 use crate::properties::Sight;

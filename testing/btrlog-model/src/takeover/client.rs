@@ -1,7 +1,7 @@
 //! Writers and janitors: the steps of a transition, each decided by the shipped [`Goal`], and committing.
 
 use btrlog_proto::Nonce;
-use btrlog_proto::format::manifest::{Ending, Manifest, Tail};
+use btrlog_proto::format::manifest::{Ending, Manifest, NextEpoch, TailObject};
 use btrlog_proto::transition::{Goal, Plan};
 
 use super::bounds::{Bounds, Role};
@@ -94,7 +94,7 @@ impl Turn<'_> {
 
     fn goal(&mut self, loaded: &Manifest) -> Goal {
         match (self.bounds.clients[usize::from(self.who)], self.client().epoch) {
-            (Role::Janitor, _) => Goal::Retire { epoch: loaded.epoch },
+            (Role::Janitor, _) => Goal::Close { epoch: loaded.epoch },
             (_, 0) => Goal::Open { owner: self.nonce(), take_over: true, term: 0 },
             (_, epoch) => Goal::Resume { owner: self.nonce(), epoch: stamp(epoch).epoch },
         }
@@ -141,10 +141,10 @@ impl Turn<'_> {
         let ending = prepared.map(|Prepared { end, tail, .. }| {
             self.state.tails[small(loaded.epoch.0)] = tail;
             tail.iter().for_each(|(at, writer)| self.state.show(at, writer));
-            let tail = tail.iter().next().map(|(first, _)| Tail { first: lsn(first), nonce });
+            let tail = tail.iter().next().map(|(first, _)| TailObject { first: lsn(first), nonce });
             Ending { end: lsn(end), tail, forced: false }
         });
-        let mut next = goal.apply(Manifest::clone(&loaded), ending, Some(members()), nonce);
+        let mut next = goal.apply(Manifest::clone(&loaded), ending, Some(NextEpoch::Quorum(members())), nonce);
         next.revision += 1;
         self.state.manifest = self.manifests.share(next);
         if is_heard && goal.opens() {

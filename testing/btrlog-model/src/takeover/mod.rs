@@ -7,7 +7,7 @@
 //! | What a node accepts, keeps, evicts and reports | `Replica`, with a `RecordBuffer` of encoded records |
 //! | When a record is committed | `writer::commit_point` |
 //! | Whether an epoch reaches an LSN | `transition::verdict`, `OpenEpoch::read_quorum` |
-//! | Whether a client goes on, is done or is fenced | `Goal::plan`, for `Open`, `Resume` and `Retire` |
+//! | Whether a client goes on, is done or is fenced | `Goal::plan`, for `Open`, `Resume` and `Close` |
 //! | Whether a node may drop its epoch | `Manifest::standing` |
 //! | The next manifest | `Goal::apply`, hence `Manifest::close_epoch`, `open_epoch` and `prune` |
 //!

@@ -71,7 +71,7 @@ properties! {
     /// A writer commits a record that was cut off from its last epoch, while a member still has the old copy.
     Resent => resent,
     /// One client closes an epoch, and its writer goes on to commit in the next.
-    ResumedAfterRetirement => resumed_after_retirement,
+    ResumedAfterClosing => resumed_after_closing,
     /// A writer finds that another has the log.
     WriterFenced => writer_fenced,
     /// A wiped node holds a record of a later epoch.
@@ -182,7 +182,7 @@ fn resent(state: &State) -> bool {
     closed(state).any(|(epoch, end)| is_left(epoch, end + 1) && has_resumed(state, epoch))
 }
 
-fn resumed_after_retirement(state: &State) -> bool {
+fn resumed_after_closing(state: &State) -> bool {
     closed(state).any(|(epoch, _)| {
         let closer = state.manifest.closed_epoch(stamp(epoch).epoch).map(|closed| small(closed.operation.0));
         state.writers(epoch).all(|(writer, _)| Some(writer) != closer) && has_resumed(state, epoch)

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use btrlog_proto::format::manifest::OpenEpoch;
-use btrlog_proto::transition::{Verdict, verdict};
+use btrlog_proto::quorum::{Verdict, verdict};
 use btrlog_proto::wire::Holdings;
 
 use super::node::Node;

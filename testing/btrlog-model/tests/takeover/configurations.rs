@@ -83,11 +83,11 @@ configurations! {
     };
     janitor_and_resumer, JANITOR_AND_RESUMER = Bounds {
         unheard_swaps: true,
-        sights: &[ThirdEpochWritten, ResumedAfterRetirement],
+        sights: &[ThirdEpochWritten, ResumedAfterClosing],
         ..Bounds::new(3, 1, &[Resumer { after: 0 }, Janitor])
     };
     janitor_resumer_and_takeover, JANITOR_RESUMER_AND_TAKEOVER = Bounds {
-        sights: &[ThirdEpochWritten, ResumedAfterRetirement, DifferentEnds, WriterFenced],
+        sights: &[ThirdEpochWritten, ResumedAfterClosing, DifferentEnds, WriterFenced],
         ..Bounds::new(3, 1, &[Resumer { after: 0 }, Writer { after: 1 }, Janitor])
     };
     janitor_over_three_records, JANITOR_OVER_THREE_RECORDS = Bounds {

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use btrlog_proto::admin::{Fence, LoadRegistry, Readmit, Repair, Verify};
-use btrlog_proto::archive::Tidy;
+use btrlog_proto::admin::{Fence, Readmit, Repair, Verify};
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey};
 use btrlog_proto::format::link::Link;
 use btrlog_proto::format::slot::SEAL_SIZE;
+use btrlog_proto::runtime::LoadRegistry;
+use btrlog_proto::tidy::Tidy;
 use btrlog_proto::{ErrorKind, Instant, Lsn, Result};
 
 use super::Trial;

@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::task::Poll;
 
 use btrlog_proto::admin::{CreateLog, Fence, Readmit, Repair};
-use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::settings::Mode;
 use btrlog_proto::reader::{Extension, Reader, Selection};
+use btrlog_proto::tidy::Tidy;
 use btrlog_proto::{ErrorKind, Lsn, Result};
 
 use super::finale::must;

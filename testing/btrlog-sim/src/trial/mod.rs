@@ -13,58 +13,11 @@ use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::format::name::{LogName, Prefix};
 use btrlog_proto::format::quota::Quota;
 use btrlog_proto::format::settings::{LogSettings, Mode};
-use btrlog_proto::{Instant, Rng, client, node};
+use btrlog_proto::{Instant, Rng, node, runtime};
 use mishaps::Mishap;
 
 use crate::dice::Dice;
-use crate::{Backup, Config, Failure, Process, ReaderId, SubmissionId, World, WriterId};
-
-macro_rules! stats {
-    ($($field:ident),*) => {
-        /// What runs went through, to show that they reach the rare paths.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub struct Stats {
-            $(pub $field: u64,)*
-        }
-
-        impl Stats {
-            pub fn add(&mut self, other: &Stats) {
-                $(self.$field += other.$field;)*
-            }
-
-            pub fn fields(&self) -> Vec<(&'static str, u64)> {
-                vec![$((stringify!($field), self.$field),)*]
-            }
-        }
-    };
-}
-
-stats!(
-    seeds,
-    events,
-    acknowledged,
-    read,
-    epochs,
-    epochs_resumed,
-    torn_writes,
-    damaged_journals,
-    wipes,
-    ambiguous_requests,
-    busy_replies,
-    forced_closes,
-    moves,
-    passed_on,
-    slots,
-    mode_changes,
-    submitted,
-    blobs,
-    repeated_writes,
-    drills,
-    stray_nodes,
-    forgotten_logs,
-    snapshots,
-    mishaps
-);
+use crate::{Backup, Config, Failure, Process, ReaderId, Stats, SubmissionId, World, WriterId};
 
 const ZONES: [&str; 3] = ["a", "b", "c"];
 
@@ -131,7 +84,7 @@ fn draw_config(rng: &mut Rng, seed: u64, trace: bool) -> Config {
             is_restless: rng.chance(70),
             is_forgetful: rng.chance(50),
         },
-        client: client::Settings {
+        client: runtime::Settings {
             timeout: millis(rng.pick(&[300, 3000, 30_000])),
             window_size: rng.pick(&[1, 4000, 60_000, 1 << 20]),
             tail_size: rng.pick(&[0, 30_000, 1 << 20, 1 << 20]),
@@ -139,7 +92,7 @@ fn draw_config(rng: &mut Rng, seed: u64, trace: bool) -> Config {
             fold_commits: rng.pick(&[1, 3, 10, 128]),
             floor_interval: millis(rng.pick(&[1, 50, 1000])),
             inline_size: rng.pick(&[100, 2000, 64 << 10]),
-            ..client::Settings::default()
+            ..runtime::Settings::default()
         },
         trace,
     }

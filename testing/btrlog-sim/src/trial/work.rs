@@ -2,9 +2,9 @@
 
 use btrlog_proto::Lsn;
 use btrlog_proto::admin::{Configure, CreateLog, DeleteLog, Drain, Fence, Hold, Trim};
-use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::settings::{Choices, Mode};
 use btrlog_proto::reader::{Extension, Selection};
+use btrlog_proto::tidy::Tidy;
 
 use super::{CopyUse, Trial};
 use crate::dice::Dice;

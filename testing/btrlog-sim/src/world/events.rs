@@ -4,16 +4,17 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use btrlog_proto::Instant;
-use btrlog_proto::client::{Client, Ticket};
+use btrlog_proto::client::Client;
+use btrlog_proto::runtime::Ticket;
 use btrlog_proto::store::{self, Request};
 use btrlog_proto::wire::{Direction, Envelope};
 
-use super::{Event, Input, Machine, Process, Recipient, Role, World, address, process_at};
+use super::{Event, Input, Machine, Recipient, Role, World, address, process_at};
 use crate::checker::ensure;
 use crate::dice::Dice;
 use crate::host::{THREAD_PORT_FIRST, Thread};
 use crate::trace::describe;
-use crate::{Failure, FailureKind};
+use crate::{Failure, FailureKind, Process};
 
 /// What a paused process's socket holds.
 const INBOX_MAX: usize = 200;
@@ -25,7 +26,7 @@ const MAIL_LATENCY: Duration = Duration::from_micros(30);
 fn is_blocked(from_port: u16, to_port: u16, bytes: &[u8]) -> bool {
     let is_request = match Envelope::parse(bytes) {
         Some(Envelope::Clear(datagram)) => datagram.header.direction == Direction::Request,
-        other => matches!(other, Some(Envelope::Hello(_) | Envelope::SealedRequest(_))),
+        other => matches!(other, Some(Envelope::Hello(_) | Envelope::EncryptedRequest(_))),
     };
     THREAD_PORT_FIRST <= if is_request { to_port } else { from_port }
 }
@@ -40,7 +41,7 @@ impl Machine {
         match (input, &self.role) {
             (Input::Datagram { port, .. }, Role::Host(host)) => {
                 let port = if *port == self.port { 0 } else { *port };
-                host.threads.iter().position(|thread| thread.seat.port == port)
+                host.threads.iter().position(|thread| thread.thread_place.port == port)
             }
             (Input::Datagram { port, .. }, Role::Client(_)) => (*port == self.port).then_some(0),
             (Input::Timer(to), _) => (to.life == self.life && *self.timer(to.thread) <= now).then_some(to.thread),
@@ -184,8 +185,8 @@ impl World {
                 (std::iter::from_fn(|| client.poll_store()).collect(), client.poll_timeout())
             }
             Role::Host(host) => {
-                let Thread { worker, seat, .. } = &mut host.threads[thread];
-                own_port = if thread == 0 { own_port } else { seat.port };
+                let Thread { worker, thread_place, .. } = &mut host.threads[thread];
+                own_port = if thread == 0 { own_port } else { thread_place.port };
                 answer_paths(worker.client());
                 worker.poll_transmit(now, &mut outboxes);
                 mail.extend(std::iter::from_fn(|| worker.poll_mail()));

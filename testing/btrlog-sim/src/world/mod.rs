@@ -1,85 +1,36 @@
 //! Processes, and what can be done to them.
 
+pub(crate) mod app;
 mod events;
 mod operator;
+mod submit;
 
+pub use app::{ReaderId, Reading};
 pub use operator::{Backup, Snapshot};
+pub use submit::SubmissionId;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use btrlog_proto::client::{self, Client, Ticket};
+use btrlog_proto::client::Client;
 use btrlog_proto::format::manifest::Member;
 use btrlog_proto::format::name::Prefix;
-use btrlog_proto::format::quota::Quota;
 use btrlog_proto::format::record::Stamp;
-use btrlog_proto::node::{self, Alarm, Mail, Outboxes, Replica, Worker};
-use btrlog_proto::secure::{Keyring, Rights, Secret};
+use btrlog_proto::node::{Alarm, Mail, Outboxes, Replica, Worker};
+use btrlog_proto::runtime::Ticket;
+use btrlog_proto::secure::{Keyring, Rights};
 use btrlog_proto::store::{Outcome, Request};
-use btrlog_proto::{Instant, NodeId, Rng};
+use btrlog_proto::{Instant, NodeId, Rng, runtime};
 
-use crate::app::Apps;
 use crate::checker::Checker;
 use crate::dice::Dice;
 use crate::host::Host;
+use crate::host::policy_keeper::Turn;
 use crate::promises::Promises;
-use crate::steward::Turn;
-use crate::submit::Submissions;
-use crate::{Network, Stats, Store};
-
-#[derive(Clone, Debug)]
-pub struct Config {
-    /// Of each node.
-    pub threads: usize,
-    /// Of each thread's region.
-    pub journal_size: u64,
-    pub record_size_max: usize,
-    /// The most that one disk write carries.
-    pub write_blocks: usize,
-    pub disk_latency: Duration,
-    /// What a datagram adds to its thread's busy time. Virtual time does not pass for it.
-    pub datagram_cost: Duration,
-    pub memory_only: bool,
-    pub datagram_size: usize,
-    /// Nodes have a secret, and clients a key. Filters and the check of promises then see no frames.
-    pub is_encrypted: bool,
-    pub limits: BTreeMap<Prefix, Quota>,
-    pub node: node::Settings,
-    pub client: client::Settings,
-    /// Prints every event.
-    pub trace: bool,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Config {
-            threads: 1,
-            journal_size: 1 << 20,
-            record_size_max: 12_000,
-            write_blocks: 8,
-            disk_latency: Duration::from_micros(200),
-            datagram_cost: Duration::from_micros(5),
-            memory_only: false,
-            datagram_size: 1472,
-            is_encrypted: false,
-            limits: BTreeMap::new(),
-            node: node::Settings::default(),
-            client: client::Settings::default(),
-            trace: false,
-        }
-    }
-}
-
-impl Config {
-    pub fn secret(&self) -> Option<Secret> {
-        self.is_encrypted.then(|| Secret::from_bytes([1; 32]))
-    }
-}
-
-/// A node's machine or a client's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Process(pub(crate) usize);
+use crate::world::app::Apps;
+use crate::world::submit::Submissions;
+use crate::{Config, Network, Process, Stats, Store};
 
 #[derive(Debug)]
 enum Role {
@@ -212,7 +163,7 @@ impl World {
     /// With `relays`, the client is told its zone.
     pub fn add_client(&mut self, zone: Option<&str>, relays: bool) -> Process {
         let settings =
-            client::Settings { zone: zone.filter(|_| relays).map(String::from), ..self.config.client.clone() };
+            runtime::Settings { zone: zone.filter(|_| relays).map(String::from), ..self.config.client.clone() };
         let mut client = Box::new(Client::new(settings, Rng::from_seed(self.rng.word())));
         if let Some(secret) = self.config.secret() {
             client.set_keys(Keyring(vec![secret.issue(Rights::Write, Prefix::ALL)]));
@@ -306,7 +257,7 @@ impl World {
         );
     }
 
-    /// Gives a node's steward a turn.
+    /// Gives a node's policy keeper a turn.
     fn attend(&mut self, process: Process) {
         let Machine { role: Role::Host(host), zone, port, inbox: None, .. } = &mut self.machines[process.0] else {
             return;

@@ -81,7 +81,7 @@ impl World {
     pub fn refresh_nodes(&mut self) {
         for index in 0..self.machines.len() {
             if let Role::Host(host) = &mut self.machines[index].role {
-                host.steward.wants_refresh = true;
+                host.policy_keeper.wants_refresh = true;
                 self.attend(Process(index));
             }
         }

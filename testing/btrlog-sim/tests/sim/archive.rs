@@ -1,9 +1,9 @@
 //! What reaches the store, when, and at what cost.
 
 use btrlog_proto::admin::{DeleteLog, Verify};
-use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::keys;
 use btrlog_proto::format::settings::Mode;
+use btrlog_proto::tidy::Tidy;
 use btrlog_proto::{Epoch, Lsn, Nonce};
 
 use crate::scene::{MOMENT, SECOND, Stage, is_append, play};

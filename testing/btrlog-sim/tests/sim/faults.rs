@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use btrlog_proto::admin::{Drain, Hold, Trim};
-use btrlog_proto::archive::Tidy;
 use btrlog_proto::format::keys;
 use btrlog_proto::journal::{BLOCK_SIZE, HEAD_SIZE};
 use btrlog_proto::reader::{Extension, Selection};
+use btrlog_proto::tidy::Tidy;
 use btrlog_proto::wire::Body;
 use btrlog_proto::{ErrorKind, Lsn};
 

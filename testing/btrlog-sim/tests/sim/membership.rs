@@ -1,7 +1,8 @@
 //! Nodes come and go while writers go on.
 
-use btrlog_proto::admin::{Drain, Fence, LoadRegistry};
+use btrlog_proto::admin::{Drain, Fence};
 use btrlog_proto::reader::{Extension, Selection};
+use btrlog_proto::runtime::LoadRegistry;
 use btrlog_proto::{ErrorKind, Lsn};
 
 use crate::scene::{MOMENT, SECOND, Stage, play};

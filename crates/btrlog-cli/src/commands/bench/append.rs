@@ -6,7 +6,7 @@ use btrlog::Mode;
 use btrlog::blocking::Client;
 use btrlog::internal::ClientExt;
 use btrlog_bench::{AppendReport, AppendWorkload, Callers, Interval, latency_svg};
-use btrlog_proto::admin::LoadRegistry;
+use btrlog_proto::runtime::LoadRegistry;
 use serde_json::{Value, json};
 
 use super::{Common, RecordSize, announce, checked_row, milliseconds};

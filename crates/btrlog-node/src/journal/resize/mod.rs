@@ -145,13 +145,14 @@ impl Plan {
     /// Finding out by filling the disk would fail the writes of whatever else uses it.
     fn check_room(&self, directory: &Directory, disk: &Disk, info: &JournalInfo) -> Result<()> {
         let unknown = failed("the room for resizing its journal is unknown");
-        let (wanted, present) = (file_size(self.target.size), disk.size().map_err(&unknown)?);
+        let wanted = file_size(self.target.size);
+        let present = disk.size().map_err(&unknown)?;
         if disk.is_device() && wanted > present {
             let message = format!("the journal's device has only {present} bytes; give a smaller --journal-size");
             return Err(ErrorKind::Invalid.because(message));
         }
-        let (growth, copy_size) =
-            (wanted.saturating_sub(present), if self.is_resumed { 0 } else { self.resize.copy_size });
+        let growth = wanted.saturating_sub(present);
+        let copy_size = if self.is_resumed { 0 } else { self.resize.copy_size };
         let home = directory.handle();
         let device = rustix::fs::fstat(disk).map_err(|error| unknown(error.into()))?.st_dev;
         let is_shared = home.metadata().map_err(&unknown)?.dev() == device;
@@ -161,7 +162,8 @@ impl Plan {
         ];
         for (place, needed, free) in needs {
             if let Some(free) = free.map_err(&unknown)?.filter(|&free| free < needed) {
-                let (needed, free) = (needed.div_ceil(1 << 20), free >> 20);
+                let needed = needed.div_ceil(1 << 20);
+                let free = free >> 20;
                 let cause = format!("that takes up to {needed} MiB more, and {place} has only {free} MiB free");
                 return Err(self.refusal(info, io::Error::new(io::ErrorKind::StorageFull, cause)));
             }
@@ -185,7 +187,8 @@ impl Plan {
             unreachable!("only a journal is resized")
         };
         let (old, Resize { size, threads, copy_size, .. }) = (opened.regions, self.resize);
-        let (old_size, old_threads) = (info.size, info.trusted_from.len());
+        let old_size = info.size;
+        let old_threads = info.trusted_from.len();
         info!(node_id = %identity.node_id, threads, size, old_threads, old_size, copy_size, "resizing the journal");
         let expected = outline(&old);
 
@@ -218,7 +221,8 @@ impl Plan {
     }
 
     fn write_copy(&mut self, path: &Path, old: &[Region], expected: &Outline) -> io::Result<()> {
-        let (disk, copy) = (Disk::open(path)?, self.resize.copy());
+        let disk = Disk::open(path)?;
+        let copy = self.resize.copy();
         // The ring's spare block and the scratch block, so that the file has its whole length.
         disk.prewrite(copy.size - 2 * BLOCK..copy.size)?;
         self.crash.count_write();
@@ -282,7 +286,8 @@ pub(super) fn find_interrupted(directory: &Directory, size: u64, threads: usize)
     if !directory.resize_copy().exists() {
         return Ok(None);
     }
-    let (copy, mut head) = (open_disk(&directory.resize_copy())?, AlignedBuffer::zeroed(HEAD_SIZE));
+    let copy = open_disk(&directory.resize_copy())?;
+    let mut head = AlignedBuffer::zeroed(HEAD_SIZE);
     let copy_size = copy.size().map_err(failed("the copy of its journal has no size"))?;
     if !Resize::COPY_SIZES.contains(&copy_size) {
         return Ok(None);

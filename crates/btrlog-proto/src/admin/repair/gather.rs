@@ -8,11 +8,11 @@ use bytes::Bytes;
 
 use super::inventory::Inventory;
 use crate::archive::Writes;
-use crate::client::{Call, Context};
 use crate::format::keys::{LogRef, SegmentKey};
 use crate::format::manifest::Manifest;
 use crate::format::segment::{self, Header};
 use crate::format::slot::Position;
+use crate::runtime::{Call, Context};
 use crate::store::{Request, Response};
 use crate::wire::Held;
 use crate::{Epoch, ErrorKind, Lsn, Result};
@@ -51,7 +51,8 @@ impl Gather {
                 sources.push_back((log.tail(epoch, nonce), Source::Tail(epoch, is_named)));
             }
         }
-        let (position, mut proven) = (manifest.floor.filter(|_| manifest.epoch == latest), None);
+        let position = manifest.floor.filter(|_| manifest.epoch == latest);
+        let mut proven = None;
         if let Some((_, slots)) = inventory.row.as_ref().filter(|row| row.0 == latest && !is_settled(latest)) {
             let window =
                 if position.is_some() { manifest.slots_in_flight() } else { manifest.settings.puts_in_flight as u64 };
@@ -62,7 +63,8 @@ impl Gather {
         let is_named = |key: &String| manifest.links.iter().any(|link| log.blob_of(link).as_ref() == Some(key));
         let blobs = inventory.blobs.iter().filter(|(revision, key)| *revision >= manifest.blobs_from && !is_named(key));
         sources.extend(blobs.map(|(_, key)| (key.clone(), Source::Blob)));
-        let (log, writes) = (log.clone(), Writes::default());
+        let log = log.clone();
+        let writes = Writes::default();
         Gather { log, sources, call: None, writes, proven, last_tail: None, position, blobs_kept: 0 }
     }
 

@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::task::{Poll, ready};
 
 use crate::archive::Listing;
-use crate::client::Context;
 use crate::format::keys::{self, LogRef, ObjectKey, SegmentKey};
 use crate::format::manifest::Manifest;
 use crate::format::slot::SEAL_SIZE;
+use crate::runtime::Context;
 use crate::store::Entry;
 use crate::{Epoch, Lsn, Nonce, RangeSet, Result};
 

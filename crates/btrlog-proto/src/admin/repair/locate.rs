@@ -6,7 +6,6 @@ use bytes::Bytes;
 
 use super::inventory::Inventory;
 use crate::archive::{Listing, Remains};
-use crate::client::{Call, Context};
 use crate::format::document::Document;
 use crate::format::keys::{self, LogRef};
 use crate::format::link::SEGMENT_EPOCH;
@@ -14,6 +13,7 @@ use crate::format::manifest::Manifest;
 use crate::format::name::LogName;
 use crate::format::segment::Header;
 use crate::format::settings::{LogSettings, Mode};
+use crate::runtime::{Call, Context};
 use crate::store::{Request, Response, Version};
 use crate::{ErrorKind, LogId, Lsn, Result};
 
@@ -90,7 +90,8 @@ impl Locate {
                     }
                     let id = self.choose()?;
                     if let Some(manifest) = self.manifest.take_if(|it| it.log_id == id && !it.deleted) {
-                        let (log, stored) = (self.log(id), self.stored.take());
+                        let log = self.log(id);
+                        let stored = self.stored.take();
                         return Poll::Ready(Ok(Located { log, stored, manifest, is_rebuilt: false }));
                     }
                     // Only its records' epochs tell a chain's segment from one of a first epoch.
@@ -104,7 +105,8 @@ impl Locate {
                     }
                 }
                 Step::ReadSegment(id, key, call) => {
-                    let (id, found) = (*id, ready!(cx.store(call, || Request::get(key.clone())))?);
+                    let id = *id;
+                    let found = ready!(cx.store(call, || Request::get(key.clone())))?;
                     let header = if let Response::Object(bytes) = found { Header::parse(&bytes) } else { None };
                     let has_links = header.is_some_and(|it| it.sections.iter().any(|it| it.epoch != SEGMENT_EPOCH));
                     return Poll::Ready(Ok(self.rebuild(id, has_links)));
@@ -155,7 +157,9 @@ impl Locate {
             Some(earlier) => earlier.succeed(id, settings),
             None => Manifest::new(id, settings),
         };
-        (manifest.trim_lsn, manifest.next_lsn, manifest.unfinished) = (first, first, false);
+        manifest.trim_lsn = first;
+        manifest.next_lsn = first;
+        manifest.unfinished = false;
         let emptied = self.examined.iter().filter(|(other, it)| *other != id && !it.has_records()).map(|(id, _)| *id);
         manifest.predecessors.extend(emptied.filter(|id| !manifest.predecessors.contains(id)).collect::<Vec<_>>());
         Located { log: self.log(id), stored: self.stored.take(), manifest, is_rebuilt: true }

@@ -19,12 +19,13 @@ use salvage::Salvage;
 
 use crate::archive::{Listing, Writes};
 use crate::audit::{Answer, Inquiry};
-use crate::client::{Call, Context, Machine};
 use crate::format::keys::{self, LogRef};
+use crate::format::manifest::EpochKind;
 use crate::format::manifest::{Manifest, Member, OpenEpoch, Standing};
 use crate::format::name::LogName;
 use crate::format::settings::{LogSettings, Mode};
 use crate::reader::{Demand, Survey};
+use crate::runtime::{Call, Context, Machine};
 use crate::store::{Request, Response};
 use crate::transition::{Goal, Transition};
 use crate::wire::Held;
@@ -97,7 +98,9 @@ pub struct Repair {
 
 impl Repair {
     pub fn new(name: LogName) -> Repair {
-        let (locate, missing, findings) = (Locate::new(name.clone(), None), Vec::new(), Vec::new());
+        let locate = Locate::new(name.clone(), None);
+        let missing = Vec::new();
+        let findings = Vec::new();
         Repair {
             name,
             hint: None,
@@ -150,7 +153,9 @@ impl Repair {
                 Step::Survey(survey) => {
                     match ready!(survey.poll(cx)) {
                         // Slots are not listed as records, so a `bucket` epoch counts up to its floor.
-                        Ok(extent) if extent.manifest.floor.is_some() => pass.committed = extent.committed,
+                        Ok(extent) if matches!(extent.manifest.epoch_kind(), EpochKind::Bucket { .. }) => {
+                            pass.committed = extent.committed
+                        }
                         Ok(extent) => (pass.archived, pass.committed) = (extent.archived, extent.committed),
                         Err(error) if error.kind == ErrorKind::Corrupt => {
                             pass.fault = Some("the store or the nodes had more than its manifest led to".into())
@@ -206,7 +211,8 @@ impl Repair {
                     Step::Gather(Gather::new(&log, &pass.located.manifest, &pass.inventory, pass.latest_epoch()))
                 }
                 Step::Gather(_) => {
-                    let (held, latest) = (pass.held(), pass.latest_epoch());
+                    let held = pass.held();
+                    let latest = pass.latest_epoch();
                     let Step::Gather(gather) = &mut pass.step else { unreachable!("it has just been matched") };
                     ready!(gather.poll(cx, &mut pass.inventory, &held, latest))?;
                     let (position, is_detaching, blobs_kept) = (gather.position, self.is_detaching, gather.blobs_kept);
@@ -304,7 +310,8 @@ impl Pass {
                 if stored.is_some() { "damaged or another log's" } else { "missing" }
             )),
         };
-        let (step, archived) = (Step::Inquire(Inquiry::thorough(located.log.clone())), located.manifest.archived());
+        let step = Step::Inquire(Inquiry::thorough(located.log.clone()));
+        let archived = located.manifest.archived();
         let (answers, inventory) = Default::default();
         Pass { located, step, answers, fault, archived, committed: archived, inventory, has_acted: false }
     }
@@ -322,7 +329,9 @@ impl Pass {
 
     /// For each node with an open epoch, the committed records of it that no segment has.
     fn salvageable(&self) -> Vec<(OpenEpoch, Range<Lsn>)> {
-        let (all, manifest, mut stretches) = (self.held(), &self.located.manifest, Vec::new());
+        let all = self.held();
+        let manifest = &self.located.manifest;
+        let mut stretches = Vec::new();
         for (member, answer) in &self.answers {
             let Answer::Held(held) = answer else { continue };
             let open = &held.assignment.open;
@@ -370,8 +379,10 @@ impl Machine for Repair {
                 self.note(fault.unwrap_or_else(|| "ended it where the records of this copy end".into()));
             }
             if is_over {
-                let (findings, missing) = (std::mem::take(&mut self.findings), std::mem::take(&mut self.missing));
-                let (lsns, is_changed) = (manifest.trim_lsn..manifest.end().max(committed + 1), !findings.is_empty());
+                let findings = std::mem::take(&mut self.findings);
+                let missing = std::mem::take(&mut self.missing);
+                let lsns = manifest.trim_lsn..manifest.end().max(committed + 1);
+                let is_changed = !findings.is_empty();
                 return Poll::Ready(Ok(Repaired {
                     log,
                     settings: manifest.settings,

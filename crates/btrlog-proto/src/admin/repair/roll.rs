@@ -64,11 +64,15 @@ pub(super) fn roll_forward(mut manifest: Manifest, evidence: &Evidence<'_>, nonc
             manifest.owner = Some(nonce);
         }
         if open.members.is_empty() {
-            (manifest.floor, manifest.window) = (position, window);
+            manifest.floor = position;
+            manifest.window = window;
         } else if manifest.settings.mode == Mode::Quorum && open.members.len() > manifest.settings.replicas {
-            (manifest.settings.replicas, manifest.settings.write_quorum) = (open.members.len(), open.write_quorum);
+            manifest.settings.replicas = open.members.len();
+            manifest.settings.write_quorum = open.write_quorum;
         }
-        (manifest.epoch, manifest.next_lsn, manifest.open) = (open.epoch, open.first, Some(open));
+        manifest.epoch = open.epoch;
+        manifest.next_lsn = open.first;
+        manifest.open = Some(open);
         return manifest;
     }
     // No LSN is given out twice, even if its record is lost.

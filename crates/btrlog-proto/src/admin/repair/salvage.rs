@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::task::Poll;
 
 use crate::archive::Writes;
-use crate::client::Context;
 use crate::format::keys::LogRef;
 use crate::format::manifest::OpenEpoch;
-use crate::reader::{Pull, Purpose};
+use crate::quorum::{Pull, Purpose};
+use crate::runtime::Context;
 use crate::wire::Watch;
 use crate::{ErrorKind, Instant, Lsn, Pool, RecordBuffer, Result};
 
@@ -58,7 +58,7 @@ impl Salvage {
             let resume = self.pull.answers().find(|it| it.from == next && !it.holds(next)).map(|it| it.held.start);
             match resume.or(self.pull.take_refusal().then_some(Lsn::MAX)) {
                 Some(resume) => self.pull.seek(resume.max(next + 1).min(self.end)),
-                None if cx.timed_out(self.progress_at) => {
+                None if cx.sleep_for_timeout(self.progress_at).is_ready() => {
                     let silence = self.pull.describe_silence(cx);
                     let message = format!("a node holds LSN {next}, but {silence}; try again");
                     return Poll::Ready(Err(ErrorKind::Unavailable.because(message)));

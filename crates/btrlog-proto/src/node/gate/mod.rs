@@ -2,12 +2,12 @@
 
 use std::net::SocketAddr;
 
+use super::replicas::Replicas;
 use super::replies::{Caller, Route};
 use super::storage::Stored;
-use super::{Policy, Worker};
-use crate::secure::{Rights, Session};
-use crate::wire::{Body, Datagram, Direction, Envelope, Notice, Reason, Versions};
-use crate::{Instant, KeyId, LogId, SessionId};
+use crate::secure::{Listener, Rights, Session};
+use crate::wire::{Body, Datagram, Direction, Envelope, Reason};
+use crate::{KeyId, LogId, SessionId};
 
 impl Route {
     /// A node without a secret allows everything.
@@ -37,73 +37,70 @@ impl Route {
     }
 }
 
-impl Worker {
-    pub fn handle_datagram(&mut self, now: Instant, from: SocketAddr, bytes: &[u8]) {
-        self.now = now;
-        self.crew.stir(now);
-        let outcome = Envelope::parse(bytes).map_or(Ok(false), |envelope| self.handle_envelope(now, from, envelope));
-        if let Some(notice) = outcome.err().and_then(|reason| Notice::about(bytes, reason, Versions::OURS))
-            && !self.replies.is_full()
-        {
-            self.replies.ready().push(from, &notice.encode());
-        }
-        self.counters.junk_datagrams += u64::from(outcome != Ok(true));
-    }
+/// What a datagram has turned out to be.
+pub(super) enum Arrival<'a> {
+    /// With the session that it came in, on a node that has a secret.
+    Requests(Option<Session>, Datagram<'a>),
+    /// It answers a request of the node's own client.
+    Reply(Envelope<'a>),
+    Hello,
+    /// It draws no answer.
+    Junk,
+}
 
-    /// `Ok(false)` is junk that draws no answer.
+#[derive(Debug, Default)]
+pub(super) struct Gate {
+    pub listener: Listener,
+}
+
+impl Gate {
+    /// Decrypts into `plain`, and answers a hello. An error is to be told to the sender.
     #[inline]
-    fn handle_envelope(&mut self, now: Instant, from: SocketAddr, envelope: Envelope<'_>) -> Result<bool, Reason> {
-        let Policy { secrets, registry, .. } = &*self.policy;
-        match (envelope, secrets) {
+    pub fn open<'a>(
+        &mut self,
+        replicas: &mut Replicas,
+        from: SocketAddr,
+        envelope: Envelope<'a>,
+        plain: &'a mut Vec<u8>,
+    ) -> Result<Arrival<'a>, Reason> {
+        let Replicas { now, policy, replies, .. } = replicas;
+        match (envelope, &policy.secrets) {
             (Envelope::Clear(datagram), None) if datagram.header.direction == Direction::Request => {
-                Ok(self.let_in(now, from, None, datagram))
+                Ok(Arrival::Requests(None, datagram))
             }
             (Envelope::Clear(datagram), Some(_)) if datagram.header.direction == Direction::Request => {
                 Err(Reason::KeyNeeded)
             }
-            (Envelope::SealedRequest(sealed), _) => {
-                let mut plain = std::mem::take(&mut self.plain);
-                let opened = self.listener.open(now, from, &sealed, &mut plain);
-                let outcome = opened.map(|opened| {
-                    opened.is_some_and(|(session, datagram)| self.let_in(now, from, Some(session), datagram))
-                });
-                self.plain = plain;
-                outcome
+            (Envelope::EncryptedRequest(encrypted), _) => {
+                let opened = self.listener.open(*now, from, &encrypted, plain)?;
+                Ok(opened.map_or(Arrival::Junk, |(session, datagram)| Arrival::Requests(Some(session), datagram)))
             }
             (Envelope::Hello(hello), Some(secrets)) => {
-                let welcome =
-                    self.listener.handle_hello(now, from, &hello, secrets, |id| registry.revoked.contains(&id))?;
-                if let Some(welcome) = welcome.filter(|_| !self.replies.is_full()) {
-                    self.replies.ready().push(from, welcome);
+                let is_revoked = |id| policy.registry.revoked.contains(&id);
+                let welcome = self.listener.handle_hello(*now, from, &hello, secrets, is_revoked)?;
+                if let Some(welcome) = welcome.filter(|_| !replies.is_full()) {
+                    replies.ready().push(from, welcome);
                 }
-                Ok(true)
+                Ok(Arrival::Hello)
             }
             (Envelope::Hello(_), None) => Err(Reason::NoSecret),
             (Envelope::Foreign, _) => Err(Reason::Version),
-            (reply, _) => {
-                let is_sound = self.client.handle_envelope(now, reply);
-                self.collect_jobs(now);
-                Ok(is_sound)
-            }
+            (reply, _) => Ok(Arrival::Reply(reply)),
         }
     }
+}
 
-    fn let_in(&mut self, now: Instant, from: SocketAddr, session: Option<Session>, datagram: Datagram<'_>) -> bool {
-        // Any other port is meant for a thread that had this one before.
-        ![0, self.crew.seat.port].contains(&datagram.header.reply_to)
-            || self.handle_requests(now, Route::new(from, &datagram.header, session), datagram, 0)
-    }
-
+impl Replicas {
     /// Whether the frame is about a log that only shares its id with one here.
     #[inline]
-    pub(super) fn is_misnamed(&self, log: LogId, body: &Body<'_>) -> bool {
+    pub fn is_misnamed(&self, log: LogId, body: &Body<'_>) -> bool {
         body.name().is_some_and(|name| self.storage.logs.get(&log).is_some_and(|stored| stored.name() != name))
     }
 
     /// Whether the caller's key allows a frame that is not misnamed. One without a name, about a log that is not here,
     /// is left to its handler, which does nothing with it.
     #[inline]
-    pub(super) fn permits(&self, Caller { route, stamp, .. }: &Caller, body: &Body<'_>) -> bool {
+    pub fn permits(&self, Caller { route, stamp, .. }: &Caller, body: &Body<'_>) -> bool {
         if route.session.is_none() {
             return true;
         }

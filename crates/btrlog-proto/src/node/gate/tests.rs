@@ -15,10 +15,11 @@ use crate::format::quota::Quota;
 use crate::format::record::{self, Stamp};
 use crate::format::registry::Registry;
 use crate::format::settings::LogSettings;
-use crate::node::{Capacity, Outboxes, Policy, Replay, Seat, Settings, Worker};
-use crate::secure::{Dial, Dialer, Key, Keyring, Rights, Secret, Secrets};
+use crate::net::{Dial, Dialer, Outbox};
+use crate::node::{Capacity, Outboxes, Policy, Replay, Settings, ThreadPlace, Worker};
+use crate::secure::{Key, Keyring, Rights, Secret, Secrets};
 use crate::store::{Entry, Request, Response, Version};
-use crate::wire::{Assignment, Body, Direction, Envelope, Fetch, Frame, Header, Held, Outbox, Reason, Refusal, Watch};
+use crate::wire::{Assignment, Body, Direction, Envelope, Fetch, Frame, Header, Held, Reason, Refusal, Watch};
 use crate::{Epoch, Instant, LogId, Lsn, NodeId, Nonce, Rng};
 
 const NODE: NodeId = NodeId(1);
@@ -72,7 +73,7 @@ struct Node {
 impl Node {
     fn new() -> Node {
         let (now, replay) = (Instant(1), Replay::new(Capacity { size: 1 << 20, record_size: 8 << 10 }));
-        let worker = Worker::new(now, NODE, Settings::default(), Seat::ONLY, replay, None, Rng::from_seed(1));
+        let worker = Worker::new(now, NODE, Settings::default(), ThreadPlace::ONLY, replay, None, Rng::from_seed(1));
         let mut node = Node { worker, now, store: BTreeMap::new(), looks: Vec::new() };
         node.follow(&Registry::default());
         node
@@ -214,7 +215,9 @@ impl Caller {
         let (mut frames, mut plain) = (Vec::new(), Vec::new());
         for (_, bytes) in answers.iter().filter(|(to, _)| *to == self.address) {
             assert!(!bytes.windows(PAYLOAD.len()).any(|window| window == PAYLOAD));
-            let Some(Envelope::SealedReply(sealed)) = Envelope::parse(bytes) else { panic!("it answered {bytes:?}") };
+            let Some(Envelope::EncryptedReply(sealed)) = Envelope::parse(bytes) else {
+                panic!("it answered {bytes:?}")
+            };
             frames.extend(self.dialer.open(&sealed, &mut plain).unwrap().map(|it| format!("{:?}", it.unwrap().body)));
         }
         frames
@@ -563,7 +566,7 @@ fn a_client_takes_a_reply_once_and_never_its_own_request() {
     let (_, reply) = node.take(writer.address, &request).remove(0);
     request[..12].copy_from_slice(&reply[..12]);
     let opens = [&request, &reply, &reply].map(|bytes| {
-        let Some(Envelope::SealedReply(sealed)) = Envelope::parse(bytes) else { panic!() };
+        let Some(Envelope::EncryptedReply(sealed)) = Envelope::parse(bytes) else { panic!() };
         writer.dialer.open(&sealed, &mut Vec::new()).is_some()
     });
     assert_eq!(opens, [false, true, false]);
@@ -590,7 +593,7 @@ fn no_key_a_foreign_one_and_one_with_an_edited_scope_get_only_a_notice() {
         altered[bit / 8] ^= 1 << (bit % 8);
         node.notice(address(1), &altered);
     }
-    assert_eq!((node.worker.replicas().count(), node.worker.listener.session_count()), (0, 0));
+    assert_eq!((node.worker.replicas().count(), node.worker.gate.listener.session_count()), (0, 0));
     assert_eq!(node.looks, [""; 0]);
 }
 
@@ -636,7 +639,7 @@ fn a_key_with_too_many_sessions_loses_its_own() {
     for _ in 0..9000 {
         node.now = node.now + Duration::from_millis(3);
         Caller::connect(&mut node, 2, greedy.clone()).ask(&mut node, Stamp::default(), &[Body::Ping]);
-        assert!(node.worker.listener.session_count() <= 8192);
+        assert!(node.worker.gate.listener.session_count() <= 8192);
     }
     assert!(writer.ask(&mut node, STAMP, &[Body::Commit { nonce: NONCE, commit: Lsn(1) }])[0].starts_with("Ack"));
 }

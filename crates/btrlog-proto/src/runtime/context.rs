@@ -1,0 +1,135 @@
+//! What a task can see and do while it is being stepped.
+
+use std::task::Poll;
+
+use super::calls::Calls;
+use super::events::{Event, Events};
+use super::{Counters, Settings};
+use crate::format::manifest::Member;
+use crate::format::record::Stamp;
+use crate::net::Contacts;
+use crate::wire::{Body, Frame};
+use crate::{Instant, NodeId, Pool, Rng, TaskId};
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub settings: Settings,
+    pub rng: Rng,
+    pub contacts: Contacts,
+    pub calls: Calls,
+    pub pool: Pool,
+    pub counters: Counters,
+    pub events: Events,
+}
+
+impl Shared {
+    pub fn new(settings: Settings, rng: Rng) -> Shared {
+        Shared {
+            contacts: Contacts::new(settings.datagram_size_max),
+            settings,
+            rng,
+            calls: Calls::default(),
+            pool: Pool::default(),
+            counters: Counters::default(),
+            events: Events::default(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Reply<'a> {
+    pub node: NodeId,
+    /// False if it comes from a node that once had this id, and may have forgotten things since.
+    pub is_genuine: bool,
+    pub stamp: Stamp,
+    pub body: Body<'a>,
+}
+
+#[derive(Debug)]
+pub struct Context<'a> {
+    pub(crate) now: Instant,
+    pub(crate) task: TaskId,
+    pub(crate) settings: &'a Settings,
+    pub(crate) rng: &'a mut Rng,
+    pub(crate) contacts: &'a mut Contacts,
+    pub(crate) pool: &'a mut Pool,
+    pub(crate) counters: &'a mut Counters,
+    pub(super) calls: &'a mut Calls,
+    /// The task has sent the store a write that may have taken effect.
+    pub(crate) has_written: &'a mut bool,
+    events: &'a mut Events,
+    reply: Option<Reply<'a>>,
+    wake_at: Instant,
+    has_news: bool,
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn new(
+        now: Instant,
+        task: TaskId,
+        shared: &'a mut Shared,
+        has_written: &'a mut bool,
+        reply: Option<Reply<'a>>,
+    ) -> Context<'a> {
+        let Shared { settings, rng, contacts, calls, pool, counters, events } = shared;
+        Context {
+            now,
+            task,
+            settings,
+            rng,
+            contacts,
+            pool,
+            counters,
+            calls,
+            has_written,
+            events,
+            reply,
+            wake_at: Instant::NEVER,
+            has_news: false,
+        }
+    }
+
+    pub(crate) fn finish(self) -> (Instant, bool) {
+        (self.wake_at, self.has_news)
+    }
+
+    pub fn now(&self) -> Instant {
+        self.now
+    }
+
+    /// The reply that caused this step, if it is about `stamp`. One that nobody takes is lost, as datagrams may be.
+    pub(crate) fn take_reply(&mut self, stamp: Stamp) -> Option<Reply<'a>> {
+        self.reply.take_if(|reply| reply.stamp == stamp)
+    }
+
+    /// Sends a request once. Whoever needs the answer sends it again.
+    pub(crate) fn send(&mut self, to: &Member, stamp: Stamp, body: Body<'_>) {
+        self.contacts.send(self.now, to, &Frame { task: self.task.0, stamp, body });
+    }
+
+    /// Has the task stepped again at `at`, if that is still to come. Each step must ask anew.
+    pub(crate) fn wake_at(&mut self, at: Instant) {
+        if at > self.now {
+            self.wake_at = self.wake_at.min(at);
+        }
+    }
+
+    pub(crate) fn sleep_until(&mut self, at: Instant) -> Poll<()> {
+        self.wake_at(at);
+        if at <= self.now { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Ready once the user's timeout has passed since `progress_at`.
+    pub(crate) fn sleep_for_timeout(&mut self, progress_at: Instant) -> Poll<()> {
+        self.sleep_until(progress_at + self.settings.timeout)
+    }
+
+    pub(crate) fn report(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    /// Tells the task's owner to look at it again.
+    pub(crate) fn notify(&mut self) {
+        self.has_news = true;
+    }
+}
