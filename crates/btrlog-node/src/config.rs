@@ -16,7 +16,7 @@ const JOURNAL_SIZE_DEFAULT: u64 = 1 << 30;
 const REGION_SIZE_DEFAULT: u64 = 256 << 20;
 const SPIN_MAX: Duration = Duration::from_secs(1);
 
-/// For a new journal of this size.
+/// The threads that a new journal of this size gets.
 pub(crate) fn default_threads(journal_size: u64) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from).min(THREADS_MAX);
     cores.min((journal_size / REGION_SIZE_DEFAULT) as usize).max(1)
@@ -37,9 +37,9 @@ pub struct Config {
     pub insecure: bool,
     /// A file or a block device. By default, a file in `dir`.
     pub journal: Option<PathBuf>,
-    /// By default, what the journal has. Half of it bounds the records in memory, on a memory-only node too.
+    /// If it is unset, the journal keeps its size. Half of it bounds the records in memory, on a memory-only node too.
     pub journal_size: Option<u64>,
-    /// That of a new journal, without `journal_size`.
+    /// The size of a new journal, if `journal_size` is unset.
     pub first_journal_size: u64,
     pub memory_only: bool,
     /// Each has a region of the journal. By default, as many as that has, and for a new one, one for each core.
@@ -132,7 +132,8 @@ impl Config {
         self.journal_size.unwrap_or(self.first_journal_size)
     }
 
-    /// For a journal of this size. The `last` count outranks the cores, so that another machine changes nothing unasked.
+    /// The threads for a journal of this size. The `last` count outranks the cores, so that another machine changes
+    /// nothing unasked.
     pub(crate) fn thread_count(&self, journal_size: u64, last: Option<usize>) -> Result<usize> {
         let last = last.filter(|&count| journal_size / count as u64 >= *JOURNAL_SIZES.start());
         let count = self.threads.or(last).unwrap_or_else(|| default_threads(journal_size));

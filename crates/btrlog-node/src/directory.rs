@@ -115,7 +115,8 @@ impl Directory {
         [IDENTITY, POLICY].into_iter().for_each(|pair| self.reserve(pair));
     }
 
-    /// For a node that has never served. The identity goes last, since it marks the directory as a node's.
+    /// Removes the files of a node that has never served. The identity goes last, since it marks the directory as a
+    /// node's.
     pub fn clear(&self) {
         for name in [POLICY.spare, POLICY.name, IDENTITY.spare, IDENTITY.name] {
             let _ = fs::remove_file(self.path.join(name));

@@ -28,7 +28,7 @@ pub(crate) struct EventLoop {
     pub mailbox: Mailbox,
     pub store_sender: StoreSender,
     pub control: Control,
-    /// The same for all of a node's threads, because times travel with a log.
+    /// All of a node's threads share it, because times travel with a log.
     pub origin: std::time::Instant,
     /// How long to go on polling after an event.
     pub spin: Duration,

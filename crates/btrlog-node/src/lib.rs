@@ -41,11 +41,11 @@ const RELEASE_PATIENCE: Duration = Duration::from_millis(1500);
 #[derive(Debug)]
 pub struct Node {
     pub id: NodeId,
-    /// As advertised.
+    /// The address that it advertises.
     pub address: SocketAddr,
     pub driver: DriverKind,
     pub trial: Option<Trial>,
-    /// Those of its threads, from the well-known one on.
+    /// The ports of its threads, from the well-known one on.
     pub ports: Vec<u16>,
     control: Control,
     threads: Vec<JoinHandle<Result<()>>>,
@@ -68,8 +68,13 @@ struct Signals {
 
 impl Control {
     fn new(workers: Vec<mail::Address>, policy_handle: PolicyHandle) -> Control {
-        let (is_stopping, is_store_confirmed, failure) = Default::default();
-        Control(Arc::new(Signals { workers, policy_handle, is_stopping, is_store_confirmed, failure }))
+        Control(Arc::new(Signals {
+            workers,
+            policy_handle,
+            is_stopping: Default::default(),
+            is_store_confirmed: Default::default(),
+            failure: Default::default(),
+        }))
     }
 
     /// Asks the node to settle its journal and stop.

@@ -22,7 +22,7 @@ pub(crate) enum Delivery {
     Store(Ticket, Outcome),
     /// The policy keeper has a new one.
     Policy,
-    /// From the monitor, which has one open at a time.
+    /// The monitor asks for a report, and has one question open at a time.
     Question(oneshot::Sender<Report>),
 }
 

@@ -42,7 +42,7 @@ pub(crate) fn read_secrets(path: &Path) -> Result<Secrets> {
 enum Event {
     Refresh,
     RaiseCount,
-    /// With the time of asking.
+    /// The registry has been read, by a request that was sent at that time.
     Loaded(Instant, Outcome),
 }
 
@@ -229,7 +229,7 @@ impl PolicyKeeper {
         directory.write_identity(identity)
     }
 
-    /// For a node that has started without the store.
+    /// Counts the start of a node that began to serve without the store.
     fn count_start(&mut self) -> Result<()> {
         let registry = self.store.run(LoadRegistry::default(), STORE_PATIENCE)?;
         let mut identity = self.identity.clone();
@@ -247,7 +247,7 @@ impl PolicyKeeper {
         Ok(())
     }
 
-    /// In the registry, then on the disk, and only then for the workers. Returns whether it has risen.
+    /// Raises the count in the registry, then on the disk, and only then for the workers. Returns whether it has risen.
     fn raise_count(&mut self) -> bool {
         if !self.is_registered() {
             return false;
@@ -270,7 +270,7 @@ impl PolicyKeeper {
         has_risen
     }
 
-    /// After a start without the store, with other secrets, or in a registry that has gone back.
+    /// Registers again, after a start without the store, with other secrets, or in a registry that has gone back.
     fn register(&mut self) -> bool {
         let counted = if self.is_counted { Ok(()) } else { self.count_start() };
         let register = self.registration();

@@ -55,7 +55,7 @@ pub(crate) fn check(
     directory.write_identity(identity).map(|()| None)
 }
 
-/// From a socket of its own, since the node's must not answer yet.
+/// Asks from a socket of its own, since the node's must not answer yet.
 fn ask_peers(recall: Recall, secrets: Option<&Secrets>) -> Result<bool> {
     let socket = Socket::client().map_err(failed("no socket"))?;
     let waker = Waker::new().map_err(failed("no eventfd"))?;

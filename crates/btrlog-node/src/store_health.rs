@@ -15,23 +15,23 @@ use crate::NodeId;
 pub(crate) const OPERATIONS: [&str; 6] = ["get", "create", "delete", "load", "swap", "list"];
 pub(crate) const OUTCOMES: [&str; 3] = ["ok", "denied", "failed"];
 const SECONDS_BUCKETS: [f64; 12] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
-/// In a row. Single failures are normal for a bucket.
+/// So many failures in a row make the store unhealthy. Single failures are normal for a bucket.
 const FAILURES_MAX: u32 = 3;
 
 #[derive(Debug)]
 pub(crate) struct StoreHealth {
     id: NodeId,
     store: Store,
-    /// In the order of [`OPERATIONS`].
+    /// They are in the order of [`OPERATIONS`].
     tallies: [Tally; OPERATIONS.len()],
-    /// Since the last success.
+    /// The failures since the last success.
     failures: Mutex<u32>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Tally {
     times: Histogram,
-    /// In the order of [`OUTCOMES`].
+    /// They are in the order of [`OUTCOMES`].
     counts: [AtomicU64; OUTCOMES.len()],
 }
 
@@ -106,7 +106,7 @@ impl StoreHealth {
         }
     }
 
-    /// For a failure that came after retries.
+    /// Marks the store as down at once, because this failure came after retries.
     pub fn lost(&self, error: &dyn std::error::Error) {
         self.failed(FAILURES_MAX, error);
     }

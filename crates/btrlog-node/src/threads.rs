@@ -64,7 +64,7 @@ pub(crate) fn bind_thread(config: &Config, index: usize) -> Result<Arc<Socket>> 
     bind(address, "--thread-ports")
 }
 
-/// With the trial that chose it, if there was one.
+/// Returns the driver, with the trial that chose it if there was one.
 pub(crate) fn choose_driver(config: &Config, opened: &Opened) -> (DriverKind, Option<Trial>) {
     if config.io != DriverKind::Auto {
         return (config.io, None);

@@ -107,7 +107,7 @@ random_id! {
     Nonce
 }
 impl Nonce {
-    /// In a request about an epoch that has yet to be opened.
+    /// It stands in a request about an epoch that has yet to be opened.
     pub const UNKNOWN: Nonce = Nonce(u64::MAX);
 }
 

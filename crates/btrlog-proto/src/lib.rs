@@ -57,6 +57,6 @@ pub use ranges::RangeSet;
 pub use rng::Rng;
 pub use time::{Backoff, Instant};
 
-/// For lookups on the append path. Its order is that of insertions and removals, so the hasher's random seed changes
-/// no behaviour.
+/// The map for lookups on the append path. Its order is that of insertions and removals, so the hasher's random seed
+/// changes no behaviour.
 pub(crate) type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;

@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 use crate::{ErrorKind, Result};
 
 pub const RECORD_SIZE_MAX: usize = 8 << 20;
-/// Of the encoded records that one append to a chain commits together.
+/// The most encoded records that one append to a chain commits together, in bytes.
 pub const BATCH_SIZE_MAX: usize = 32 << 20;
-/// Of a manifest, the registry or a catalog.
+/// The most that a manifest, the registry or a catalog may take.
 pub const DOCUMENT_SIZE_MAX: u64 = 8 << 20;
 pub const NAME_SIZE_MAX: usize = 255;
 /// Applies to zones and holds.
@@ -18,7 +18,7 @@ pub const SHARDS_MAX: usize = 1024;
 pub const PUTS_IN_FLIGHT_MAX: usize = 64;
 pub const PUTS_PER_SECOND_MAX: u32 = 100_000;
 pub const NODES_MAX: usize = 4096;
-/// In one file.
+/// The most secrets that one file may have.
 pub const SECRETS_MAX: usize = 8;
 pub const REVOKED_MAX: usize = 10_000;
 /// Prefixes that have limits.

@@ -35,12 +35,12 @@ impl Rng {
         ((u128::from(self.word()) * u128::from(bound)) >> 64) as u64
     }
 
-    /// At most 1, and above zero, so that its logarithm is finite.
+    /// Draws a number of at most 1, and above zero so that its logarithm is finite.
     pub fn fraction(&mut self) -> f64 {
         ((self.word() >> 11) + 1) as f64 / (1u64 << 53) as f64
     }
 
-    /// From the standard normal distribution, by the Box-Muller transform.
+    /// Draws from the standard normal distribution, by the Box-Muller transform.
     pub fn normal(&mut self) -> f64 {
         (-2.0 * self.fraction().ln()).sqrt() * (TAU * self.fraction()).cos()
     }

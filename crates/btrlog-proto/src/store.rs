@@ -36,7 +36,7 @@ pub enum Request {
 }
 
 impl Request {
-    /// Of any size.
+    /// Gets an object of any size.
     pub fn get(key: String) -> Request {
         Request::Get { key, size_max: u64::MAX }
     }
@@ -65,7 +65,7 @@ pub enum Response {
     Conflict,
     /// Fewer entries than the limit means that there are no more.
     Listed(Vec<Entry>),
-    /// Sorted, without prefix or slash. A folder may turn out to be empty.
+    /// The names are sorted, and have no prefix or slash. A folder may turn out to be empty.
     Folders(Vec<String>),
 }
 

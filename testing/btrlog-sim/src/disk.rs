@@ -13,6 +13,8 @@ const SECTOR_SIZE: usize = 512;
 pub(crate) struct Disk {
     pub bytes: Vec<u8>,
     pending: Option<(usize, Vec<u8>)>,
+    /// The next write to end reports an error.
+    pub fails_sync: bool,
     /// The last completed write, if it may be damaged without that being an undetectable loss. Damage to the newest
     /// write looks like a tear until a later one vouches for it; the design accepts that risk.
     may_rot_outside: Option<Range<usize>>,
@@ -22,7 +24,14 @@ pub(crate) struct Disk {
 
 impl Disk {
     pub fn new(size: usize) -> Disk {
-        Disk { bytes: vec![0; size], pending: None, may_rot_outside: None, has_rotted: false, written_end: HEAD_SIZE }
+        Disk {
+            bytes: vec![0; size],
+            pending: None,
+            fails_sync: false,
+            may_rot_outside: None,
+            has_rotted: false,
+            written_end: HEAD_SIZE,
+        }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -41,8 +50,9 @@ impl Disk {
         self.written_end = self.written_end.max(offset + bytes.len());
     }
 
-    /// Returns whether a write was under way.
-    pub fn cut_power(&mut self, rng: &mut Rng) -> bool {
+    /// Leaves anything or nothing of the write that is under way, as a power cut or a failed sync does. Returns whether
+    /// there was one.
+    pub fn tear(&mut self, rng: &mut Rng) -> bool {
         (self.may_rot_outside, self.has_rotted) = (None, false);
         let Some((offset, bytes)) = self.pending.take() else { return false };
         let (kept_percent, garbage_percent) = (rng.pick(&[0, 0, 50, 90, 100]), rng.pick(&[0, 10]));

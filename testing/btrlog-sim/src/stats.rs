@@ -28,6 +28,7 @@ stats!(
     epochs,
     epochs_resumed,
     torn_writes,
+    failed_syncs,
     damaged_journals,
     wipes,
     ambiguous_requests,

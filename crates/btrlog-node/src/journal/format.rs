@@ -76,8 +76,8 @@ fn check_room(disk: &Disk, size: u64) -> io::Result<()> {
     Err(io::Error::other(format!("the disk has only {room} free")))
 }
 
-/// After a failed [`format()`]. `own_file` is the journal, unless the operator made it. What fails here is left to the
-/// next attempt.
+/// Cleans up after a failed [`format()`]. `own_file` is the journal, unless the operator made it. What fails here is
+/// left to the next attempt.
 pub(super) fn undo(directory: &Directory, disk: &Disk, own_file: Option<&PathBuf>, identity: &Identity) {
     // A device keeps what was written to it, so the identity has to keep its claim.
     if disk.is_device() || identity.journal.is_some() && disk.truncate(0).is_err() {

@@ -53,7 +53,7 @@ fn file_size(size: u64) -> u64 {
     Geometry::scratch_offset(size) + BLOCK_SIZE as u64
 }
 
-/// Of the file system that has this file. Some report no size at all.
+/// The free space of the file system that has this file. Some report no size at all.
 fn free_space(file: impl AsFd) -> io::Result<Option<u64>> {
     let usage = rustix::fs::fstatvfs(file)?;
     // Only root may take the reserved blocks.

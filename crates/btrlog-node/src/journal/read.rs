@@ -53,7 +53,7 @@ fn refuse_newer(version: Option<u8>) -> Result<()> {
     version.map_or(Ok(()), |version| Err(newer::refusal("its journal", version)))
 }
 
-/// For a journal that has to be repaired before recovery can read it.
+/// Checks every block's version, since a repair would overwrite a newer journal before recovery could refuse it.
 pub(super) fn refuse_any_newer(disk: &Disk, size: u64) -> Result<()> {
     let mut buffer = AlignedBuffer::zeroed(READ_SIZE);
     let end = size - size % BLOCK_SIZE as u64;
@@ -80,7 +80,7 @@ fn read_around_bad_blocks(disk: &Disk, offset: u64, buffer: &mut [u8]) -> io::Re
     Ok(())
 }
 
-/// Also returns whether any region is damaged, in which case `info` trusts it only from its end on.
+/// Replays the regions, and returns whether any is damaged, in which case `info` trusts it only from its end on.
 pub(super) fn recover(disk: &Disk, info: &mut JournalInfo) -> Result<(Vec<Region>, bool)> {
     let mut buffer = AlignedBuffer::zeroed(READ_SIZE);
     let capacity = capacity(info.size / info.trusted_from.len() as u64);

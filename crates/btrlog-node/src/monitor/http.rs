@@ -26,7 +26,7 @@ use crate::{Result, bind, failed};
 pub(super) const CONNECTIONS_MAX: usize = 64;
 const HEAD_SIZE_MAX: usize = 16 << 10;
 const CONNECTION_TIME_MAX: Duration = Duration::from_secs(10);
-/// After an error such as a lack of file descriptors.
+/// The pause after an error, such as a lack of file descriptors, that would otherwise spin.
 const ACCEPT_DELAY: Duration = Duration::from_millis(100);
 /// Prometheus's text format, which the probes' plain text may claim too.
 const TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";

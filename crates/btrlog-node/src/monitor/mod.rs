@@ -104,7 +104,7 @@ impl Condition {
 }
 
 impl Subject {
-    /// With a report from each thread that answers.
+    /// Judges the node's health, with a report from each thread that answers.
     async fn examine(&self, surveyor: &Surveyor) -> (Condition, survey::Reports) {
         let Some(serving) = self.serving.get() else {
             let step = *self.step.lock().unwrap_or_else(PoisonError::into_inner);

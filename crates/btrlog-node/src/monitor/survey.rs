@@ -16,7 +16,7 @@ use crate::meter::Report;
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// By thread. `None` for one that did not answer in time.
+/// One report for each thread. `None` for one that did not answer in time.
 pub(super) type Reports = Arc<[Option<Report>]>;
 type Wish = (Control, oneshot::Sender<Reports>);
 

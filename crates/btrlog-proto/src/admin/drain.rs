@@ -21,7 +21,7 @@ const SETTLING_TIME: Duration = Duration::from_millis(500);
 #[derive(Debug)]
 enum Step {
     Status(Status),
-    /// With the nodes that would be left.
+    /// Checks that the nodes that would be left can carry every log.
     Check(<Status as Machine>::Output, ListLogs),
     Mark(Update<Registry>),
     List(Instant, ListLogs),
@@ -29,7 +29,7 @@ enum Step {
         waiting: Vec<(LogRef, OpenEpoch)>,
         running: Vec<(LogRef, Transition)>,
     },
-    /// With the start of the wait, and the time of the next question.
+    /// Waits for the node to empty. It has the start of the wait, and the time of the next question.
     Confirm(Instant, Instant, Status),
     Remove(Update<Registry>),
 }
@@ -65,7 +65,7 @@ impl Drain {
         }
     }
 
-    /// Also removes it from the registry. It must be down or drained.
+    /// Drains a node, and removes it from the registry. It must be down or drained.
     pub fn and_forget(node: NodeId) -> Drain {
         Drain { forgets: true, ..Drain::new(node) }
     }

@@ -23,7 +23,7 @@ pub struct ListLogs {
     folders: Vec<String>,
     listings: Vec<(String, Option<Call>)>,
     names: Vec<LogName>,
-    /// With the time of asking.
+    /// Each load has the time at which it was asked for.
     loads: Vec<(LogName, Instant, Option<Call>)>,
     found: Vec<(LogName, Option<Manifest>)>,
 }
@@ -61,7 +61,8 @@ impl ListLogs {
         ListLogs { tenant: tenant.unwrap_or(Prefix::ALL), ..self }
     }
 
-    /// Also gives `None` for a manifest that is missing, refused or of a newer format, all of which a tenant can cause.
+    /// Makes it give `None` for a manifest that is missing, refused or of a newer format too, since a tenant can cause
+    /// all three.
     pub fn with_all_unreadable(self) -> ListLogs {
         ListLogs { has_all_unreadable: true, ..self }
     }

@@ -56,12 +56,12 @@ impl CreateLog {
         }
     }
 
-    /// In mode `quorum` if the store has any node, up or down, and in mode `bucket` otherwise.
+    /// Chooses mode `quorum` if the store has any node, up or down, and mode `bucket` otherwise.
     pub fn choosing_mode(self) -> CreateLog {
         CreateLog { chooses_mode: true, ..self }
     }
 
-    /// For the shards of an unfinished log. `settings` are that log's.
+    /// Creates a shard of an unfinished log. `settings` are that log's.
     pub fn shard(shard: LogRef, settings: LogSettings) -> CreateLog {
         let create = CreateLog::new(shard.name, LogSettings { shards: 1, ..settings });
         CreateLog { is_shard: true, drawn: Some((shard.id, usize::MAX)), ..create }
@@ -157,7 +157,7 @@ impl Machine for FinishLog {
 pub struct FindLog {
     name: LogName,
     call: Option<Call>,
-    /// With the tombstone, if there is one.
+    /// The look for objects under the name, with the tombstone if there is one.
     remains: Option<(Option<Manifest>, Remains)>,
     /// A creation whose objects have been seen. The manifest is read again, since it may have been created just now.
     stray: Option<LogId>,

@@ -83,7 +83,7 @@ impl Register {
         }
     }
 
-    /// For a node that has served another store than this one.
+    /// The error for a node that has served another store than this one.
     pub fn refuse_store(has_registry: bool) -> crate::Error {
         ErrorKind::Conflict.because(if has_registry {
             "it belongs to another store; give the --store that it was first started with, or use an empty directory"
@@ -103,7 +103,7 @@ impl Register {
         Register { forgets: true, ..self }
     }
 
-    /// For a running node whose entry is out of date. One that has been forgotten stays so.
+    /// Updates the entry of a running node. One that has been forgotten stays so.
     pub fn again(self) -> Register {
         Register { is_update: true, ..self }
     }

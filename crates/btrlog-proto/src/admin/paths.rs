@@ -17,7 +17,7 @@ const TRIES: u32 = 4;
 const PATIENCE_SMALL: Duration = Duration::from_millis(300);
 const PATIENCE_MIN: Duration = Duration::from_millis(50);
 
-/// From this client to one node. Sizes are of UDP payloads.
+/// What is known of the way from this client to one node. Sizes are of UDP payloads.
 #[derive(Clone, Copy, Debug)]
 pub struct Path {
     pub round_trip: Duration,
@@ -35,7 +35,7 @@ struct Probe {
     bounds: (usize, Option<usize>),
     /// The ping that is on its way: its stamp, its size, and when it left.
     sent: Option<(Stamp, usize, Instant)>,
-    /// As the kernel first had it. A refusal on any path makes the client forget them all.
+    /// The size that the kernel gave at first. A refusal on any path makes the client forget them all.
     expected: Option<usize>,
     failures: u32,
     is_done: bool,

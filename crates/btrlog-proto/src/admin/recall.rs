@@ -15,12 +15,12 @@ use crate::{Instant, NodeId, Result};
 const PATIENCE: Duration = Duration::from_millis(200);
 const RETRY_INTERVAL: Duration = Duration::from_millis(25);
 
-/// For a node that is starting. Its result is true if the journal is shorter than it has been, as after the restore of
-/// a snapshot that was taken while the node ran.
+/// Asks a starting node's peers how far its journal has been. Its result is true if the journal is shorter than it has
+/// been, as after the restore of a snapshot that was taken while the node ran.
 #[derive(Debug)]
 pub struct Recall {
     node: NodeId,
-    /// Of each region, as recovery has found it.
+    /// The position of each region, as recovery has found it.
     positions: Vec<u64>,
     /// Each peer, with the regions that it has not answered for.
     unanswered: Vec<(Member, Vec<u16>)>,

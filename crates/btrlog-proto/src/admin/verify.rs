@@ -43,16 +43,15 @@ pub struct Verify {
 
 impl Verify {
     pub fn new(log: LogRef) -> Verify {
-        let (unread, downloads, accounted, verified) = Default::default();
         Verify {
             survey: Survey::new(log.clone(), None, Demand::Through(Lsn::MAX)),
             log,
             extent: None,
-            unread,
-            downloads,
-            accounted,
+            unread: Default::default(),
+            downloads: Default::default(),
+            accounted: Default::default(),
             reader: None,
-            verified,
+            verified: Default::default(),
         }
     }
 

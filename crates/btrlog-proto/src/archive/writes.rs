@@ -29,7 +29,7 @@ fn is_same(mut object: &[u8], parts: &[Bytes]) -> bool {
 struct Running {
     request: Request,
     size: usize,
-    /// For the request itself, or for reading back an object that was there already.
+    /// It is the request itself, or the reading back of an object that was there already.
     call: Call,
     vanishings: u8,
 }
@@ -40,7 +40,7 @@ pub(crate) struct Writes {
     running: Vec<Running>,
     size: usize,
     created: usize,
-    /// For a log that is being deleted, perhaps because the store is full.
+    /// Records are not uploaded, because the log is being deleted, perhaps from a store that is full.
     pub discards_records: bool,
 }
 

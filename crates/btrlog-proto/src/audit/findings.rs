@@ -21,7 +21,7 @@ pub struct Findings {
     last_slot: Option<u64>,
     /// The latest epoch that has an object, with that object's key.
     latest_epoch: Option<(Epoch, String)>,
-    /// The same for the revisions of a chain's blobs.
+    /// The blob with the highest revision, and its key.
     latest_blob: Option<(u64, String)>,
     /// The last record that each epoch has in a segment, with that segment's key.
     last_records: BTreeMap<Epoch, (Lsn, String)>,
@@ -67,7 +67,7 @@ impl Findings {
         self.latest_epoch = self.latest_epoch.take().max(Some((epoch, key)));
     }
 
-    /// For the model check, which has no network to run an inquiry on.
+    /// Lets the model check give an answer, since it has no network to run an inquiry on.
     pub fn add_answer(&mut self, member: Member, answer: Answer) {
         self.answers.push((member, answer));
     }

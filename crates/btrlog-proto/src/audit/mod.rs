@@ -23,7 +23,7 @@ use crate::runtime::{Call, Context};
 use crate::store::{Request, Response};
 use crate::{Error, ErrorKind, Lsn, Result};
 
-/// For a manifest that `evidence` contradicts.
+/// The error for a manifest that `evidence` contradicts.
 pub(crate) fn outdated(evidence: impl std::fmt::Display) -> Error {
     ErrorKind::Corrupt.because(format!(
         "{evidence}; if the store or a part of it was put back from a backup, run `btrlog repair`; if this is a copy \

@@ -47,7 +47,8 @@ impl Reach {
         }
     }
 
-    /// At least every record that was committed before the listing. `None` if the manifest has moved on.
+    /// Ready with an LSN at or beyond every record that was committed before the listing. `None` if the manifest has
+    /// moved on.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Lsn>>> {
         if let Some(key) = &self.seal {
             if let Response::Object(object) = ready!(cx.store(&mut self.call, || Request::get(key.clone())))? {

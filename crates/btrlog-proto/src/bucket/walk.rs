@@ -39,7 +39,7 @@ pub(crate) struct Walk {
     first_slot: u64,
     /// The last of the consecutive, intact records so far.
     end: Lsn,
-    /// Those of them that have not been handed to `writes`.
+    /// The records that have not been handed to `writes`.
     records: RecordBuffer,
     pub writes: Writes,
     seal: Option<Call>,
@@ -71,7 +71,7 @@ impl Walk {
         }
     }
 
-    /// For the epoch's writer, which starts at the first slot that it has not seen confirmed.
+    /// The walk of the epoch's writer, which starts at the first slot that it has not seen confirmed.
     pub fn own(cx: &mut Context<'_>, log: LogRef, own: OwnEnding, slot: u64) -> Walk {
         let mut walk = Walk::new(log, own.epoch, Position { slot, lsn: own.unarchived.end }, 1, false);
         walk.is_by_writer = true;

@@ -13,7 +13,7 @@ const CHUNK_CHARGE: usize = 128;
 
 #[derive(Debug, Default)]
 pub struct Pool {
-    /// By class. Nobody else refers to these.
+    /// The free chunks of each class. Nobody else refers to these.
     free: Vec<Vec<Arc<Chunk>>>,
     size: usize,
     is_in_use: bool,

@@ -37,7 +37,7 @@ struct Bid {
 
 #[derive(Debug)]
 enum Step {
-    /// With a bid that is to be settled by the result.
+    /// Reads the manifest, perhaps to settle a bid by it.
     Load(Option<Bid>, Option<Call>),
     /// The first manifest may be one that was put back.
     Audit(Versioned<Manifest>, Box<Audit>),

@@ -38,7 +38,7 @@ pub(super) enum Next {
 #[derive(Debug)]
 pub(crate) struct Links {
     log: LogRef,
-    /// With the LSN of each one's first record.
+    /// The links that are left, with the LSN of each one's first record.
     links: VecDeque<(Lsn, Link, Option<Call>)>,
 }
 

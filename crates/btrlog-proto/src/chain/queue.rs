@@ -57,7 +57,7 @@ pub(super) struct Batch {
     pub is_rechecked: bool,
     size: usize,
     body: Body,
-    /// With the number of records before each one's.
+    /// Each waiter has the number of records that come before its own.
     waiters: Vec<(u64, Weak<OnceLock<Result<Lsn>>>)>,
 }
 

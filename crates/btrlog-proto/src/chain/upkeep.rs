@@ -22,7 +22,7 @@ pub(super) struct Upkeep {
     fold: Option<Fold>,
     /// Waits for a swap that drops its links.
     pub folded: Option<Folded>,
-    /// Of the last fold. It concerns no append until commits have to wait for a fold.
+    /// Why the last fold failed. It concerns no append until commits have to wait for a fold.
     pub failure: Option<Error>,
     /// Where the last fold began, and how many from there have missed a blob.
     misses: (Lsn, u32),

@@ -12,7 +12,7 @@ const BATCH_SIZE_MAX: usize = 16 << 20;
 #[derive(Debug)]
 pub(crate) struct Chaining {
     pub appender: Appender,
-    /// With its last record.
+    /// The batch that is being committed, with its last record.
     batch: Option<(Promise, Lsn)>,
 }
 

@@ -56,7 +56,7 @@ impl Placement {
         self.settings == settings
     }
 
-    /// Also counts the healthy members in earnest.
+    /// Waits for every node's answer, so that it counts the healthy members rightly.
     pub fn thorough(settings: LogSettings) -> Placement {
         Placement { is_thorough: true, ..Placement::quick(settings) }
     }

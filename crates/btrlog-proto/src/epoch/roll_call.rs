@@ -17,7 +17,7 @@ pub(crate) struct RollCall {
     nodes: Vec<(Member, Option<NodeLoad>)>,
     /// Only nodes that have read this revision of the registry count as having answered.
     revision: u64,
-    /// The same for a registry with this mark, whatever its revision.
+    /// If set, only nodes that have read a registry with this mark count, whatever its revision.
     mark: Option<Nonce>,
     /// A node has said that the key may not ask that.
     is_denied: bool,

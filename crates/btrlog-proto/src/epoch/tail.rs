@@ -68,7 +68,7 @@ impl Tail {
         self.commit + 1 < self.next
     }
 
-    /// Of the records that are still here.
+    /// The size of the records above the floor that are still here.
     pub fn unarchived_size(&self) -> usize {
         self.records.size_from(self.floor + 1)
     }
@@ -85,7 +85,7 @@ impl Tail {
         self.guarded_size_max.is_some() && self.floor < self.commit
     }
 
-    /// For the modes that send batches to the store: notes that `lsn` has been appended.
+    /// Notes that `lsn` has been appended, for the modes that send batches to the store.
     pub fn linger(&mut self, lsn: Lsn, now: Instant) {
         if self.lingering.0 < self.awaited || now >= self.lingering.1 + LINGER {
             self.lingering = (lsn, now);

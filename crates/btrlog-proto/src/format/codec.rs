@@ -86,7 +86,7 @@ impl Crc {
         Crc { joined: [0; JOINED_SIZE_MAX], digest: None }
     }
 
-    /// Of the two parts, one after the other.
+    /// The checksum of the two parts, one after the other.
     #[inline]
     pub fn of(&mut self, head: &[u8], rest: &[u8]) -> u32 {
         if let Some(joined) = self.joined.get_mut(..head.len() + rest.len()) {

@@ -32,7 +32,7 @@ pub trait Document: Serialize + DeserializeOwned {
         self.encode_padded(0)
     }
 
-    /// With that many spaces after the JSON.
+    /// Encodes it with that many spaces after the JSON.
     fn encode_padded(&self, padding: usize) -> Bytes {
         assert!(self.is_consistent(), "refusing to write an inconsistent {}", Self::KIND);
         let json = serde_json::to_string(self).expect("documents have string keys only") + &" ".repeat(padding) + "\n";

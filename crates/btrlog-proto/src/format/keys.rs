@@ -58,7 +58,7 @@ pub enum ObjectKey {
     Segment(SegmentKey),
     Tail(Epoch, Nonce),
     Slot(Epoch, u64),
-    /// With the manifest's revision when it was written, and its link's id.
+    /// A chain's blob, with the manifest's revision when it was written, and its link's id.
     Blob(u64, Nonce),
     /// See [`LogRef::attachments`].
     Attachment,
@@ -70,7 +70,7 @@ impl LogRef {
         format!("{}{}/", folder(&self.name), self.id)
     }
 
-    /// For what an application keeps beside its log, such as snapshots. It stays until the log is deleted.
+    /// The folder for what an application keeps beside its log, such as snapshots. It stays until the log is deleted.
     pub fn attachments(&self) -> String {
         format!("{}{}/app/", folder(&self.name), self.id)
     }

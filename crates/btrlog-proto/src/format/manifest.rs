@@ -116,9 +116,9 @@ pub struct ClosedEpoch {
 /// Where routine tidying starts, so that its work does not grow with the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Bookmark {
-    /// For segments.
+    /// Segments before this record have been tidied.
     pub lsn: Lsn,
-    /// For slots.
+    /// The slots of epochs before this one have been removed.
     pub epoch: Epoch,
 }
 

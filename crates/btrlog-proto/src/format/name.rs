@@ -45,7 +45,7 @@ impl LogName {
         })
     }
 
-    /// For a shard, its log's name and its number.
+    /// Splits a shard's name into its log's name and its number.
     pub fn split_shard(&self) -> Option<(LogName, usize)> {
         let log = without_shard(&self.0);
         Some((
@@ -72,7 +72,7 @@ impl fmt::Display for LogName {
     }
 }
 
-/// For a shard, the name of its log.
+/// The name of a shard's log, or else the name itself.
 fn without_shard(name: &str) -> &str {
     let before_number = name.trim_end_matches(|c: char| c.is_ascii_digit());
     before_number.strip_suffix("/@").filter(|_| before_number.len() < name.len()).unwrap_or(name)
@@ -120,7 +120,7 @@ impl Prefix {
         if is_open_ended(&self.0) { self.0.clone() } else { format!("{}/", self.0) }
     }
 
-    /// For messages.
+    /// Puts it into words for a message.
     pub fn describe(&self) -> String {
         match is_open_ended(&self.0) {
             true => format!("logs whose names start with {self:?}"),
@@ -128,7 +128,7 @@ impl Prefix {
         }
     }
 
-    /// Of the prefixes in `all` that cover `log`, the longest.
+    /// Finds the longest prefix in `all` that covers `log`.
     pub fn longest<'a, T>(all: &'a BTreeMap<Prefix, T>, log: &LogName) -> Option<(&'a Prefix, &'a T)> {
         let name = without_shard(log.as_str());
         let splits = (0..=name.len()).rev().filter_map(|size| name.split_at_checked(size));

@@ -7,7 +7,7 @@ use crate::{ErrorKind, Result};
 /// Less would cost a request to the store for every few records.
 const UNARCHIVED_SIZE_MIN: u64 = 64 << 10;
 
-/// Of all logs under one prefix, on each node.
+/// The limits that all logs under one prefix share, on each node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quota {
     pub logs: Option<u64>,

@@ -83,7 +83,8 @@ impl Registry {
         self.nodes.iter().filter(|node| !node.draining).map(|node| &node.member)
     }
 
-    /// The same, without memory-only nodes if there are enough others. Those being down is no reason to stop syncing.
+    /// The candidates without memory-only nodes, if there are enough others. Those being down is no reason to stop
+    /// syncing.
     pub fn candidates_for(&self, replicas: usize) -> impl Iterator<Item = &Member> {
         let nodes = self.nodes.iter().filter(|node| !node.draining);
         let has_enough_disks = nodes.clone().filter(|node| !node.memory_only).count() >= replicas;

@@ -50,7 +50,7 @@ pub struct Header {
     pub log: LogId,
     pub lsns: Range<Lsn>,
     pub sections: Vec<Extent>,
-    /// That of the whole object.
+    /// The size of the whole object.
     pub size: u64,
     /// Whether the tag and the checksum are right. If not, any field may be wrong.
     pub is_intact: bool,
@@ -118,7 +118,7 @@ pub fn check(key: &str, object: &Bytes, log: LogId, lsns: Range<Lsn>) -> Result<
     decode(key, object, log, lsns)?.into_iter().try_for_each(|batch| batch.into_section().map(drop))
 }
 
-/// For an object whose key does not give its LSNs, and which has records of one epoch.
+/// Decodes an object whose key does not give its LSNs, and which has records of one epoch.
 pub(super) fn decode_single(key: &str, object: &Bytes, stamp: Stamp) -> Option<Batch> {
     let mut header = Input(object.get(FIXED_SIZE - 8..)?);
     let first = header.record_lsn()?;
@@ -236,7 +236,7 @@ impl Batch {
         (lsn, start + record::HEADER_SIZE..self.taken)
     }
 
-    /// With those that have been taken, and those that have not been checked.
+    /// All its bytes, with the records that have been taken and those that have not been checked.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }

@@ -11,7 +11,7 @@ use super::record::Stamp;
 use super::segment::{self, Batch, Section};
 use crate::{Epoch, ErrorKind, LogId, Lsn, Result};
 
-/// In every version. Records take more than this, so a listing tells the two apart.
+/// A seal has this size in every version. Records take more than this, so a listing tells the two apart.
 pub const SEAL_SIZE: u64 = 32;
 /// Parsers refuse a higher slot, so that arithmetic on one cannot overflow.
 pub const SLOT_MAX: u64 = 1 << 62;

@@ -18,7 +18,7 @@ const SEQUENCE_MAX: u64 = 1 << 60;
 pub struct Geometry {
     /// Drawn at formatting, so that no block of an earlier journal on this disk passes for one of ours.
     pub nonce: Nonce,
-    /// In the ring.
+    /// The number of blocks in the ring.
     pub blocks: u64,
 }
 
@@ -43,7 +43,7 @@ impl Geometry {
         HEAD_SIZE as u64 + self.blocks * BLOCK_SIZE as u64
     }
 
-    /// Of a ring block, within its region.
+    /// Where a ring block lies within its region.
     pub fn offset(&self, sequence: u64) -> u64 {
         HEAD_SIZE as u64 + sequence % self.blocks * BLOCK_SIZE as u64
     }
@@ -119,7 +119,7 @@ fn checked_part(block: &[u8]) -> Option<&[u8]> {
 /// Where an intact block says that it belongs.
 #[derive(Clone, Copy, Debug)]
 pub struct Label {
-    /// That of its region.
+    /// The nonce of its region.
     pub nonce: Nonce,
     pub is_witness: bool,
     pub sequence: u64,

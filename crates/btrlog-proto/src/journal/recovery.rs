@@ -39,7 +39,7 @@ pub struct Recovered {
 /// What recovery met, for people to read. Blocks are given by their sequence numbers.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
-    /// Those of the two that are intact.
+    /// How many of the two witnesses are intact.
     pub witnesses: u8,
     pub replayed: Range<u64>,
     /// Blocks that are still needed lie more than a lap behind the newest.
@@ -47,7 +47,7 @@ pub struct Findings {
     pub damaged: RangeSet<u64>,
     pub damaged_count: u64,
     pub forgiven_count: u64,
-    /// From the first torn block to the last intact one behind it. Empty if there is no such intact one.
+    /// The blocks from the first torn one to the last intact one behind it. Empty if there is no such intact one.
     pub torn: Range<u64>,
 }
 
@@ -65,11 +65,11 @@ pub struct Recovery {
     witness_count: Option<u64>,
     checkpoint: u64,
     durable: u64,
-    /// After the last block that may be worth reading.
+    /// No block from here on is worth reading.
     end: u64,
     /// The latest generation seen anywhere, and a block from which on no earlier one counts.
     newest: (u64, u64),
-    /// That of the last block replayed.
+    /// The generation of the last block that was replayed.
     generation: u64,
     /// The start of an entry that goes on in the next block, and the block in which it began.
     partial: Option<(Vec<u8>, u64)>,

@@ -28,7 +28,7 @@ type Place = (NodeId, u16);
 /// How to send to a port now.
 #[derive(Debug)]
 pub(crate) enum Dial {
-    /// In this session, or in the clear.
+    /// The datagram can leave in this session, or in the clear.
     Send(Option<Session>),
     /// Ask again then, or after the next datagram.
     Wait(Instant),
@@ -50,7 +50,7 @@ struct Channel {
     /// Replies to earlier requests still come in it.
     previous: Option<SessionId>,
     attempt: Option<(Box<Initiator>, Instant)>,
-    /// Since when a session has been wanted.
+    /// When a session was first wanted.
     wanted_since: Option<Instant>,
     retry_at: Instant,
     refusals: usize,
@@ -59,8 +59,16 @@ struct Channel {
 
 impl Channel {
     fn new(address: SocketAddr) -> Channel {
-        let (current, previous, attempt, wanted_since, retry_at, refusals, used_at) = Default::default();
-        Channel { address, current, previous, attempt, wanted_since, retry_at, refusals, used_at }
+        Channel {
+            address,
+            current: Default::default(),
+            previous: Default::default(),
+            attempt: Default::default(),
+            wanted_since: Default::default(),
+            retry_at: Default::default(),
+            refusals: Default::default(),
+            used_at: Default::default(),
+        }
     }
 
     fn fresh(&self, now: Instant) -> Option<&Session> {

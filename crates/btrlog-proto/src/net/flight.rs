@@ -85,13 +85,13 @@ pub(super) struct Flight {
     overdue: VecDeque<(u64, Instant)>,
     pub round_trip: Option<Duration>,
     deviation: Duration,
-    /// That of the record in the last frame, if it was in fragments.
+    /// The size of the record in the last frame, if it was in fragments.
     pub fragmented_size: usize,
     /// The shortest round trips of the last period and of this one, and when this one ends.
     base: ([Duration; 2], Instant),
     receipt_at: Instant,
     timeouts: u32,
-    /// Since the last receipt, and when the last one was due.
+    /// The probes since the last receipt, and when the last one was due.
     probes: (u32, Instant),
     lossy_until: Instant,
 }

@@ -61,7 +61,7 @@ impl Outbox {
         self.datagrams.push((to, datagram.len()));
     }
 
-    /// Without a session, in the clear.
+    /// Begins datagrams to `to`. Without a session, they go in the clear.
     pub fn pack(&mut self, to: SocketAddr, header: Header, session: Option<Session>) -> Packer<'_> {
         Packer { outbox: self, to, header, session, start: None, previous_size: 0 }
     }

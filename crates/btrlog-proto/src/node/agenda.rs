@@ -42,7 +42,7 @@ pub(super) struct Agenda {
     pub is_pressed: bool,
     pub refused_at: Option<Instant>,
     pub is_flushing: bool,
-    /// Since when a flush has been running or waiting for its turn.
+    /// When the flush began to run or to wait for its turn.
     pub flushing_since: Option<Instant>,
     pub is_closing: bool,
     pub flushed_at: Instant,

@@ -5,7 +5,7 @@ use crate::journal::BLOCK_SIZE;
 /// The [fill](Capacity::fill) from which a thread gives logs away. Early, because logs that have grown can no longer move.
 pub(super) const FILL_HIGH: u64 = 300;
 
-/// Of one thread's region. Live data gets about half, so that reclaiming always gains ground.
+/// The bounds on one thread's region. Live data gets about half, so that reclaiming always gains ground.
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
     pub size: u64,

@@ -29,17 +29,18 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 enum Step {
-    /// Until the count has reached this. A rise that was under way may have begun before the logs were closed, so it
-    /// takes two.
+    /// Waits until the count has reached this. A rise that was under way may have begun before the logs were closed, so
+    /// it takes two.
     Count(u64),
     Look(Handle<Operation<FindSettled>>),
-    /// Until this many other threads have erased them.
+    /// Waits until this many other threads have erased the logs.
     Erase(usize),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Forgetting {
-    /// With the epoch in which each was chosen. They stay on this thread until the round is over.
+    /// The logs of this round, with the epoch in which each was chosen. They stay on this thread until the round is
+    /// over.
     logs: BTreeMap<LogId, Epoch>,
     step: Option<Step>,
     passed_over: BTreeSet<LogId>,

@@ -29,7 +29,7 @@ pub struct JournalInfo {
 /// A change of a journal's size or regions that has begun. What the journal held is in a copy in the node's directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resize {
-    /// Of the new journal, and of the copy.
+    /// The nonce of the new journal, and of the copy.
     pub nonce: Nonce,
     pub size: u64,
     pub threads: usize,
@@ -54,7 +54,7 @@ fn is_possible(size: u64, threads: usize) -> bool {
 }
 
 impl JournalInfo {
-    /// At the default path, and trusted throughout.
+    /// A journal at the default path, which is trusted throughout.
     pub fn formatted(nonce: Nonce, size: u64, threads: usize) -> JournalInfo {
         JournalInfo { nonce, size, path: None, is_formatted: true, trusted_from: vec![0; threads], resize: None }
     }
@@ -117,7 +117,8 @@ impl Identity {
         self.forgettings = self.forgettings.max(registry.node(self.node_id).map_or(0, |entry| entry.forgettings));
     }
 
-    /// For a node that may have forgotten something. To the epochs that name the old id, it is now a dead node.
+    /// Gives a new id to a node that may have forgotten something. To the epochs that name the old id, it is now a dead
+    /// node.
     pub fn renew(&mut self, rng: &mut Rng) {
         if Rule::NewIdentity.holds() {
             self.previous_id.get_or_insert(self.node_id);

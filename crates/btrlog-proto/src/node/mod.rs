@@ -54,7 +54,7 @@ use crate::format::name::LogName;
 pub struct Settings {
     /// A record is archived by this age even if its segment is not full. Long, because each flush is a paid request.
     pub flush_age: Duration,
-    /// The same while the epoch can afford no further failure.
+    /// The flush age while the epoch can afford no further failure.
     pub degraded_flush_age: Duration,
     /// How long each member leaves a job to the one ranked before it.
     pub stagger: Duration,

@@ -27,7 +27,7 @@ impl Policy {
         Policy { registry: registry.clone(), secrets, tenants: self.tenants.succeed(&registry.limits), ..*self }
     }
 
-    /// For a node whose disk has been checked, and has this count.
+    /// The policy of a node whose disk has been checked, and has this count.
     pub fn checked(self, forgettings: u64) -> Policy {
         Policy { is_checked: true, forgettings, ..self }
     }

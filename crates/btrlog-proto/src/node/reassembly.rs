@@ -104,7 +104,7 @@ impl Reassembly {
         self.partials.swap_remove(&key).inspect(|partial| self.room.give_back(partial.sender, partial.charge()))
     }
 
-    /// For a log that leaves for another thread.
+    /// Takes out the partial records of a log that leaves for another thread.
     pub fn split_off(&mut self, stamp: Stamp) -> Partials {
         let keys: Vec<_> = self.partials.keys().filter(|key| key.0 == stamp).copied().collect();
         Partials(keys.into_iter().filter_map(|key| Some((key, self.take(key)?))).collect())

@@ -13,7 +13,7 @@ use crate::{Epoch, LogId, Lsn, Pool, RangeSet, RecordBuffer};
 #[derive(Debug, Default)]
 struct Found {
     epoch: Epoch,
-    /// With the block of its last copy.
+    /// The log's state, with the block of its last copy.
     state: Option<(LogState, u64)>,
     commit: Lsn,
     records: RecordBuffer,
@@ -48,7 +48,7 @@ impl Kept<'_> {
 pub struct Replay {
     capacity: Capacity,
     logs: BTreeMap<LogId, Found>,
-    /// For the first region: which of the others has each of the remaining logs.
+    /// Says which other region has each of the remaining logs. Only the first region has any.
     pub(super) elsewhere: BTreeMap<LogId, usize>,
 }
 
@@ -101,7 +101,7 @@ impl Replay {
         }
     }
 
-    /// For a region that has been [reconciled](Self::reconcile).
+    /// The logs that a [reconciled](Self::reconcile) region keeps.
     pub fn kept(&self) -> impl Iterator<Item = Kept<'_>> {
         self.logs.values().filter_map(|Found { state, commit, records, .. }| {
             let mut state = state.as_ref()?.0.clone();

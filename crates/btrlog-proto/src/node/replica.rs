@@ -21,7 +21,7 @@ pub enum Novelty<'a> {
 #[derive(Clone, Debug)]
 pub struct Replica {
     pub state: LogState,
-    /// All above the floor.
+    /// Every one of them lies above the floor.
     pub records: RecordBuffer,
 }
 
@@ -46,7 +46,7 @@ impl Replica {
         }
     }
 
-    /// The same for a caller, whose epoch may share only its number with this one.
+    /// Like [`check`](Self::check), but for a caller, whose epoch may share only its number with this one.
     #[inline]
     pub fn check_caller(&self, epoch: Epoch, nonce: Nonce) -> Result<(), Refusal> {
         if epoch == self.epoch() && nonce != self.state.assignment.open.nonce && Rule::NonceIsChecked.holds() {

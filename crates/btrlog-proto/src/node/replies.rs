@@ -67,14 +67,14 @@ pub(super) struct Caller {
     pub route: Route,
     pub task: u32,
     pub stamp: Stamp,
-    /// That of the epoch which it means.
+    /// The nonce of the epoch that the caller means.
     pub nonce: Nonce,
 }
 
 /// What is owed along one route.
 #[derive(Debug, Default)]
 struct Account {
-    /// With the task of each.
+    /// The epochs to acknowledge, with the task that each answer is for.
     acks: Vec<(Stamp, u32)>,
     refusals: Vec<(Stamp, u32, Refusal)>,
     receipts: RangeSet<u64>,
@@ -96,17 +96,16 @@ pub(super) struct Replies {
 
 impl Replies {
     pub fn new(node: NodeId, port: u16) -> Replies {
-        let (ready, accounts, held, spare, spare_accounts) = Default::default();
         Replies {
             node,
             port,
-            ready,
-            accounts,
+            ready: Default::default(),
+            accounts: Default::default(),
             debt_count: 0,
             bulk: FairShare::new(BULK_SIZE_MAX),
-            held,
-            spare,
-            spare_accounts,
+            held: Default::default(),
+            spare: Default::default(),
+            spare_accounts: Default::default(),
         }
     }
 
@@ -115,7 +114,7 @@ impl Replies {
             || self.ready.own.bytes().len() + self.ready.well_known.bytes().len() >= READY_SIZE_MAX
     }
 
-    /// For datagrams that promise nothing about the disk.
+    /// The outbox for datagrams that promise nothing about the disk, and so need not wait for it.
     pub fn ready(&mut self) -> &mut Outbox {
         &mut self.ready.own
     }

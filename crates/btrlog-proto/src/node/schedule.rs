@@ -20,7 +20,7 @@ pub(super) struct Schedule {
     /// One for each open epoch.
     pub agendas: Map<LogId, Agenda>,
     reviews: BTreeSet<(Instant, LogId)>,
-    /// In the order in which they are due.
+    /// The logs to tidy, in the order in which they are due.
     untidy: VecDeque<(Instant, LogId)>,
     untidy_logs: BTreeSet<LogId>,
     alarms: VecDeque<Alarm>,
@@ -92,7 +92,7 @@ impl Schedule {
         }
     }
 
-    /// On the append path: only notes that a review is due.
+    /// Only notes that a review is due, because it is on the append path.
     pub fn hear_writer(&mut self, now: Instant, caller: &Caller, stored: &Stored, space: &Space) {
         let log_count = self.agendas.len();
         let Some(agenda) = self.agendas.get_mut(&caller.stamp.log) else { return };
@@ -152,7 +152,7 @@ impl Schedule {
         }
     }
 
-    /// The same when it is the node that lacks the room, which an operator should hear of.
+    /// Like [`hurry`](Self::hurry), but it is the node that lacks the room, which an operator should hear of.
     pub fn press(&mut self, now: Instant, state: &LogState) {
         self.throttled = Some((state.log, now));
         self.hurry(now, state.log);

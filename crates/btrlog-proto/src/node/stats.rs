@@ -11,7 +11,7 @@ use crate::wire::NodeLoad;
 pub struct Counters {
     /// Repeats are left out.
     pub appended_records: u64,
-    /// Of those records, as encoded.
+    /// The size of those records, as encoded.
     pub appended_size: u64,
     pub junk_datagrams: u64,
     pub busy_replies: u64,
@@ -26,7 +26,7 @@ pub struct Counters {
     pub forgotten_logs: u64,
 }
 
-/// Of one thread.
+/// What one thread says about itself.
 #[derive(Clone, Debug)]
 pub struct Stats {
     pub counters: Counters,

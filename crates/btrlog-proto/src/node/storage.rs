@@ -28,7 +28,7 @@ pub(super) struct Pin {
 #[derive(Debug)]
 pub(super) struct Stored {
     pub replica: Replica,
-    /// Oldest first.
+    /// The oldest pin comes first.
     pub pins: VecDeque<Pin>,
     /// The state must be written again before this block is given up.
     pub state_block: u64,
@@ -120,17 +120,16 @@ pub(super) struct Storage {
 
 impl Space {
     pub fn new(capacity: Capacity, journal: Option<Journal>) -> Space {
-        let (live_size, state_size, promised_size, rounds, pool) = Default::default();
         Space {
             capacity,
             journal,
-            live_size,
-            state_size,
+            live_size: Default::default(),
+            state_size: Default::default(),
             closed_size: 0,
-            rounds,
-            pool,
+            rounds: Default::default(),
+            pool: Default::default(),
             is_stuck: false,
-            promised_size,
+            promised_size: Default::default(),
             is_frozen: false,
         }
     }
@@ -237,7 +236,7 @@ impl Space {
         }
     }
 
-    /// For a log that leaves for another thread, or is forgotten.
+    /// Gives back the room of a log that leaves for another thread, or is forgotten.
     pub fn discharge(&mut self, stored: &Stored) {
         self.rounds.evicted_size += stored.charged.0;
         self.live_size -= stored.charged.0;
@@ -300,7 +299,7 @@ impl Space {
         self.recharge(stored);
     }
 
-    /// For one record that has been verified, and is not held yet.
+    /// Appends one record that has been verified, and is not held yet.
     pub fn append_draft(&mut self, stored: &mut Stored, lsn: Lsn, draft: Draft) {
         let Replica { state, records } = &mut stored.replica;
         let loan = records.insert_draft(&mut self.pool, lsn, draft);

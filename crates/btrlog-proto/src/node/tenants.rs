@@ -146,14 +146,14 @@ impl Drop for Share {
     }
 }
 
-/// Of one tenant on one node. The last two are totals since the node started.
+/// What one tenant uses on one node. The last two are totals since the node started.
 #[derive(Clone, Debug)]
 pub struct TenantStats {
     pub prefix: Prefix,
     pub open_logs: u64,
     pub unarchived_size: u64,
     pub appended_size: u64,
-    /// In the order of [`Limit::ALL`].
+    /// They are in the order of [`Limit::ALL`].
     pub refusals: [u64; Limit::ALL.len()],
 }
 

@@ -18,9 +18,9 @@ use crate::{Backoff, Instant, LogId, Lsn, Nonce, Result};
 
 const BURST_MIN: usize = 16 << 10;
 const BURST_FIRST: usize = 128 << 10;
-/// Also the most that a node sends for one request.
+/// The most that a pull asks for at once, and that a node sends for one request.
 pub(crate) const BURST_MAX: usize = 1 << 20;
-/// Also how often a watch is renewed.
+/// The longest pause between two questions, which is how often a watch is renewed.
 pub(crate) const ASK_LONGEST: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]

@@ -52,7 +52,7 @@ impl Reader {
         Phase::Nodes(Live { manifest, pull, recheck_at: Instant::NEVER, recheck: None, needed })
     }
 
-    /// As [`Reader::advance`].
+    /// It answers as [`Reader::advance`] does.
     pub(super) fn poll_live(&mut self, cx: &mut Context<'_>, live: &mut Live) -> Poll<Result<Option<Phase>>> {
         if let Some(phase) = self.read_nodes(cx, &live.manifest, &mut live.pull)? {
             return Poll::Ready(Ok(Some(phase)));

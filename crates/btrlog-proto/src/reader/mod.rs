@@ -49,7 +49,7 @@ pub struct Watermark {
 pub struct Selection {
     /// `None` is the first record that is not trimmed.
     pub from: Option<Lsn>,
-    /// Exclusive.
+    /// The first record that is not wanted.
     pub until: Lsn,
     pub extension: Extension,
 }
@@ -57,9 +57,9 @@ pub struct Selection {
 /// Where reading stops, if the log ends before `until`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extension {
-    /// After every record that was acknowledged when it began. If it cannot get there, it fails.
+    /// It stops after every record that was acknowledged when it began. If it cannot get there, it fails.
     Whole,
-    /// At the last record that is known to be committed.
+    /// It stops at the last record that is known to be committed.
     Partial,
     /// Nowhere: it waits for more.
     Follow,

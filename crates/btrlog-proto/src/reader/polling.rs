@@ -38,7 +38,7 @@ impl Pace {
 /// Conditional reads of the manifest.
 #[derive(Debug, Default)]
 pub(super) struct ManifestWatch {
-    /// Of the last manifest that it returned.
+    /// The version of the last manifest that it returned.
     known: Option<Version>,
     call: Option<Call>,
 }
@@ -72,7 +72,7 @@ impl Tailing {
 }
 
 impl Reader {
-    /// As [`Reader::advance`].
+    /// It answers as [`Reader::advance`] does.
     pub(super) fn poll_manifest(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Phase>>> {
         ready!(cx.sleep_until(self.pace.at));
         Poll::Ready(match ready!(self.watch.poll(cx, &self.log))? {
@@ -87,7 +87,7 @@ impl Reader {
         })
     }
 
-    /// As [`Reader::advance`].
+    /// It answers as [`Reader::advance`] does.
     pub(super) fn poll_slots(&mut self, cx: &mut Context<'_>, tailing: &mut Tailing) -> Poll<Result<Option<Phase>>> {
         let Tailing { slots, asking, recheck_at } = tailing;
         if let Some(is_sealed) = *asking {

@@ -39,13 +39,13 @@ impl Extent {
 /// What a survey must find out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Demand {
-    /// For a scan: a bound, or else that this record, its last, is committed.
+    /// A scan needs a bound, or else to know that this record, its last, is committed.
     Through(Lsn),
-    /// For a follower: the same for the record before its first, by a manifest that can be trusted to the end.
+    /// A follower needs that for the record before its first, by a manifest that can be trusted to the end.
     After(Lsn),
     /// Whatever is known soon, as long as the manifest can be trusted.
     Prompt,
-    /// The same, even by a manifest that is old.
+    /// Whatever is known soon, even by a manifest that is old.
     Anything,
 }
 

@@ -12,7 +12,7 @@ use crate::{Backoff, Error, ErrorKind, Instant, Result, TaskId};
 
 const RETRY_FIRST: Duration = Duration::from_millis(10);
 const RETRY_LONGEST: Duration = Duration::from_secs(2);
-/// In bytes a second.
+/// The slowest path that a transfer is given time for, in bytes a second.
 const TRANSFER_RATE_MIN: usize = 512 << 10;
 const TURN_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -48,7 +48,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// For a download: its size, with those that share the path with it.
+    /// Gives a download time for `size` bytes: its own, and those that share the path with it.
     pub(crate) fn awaiting(self, size: u64) -> Call {
         Call { size: size as usize, ..self }
     }
@@ -91,7 +91,7 @@ impl Calls {
 }
 
 impl Response {
-    /// For an answer that does not fit its question.
+    /// The error for an answer that does not fit its question.
     pub(crate) fn unexpected(&self) -> Error {
         ErrorKind::Other.because("the store gave an answer that does not fit the request: this is a bug in btrlog")
     }
@@ -99,9 +99,16 @@ impl Response {
 
 impl Context<'_> {
     pub(crate) fn issue(&mut self, request: Request) -> Call {
-        let (mailbox, backoff) = Default::default();
         let size = request.upload_size();
-        let call = Call { request, mailbox, size, started_at: self.now, retry_at: None, backoff, last_failure: None };
+        let call = Call {
+            request,
+            mailbox: Default::default(),
+            size,
+            started_at: self.now,
+            retry_at: None,
+            backoff: Default::default(),
+            last_failure: None,
+        };
         self.calls.send(self.task, &call);
         call
     }

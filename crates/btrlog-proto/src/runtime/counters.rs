@@ -5,7 +5,7 @@ use super::Context;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counters {
     pub appended_records: u64,
-    /// Of their payloads.
+    /// The size of their payloads.
     pub appended_size: u64,
     pub committed_records: u64,
     /// Frames of records that got no receipt.
@@ -19,7 +19,7 @@ pub struct Counters {
 }
 
 impl Context<'_> {
-    /// For records that were committed without a writer.
+    /// Counts records that were committed without a writer.
     pub fn count_committed(&mut self, records: u64, size: u64) {
         self.counters.appended_records += records;
         self.counters.appended_size += size;

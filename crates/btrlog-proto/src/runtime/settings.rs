@@ -17,7 +17,7 @@ pub struct Settings {
     pub poll_interval: Duration,
     /// A `bucket` writer folds this many slots into a segment, and a chain's appender half as many links.
     pub fold_commits: usize,
-    /// Between a `bucket` writer's swaps of the manifest. Some stores take one write a second to a key.
+    /// The least time between a `bucket` writer's swaps of the manifest. Some stores take one write a second to a key.
     pub floor_interval: Duration,
     /// A larger batch for a chain is uploaded by itself first, at the price of a second round trip.
     pub inline_size: usize,

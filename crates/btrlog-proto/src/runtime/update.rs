@@ -64,7 +64,7 @@ impl<D: Revised> Update<D> {
     }
 }
 
-/// For whoever has just lost a swap of the chain's manifest for the `losses`th time in a row.
+/// Asks a chain's busy appender for a turn, after the `losses`th lost swap in a row.
 pub(crate) fn knock(cx: &mut Context<'_>, manifest_key: &str, losses: u32) {
     if losses >= 2 {
         cx.issue(Request::Create { key: keys::knock_beside(manifest_key), body: Vec::new() });

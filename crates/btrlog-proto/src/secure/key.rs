@@ -18,7 +18,7 @@ pub enum Rights {
     Read,
     Write,
     Admin,
-    /// Of whoever holds the secret itself. No key is issued with it.
+    /// The rights of whoever holds the secret itself. No key is issued with it.
     Node,
 }
 
@@ -94,7 +94,7 @@ impl Scope {
         ErrorKind::Unauthorized.because(message)
     }
 
-    /// Without a log, for the whole cluster.
+    /// Checks its rights on a log or, without one, on the whole cluster.
     pub fn check(&self, rights: Rights, log: Option<&LogName>) -> Result<()> {
         let prefix = &self.prefix;
         let problem = match log {

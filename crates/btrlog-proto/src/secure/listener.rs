@@ -46,7 +46,7 @@ struct Entry {
 pub(crate) struct Listener {
     pub handshakes: Handshakes,
     sessions: Map<SessionId, Entry>,
-    /// By the id of their hello, to answer its repeats at no cost.
+    /// The welcomes are kept by the id of their hello, to answer its repeats at no cost.
     welcomes: Map<SessionId, (SocketAddr, Vec<u8>)>,
     /// The ids of those hellos and of their sessions, oldest first.
     recent: VecDeque<(SessionId, SessionId)>,

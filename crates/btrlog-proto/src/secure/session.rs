@@ -33,7 +33,7 @@ pub(crate) struct Terms {
     /// What the other side calls the session.
     pub remote_id: SessionId,
     pub is_client: bool,
-    /// That of the client's key.
+    /// The scope of the client's key.
     pub scope: Scope,
     pub secret: KeyId,
 }

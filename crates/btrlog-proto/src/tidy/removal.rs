@@ -44,7 +44,7 @@ impl Garbage {
 pub(super) struct Removal {
     log: LogId,
     garbage: Vec<Garbage>,
-    /// With its records, if it is a replacement.
+    /// The objects to read before any is removed. A replacement has its records named.
     unread: BTreeMap<String, Option<Range<Lsn>>>,
     reads: VecDeque<(String, Option<Range<Lsn>>, Call)>,
     /// The objects whose dependants stay, with the reason if that is worth reporting.
@@ -59,8 +59,15 @@ impl Removal {
             garbage.iter().flat_map(|it| &it.depends_on).map(|key| (key.clone(), None)).collect();
         let replacements = garbage.iter().flat_map(|it| &it.replacement).filter(|_| Rule::ReplacementIsChecked.holds());
         unread.extend(replacements.map(|it| (it.key.clone(), Some(it.segment.lsns.clone()))));
-        let (reads, unfit, deletes, removed) = Default::default();
-        Removal { log, garbage, unread, reads, unfit, deletes, removed }
+        Removal {
+            log,
+            garbage,
+            unread,
+            reads: Default::default(),
+            unfit: Default::default(),
+            deletes: Default::default(),
+            removed: Default::default(),
+        }
     }
 
     /// Ready with the number of objects removed, and the reason if any was spared.

@@ -128,8 +128,8 @@ impl Transition {
         Transition { choice: next.map_or(Choice::Open, Choice::Given), ..self }
     }
 
-    /// For a node, which holds an epoch in mode `quorum`. A tenant writes its own manifest, and must not be able to
-    /// send the node on a walk through its slots.
+    /// Makes it a node's, which holds an epoch in mode `quorum`. A tenant writes its own manifest, and must not be able
+    /// to send the node on a walk through its slots.
     pub(crate) fn by_member(self) -> Transition {
         Transition { is_by_member: true, ..self }
     }
@@ -139,7 +139,8 @@ impl Transition {
         Transition { known: Some((epoch, nonce, commit)), ..self }
     }
 
-    /// For a repair, which goes on past records that are lost, and does without members that have left the epoch.
+    /// Makes it a repair's, which goes on past records that are lost, and does without members that have left the
+    /// epoch.
     pub(crate) fn accepting_holes(mut self) -> Transition {
         self.closing.accepts_holes = true;
         self

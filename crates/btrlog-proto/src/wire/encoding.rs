@@ -67,7 +67,7 @@ impl Assignment {
         Assignment::decode_after(nonce, input, epoch)
     }
 
-    /// For what follows the nonce, which is all that a journal of version 1 has.
+    /// Decodes what follows the nonce, which is all that a journal of version 1 has.
     pub(crate) fn decode_after(nonce: Nonce, input: &mut Input<'_>, epoch: Epoch) -> Option<Assignment> {
         let name = LogName::new(name(input)?).ok()?;
         let first = input.record_lsn()?;

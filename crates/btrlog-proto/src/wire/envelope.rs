@@ -48,7 +48,7 @@ impl std::fmt::Display for Versions {
 #[derive(Clone, Copy, Debug)]
 pub enum Envelope<'a> {
     Clear(Datagram<'a>),
-    /// In the clear, and in a version that we do not speak.
+    /// A datagram in the clear, in a version that we do not speak.
     Foreign,
     Hello(Hello<'a>),
     Welcome(Welcome<'a>),
@@ -112,7 +112,7 @@ impl Hello<'_> {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Welcome<'a> {
-    /// That of the hello.
+    /// The id of the hello that it answers.
     pub id: SessionId,
     pub message: &'a [u8],
 }
@@ -126,7 +126,7 @@ impl Welcome<'_> {
 #[derive(Clone, Copy, Debug)]
 pub struct Encrypted<'a> {
     pub version: u8,
-    /// As the receiver calls it.
+    /// The receiver's name for the session.
     pub session: SessionId,
     pub nonce: u64,
     pub ciphertext: &'a [u8],
@@ -164,7 +164,7 @@ pub enum Subject {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Notice {
     pub reason: Reason,
-    /// Those of the node.
+    /// The versions that the node speaks.
     pub versions: Versions,
     echo: [u8; ECHO_SIZE],
 }

@@ -86,7 +86,7 @@ pub enum Body<'a> {
     },
     /// Leads a relayed datagram: replies go to this address.
     Origin(SocketAddr),
-    /// The same for a writer with a key: its session, and the key that the relay has heard it use.
+    /// Names a relayed writer that has a key: its session, and the key that the relay has heard it use.
     Voucher {
         session: SessionId,
         key: KeyId,
@@ -136,7 +136,7 @@ pub enum Watch {
 pub struct Held {
     /// It has no members once the epoch is closed.
     pub assignment: Assignment,
-    /// Of a closed epoch, its end if the node has learned that.
+    /// In a closed epoch it is the end, if the node has learned that.
     pub commit: Lsn,
     /// The last record that it has, which may have been acknowledged though `commit` is lower.
     pub last: Lsn,
@@ -164,7 +164,7 @@ impl Body<'_> {
         }
     }
 
-    /// That of its epoch, for the requests that act on one.
+    /// The nonce of its epoch, for the requests that act on one.
     #[inline]
     pub fn nonce(&self) -> Option<Nonce> {
         match self {
@@ -262,7 +262,7 @@ pub struct NodeLoad {
     pub threads: u64,
     /// How often a log has changed threads.
     pub log_moves: u64,
-    /// That of the registry whose revocations and limits are in force.
+    /// The revision of the registry whose revocations and limits are in force.
     pub revision: u64,
     /// That registry's mark.
     pub mark: Nonce,
@@ -271,7 +271,7 @@ pub struct NodeLoad {
 }
 
 impl NodeLoad {
-    /// Of two threads together.
+    /// The load of two threads together.
     pub(crate) fn plus(self, other: NodeLoad) -> NodeLoad {
         NodeLoad {
             journal_size: self.journal_size + other.journal_size,

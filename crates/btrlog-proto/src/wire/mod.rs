@@ -14,14 +14,14 @@ use crate::limits::DATAGRAM_SIZES;
 
 pub(crate) const CLEAR: [u8; 3] = *b"bLW";
 pub(crate) const FIELDS_SIZE: usize = 21;
-/// Of a datagram in the clear.
+/// The size of the header of a datagram in the clear.
 pub const HEADER_SIZE: usize = codec::CHECKED_FROM + FIELDS_SIZE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
-    /// To the node that the header names.
+    /// It goes to the node that the header names.
     Request,
-    /// From the node that the header names.
+    /// It comes from the node that the header names.
     Reply,
     /// The node that was asked for is not at this address. Any frames hold what is left of its records.
     WrongId,
@@ -58,7 +58,7 @@ pub struct Datagram<'a> {
 }
 
 impl<'a> Datagram<'a> {
-    /// For one in the clear. `None` for junk: anything truncated, damaged, or not ours.
+    /// Parses a datagram in the clear. `None` for junk: anything truncated, damaged, or not ours.
     #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Option<Datagram<'a>> {
         if !bytes.starts_with(&CLEAR) || bytes.get(3) != Some(&Versions::OURS.newest) {
@@ -67,7 +67,7 @@ impl<'a> Datagram<'a> {
         Datagram::from_plain(codec::checked(bytes)?.0)
     }
 
-    /// From the header's fields and the frames.
+    /// Parses the header's fields and the frames, as decryption leaves them.
     #[inline(always)]
     pub(crate) fn from_plain(bytes: &'a [u8]) -> Option<Datagram<'a>> {
         let mut input = Input(bytes);

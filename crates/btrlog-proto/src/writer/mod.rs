@@ -55,7 +55,7 @@ pub struct Writer {
     phase: Phase,
     tail: Tail,
     opening: Opening,
-    /// Those of its epoch.
+    /// The members of its epoch.
     members: Vec<NodeId>,
     is_closing: bool,
     /// It is closing, and waits no longer for what is pending.

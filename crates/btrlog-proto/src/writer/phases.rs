@@ -266,7 +266,7 @@ impl Writer {
     }
 }
 
-/// For a writer that has stopped for good, so that nobody calls it again in vain.
+/// Rewords the error of a writer that has stopped for good, so that nobody calls it again in vain.
 fn ended(error: Error) -> Error {
     if error.kind == ErrorKind::Unavailable {
         error.with_kind(ErrorKind::Fenced).within("this writer has closed")

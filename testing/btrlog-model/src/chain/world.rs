@@ -67,8 +67,13 @@ impl World for Chain {
     type Step = Step;
 
     fn start(&self) -> State {
-        let (appenders, ledger) = Default::default();
-        State { store: self.empty, backup: None, appenders, has_condemned: false, ledger }
+        State {
+            store: self.empty,
+            backup: None,
+            appenders: Default::default(),
+            has_condemned: false,
+            ledger: Default::default(),
+        }
     }
 
     fn offer(&self, state: &State, steps: &mut Vec<Step>) {

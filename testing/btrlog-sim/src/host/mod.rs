@@ -60,8 +60,15 @@ impl Region {
 impl Host {
     pub fn new(config: &Config, rng: &mut Rng) -> Host {
         let (buffer, identity) = (vec![0; config.write_blocks * BLOCK_SIZE], Identity::new(rng));
-        let (regions, threads, policy_keeper, alarms) = Default::default();
-        let mut host = Host { identity, regions, threads, policy_keeper, has_strayed: false, buffer, alarms };
+        let mut host = Host {
+            identity,
+            regions: Default::default(),
+            threads: Default::default(),
+            policy_keeper: Default::default(),
+            has_strayed: false,
+            buffer,
+            alarms: Default::default(),
+        };
         host.format(config, rng);
         host
     }

@@ -23,6 +23,7 @@ pub(super) enum Fault {
     /// Pauses a follower and a fence while a writer goes on, so that they wake at slots that have been removed.
     Oversleep,
     PowerCut,
+    FailedSync,
     Wipe,
     Rot,
     ClientCrash,
@@ -62,8 +63,21 @@ impl Trial {
 
     pub(super) fn draw_faults(&mut self) -> Vec<Fault> {
         use Fault::*;
-        let all =
-            [NodeCrash, Ambush, PowerCut, Wipe, Rot, ClientCrash, Pause, Cut, Cut, Isolate, StoreOutage, StoreCut];
+        let all = [
+            NodeCrash,
+            Ambush,
+            PowerCut,
+            FailedSync,
+            Wipe,
+            Rot,
+            ClientCrash,
+            Pause,
+            Cut,
+            Cut,
+            Isolate,
+            StoreOutage,
+            StoreCut,
+        ];
         all.into_iter()
             .chain((self.world.config.threads > 1).then_some(Straggle))
             .chain((self.settings.mode == Mode::Bucket).then_some(Oversleep))
@@ -117,6 +131,10 @@ impl Trial {
         self.world.note(|| format!("{fault:?} until {until:?}, of {node:?} or {process:?}"));
         let mut repairs = Vec::new();
         match fault {
+            Fault::FailedSync => {
+                let thread = self.rng.index(self.world.config.threads);
+                self.world.fail_next_sync(node, thread);
+            }
             Fault::NodeCrash | Fault::Rot | Fault::Wipe => {
                 match fault {
                     Fault::Rot => self.world.rot(node),

@@ -99,6 +99,7 @@ impl Trial {
         network.heal();
         (network.black_hole_above, network.blocks_thread_ports) = lasting;
         self.world.store.heal();
+        self.nodes.iter().for_each(|&node| self.world.heal_disk(node));
         self.repair_until(Instant::NEVER);
         self.world
             .expect("the nodes have registered", |world| self.nodes.iter().all(|&node| world.is_registered(node)));

@@ -131,23 +131,22 @@ impl Trial {
             2 if (replicas, write_quorum) == (3, 2) && !world.config.memory_only => Some(CopyUse::StrayNode),
             _ => None,
         };
-        let (names, nodes, clients, writers, readers, last_submission, repairs) = Default::default();
         let mut trial = Trial {
             world,
             rng,
             settings,
             has_zones,
-            names,
-            nodes,
-            clients,
-            writers,
-            readers,
-            last_submission,
+            names: Default::default(),
+            nodes: Default::default(),
+            clients: Default::default(),
+            writers: Default::default(),
+            readers: Default::default(),
+            last_submission: Default::default(),
             copy_use,
             has_copy: false,
             drillers: Vec::new(),
             backup: None,
-            repairs,
+            repairs: Default::default(),
         };
         trial.world.note(|| format!("{:?} {settings:?}", trial.world.config));
 

@@ -152,6 +152,9 @@ impl World {
                         worker.handle_busy_time(*busy_time);
                         worker.handle_timeout(now);
                     }
+                    Input::Written(_) if std::mem::take(&mut host.regions[thread].disk.fails_sync) => {
+                        return self.restart_after_failed_sync(process, thread);
+                    }
                     Input::Written(_) => {
                         host.regions[thread].disk.finish_write();
                         worker.handle_written(now);

@@ -285,7 +285,29 @@ impl World {
         self.machines[process.0].uses_copy
     }
 
-    /// Cuts the power. A failed sync has the same effect, since the node stops at one.
+    /// Has one of a node's threads get an error for its next write. The machine stays up.
+    pub fn fail_next_sync(&mut self, process: Process, thread: usize) {
+        self.host(process).regions.get_mut(thread).into_iter().for_each(|region| region.disk.fails_sync = true);
+    }
+
+    pub(crate) fn heal_disk(&mut self, process: Process) {
+        self.host(process).regions.iter_mut().for_each(|region| region.disk.fails_sync = false);
+    }
+
+    /// The driver stops at a failed sync, and its supervisor starts it again. Unlike in a power cut, the other threads'
+    /// writes reach the disk, although nobody hears of them.
+    fn restart_after_failed_sync(&mut self, process: Process, thread: usize) {
+        self.note(|| format!("{process:?} fails a sync"));
+        self.stats.failed_syncs += 1;
+        let regions = self.host(process).regions.iter_mut().enumerate();
+        for (_, region) in regions.filter(|(other, region)| *other != thread && region.disk.is_busy()) {
+            region.disk.finish_write();
+        }
+        self.crash(process);
+        self.start(process);
+    }
+
+    /// Cuts the power.
     pub fn crash(&mut self, process: Process) {
         self.note(|| format!("{process:?} crashes"));
         let machine = &mut self.machines[process.0];
@@ -295,7 +317,7 @@ impl World {
             Role::Host(host) => {
                 host.threads.clear();
                 for region in &mut host.regions {
-                    self.stats.torn_writes += u64::from(region.disk.cut_power(&mut self.rng));
+                    self.stats.torn_writes += u64::from(region.disk.tear(&mut self.rng));
                 }
             }
         }

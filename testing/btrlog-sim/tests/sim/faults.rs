@@ -116,6 +116,28 @@ fn every_ack_survives_a_power_cut_everywhere() {
 }
 
 #[test]
+fn a_failed_sync_is_no_vote() {
+    Stage { seeds: 50, ..Stage::default() }.play(|mut scene| {
+        let committed = scene.commit(3);
+        let [sound, failing, frozen] = scene.abc();
+        scene.world.pause(frozen);
+        scene.world.run_for(MOMENT);
+        scene.world.fail_next_sync(failing, 0);
+        let lsn = scene.append();
+        assert!(scene.world.run_until(MOMENT, |world| world.stats.failed_syncs == 1));
+        assert_eq!(scene.world.writer(scene.writer).commit(), committed);
+
+        // The commit needs the node that has failed, so that node must have the record for good.
+        scene.world.sync(scene.writer, lsn).unwrap();
+        scene.world.crash(scene.old);
+        scene.world.crash(sound);
+        scene.restart(failing);
+        scene.restart(frozen);
+        assert!(scene.fence().unwrap() >= lsn);
+    });
+}
+
+#[test]
 fn clean_up_never_acts_on_bad_metadata() {
     Stage::segments_of(1024).play(|mut scene| {
         let end = scene.commit(95);

@@ -51,7 +51,7 @@ impl Stage {
     /// Runs the script under several seeds, which vary the timing and which node leads. `BTRLOG_TRACE_SEED` prints
     /// the events of one.
     pub fn play(&self, mut script: impl FnMut(Scene)) {
-        for seed in 0..self.seeds {
+        for seed in first_seed()..first_seed() + self.seeds {
             if let Err(failure) = Failure::catch(|| script(self.scene(seed))) {
                 panic!("seed {seed}: {failure:?}");
             }
@@ -70,6 +70,11 @@ impl Stage {
         world.run_for(MOMENT);
         Scene { world, nodes, old, new, log, writer }
     }
+}
+
+/// `BTRLOG_SEED` moves every test to other seeds, on which it must pass too.
+pub fn first_seed() -> u64 {
+    std::env::var("BTRLOG_SEED").map_or(0, |seed| seed.parse().expect("BTRLOG_SEED is a number"))
 }
 
 pub fn play(script: impl FnMut(Scene)) {

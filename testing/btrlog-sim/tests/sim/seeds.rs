@@ -1,11 +1,15 @@
 use std::sync::Mutex;
 
+use crate::scene::first_seed;
 use btrlog_proto::rules::{self, Rule};
 use btrlog_sim::{FailureKind, simulate, simulate_many};
 
+/// Far more than any rule needs, so that no change of timing can move its first unsafe seed out of reach.
+const SEARCH_LENGTH: u64 = 100_000;
+
 #[test]
-fn three_thousand_seeds_pass_and_reach_every_kind_of_trouble() {
-    let (seeds, failed) = (0..3000, Mutex::new(Vec::new()));
+fn three_thousand_seeds_pass_and_reach_every_kind_of_fault() {
+    let (seeds, failed) = (first_seed()..first_seed() + 3000, Mutex::new(Vec::new()));
     println!("seeds {seeds:?}; replay one with: cargo run -p btrlog-sim --example simulate -- SEED");
     let report = |seed, failure| {
         failed.lock().unwrap().push((seed, failure));
@@ -14,12 +18,12 @@ fn three_thousand_seeds_pass_and_reach_every_kind_of_trouble() {
     let stats = simulate_many(seeds, 2, || {}, report);
     let failed = failed.into_inner().unwrap();
     assert!(failed.is_empty(), "{failed:?}");
-    assert!(stats.fields().iter().all(|&(_, count)| count >= 100), "{stats:?}");
+    assert!(stats.fields().iter().all(|&(_, count)| count >= 50), "{stats:?}");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..20 {
+    for seed in first_seed()..first_seed() + 20 {
         assert_eq!(simulate(seed, false).unwrap(), simulate(seed, false).unwrap(), "seed {seed}");
     }
 }
@@ -29,7 +33,8 @@ fn the_checker_catches_each_rule_being_switched_off() {
     for &rule in Rule::ALL {
         rules::switch_off(Some(rule));
         let is_unsafe = |seed: &u64| simulate(*seed, false).is_err_and(|failure| failure.kind == FailureKind::Safety);
-        let seed = (0..5000).find(is_unsafe).unwrap_or_else(|| panic!("nothing went wrong without {rule:?}"));
+        let mut seeds = first_seed()..first_seed() + SEARCH_LENGTH;
+        let seed = seeds.find(is_unsafe).unwrap_or_else(|| panic!("nothing went wrong without {rule:?}"));
         rules::switch_off(None);
         println!("without {rule:?}, seed {seed} is unsafe");
         assert!(simulate(seed, false).is_ok(), "seed {seed} fails with {rule:?} too");

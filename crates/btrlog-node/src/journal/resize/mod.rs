@@ -39,7 +39,7 @@ const BLOCK: u64 = BLOCK_SIZE as u64;
 pub(crate) struct Plan {
     /// The journal as it is to be.
     target: JournalInfo,
-    /// Also describes the copy.
+    /// It describes the copy too.
     resize: Resize,
     /// An earlier start has written the copy, and may have overwritten the journal.
     is_resumed: bool,
@@ -117,7 +117,7 @@ fn as_before(info: &JournalInfo) -> String {
     format!("--threads {} --journal-size {}", info.trusted_from.len(), show_size(info.size))
 }
 
-/// As `--journal-size` takes it, and exactly.
+/// Writes a size exactly, as `--journal-size` takes it.
 fn show_size(size: u64) -> String {
     if size.is_multiple_of(1 << 20) { format!("{}MiB", size >> 20) } else { size.to_string() }
 }
@@ -171,7 +171,7 @@ impl Plan {
         Ok(())
     }
 
-    /// For a failure before the journal is overwritten.
+    /// Explains a failure that came before the journal was overwritten.
     fn refusal(&self, info: &JournalInfo, error: io::Error) -> Error {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         let is_full = matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge);
@@ -281,7 +281,7 @@ fn read_back(disk: &Disk, mut info: JournalInfo, expected: &Outline) -> io::Resu
     Ok(regions)
 }
 
-/// For a directory that has lost its identity: the resize whose copy is complete, if there is one.
+/// Finds the resize whose copy is complete, in a directory that has lost its identity.
 pub(super) fn find_interrupted(directory: &Directory, size: u64, threads: usize) -> Result<Option<Resize>> {
     if !directory.resize_copy().exists() {
         return Ok(None);
@@ -296,7 +296,7 @@ pub(super) fn find_interrupted(directory: &Directory, size: u64, threads: usize)
     Ok(journal::owner(&head).map(|nonce| Resize { nonce, size, threads, copy_size }))
 }
 
-/// After a resize that had not begun to overwrite the journal, or had all but finished.
+/// Removes what a resize has left if it had not begun to overwrite the journal, or had all but finished.
 pub(super) fn clear_remains(directory: &Directory, disk: &Disk, info: &JournalInfo) -> Result<()> {
     if !directory.resize_copy().exists() {
         return Ok(());

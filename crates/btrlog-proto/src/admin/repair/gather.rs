@@ -19,7 +19,7 @@ use crate::{Epoch, ErrorKind, Lsn, Result};
 
 #[derive(Debug)]
 enum Source {
-    /// With whether the manifest names it.
+    /// A tail object of that epoch, and whether the manifest names it.
     Tail(Epoch, bool),
     Slot(Epoch, u64),
     /// A link's records, whose LSNs were in a manifest that is lost. They are set aside, out of a tidying's reach.

@@ -22,7 +22,7 @@ pub(super) struct Inventory {
     pub tails: Vec<(Epoch, Nonce)>,
     /// The latest epoch that has a slot or a seal, with those of its slots that have records.
     pub row: Option<(Epoch, Vec<u64>)>,
-    /// With the revision of each.
+    /// The blobs' keys, with the revision of each.
     pub blobs: Vec<(u64, String)>,
 }
 

@@ -60,7 +60,7 @@ enum Step {
     Survey(Box<Survey>),
     List(Listing),
     Recheck(Option<Call>),
-    /// With the stretches that are left to ask for.
+    /// Asks nodes for lost records. It has the stretches that are left to ask for.
     Salvage(Vec<(OpenEpoch, Range<Lsn>)>, Option<Box<Salvage>>),
     Gather(Gather),
     KeepOld(Writes, Manifest),
@@ -91,7 +91,8 @@ pub struct Repair {
     locate: Locate,
     pass: Option<Pass>,
     passes: u32,
-    /// As of the last pass. A listing races with merges and trims, so only what two passes agree on is missing.
+    /// What the last pass found missing. A listing races with merges and trims, so only what two passes agree on is
+    /// missing.
     missing: Vec<Range<Lsn>>,
     findings: Vec<String>,
 }
@@ -312,8 +313,16 @@ impl Pass {
         };
         let step = Step::Inquire(Inquiry::thorough(located.log.clone()));
         let archived = located.manifest.archived();
-        let (answers, inventory) = Default::default();
-        Pass { located, step, answers, fault, archived, committed: archived, inventory, has_acted: false }
+        Pass {
+            located,
+            step,
+            answers: Default::default(),
+            fault,
+            archived,
+            committed: archived,
+            inventory: Default::default(),
+            has_acted: false,
+        }
     }
 
     fn held(&self) -> Vec<Held> {

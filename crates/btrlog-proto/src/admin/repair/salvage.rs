@@ -30,8 +30,15 @@ impl Salvage {
     pub fn new(cx: &Context<'_>, log: &LogRef, open: &OpenEpoch, lsns: Range<Lsn>) -> Salvage {
         let mut pull = Pull::new(log.id, open, Purpose::Read(log.name.clone(), Watch::No), lsns.start);
         pull.learn_commit(lsns.end - 1);
-        let (records, writes) = Default::default();
-        Salvage { log: log.clone(), pull, end: lsns.end, records, writes, progress_at: cx.now, has_found: false }
+        Salvage {
+            log: log.clone(),
+            pull,
+            end: lsns.end,
+            records: Default::default(),
+            writes: Default::default(),
+            progress_at: cx.now,
+            has_found: false,
+        }
     }
 
     /// Ready with whether the node had any of them.

@@ -20,7 +20,7 @@ pub(super) struct Folding {
     log: LogRef,
     /// Where each confirmed slot ends, as long as segments lack any of its records.
     boundaries: VecDeque<Position>,
-    /// With the last record that it covers.
+    /// The upload that is under way, with the last record that it covers.
     upload: Option<(Writes, Lsn)>,
     upload_at: Instant,
     /// Segments hold the records of all slots before this one.

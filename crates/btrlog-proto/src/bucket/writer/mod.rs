@@ -53,7 +53,7 @@ pub(crate) struct Pipeline {
     puts: VecDeque<Put>,
     /// When the next slot would be bound if they all came exactly at the cap's rate.
     scheduled_at: Instant,
-    /// Of a create, smoothed.
+    /// The smoothed time that a create takes.
     latency: Duration,
     folding: Folding,
     /// While the log is here only for want of a quorum.

@@ -43,7 +43,7 @@ impl Rejection {
     }
 }
 
-/// For a node's answer that the key does not allow a request.
+/// The error for a node's answer that the key does not allow a request.
 pub(crate) fn denied() -> Error {
     ErrorKind::Unauthorized
         .because("not authorized: the nodes say that the key does not allow this; get another with `btrlog key issue`")
@@ -66,12 +66,12 @@ impl Contacts {
         self.dialer.handshakes
     }
 
-    /// Also true in the clear.
+    /// Traffic in the clear needs none, and so counts as having one.
     pub fn has_session(&self, now: Instant, place: (NodeId, u16)) -> bool {
         self.dialer.remote_id(now, place).is_some()
     }
 
-    /// For a datagram that cannot wait. `None` if it must be dropped.
+    /// Gives the session for a datagram that cannot wait. `None` if it must be dropped.
     pub fn dial_now(
         &mut self,
         now: Instant,

@@ -23,7 +23,7 @@ use crate::{Instant, LogId, NodeId, TaskId};
 
 /// A node that leaves requests unanswered for this long is taken to be down. Safety never depends on that.
 const SILENCE_MAX: Duration = Duration::from_secs(1);
-/// The same for an address from a manifest, which may be old: then the registry is asked early.
+/// An address from a manifest may be old, so the registry is asked after this shorter silence.
 const HINT_PATIENCE: Duration = Duration::from_millis(20);
 const LOOKUP_INTERVAL_MAX: Duration = Duration::from_secs(10);
 const LINK_IDLE_MAX: Duration = Duration::from_secs(600);
@@ -40,20 +40,21 @@ pub struct Traffic {
     pub relayed: u64,
 }
 
-/// Of one node that has been sent something.
+/// What the client knows of a node that it has sent something.
 #[derive(Clone, Copy, Debug)]
 pub struct ContactStats {
     pub node: NodeId,
     pub address: SocketAddr,
     pub is_down: bool,
-    /// Smoothed, from records to their receipt, which waits for the node's sync. That of its slowest port.
+    /// The smoothed time from records to their receipt, which waits for the node's sync. It is that of its slowest
+    /// port.
     pub round_trip: Option<Duration>,
     pub traffic: Traffic,
 }
 
 #[derive(Debug)]
 pub(crate) struct Contacts {
-    /// Sorted by node.
+    /// They are sorted by node.
     contacts: Vec<Contact>,
     /// Nothing goes to a node that the registry has not named. A node's contacts are, since tenants choose the members.
     pub is_guarded: bool,

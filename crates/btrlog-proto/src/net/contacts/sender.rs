@@ -20,7 +20,7 @@ pub(crate) struct Sender<'a> {
     packer: Packer<'a>,
     contacts: &'a mut Contacts,
     place: Place,
-    /// That of the writer whose turn it is.
+    /// The log of the writer whose turn it is.
     log: LogId,
     /// The lane that gets the current datagram by relay.
     twin: Option<Place>,

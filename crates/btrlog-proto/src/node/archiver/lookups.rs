@@ -24,7 +24,7 @@ const REQUESTS_PER_LOG_MAX: usize = 8;
 
 #[derive(Debug, Default)]
 struct Lookup {
-    /// With whether each came before the look that is under way. Only then can that look refuse it.
+    /// Each request says whether it came before the look that is under way. Only then can that look refuse it.
     requests: Vec<(JoinRequest, bool)>,
     /// The epoch that the node holds may have been closed since the last look began.
     is_wanted: bool,
@@ -43,8 +43,12 @@ pub(super) struct Lookups {
 
 impl Lookups {
     pub fn new() -> Lookups {
-        let (logs, queues, running) = Default::default();
-        Lookups { logs, queues, running, places: FairShare::new(REQUESTS_MAX) }
+        Lookups {
+            logs: Default::default(),
+            queues: Default::default(),
+            running: Default::default(),
+            places: FairShare::new(REQUESTS_MAX),
+        }
     }
 
     pub fn has(&self, log: LogId) -> bool {

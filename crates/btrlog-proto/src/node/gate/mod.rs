@@ -39,7 +39,7 @@ impl Route {
 
 /// What a datagram has turned out to be.
 pub(super) enum Arrival<'a> {
-    /// With the session that it came in, on a node that has a secret.
+    /// Requests, with the session that they came in on a node that has a secret.
     Requests(Option<Session>, Datagram<'a>),
     /// It answers a request of the node's own client.
     Reply(Envelope<'a>),

@@ -79,7 +79,7 @@ impl Node {
         node
     }
 
-    /// With log `a/log`, which has one record, and its writer.
+    /// A node that has log `a/log` with one record, and that log's writer.
     fn with_log() -> (Node, Caller) {
         let mut node = Node::new();
         let mut writer = Caller::connect(&mut node, 1, key(Rights::Write, "a/"));
@@ -155,7 +155,7 @@ impl Node {
         outboxes.own.iter().map(|(to, bytes)| (to, bytes.to_vec())).collect()
     }
 
-    /// Also checks that it is no larger than what it answers.
+    /// Returns the notice that `bytes` draw, and checks that it is no larger than they are.
     fn notice(&mut self, from: SocketAddr, bytes: &[u8]) -> Option<Reason> {
         let mut answers = self.take(from, bytes);
         assert!(answers.iter().map(|(_, answer)| answer.len()).sum::<usize>() <= bytes.len());

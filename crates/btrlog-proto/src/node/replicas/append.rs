@@ -210,7 +210,7 @@ impl Replicas {
         admitted
     }
 
-    /// As many of the records as there is room for.
+    /// Admits as many of the records as there is room for.
     #[inline]
     fn admit_new<'a>(
         &mut self,

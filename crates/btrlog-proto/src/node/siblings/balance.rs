@@ -12,17 +12,17 @@ use crate::node::replicas::Replicas;
 use crate::wire::NodeLoad;
 use crate::{Instant, Rng};
 
-/// In thousandths: a thread is relieved above this share of its time, by one that is this far below it.
+/// A thread is relieved above this share of its time, by one that is this far below it. Both are in thousandths.
 const BUSY_HIGH: u64 = 600;
 const BUSY_GAP_MIN: u64 = 250;
-/// The same gap for its room, above [`FILL_HIGH`].
+/// A thread whose room is fuller than [`FILL_HIGH`] is relieved by one that is this far below it.
 const FILL_GAP_MIN: u64 = 150;
 /// A move distorts the next report of both threads, so they sit out this many rounds.
 const REST_ROUNDS: u32 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(in crate::node) struct Report {
-    /// In thousandths, like `fill`.
+    /// The share of its time that it has worked, in thousandths like `fill`.
     busy: u64,
     fill: u64,
     /// It would accept logs.
@@ -43,8 +43,13 @@ pub(in crate::node) struct LoadMeter {
 
 impl LoadMeter {
     pub(super) fn new(now: Instant, interval: Duration) -> LoadMeter {
-        let (busy_time, last) = Default::default();
-        LoadMeter { report_at: Instant::NEVER, busy_time, interval, since: (now, busy_time), last }
+        LoadMeter {
+            report_at: Instant::NEVER,
+            busy_time: Default::default(),
+            interval,
+            since: (now, Duration::ZERO),
+            last: Default::default(),
+        }
     }
 
     pub(super) fn note_activity(&mut self, now: Instant) {
@@ -53,7 +58,7 @@ impl LoadMeter {
         }
     }
 
-    /// Rounded to a twentieth, so that the noise of an idle thread is no news.
+    /// The busy share is rounded to a twentieth, so that the noise of an idle thread is no news.
     fn take_busy(&mut self, now: Instant) -> u64 {
         let (then, busy_time) = std::mem::replace(&mut self.since, (now, self.busy_time));
         let twentieths = 20 * self.busy_time.saturating_sub(busy_time).as_nanos() / now.since(then).as_nanos().max(1);
@@ -63,7 +68,7 @@ impl LoadMeter {
 
 #[derive(Debug)]
 pub(super) struct Balancer {
-    /// With the rounds that each thread still sits out.
+    /// Each thread's last report, with the rounds that it still sits out.
     threads: Vec<(Report, u32)>,
     has_news: bool,
     prefers_work: bool,

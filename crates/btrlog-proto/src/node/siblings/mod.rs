@@ -45,9 +45,9 @@ pub(super) enum Message {
         frames: Vec<u8>,
         hops: usize,
     },
-    /// To the first thread.
+    /// A thread tells the first how loaded it is.
     Report(usize, Report),
-    /// From the first thread: invite logs from this one.
+    /// The first thread tells another to invite logs from this one.
     Relieve(usize, MoveRequest),
     Invitation(Invitation),
     /// Answers an invitation, perhaps with nothing.
@@ -57,7 +57,7 @@ pub(super) enum Message {
     /// This thread has these logs, and is about to forget them. Old copies of them must go first.
     Erase(usize, Vec<LogId>),
     Erased,
-    /// To the first thread, which may start them again.
+    /// Tells the first thread that it may start these logs again.
     Forgotten(Vec<LogId>),
 }
 

@@ -83,7 +83,7 @@ impl Worker {
         self.replicas.id
     }
 
-    /// For the driver's questions about paths.
+    /// The embedded client, which has questions about paths for the driver.
     pub fn client(&mut self) -> &mut Client {
         &mut self.archiver.client
     }

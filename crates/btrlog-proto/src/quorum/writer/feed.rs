@@ -41,7 +41,7 @@ pub(super) struct Feed {
     pub prompt_backoff: Backoff,
     pub busy_until: Option<Instant>,
     pub busy_backoff: Backoff,
-    /// Since when it has had no room, or has not joined the epoch.
+    /// When it began to lack room, or to stay out of the epoch.
     pub stalled_since: Option<Instant>,
     /// Its store does not have this epoch.
     pub is_foreign: bool,

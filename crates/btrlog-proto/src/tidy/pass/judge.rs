@@ -32,7 +32,7 @@ impl Tidy {
         doubtful.max().filter(|_| Rule::BlobIsCondemnedFirst.holds())
     }
 
-    /// By the whole key, since a link that was uploaded twice has two blobs with its id.
+    /// It compares the whole key, since a link that was uploaded twice has two blobs with its id.
     fn names_blob(&self, manifest: &Manifest, key: &str) -> bool {
         manifest.links.iter().any(|link| self.log(manifest).blob_of(link).as_deref() == Some(key))
     }
