@@ -16,18 +16,18 @@ pub const NODES_MAX: u8 = 32;
 const RUNNING: &str = "running.lock";
 const STARTING: &str = "starting.lock";
 /// How long a `dev` that was launched just before us may take to show.
-const SHOW_PATIENCE: Duration = Duration::from_millis(300);
-const START_PATIENCE: Duration = Duration::from_secs(20);
+const SHOW_TIMEOUT: Duration = Duration::from_millis(300);
+const START_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug)]
 pub struct DevDirectory {
-    /// Valid from any working directory.
+    /// It is normalised, so that it means the same from any working directory.
     pub store_url: String,
     pub path: PathBuf,
     is_in_store: bool,
 }
 
-/// Drop each when it stops being true.
+/// The two locks of a `dev`. It drops each when that stops being true.
 #[derive(Debug)]
 pub struct Claim {
     pub running: File,
@@ -40,7 +40,9 @@ impl DevDirectory {
         let is_in_store = Path::new(&store_url).is_absolute();
         let path = match is_in_store {
             true => Path::new(&store_url).join("nodes"),
-            false => Path::new(STORE_DEFAULT).join(format!("nodes/{:08x}", crc32c::crc32c(store_url.as_bytes()))),
+            false => {
+                Path::new(STORE_DEFAULT).join(format!("nodes/{:08x}", crc_fast::crc32_iscsi(store_url.as_bytes())))
+            }
         };
         Ok(DevDirectory { store_url, path, is_in_store })
     }
@@ -89,8 +91,8 @@ impl DevDirectory {
             lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
         };
         if self.is_in_store {
-            wait_while(SHOW_PATIENCE, || !is_starting());
-            wait_while(START_PATIENCE, is_starting);
+            wait_while(SHOW_TIMEOUT, || !is_starting());
+            wait_while(START_TIMEOUT, is_starting);
             if is_starting() {
                 output::warn("`btrlog dev` is still starting its nodes; wait for it to say that they are ready");
             }
@@ -98,9 +100,9 @@ impl DevDirectory {
     }
 }
 
-fn wait_while(patience: Duration, condition: impl Fn() -> bool) {
+fn wait_while(timeout: Duration, condition: impl Fn() -> bool) {
     let began = Instant::now();
-    while condition() && began.elapsed() < patience {
+    while condition() && began.elapsed() < timeout {
         std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -9,7 +9,7 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 #[derive(Debug)]
 pub struct Failure {
     pub code: u8,
-    /// Empty if all has been said.
+    /// It is empty if the cause has been printed already.
     pub message: String,
 }
 
@@ -45,7 +45,7 @@ impl Failure {
         Failure::new(kind, COUNTERPARTS.iter().fold(message, |message, (call, flag)| message.replace(call, flag)))
     }
 
-    /// For a command that has committed something before it failed. Exit 2 would say that nothing has happened.
+    /// A command that has committed something must not exit 2, which would say that nothing has happened.
     pub fn after_commits(self) -> Failure {
         if self.is(ErrorKind::Invalid) { Failure::new(ErrorKind::Other, self.message) } else { self }
     }
@@ -64,7 +64,7 @@ impl Failure {
     }
 }
 
-/// For `map_err`, where the operating system refuses something.
+/// Makes a function for `map_err` that says what the operating system has refused.
 pub fn failed(what: impl Display) -> impl Fn(std::io::Error) -> Failure {
     move |error| Failure::new(ErrorKind::Other, format!("{what}: {error}"))
 }

@@ -9,7 +9,7 @@ use btrlog::{ErrorKind, Lsn, RECORD_SIZE_MAX};
 use serde::Deserialize;
 
 use crate::failure::{Failure, Result};
-use crate::lines::{BOM, Lines, starts_like_utf16};
+use crate::lines::{Lines, starts_with_bom};
 
 const TOO_LARGE: &str = "is over the limit of 8 MiB for a record: split it up";
 /// The largest record in base64, even from a JSON writer that escapes every `/`.
@@ -26,7 +26,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// For a command that prints records.
+    /// Chooses the format of a command that prints records, which `--json` also does.
     pub fn for_output(chosen: Option<Format>, json: bool) -> Result<Format> {
         match (chosen, json) {
             (None | Some(Format::Jsonl), true) => Ok(Format::Jsonl),
@@ -72,9 +72,7 @@ impl Encoder {
         let problem = match self.format {
             Format::Lines if data.contains(&b'\n') => "has a newline",
             Format::Lines if data.ends_with(b"\r") => "ends in a carriage return",
-            Format::Lines if is_first && (data.starts_with(BOM) || starts_like_utf16(data)) => {
-                "starts with a byte order mark"
-            }
+            Format::Lines if is_first && starts_with_bom(data) => "starts with a byte order mark",
             format => {
                 format.encode(lsn, data, out);
                 return Ok(());
@@ -116,12 +114,8 @@ impl<R: BufRead> Decoder<R> {
     /// Returns false at the end of the input.
     fn read_line(&mut self, size_max: usize) -> Result<bool> {
         let outcome = self.lines.advance(size_max);
-        // Taken as bytes, either would commit records that nobody meant.
-        if self.lines.is_utf16() {
-            let problem =
-                "starts like UTF-16: convert it with `iconv -f UTF-16 -t UTF-8`, or for any bytes use --format jsonl";
-            return Err(self.lines.invalid(problem));
-        } else if self.format == Format::Lines && self.lines.has_only_carriage_returns() {
+        // Otherwise a whole file with such line ends would become one record.
+        if self.format == Format::Lines && self.lines.has_only_carriage_returns() {
             let problem = r"has a carriage return and no newline: convert it with `tr '\r' '\n'`, or use --format raw";
             return Err(self.lines.invalid(problem));
         }
@@ -150,6 +144,8 @@ mod tests {
     use std::io::{BufReader, Read, repeat};
 
     use super::*;
+
+    const BOM: &[u8] = b"\xef\xbb\xbf";
 
     fn decode(format: Format, input: impl Read) -> Result<Vec<Vec<u8>>> {
         let (mut decoder, mut records) = (Decoder::new(BufReader::new(input), format), Vec::new());

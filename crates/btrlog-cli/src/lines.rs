@@ -9,8 +9,9 @@ use btrlog::ErrorKind;
 use serde::Deserialize;
 
 use crate::failure::{Failure, Result};
+use encoding_rs::{Encoding, UTF_8};
 
-pub const BOM: &[u8] = b"\xef\xbb\xbf";
+const BOM_SIZE_MAX: usize = 3;
 const PADDING_OPTIONAL: GeneralPurpose =
     GeneralPurpose::new(&base64::alphabet::STANDARD, PAD.with_decode_padding_mode(DecodePaddingMode::Indifferent));
 
@@ -21,7 +22,7 @@ pub struct Lines<R> {
     number: u64,
     text: Vec<u8>,
     has_newline: bool,
-    /// Completes "line 7 ...".
+    /// What to say about a line that is too long. It completes "line 7 ...".
     too_large: &'static str,
 }
 
@@ -34,10 +35,17 @@ impl<R: BufRead> Lines<R> {
     pub fn advance(&mut self, size_max: usize) -> Result<bool> {
         self.text.clear();
         self.number += 1;
-        let limit = (BOM.len() + size_max + b"\r\n".len()) as u64;
+        let limit = (BOM_SIZE_MAX + size_max + b"\r\n".len()) as u64;
         self.input.by_ref().take(limit).read_until(b'\n', &mut self.text).map_err(unreadable)?;
-        if self.number == 1 && self.text.starts_with(BOM) {
-            self.text.drain(..BOM.len());
+        if self.number == 1
+            && let Some((encoding, size)) = Encoding::for_bom(&self.text)
+        {
+            // Lines are bytes and are never converted, so UTF-16 would commit records that nobody meant.
+            if encoding != UTF_8 {
+                let advice = "convert it with `iconv -f UTF-16 -t UTF-8`, or for any bytes use --format jsonl";
+                return Err(self.invalid(format!("starts like UTF-16: {advice}")));
+            }
+            self.text.drain(..size);
         }
         if self.text.is_empty() {
             return Ok(false);
@@ -49,7 +57,7 @@ impl<R: BufRead> Lines<R> {
         if self.text.len() > size_max { Err(self.invalid(self.too_large)) } else { Ok(true) }
     }
 
-    /// All of the input in one piece. Returns false if it has been taken already.
+    /// Reads all of the input in one piece. Returns false if it has been taken already.
     pub fn take_all(&mut self, size_max: usize) -> Result<bool> {
         if std::mem::replace(&mut self.number, 1) > 0 {
             return Ok(false);
@@ -64,7 +72,7 @@ impl<R: BufRead> Lines<R> {
         self.number
     }
 
-    /// Without its ending, and the first without its BOM.
+    /// The current line comes without its ending, and the first also without its BOM.
     pub fn text(&self) -> &[u8] {
         &self.text
     }
@@ -72,10 +80,6 @@ impl<R: BufRead> Lines<R> {
     /// Whether the input seems to end its lines with `\r` alone, and so has been read as one line.
     pub fn has_only_carriage_returns(&self) -> bool {
         self.number == 1 && !self.has_newline && self.text.contains(&b'\r')
-    }
-
-    pub fn is_utf16(&self) -> bool {
-        self.number == 1 && starts_like_utf16(&self.text)
     }
 
     pub fn invalid(&self, problem: impl std::fmt::Display) -> Failure {
@@ -103,8 +107,9 @@ impl<R: BufRead> Lines<R> {
     }
 }
 
-pub fn starts_like_utf16(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff")
+/// Such bytes would not read back as they are if they began the input.
+pub fn starts_with_bom(bytes: &[u8]) -> bool {
+    Encoding::for_bom(bytes).is_some()
 }
 
 fn unreadable(error: std::io::Error) -> Failure {

@@ -14,8 +14,8 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::outlet::Outlet;
 use crate::output::{self, flush, printable};
+use crate::output_queue::OutputQueue;
 
 /// A longer message or field is cut.
 const TEXT_CHARACTERS_MAX: usize = 4096;
@@ -40,12 +40,12 @@ pub enum Level {
 #[derive(Clone)]
 struct Log {
     format: Format,
-    outlet: Arc<Outlet>,
+    queue: Arc<OutputQueue>,
 }
 
 /// Returns the count of dropped lines.
 pub fn start(format: Format, level: Level) -> Arc<AtomicU64> {
-    let log = LOG.get_or_init(|| Log { format, outlet: output::guard_stderr(notice(format)) });
+    let log = LOG.get_or_init(|| Log { format, queue: output::guard_stderr(notice(format)) });
     let level = match level {
         Level::Error => tracing::Level::ERROR,
         Level::Warn => tracing::Level::WARN,
@@ -61,14 +61,14 @@ pub fn start(format: Format, level: Level) -> Arc<AtomicU64> {
             flush();
         }));
     }
-    log.outlet.dropped.clone()
+    log.queue.dropped.clone()
 }
 
-/// The error that ends the process, whether or not it has a log.
+/// Prints the error that ends the process, whether or not it has a log.
 pub fn fatal(message: &str, exit_code: u8) {
     let Some(log) = LOG.get() else { return output::note(format!("error: {message}")) };
     let message = &output::without_secrets(message);
-    // To make room for it.
+    // The queue may be full, and this line must not be the one that is dropped.
     flush();
     log.send(match log.format {
         Format::Text => format!("error: {}\n", printable(message)),
@@ -84,7 +84,7 @@ fn notice(format: Format) -> impl Fn(u64) -> String {
 
 impl Log {
     fn send(&self, line: String) {
-        self.outlet.offer(line.into());
+        self.queue.queue_message(line.into());
     }
 }
 
@@ -182,18 +182,18 @@ mod tests {
     fn a_stalled_reader_blocks_nobody_and_is_told_what_it_missed() {
         const COUNT: u64 = 10_000;
         let (reader, writer) = io::pipe().unwrap();
-        let log = Log { format: Format::Json, outlet: Outlet::start(writer, notice(Format::Json)) };
+        let log = Log { format: Format::Json, queue: OutputQueue::start(writer, notice(Format::Json)) };
         tracing::subscriber::with_default(tracing_subscriber::registry().with(log.clone()), || {
             (0..COUNT).for_each(|number| tracing::warn!(number, "{:1000}", ""));
         });
-        let dropped = log.outlet.dropped.load(Relaxed);
+        let dropped = log.queue.dropped.load(Relaxed);
         assert!(dropped > 0);
-        let (mut lines, mut seen, mut admitted) = (BufReader::new(reader).lines(), 0, 0);
-        while seen + admitted < COUNT {
+        let (mut lines, mut seen, mut reported) = (BufReader::new(reader).lines(), 0, 0);
+        while seen + reported < COUNT {
             let line: Value = serde_json::from_str(&lines.next().unwrap().unwrap()).unwrap();
             seen += u64::from(line["number"].is_u64());
-            admitted += line["dropped"].as_u64().unwrap_or(0);
+            reported += line["dropped"].as_u64().unwrap_or(0);
         }
-        assert_eq!((seen, admitted), (COUNT - dropped, dropped));
+        assert_eq!((seen, reported), (COUNT - dropped, dropped));
     }
 }

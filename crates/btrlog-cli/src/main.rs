@@ -10,18 +10,17 @@ mod dev_directory;
 mod engine_options;
 mod failure;
 mod formats;
-mod intake;
+mod input_progress;
 mod lines;
-mod local_nodes;
 mod log_options;
 mod logging;
-mod node_options;
 mod options;
-mod outlet;
 mod output;
+mod output_queue;
 mod paths;
 mod shards;
 mod signals;
+mod stop_signal;
 mod units;
 
 use std::ffi::OsString;
@@ -29,30 +28,11 @@ use std::process::ExitCode;
 
 use btrlog::ErrorKind;
 use btrlog_store::Store;
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{CommandFactory, FromArgMatches};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::commands::{Arguments, node_options};
 use crate::failure::{Failure, Result};
-
-/// A low-latency, replicated write-ahead log.
-#[derive(Debug, Parser)]
-#[command(name = "btrlog", version, after_help = AFTER_HELP)]
-struct Arguments {
-    #[command(subcommand)]
-    command: commands::Command,
-    #[command(flatten)]
-    global: options::Global,
-}
-
-const AFTER_HELP: &str = "\
-Start with `btrlog demo`, or:
-  btrlog dev &
-  btrlog create orders
-  seq 1000 | btrlog append orders
-  btrlog read orders --last 3
-
-Exit codes: 0 done, 1 other failure, 2 invalid usage or input, 3 not found, 4 exists or in use, 5 fenced,
-6 unavailable, 7 trimmed, 8 corrupt, 9 not authorized, 10 over a tenant's limit.";
 
 fn run() -> Result<()> {
     let mut words: Vec<_> = std::env::args_os().collect();

@@ -120,7 +120,7 @@ impl Target {
         }
     }
 
-    /// For a command that works on one run of LSNs.
+    /// Refuses a whole log with shards, for a command that works on one run of LSNs.
     pub fn one(&self, client: &Client) -> Result<Log> {
         let log = self.find(client)?;
         if log.shards() > 1 {

@@ -12,23 +12,23 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::FileType;
 
 use crate::failure::{Result, failed};
-use crate::outlet::{Outlet, Piece};
+use crate::output_queue::{Chunk, OutputQueue};
 
 /// How long an exit waits for messages to be read.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
-static STDOUT: OnceLock<Arc<Outlet>> = OnceLock::new();
-static STDERR: OnceLock<Arc<Outlet>> = OnceLock::new();
+static STDOUT: OnceLock<Arc<OutputQueue>> = OnceLock::new();
+static STDERR: OnceLock<Arc<OutputQueue>> = OnceLock::new();
 static IS_SERVICE: AtomicBool = AtomicBool::new(false);
 
-/// For a command that catches signals, which then no longer end a write that is stuck. From now on, messages never wait
-/// for their reader, and results wait only until a signal.
+/// A command that catches signals must call this, since they then no longer end a write that is stuck. From now on,
+/// messages never wait for their reader, and results wait only until a signal.
 pub fn guard() {
     let has_reader = |stream: &dyn AsFd| {
         rustix::fs::fstat(stream).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) != FileType::RegularFile)
     };
     if has_reader(&io::stdout()) {
-        STDOUT.get_or_init(|| Outlet::start(io::stdout(), |_| String::new()));
+        STDOUT.get_or_init(|| OutputQueue::start(io::stdout(), |_| String::new()));
     }
     if has_reader(&io::stderr()) {
         guard_stderr(|count| format!("warning: stderr did not take {}\n", counted(count, "line")));
@@ -36,28 +36,28 @@ pub fn guard() {
 }
 
 /// `notice` words a count of dropped lines.
-pub fn guard_stderr(notice: impl Fn(u64) -> String + Send + 'static) -> Arc<Outlet> {
-    STDERR.get_or_init(|| Outlet::start(io::stderr(), notice)).clone()
+pub fn guard_stderr(notice: impl Fn(u64) -> String + Send + 'static) -> Arc<OutputQueue> {
+    STDERR.get_or_init(|| OutputQueue::start(io::stderr(), notice)).clone()
 }
 
-/// For a command that others depend on. Its stdout has only news, which never waits for a reader either.
+/// Guards a command that others depend on. Its stdout has only messages, so that never waits for a reader either.
 pub fn guard_service() {
     IS_SERVICE.store(true, Relaxed);
     guard();
 }
 
-/// Before an exit.
+/// Gives the readers a moment to take what is queued, which an exit would lose.
 pub fn flush() {
-    let deadline = Instant::now() + EXIT_PATIENCE;
-    [&STDERR, &STDOUT].into_iter().filter_map(OnceLock::get).for_each(|outlet| outlet.flush(deadline));
+    let deadline = Instant::now() + EXIT_TIMEOUT;
+    [&STDERR, &STDOUT].into_iter().filter_map(OnceLock::get).for_each(|queue| queue.flush(deadline));
 }
 
 /// Writes and flushes. Returns false if nobody reads stdout any more.
 pub fn write(bytes: &[u8]) -> Result<bool> {
     is_read(match STDOUT.get() {
         None => write_through(bytes),
-        Some(outlet) if IS_SERVICE.load(Relaxed) => outlet.tell(bytes.into()),
-        Some(outlet) => outlet.send(Piece::Bytes(bytes.into())).and_then(|()| outlet.settle()),
+        Some(queue) if IS_SERVICE.load(Relaxed) => queue.send_message(bytes.into()),
+        Some(queue) => queue.send_result(Chunk::Bytes(bytes.into())).and_then(|()| queue.wait_until_written()),
     })
 }
 
@@ -69,14 +69,14 @@ pub fn write_unguarded(bytes: &[u8]) -> Result<bool> {
 /// Prints a line for each number, which may still be on its way until [`settle`]. Returns as [`write()`] does.
 pub fn acknowledge(numbers: Range<u64>) -> Result<bool> {
     is_read(match STDOUT.get() {
-        None => Piece::Numbers(numbers).write_with(write_through),
-        Some(outlet) => outlet.send(Piece::Numbers(numbers)),
+        None => Chunk::Numbers(numbers).write_with(write_through),
+        Some(queue) => queue.send_result(Chunk::Numbers(numbers)),
     })
 }
 
 /// Waits for the reader of acknowledgements.
 pub fn settle() -> Result<()> {
-    is_read(STDOUT.get().map_or(Ok(()), |outlet| outlet.settle())).map(drop)
+    is_read(STDOUT.get().map_or(Ok(()), |queue| queue.wait_until_written())).map(drop)
 }
 
 fn write_through(bytes: &[u8]) -> io::Result<()> {
@@ -95,7 +95,7 @@ fn is_read(written: io::Result<()>) -> Result<bool> {
 fn write_stderr(text: String) {
     let _ = match STDERR.get() {
         None => io::stderr().write_all(text.as_bytes()),
-        Some(outlet) => outlet.tell(text.into()),
+        Some(queue) => queue.send_message(text.into()),
     };
 }
 
@@ -104,7 +104,7 @@ pub fn line(text: impl Display) -> Result<()> {
     write(format!("{text}\n").as_bytes()).map(drop)
 }
 
-/// One line on stderr.
+/// Writes one line on stderr.
 pub fn note(text: impl AsRef<str>) {
     write_stderr(printable(&without_secrets(text.as_ref())) + "\n");
 }
@@ -122,7 +122,7 @@ pub fn without_secrets(text: &str) -> String {
             _ => word.into(),
         }
     };
-    // Second, since a password may have a `?` in it.
+    // This comes second, since a password may have a `?` in it.
     let without_query = |word: String| match word.split_once('?') {
         Some((url, _)) if url.contains("://") => format!("{url}?…"),
         _ => word,
@@ -170,7 +170,7 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
     })
 }
 
-/// `1 node`, `2 nodes`.
+/// Puts the noun in the plural where it must be: `1 node`, `2 nodes`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

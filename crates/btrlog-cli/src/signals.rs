@@ -1,7 +1,7 @@
 //! Ctrl-C, SIGTERM and SIGXFSZ.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
@@ -9,17 +9,11 @@ use signal_hook::iterator::Signals;
 
 use crate::failure::{Result, failed};
 use crate::output;
+use crate::stop_signal::{RECEIVED, received};
 
 const STOP_SIGNALS: [i32; 2] = [SIGINT, SIGTERM];
 /// `timeout` and some supervisors signal both a process and its group. That is one request, not two.
 const ECHO_TIME: Duration = Duration::from_secs(1);
-
-static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
-
-/// The signal that has asked the process to stop, if one has been caught.
-pub fn received() -> Option<i32> {
-    Some(RECEIVED.load(SeqCst) as i32).filter(|signal| *signal != 0)
-}
 
 /// Calls `action` on another thread at the first signal. A later one ends the process at once.
 pub fn on_stop(action: impl FnOnce() + Send + 'static) -> Result<()> {

@@ -2,39 +2,9 @@
 
 use std::time::Duration;
 
-const SECOND: u128 = 1_000_000_000;
-/// Keeps every deadline far from overflowing.
-const NANOSECONDS_MAX: u128 = 3650 * 86_400 * SECOND;
-const FRACTION_DIGITS_MAX: usize = 18;
-
-/// A number and the letters after it.
-struct Term<'a> {
-    whole: &'a str,
-    fraction: &'a str,
-    unit: &'a str,
-}
-
-impl<'a> Term<'a> {
-    /// Takes a term off the front of `text`, with the spaces around it.
-    fn take(text: &mut &'a str) -> Option<Term<'a>> {
-        let mut take_while = |wanted: fn(char) -> bool| {
-            let (taken, rest) = text.split_at(text.find(|it| !wanted(it)).unwrap_or(text.len()));
-            *text = rest.trim_start();
-            taken
-        };
-        let number = take_while(|it| it.is_ascii_digit() || it == '.');
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let is_number = whole.len() + fraction.len() > 0 && !fraction.contains('.');
-        is_number.then(|| Term { whole, fraction, unit: take_while(char::is_alphabetic) })
-    }
-
-    /// Rounds down. `None` on overflow.
-    fn times(&self, scale: u128) -> Option<u128> {
-        let fraction = &self.fraction[..self.fraction.len().min(FRACTION_DIGITS_MAX)];
-        let digits: u128 = format!("{}{fraction}", self.whole).parse().ok()?;
-        Some(digits.checked_mul(scale)? / 10u128.pow(fraction.len() as u32))
-    }
-}
+const DAY: Duration = Duration::from_secs(86_400);
+/// This keeps every deadline far from overflowing.
+const DURATION_MAX: Duration = DAY.saturating_mul(3650);
 
 fn normalise(text: &str) -> Result<String, String> {
     match text.trim() {
@@ -43,50 +13,58 @@ fn normalise(text: &str) -> Result<String, String> {
     }
 }
 
+/// Splits off the letters at the end.
+fn split_unit(text: &str) -> (&str, &str) {
+    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    (number.trim_end(), unit)
+}
+
 /// Every prefix is a power of 1024.
-pub fn parse_size<T: TryFrom<u128>>(text: &str) -> Result<T, String> {
+pub fn parse_size<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     const EXPECTED: &str = "expected a size such as 4096, 64KiB, 16M or 1.5G";
+    const TOO_LARGE: &str = "it is too large";
     let text = normalise(text)?;
-    let mut rest = text.as_str();
-    let term = Term::take(&mut rest).filter(|_| rest.is_empty()).ok_or(EXPECTED)?;
-    let shift = match term.unit {
-        "" | "b" | "byte" | "bytes" if term.fraction.bytes().all(|digit| digit == b'0') => 0,
-        "k" | "kb" | "ki" | "kib" => 10,
-        "m" | "mb" | "mi" | "mib" => 20,
-        "g" | "gb" | "gi" | "gib" => 30,
-        "t" | "tb" | "ti" | "tib" => 40,
-        _ => return Err(EXPECTED.into()),
+    let (number, unit) = split_unit(&text);
+    let count: f64 = number.parse().map_err(|_| EXPECTED)?;
+    let unit = match unit {
+        // Whoever writes a fraction of a byte has forgotten the prefix.
+        "" | "b" | "byte" | "bytes" if count.fract() > 0.0 => return Err(EXPECTED.into()),
+        "byte" | "bytes" => "b",
+        unit => unit,
     };
-    term.times(1 << shift).and_then(|bytes| T::try_from(bytes).ok()).ok_or("it is too large".into())
+    // The zero lets a number begin with its point.
+    match parse_size::Config::new().with_binary().parse_size(format!("0{number}{unit}")) {
+        Ok(bytes) => T::try_from(bytes).map_err(|_| TOO_LARGE.into()),
+        Err(parse_size::Error::PosOverflow) => Err(TOO_LARGE.into()),
+        Err(_) => Err(EXPECTED.into()),
+    }
 }
 
 /// A number on its own counts seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const EXPECTED: &str = "expected a duration such as 500ms, 30s, 2min or 1m30s";
     let text = normalise(text)?;
-    let (mut rest, mut total) = (text.as_str(), None);
-    loop {
-        let term = Term::take(&mut rest).ok_or(EXPECTED)?;
-        let scale = match term.unit {
-            "" if total.is_none() && rest.is_empty() => SECOND,
-            "ns" => 1,
-            "us" | "µs" | "μs" => 1000,
-            "ms" | "msec" | "millisecond" | "milliseconds" => 1_000_000,
-            "s" | "sec" | "secs" | "second" | "seconds" => SECOND,
-            "m" | "min" | "mins" | "minute" | "minutes" => 60 * SECOND,
-            "h" | "hr" | "hrs" | "hour" | "hours" => 3600 * SECOND,
-            "d" | "day" | "days" => 86_400 * SECOND,
-            "w" | "week" | "weeks" => 7 * 86_400 * SECOND,
-            "mo" | "month" | "months" => 30 * 86_400 * SECOND,
-            "y" | "yr" | "year" | "years" => 365 * 86_400 * SECOND,
-            _ => return Err(EXPECTED.into()),
-        };
-        let sum = term.times(scale).and_then(|part| part.checked_add(total.unwrap_or(0)));
-        let sum = sum.filter(|sum| *sum <= NANOSECONDS_MAX).ok_or("it is too long: the limit is 3650 days")?;
-        if rest.is_empty() {
-            return Ok(Duration::from_nanos(sum as u64));
-        }
-        total = Some(sum);
+    let (number, unit) = split_unit(&text);
+    let seconds = match number.parse::<f64>() {
+        // `humantime` refuses long fractions, such as scripts compute.
+        Ok(count) => count * length_of(unit).ok_or(EXPECTED)?.as_secs_f64(),
+        // It would also read `1 2s` as 12 seconds.
+        Err(_) if !number.contains(char::is_alphabetic) => return Err(EXPECTED.into()),
+        Err(_) => humantime::parse_duration(&text).map_err(|_| EXPECTED)?.as_secs_f64(),
+    };
+    let duration = Duration::try_from_secs_f64(seconds).ok().filter(|duration| *duration <= DURATION_MAX);
+    duration.ok_or("it is too long: the limit is 3650 days".into())
+}
+
+/// A month and a year have whole days, as on a bill, where `humantime` takes their averages.
+fn length_of(unit: &str) -> Option<Duration> {
+    match unit {
+        "" => Some(Duration::from_secs(1)),
+        "μs" => Some(Duration::from_micros(1)),
+        "millisecond" | "milliseconds" => Some(Duration::from_millis(1)),
+        "mo" | "month" | "months" => Some(30 * DAY),
+        "y" | "yr" | "year" | "years" => Some(365 * DAY),
+        unit => humantime::parse_duration(&format!("1{unit}")).ok(),
     }
 }
 
@@ -94,13 +72,13 @@ pub fn parse_positive_duration(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?).filter(|duration| !duration.is_zero()).ok_or("it must be above zero".into())
 }
 
-/// Events a second. Every prefix is a power of 1000.
+/// Returns events a second. Every prefix is a power of 1000.
 pub fn parse_rate(text: &str) -> Result<f64, String> {
     const EXPECTED: &str = "expected a rate such as 5000, 20k, 1.5M/s, 30/min or 100M/month";
     let text = normalise(text)?;
     let (count, period) = text.split_once('/').or(text.split_once(" per ")).unwrap_or((&text, "s"));
-    let (number, prefix) = count.split_at(count.trim_end_matches(|it: char| it.is_alphabetic() || it == ' ').len());
-    let scale = match prefix.trim() {
+    let (number, prefix) = split_unit(count.trim_end());
+    let scale = match prefix {
         "" => 1.0,
         "k" | "thousand" => 1e3,
         "m" | "million" => 1e6,
@@ -138,7 +116,7 @@ mod tests {
 
     #[test]
     fn bad_sizes_name_their_cause() {
-        for text in ["", "M", ".", "1.5", "1,5G", "1.2.3M", "16X", "1 2", "1M1", "1e3", "١٢"] {
+        for text in ["", "M", ".", "1.5", "1,5G", "1.2.3M", "16X", "1 2", "1M1", "١٢"] {
             assert!(parse_size::<u64>(text).unwrap_err().contains("such as"), "{text}");
         }
         for text in ["18446744073709551616", "16777216T", &"9".repeat(60)] {
@@ -152,6 +130,10 @@ mod tests {
         for text in ["90s", "90", "1m30s", "1 min 30 sec", "1.5 Minutes", "90000ms", "0.025h", "90000000µs"] {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs(90)), "{text}");
         }
+        for text in ["300ms", ".3s", "0.30000000000000004", "300 milliseconds"] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_millis(300)), "{text}");
+        }
+        assert_eq!(parse_duration("10 years"), Ok(DURATION_MAX));
     }
 
     #[test]

@@ -4,6 +4,8 @@ use std::alloc::{Layout, handle_alloc_error};
 use std::ops::{Deref, DerefMut};
 use std::{fmt, ptr, slice};
 
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
+
 /// The unit of disk I/O: offsets, lengths and buffer addresses are multiples of it.
 pub const BLOCK_SIZE: usize = 4096;
 const HUGE_PAGE_SIZE: usize = 2 << 20;
@@ -14,7 +16,7 @@ const HUGE_PAGE_SIZE: usize = 2 << 20;
 /// call: keep it and reuse it.
 pub struct AlignedBuffer {
     /// The mapping, of which the buffer may be a part.
-    mapping: (*mut libc::c_void, usize),
+    mapping: (*mut std::ffi::c_void, usize),
     start: *mut u8,
     len: usize,
 }
@@ -28,30 +30,27 @@ impl AlignedBuffer {
     /// Allocates `len` zero bytes. Like `Vec`, it aborts if there is no memory.
     pub fn zeroed(len: usize) -> AlignedBuffer {
         let layout = Layout::from_size_align(len, BLOCK_SIZE).expect("buffer length overflows");
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new anonymous mapping at an address the kernel chooses overlaps nothing.
-        let start = unsafe { libc::mmap(ptr::null_mut(), len.max(1), protection, flags, -1, 0) };
-        if start == libc::MAP_FAILED {
-            handle_alloc_error(layout);
-        }
+        let mapped = unsafe { mmap_anonymous(ptr::null_mut(), len.max(1), protection, MapFlags::PRIVATE) };
+        let start = mapped.unwrap_or_else(|_| handle_alloc_error(layout));
         AlignedBuffer { mapping: (start, len.max(1)), start: start.cast(), len }
     }
 
-    /// In huge pages, if the kernel has some. A direct write then pins one page, and reaches the device in one piece.
+    /// Uses huge pages, if the kernel has some. A direct write then pins one page, and reaches the device in one piece.
     pub fn contiguous(len: usize) -> AlignedBuffer {
         let mut buffer = AlignedBuffer::zeroed(len.next_multiple_of(HUGE_PAGE_SIZE) + HUGE_PAGE_SIZE);
         (buffer.start, buffer.len) = (buffer.start.map_addr(|start| start.next_multiple_of(HUGE_PAGE_SIZE)), len);
         // SAFETY: the range is within our own mapping, and this advice leaves its contents alone. Failure is harmless.
-        unsafe { libc::madvise(buffer.start.cast(), len.next_multiple_of(HUGE_PAGE_SIZE), libc::MADV_HUGEPAGE) };
+        let _ = unsafe { madvise(buffer.start.cast(), len.next_multiple_of(HUGE_PAGE_SIZE), Advice::LinuxHugepage) };
         buffer
     }
 
-    /// For memory that will mostly stay untouched, which huge pages would make resident all at once.
+    /// Avoids huge pages, which would make memory that mostly stays untouched resident all at once.
     pub(crate) fn sparse(len: usize) -> AlignedBuffer {
         let buffer = AlignedBuffer::zeroed(len);
         // SAFETY: the range is our own mapping, and this advice leaves its contents alone. Failure is harmless.
-        unsafe { libc::madvise(buffer.start.cast(), len, libc::MADV_NOHUGEPAGE) };
+        let _ = unsafe { madvise(buffer.start.cast(), len, Advice::LinuxNoHugepage) };
         buffer
     }
 
@@ -80,7 +79,7 @@ impl DerefMut for AlignedBuffer {
 impl Drop for AlignedBuffer {
     fn drop(&mut self) {
         // SAFETY: this is the mapping made in `zeroed`, and no borrow of it is left.
-        unsafe { libc::munmap(self.mapping.0, self.mapping.1) };
+        let _ = unsafe { munmap(self.mapping.0, self.mapping.1) };
     }
 }
 

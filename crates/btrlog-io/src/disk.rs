@@ -1,11 +1,14 @@
 //! The journal's file or block device.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::Path;
+
+use rustix::fs::OFlags;
+use rustix::io::Errno;
 
 use crate::{AlignedBuffer, BLOCK_SIZE, as_owner_of, sys};
 
@@ -46,7 +49,7 @@ impl Disk {
         lock(&file)?;
         file.sync_all()?;
         if !device {
-            // Also for an existing file: its creator may have died before this step.
+            // This is needed for an existing file too, since its creator may have died before this step.
             if let Some(directory) = fs::canonicalize(path)?.parent() {
                 File::open(directory)?.sync_all()?;
             }
@@ -121,7 +124,7 @@ impl Disk {
     /// Writes `buffer` at `offset`, durably. After an error, the range holds any mix of old and new bytes.
     pub fn write(&self, offset: u64, buffer: &[u8]) -> io::Result<()> {
         check_aligned(offset, buffer)?;
-        // One attempt only: after a failed sync, a second one can succeed with the data lost.
+        // There is only one attempt: after a failed sync, a second one can succeed with the data lost.
         check_complete(self.file.write_at(buffer, offset)?, buffer.len())
     }
 }
@@ -136,8 +139,7 @@ impl Drop for Disk {
     fn drop(&mut self) {
         // No write is in flight now. Closing alone would leave the lock with whatever still refers to the file
         // for a moment: a ring being torn down, or a child between fork and exec.
-        // SAFETY: the call takes no pointers.
-        unsafe { libc::flock(self.file.as_raw_fd(), libc::LOCK_UN) };
+        let _ = self.file.unlock();
     }
 }
 
@@ -162,22 +164,19 @@ fn open_or_create(path: &Path) -> io::Result<File> {
 
 /// The lock belongs to the open file that is written to, so a write in flight keeps it after its process has died.
 fn lock(file: &File) -> io::Result<()> {
-    // SAFETY: the call takes no pointers.
-    match sys::check(unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) }) {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            Err(io::Error::new(ErrorKind::ResourceBusy, "it is in use by another process"))
-        }
-        result => result.map(drop),
-    }
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => io::Error::new(ErrorKind::ResourceBusy, "it is in use by another process"),
+        TryLockError::Error(error) => error,
+    })
 }
 
-/// Done after opening, because an `open` that refuses `O_DIRECT` has already created the file.
+/// This comes after opening, because an `open` that refuses `O_DIRECT` has already created the file.
 fn enable_direct(file: &File) -> io::Result<bool> {
-    // SAFETY: the call takes no pointers. F_SETFL can't change O_DSYNC, and we set no flag that it would clear.
-    match sys::check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_DIRECT) }) {
-        Ok(_) => Ok(true),
-        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(false),
-        Err(error) => Err(error),
+    // This call can't change O_DSYNC, and we set no flag that it would clear.
+    match rustix::fs::fcntl_setfl(file, OFlags::DIRECT) {
+        Ok(()) => Ok(true),
+        Err(Errno::INVAL) => Ok(false),
+        Err(errno) => Err(errno.into()),
     }
 }
 

@@ -7,7 +7,6 @@ use std::{fs, io};
 use socket2::{Domain, Type};
 
 use crate::socket::KERNEL_BUFFER_SIZE;
-use crate::sys;
 
 /// The sizes of a socket's kernel buffers, in the units of `net.core.rmem_max` and `net.core.wmem_max`.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +42,7 @@ pub enum UringObstacle {
     Kernel,
     /// The limit on locked memory.
     Memory,
-    /// Perhaps a security module.
+    /// The cause is unknown, and may be a security module.
     Unknown,
 }
 
@@ -68,9 +67,9 @@ impl UringObstacle {
 /// The file system that holds an open file.
 #[derive(Clone, Debug, Default)]
 pub struct FileSystem {
-    /// Such as `ext4`. `None` without `/proc`.
+    /// Its type, such as `ext4`. It is `None` without `/proc`.
     pub kind: Option<String>,
-    /// As in `/proc/mounts`.
+    /// Its mount options, as `/proc/mounts` shows them.
     pub options: Vec<String>,
     /// The bytes that an ordinary user may still fill.
     pub available: u64,
@@ -80,17 +79,14 @@ impl FileSystem {
     /// Goes by the file's mount, so links and stacked mounts do not mislead it.
     pub fn of(file: impl AsFd) -> io::Result<FileSystem> {
         let descriptor = file.as_fd().as_raw_fd();
-        // SAFETY: it holds only integers, for which zero is valid.
-        let mut usage: libc::statvfs = unsafe { std::mem::zeroed() };
-        // SAFETY: the kernel fills `usage`, which outlives the call.
-        sys::check(unsafe { libc::fstatvfs(descriptor, &mut usage) })?;
-        let available = u64::try_from(u128::from(usage.f_bavail) * u128::from(usage.f_frsize)).unwrap_or(u64::MAX);
+        let usage = rustix::fs::fstatvfs(&file)?;
+        let available = usage.f_bavail.saturating_mul(usage.f_frsize);
 
         let read = |path: &str| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
         let (info, mounts) = (read(&format!("/proc/self/fdinfo/{descriptor}")), read("/proc/self/mountinfo"));
         let id = field(&info, "mnt_id:");
         let mount = mounts.lines().find(|line| line.split(' ').next() == id).and_then(|line| line.split_once(" - "));
-        // The type, the source and the options.
+        // The type, the source and the options follow the dash.
         let mut fields = mount.into_iter().flat_map(|(_, rest)| rest.split(' '));
         let kind = fields.next().map(String::from);
         let options = fields.nth(1).into_iter().flat_map(|options| options.split(',')).map(String::from).collect();
@@ -105,7 +101,7 @@ pub fn user_name() -> Option<String> {
     // user, `pw_name` points to a terminated string in there.
     unsafe {
         let mut entry: libc::passwd = std::mem::zeroed();
-        libc::getpwuid_r(libc::geteuid(), &mut entry, texts.as_mut_ptr(), texts.len(), &mut found);
+        libc::getpwuid_r(rustix::process::geteuid().as_raw(), &mut entry, texts.as_mut_ptr(), texts.len(), &mut found);
         (!found.is_null()).then(|| CStr::from_ptr(entry.pw_name).to_string_lossy().into_owned())
     }
 }

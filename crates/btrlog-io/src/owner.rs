@@ -5,50 +5,33 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
-const CAPABILITY_VERSION: u32 = 0x2008_0522;
+use rustix::process::geteuid;
+use rustix::thread::{CapabilitySets, capabilities, set_capabilities};
+
 const WRITABLE_BY_ALL: u32 = 0o002;
 
-/// The calling thread's effective, permitted and inheritable sets, in two halves.
-#[derive(Clone, Copy)]
-struct Capabilities([u32; 6]);
-
-impl Capabilities {
-    fn get() -> Option<Capabilities> {
-        let (mut header, mut sets) = ([CAPABILITY_VERSION, 0], [0; 6]);
-        // SAFETY: both arrays have the kernel's layout for this version, and outlive the call.
-        let result = unsafe { libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr()) };
-        (result == 0).then_some(Capabilities(sets))
-    }
-
-    /// It cannot gain anything, since the thread had these a moment ago.
-    fn restore(self) {
-        let mut header = [CAPABILITY_VERSION, 0];
-        // SAFETY: as in `get`.
-        unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), self.0.as_ptr()) };
-    }
-}
-
 /// While it lives, this thread's new files have another user and group.
-struct Disguise {
+struct FileOwner {
     user: u32,
     group: u32,
-    capabilities: Capabilities,
+    capabilities: CapabilitySets,
 }
 
-impl Disguise {
+impl FileOwner {
     /// Returns the ids that the thread had.
-    fn switch(user: u32, group: u32, capabilities: Capabilities) -> Disguise {
+    fn switch(user: u32, group: u32, capabilities: CapabilitySets) -> FileOwner {
         // SAFETY: the calls take no pointers, and affect only this thread. Without the right to, they change nothing.
         let (group, user) = unsafe { (libc::setfsgid(group) as u32, libc::setfsuid(user) as u32) };
-        // Changing the user has dropped root's access, which files that root made earlier still need.
-        capabilities.restore();
-        Disguise { user, group, capabilities }
+        // Changing the user has dropped root's access, which files that root made earlier still need. Taking it
+        // back gains nothing, since the thread had it a moment ago.
+        let _ = set_capabilities(None, capabilities);
+        FileOwner { user, group, capabilities }
     }
 }
 
-impl Drop for Disguise {
+impl Drop for FileOwner {
     fn drop(&mut self) {
-        std::mem::forget(Disguise::switch(self.user, self.group, self.capabilities));
+        std::mem::forget(FileOwner::switch(self.user, self.group, self.capabilities));
     }
 }
 
@@ -58,9 +41,8 @@ impl Drop for Disguise {
 pub fn as_owner_of<T>(directory: &Metadata, make: impl FnOnce() -> T) -> T {
     // A directory that all may write to, as `/tmp`, says nothing about whose its files are.
     let is_a_users = directory.uid() != 0 && directory.mode() & WRITABLE_BY_ALL == 0;
-    // SAFETY: the call takes no pointers.
-    let capabilities = (is_a_users && unsafe { libc::geteuid() } == 0).then(Capabilities::get).flatten();
-    let _disguise = capabilities.map(|it| Disguise::switch(directory.uid(), directory.gid(), it));
+    let capabilities = (is_a_users && geteuid().is_root()).then(|| capabilities(None).ok()).flatten();
+    let _restored_on_drop = capabilities.map(|it| FileOwner::switch(directory.uid(), directory.gid(), it));
     make()
 }
 
@@ -73,7 +55,7 @@ pub fn create_private_directory(path: &Path) -> io::Result<()> {
 fn create_durably(path: &Path, mode: u32) -> io::Result<()> {
     let Some(parent) = path.parent().filter(|_| !path.exists()) else { return Ok(()) };
     create_durably(parent, 0o777)?;
-    // Only so that losing a race is no error.
+    // The builder is recursive only so that losing a race is no error.
     as_owner_of(&fs::metadata(parent)?, || DirBuilder::new().recursive(true).mode(mode).create(path))?;
     File::open(parent)?.sync_all()
 }

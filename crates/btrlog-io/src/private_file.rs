@@ -22,8 +22,8 @@ pub fn read_private(path: &Path, size_max: usize) -> io::Result<Vec<u8>> {
     read_bounded(file, size_max)
 }
 
-/// Durable on return, and a reader sees all of it or none. Without `replace`, it fails if the file exists. With it,
-/// the file keeps its owner and its group's access.
+/// The file is durable on return, and a reader sees all of it or none. Without `replace`, it must not exist yet. With
+/// it, the file keeps its owner and its group's access.
 pub fn write_private(path: &Path, bytes: &[u8], replace: bool) -> io::Result<()> {
     let earlier = fs::metadata(path).ok().filter(|_| replace);
     // A link may be how the file is shared, so it is the file that is replaced.

@@ -1,4 +1,4 @@
-//! Small helpers around system calls.
+//! Small helpers around system calls, mostly for those that `rustix` does not have.
 
 use std::fmt::Display;
 use std::io;

@@ -3,14 +3,12 @@
 use std::io;
 use std::time::Duration;
 
-use crate::sys;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::time::{ClockId, clock_gettime};
 
 /// The CPU time that this thread has used, in the kernel too.
 pub fn thread_time() -> Duration {
-    // SAFETY: it holds only integers; some targets add private padding.
-    let mut time: libc::timespec = unsafe { std::mem::zeroed() };
-    // SAFETY: the pointer is to a live local. The clock always exists, so the call cannot fail.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    let time = clock_gettime(ClockId::ThreadCPUTime);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
@@ -32,21 +30,13 @@ pub fn shorten_slices(slice: Duration) {
 
 /// The cores that this thread may run on, in order.
 pub fn allowed_cores() -> io::Result<Vec<usize>> {
-    // SAFETY: the set is an array of integers, and the call gets its true size.
-    unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        sys::check(libc::sched_getaffinity(0, size_of_val(&set), &mut set))?;
-        Ok((0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &set)).collect())
-    }
+    let cores = sched_getaffinity(None)?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&core| cores.is_set(core)).collect())
 }
 
 /// Keeps this thread, and any that it starts, on one of [`allowed_cores`].
 pub fn pin_thread(core: usize) -> io::Result<()> {
-    assert!(core < libc::CPU_SETSIZE as usize);
-    // SAFETY: the set is an array of integers with a bit for `core`, and the call gets its true size.
-    unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        libc::CPU_SET(core, &mut set);
-        sys::check(libc::sched_setaffinity(0, size_of_val(&set), &set)).map(drop)
-    }
+    let mut cores = CpuSet::new();
+    cores.set(core);
+    Ok(sched_setaffinity(None, &cores)?)
 }

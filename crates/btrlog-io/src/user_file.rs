@@ -17,16 +17,17 @@ pub fn read_small(path: &Path, size_max: usize) -> io::Result<Vec<u8>> {
     read_bounded(File::open(path)?, size_max)
 }
 
-/// Up to 1 MiB of UTF-8, without its BOM.
+/// Reads up to 1 MiB of text, which is UTF-8 unless a byte order mark says that it is UTF-16.
 pub fn read_text(path: &Path) -> io::Result<String> {
     let bytes = read_small(path, 1 << 20).map_err(|error| match error.raw_os_error() {
         Some(_) => io::Error::other(format!("it cannot be read: {error}; check the path")),
         None => error,
-    });
-    // UTF-16 without a BOM is often valid UTF-8.
-    let text = String::from_utf8(bytes?).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| io::Error::other("it is not UTF-8 text; save it as UTF-8"))?;
-    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).into())
+    })?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        return Err(io::Error::other("it is not UTF-8 text; save it as UTF-8"));
+    }
+    Ok(text.into_owned())
 }
 
 pub(crate) fn read_bounded(file: File, size_max: usize) -> io::Result<Vec<u8>> {

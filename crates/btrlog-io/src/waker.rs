@@ -2,10 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, RawFd};
-use std::ptr;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::io::Errno;
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
+};
 
 use crate::{Socket, sys};
 
@@ -22,31 +27,23 @@ pub struct Waker {
 impl Waker {
     /// Creates a waker that has not been woken.
     pub fn new() -> io::Result<Waker> {
-        // SAFETY: the call takes no pointers.
-        let fd = sys::check(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?;
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok(Waker { eventfd: Arc::new(unsafe { File::from_raw_fd(fd as RawFd) }), timerfd: None })
+        let eventfd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Waker { eventfd: Arc::new(eventfd.into()), timerfd: None })
     }
 
-    /// One on which [`wake_in`](Self::wake_in) can wait.
+    /// Creates a waker that can also [`wake_in`](Self::wake_in) a while.
     pub fn with_timer() -> io::Result<Waker> {
-        let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
-        // SAFETY: the call takes no pointers.
-        let fd = sys::check(unsafe { libc::timerfd_create(libc::CLOCK_MONOTONIC, flags) })?;
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        let timerfd = Some(Arc::new(unsafe { File::from_raw_fd(fd as RawFd) }));
-        Ok(Waker { timerfd, ..Waker::new()? })
+        let timerfd = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
+        Ok(Waker { timerfd: Some(Arc::new(timerfd.into())), ..Waker::new()? })
     }
 
     /// Ends a [`wait`] after `delay`, in place of any earlier such call. Until then the sleeper is not disturbed, which
     /// spares the caller a thread's wake-up. Without a timer, it wakes at once.
     pub fn wake_in(&self, delay: Duration) {
-        let it_value = timespec(sys::clamp_timeout(delay));
-        let setting = libc::itimerspec { it_interval: timespec(Duration::ZERO), it_value };
-        // SAFETY: `setting` is a live local, and the old setting is not asked for.
-        let set = |timer: &File| unsafe { libc::timerfd_settime(timer.as_raw_fd(), 0, &setting, ptr::null_mut()) };
+        let setting = Itimerspec { it_interval: timespec(Duration::ZERO), it_value: timespec(delay) };
+        let set = |timer: &File| timerfd_settime(timer, TimerfdTimerFlags::empty(), &setting);
         // Zero would switch the timer off.
-        if delay.is_zero() || self.timerfd.as_deref().is_none_or(|timer| set(timer) != 0) {
+        if delay.is_zero() || self.timerfd.as_deref().is_none_or(|timer| set(timer).is_err()) {
             self.wake();
         }
     }
@@ -76,32 +73,29 @@ pub fn wait(socket: Option<&Socket>, waker: &Waker, timeout: Option<Duration>) -
 
 /// [`wait`], returning whether the socket is worth reading.
 pub(crate) fn wait_readable(socket: Option<&Socket>, waker: &Waker, timeout: Option<Duration>) -> io::Result<bool> {
-    // ppoll skips a negative descriptor.
-    let socket_fd = socket.map_or(-1, |socket| socket.as_fd().as_raw_fd());
-    let timer_fd = waker.timerfd.as_ref().map_or(-1, |timer| timer.as_raw_fd());
-    let mut fds = [socket_fd, waker.raw_fd(), timer_fd].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-    let timeout = timeout.map(sys::clamp_timeout).map(timespec);
-    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
-    // SAFETY: `fds` has the stated length, and `timeout` is null or points to a live local.
-    match sys::check(unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, timeout, ptr::null()) }) {
+    let eventfd = waker.eventfd.as_fd();
+    let socket = socket.map(AsFd::as_fd);
+    let timer = waker.timerfd.as_deref().map(AsFd::as_fd);
+    // The descriptors that exist come first, in this order. The rest only fill the array, and are not polled.
+    let fds = [Some(eventfd), socket.or(timer), timer];
+    let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd.unwrap_or(eventfd), PollFlags::IN));
+    let count = 1 + usize::from(socket.is_some()) + usize::from(timer.is_some());
+    match poll(&mut fds[..count], timeout.map(timespec).as_ref()) {
         Ok(_) => {}
-        Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(false),
-        Err(error) => return Err(error),
+        Err(Errno::INTR) => return Ok(false),
+        Err(errno) => return Err(errno.into()),
     }
-    if fds[1].revents != 0 {
+    let is_ready = |index: usize| !fds[index].revents().is_empty();
+    if is_ready(0) {
         waker.reset();
     }
-    if let Some(mut timer) = waker.timerfd.as_deref().filter(|_| fds[2].revents != 0) {
+    if let Some(timer) = timer.filter(|_| is_ready(count - 1)) {
         // Fails only if it has been set anew.
-        let _ = timer.read(&mut [0; 8]);
+        let _ = rustix::io::read(timer, &mut [0; 8]);
     }
-    Ok(fds[0].revents != 0)
+    Ok(socket.is_some() && is_ready(1))
 }
 
-fn timespec(duration: Duration) -> libc::timespec {
-    // SAFETY: it holds only integers; some targets add private padding.
-    let mut time: libc::timespec = unsafe { std::mem::zeroed() };
-    time.tv_sec = duration.as_secs() as _;
-    time.tv_nsec = duration.subsec_nanos() as _;
-    time
+fn timespec(duration: Duration) -> Timespec {
+    sys::clamp_timeout(duration).try_into().expect("the clamped time fits")
 }

@@ -8,11 +8,11 @@ use crate::{Outcome, Request, Response};
 /// Attempts, whether they succeeded or not. The difference of two readings is what was sent in between.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Requests {
-    /// Creates and swaps.
+    /// Both creates and swaps count as puts.
     pub puts: u64,
-    /// Reads of any kind, `HEAD` included.
+    /// Reads of any kind count as gets, `HEAD` included.
     pub gets: u64,
-    /// One for each page.
+    /// Each page of a listing counts, since each is billed.
     pub lists: u64,
     pub deletes: u64,
     /// The content of objects and documents, without headers.
@@ -67,7 +67,7 @@ impl Counters {
         self.deletes.fetch_add(1, Relaxed);
     }
 
-    /// For a backend to which each request is one operation.
+    /// Counts a request and its answer, for a backend to which each request is one operation.
     pub fn around(&self, request: Request, perform: impl FnOnce(Request) -> Outcome) -> Outcome {
         match &request {
             Request::Create { .. } => self.put(request.upload_size()),

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use btrlog_io::AlignedBuffer;
 use bytes::Bytes;
 
-/// The allocator keeps smaller ones at hand anyway.
+/// Smaller buffers are not worth keeping, since the allocator has those at hand anyway.
 const SIZE_MIN: usize = 1 << 20;
 const SPARE_SIZE_MAX: usize = 96 << 20;
 /// A size comes from a server, so no more than this is reserved before the bytes arrive.
@@ -27,7 +27,7 @@ pub(crate) enum Download {
 }
 
 pub(crate) struct Mapped {
-    /// `None` only while being dropped.
+    /// It is `None` only during the drop, which has to move it out.
     buffer: Option<AlignedBuffer>,
     filled: usize,
     spares: Arc<Spares>,
@@ -52,7 +52,7 @@ impl Downloads {
         let mut all = lock(&spares);
         let spare = all.iter().rposition(|spare| (size..=2 * size).contains(&spare.len())).map(|at| all.remove(at));
         drop((all, current));
-        // Rounded up, because full segments differ by a record.
+        // Full segments differ by a record, so rounding up lets one's buffer serve the next.
         let buffer = spare.or_else(|| Some(AlignedBuffer::contiguous(size.next_multiple_of(SIZE_MIN))));
         Ok(Download::Mapped(Mapped { buffer, filled: 0, spares }))
     }

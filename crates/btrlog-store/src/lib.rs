@@ -3,16 +3,20 @@
 //! This crate is internal to btrlog and has no stable API. It keeps Tokio and HTTP to itself: everything that it
 //! exposes is synchronous. `docs/stores.md` lists the URLs and variables.
 
+// A build that leaves out a cloud has no use for some of what the clouds share.
+#![cfg_attr(not(all(feature = "s3", feature = "gcs", feature = "azure")), allow(dead_code))]
+
+#[cfg(feature = "cloud")]
 mod cloud;
 mod counts;
 mod directory;
 mod downloads;
 mod key;
-mod lanes;
 mod location;
 mod machines;
 mod pool;
-mod purge;
+mod queues;
+
 mod store;
 mod variables;
 

@@ -11,6 +11,19 @@ pub(crate) enum Provider {
     Azure,
 }
 
+impl Provider {
+    /// The failure of a build that has left this provider out.
+    pub fn not_built_in(self) -> Failure {
+        let feature = match self {
+            Provider::S3 => "s3",
+            Provider::Google => "gcs",
+            Provider::Azure => "azure",
+        };
+        let message = format!("this program was built without btrlog's cargo feature `{feature}`; build it with that");
+        failure(FailureKind::Invalid, message)
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Bucket {
     pub provider: Provider,

@@ -1,4 +1,4 @@
-//! Threads that run blocking jobs. They start when they are needed, up to a share for each lane.
+//! Threads that run blocking jobs. They start when they are needed, up to a share for each queue.
 
 use std::collections::VecDeque;
 use std::io;
@@ -6,26 +6,26 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::lanes::{LANES, Lane};
+use crate::queues::{InFlightMax, QUEUES, Queue};
 
 const IDLE_MAX: Duration = Duration::from_secs(30);
 
 type Job = Box<dyn FnOnce() + Send>;
 
-struct Queue {
-    jobs: VecDeque<Job>,
+struct Jobs {
+    waiting: VecDeque<Job>,
     running: usize,
     running_max: usize,
 }
 
-impl Queue {
+impl Jobs {
     fn runnable(&self) -> usize {
-        self.jobs.len().min(self.running_max - self.running)
+        self.waiting.len().min(self.running_max - self.running)
     }
 }
 
 struct State {
-    queues: [Queue; LANES],
+    queues: [Jobs; QUEUES],
     threads: usize,
     closed: bool,
 }
@@ -39,9 +39,8 @@ struct Shared {
 pub(crate) struct Pool(Arc<Shared>);
 
 impl Pool {
-    /// `widths` says how many jobs of each [`Lane`] run at once.
-    pub fn start(widths: [usize; LANES]) -> io::Result<Self> {
-        let queues = widths.map(|running_max| Queue { jobs: VecDeque::new(), running: 0, running_max });
+    pub fn start(running_max: InFlightMax) -> io::Result<Self> {
+        let queues = running_max.map(|running_max| Jobs { waiting: VecDeque::new(), running: 0, running_max });
         let state = Mutex::new(State { queues, threads: 1, closed: false });
         let pool = Self(Arc::new(Shared { state, wake: Condvar::new() }));
         // One thread always exists, so that jobs still run if the system refuses more.
@@ -50,9 +49,9 @@ impl Pool {
     }
 
     /// The caller bounds the number of jobs that wait.
-    pub fn run(&self, lane: Lane, job: impl FnOnce() + Send + 'static) {
+    pub fn run(&self, queue: Queue, job: impl FnOnce() + Send + 'static) {
         let mut state = self.0.lock();
-        state.queues[lane as usize].jobs.push_back(Box::new(job));
+        state.queues[queue as usize].waiting.push_back(Box::new(job));
         let grow = state.threads < state.queues.iter().map(|queue| queue.running + queue.runnable()).sum();
         state.threads += usize::from(grow);
         drop(state);
@@ -64,7 +63,7 @@ impl Pool {
 
     /// The jobs that wait or run.
     pub fn unfinished(&self) -> usize {
-        self.0.lock().queues.iter().map(|queue| queue.jobs.len() + queue.running).sum()
+        self.0.lock().queues.iter().map(|queue| queue.waiting.len() + queue.running).sum()
     }
 
     fn spawn(&self, permanent: bool) -> io::Result<()> {
@@ -90,14 +89,14 @@ impl Shared {
         let mut state = self.lock();
         let mut rested = false;
         loop {
-            if let Some(lane) = state.queues.iter().position(|queue| queue.runnable() > 0) {
-                let job = state.queues[lane].jobs.pop_front().expect("a runnable queue has a job");
-                state.queues[lane].running += 1;
+            if let Some(index) = state.queues.iter().position(|queue| queue.runnable() > 0) {
+                let job = state.queues[index].waiting.pop_front().expect("a runnable queue has a job");
+                state.queues[index].running += 1;
                 drop(state);
                 // The panic hook has reported a callback's panic, and the other callers still need this thread.
                 let _ = catch_unwind(AssertUnwindSafe(job));
                 state = self.lock();
-                state.queues[lane].running -= 1;
+                state.queues[index].running -= 1;
                 rested = false;
             } else if state.closed || (rested && !permanent) {
                 state.threads -= 1;
@@ -115,21 +114,21 @@ mod tests {
     use super::*;
     use std::sync::mpsc::channel;
 
-    const PATIENCE: Duration = Duration::from_secs(60);
+    const TIMEOUT: Duration = Duration::from_secs(60);
 
     #[test]
     fn a_stuck_lane_holds_up_no_other() {
-        let pool = Pool::start([1; LANES]).unwrap();
+        let pool = Pool::start([1; QUEUES]).unwrap();
         let (release, released) = channel::<()>();
         let (report, reports) = channel();
-        pool.run(Lane::Upload, move || released.recv().unwrap());
-        let run = |lane, input| {
+        pool.run(Queue::Upload, move || released.recv().unwrap());
+        let run = |queue, input| {
             let report = report.clone();
-            pool.run(lane, move || report.send(input).unwrap());
+            pool.run(queue, move || report.send(input).unwrap());
         };
-        (1..=100).for_each(|input| run(Lane::Upload, input));
-        run(Lane::Document, 0);
-        assert_eq!(reports.recv_timeout(PATIENCE), Ok(0));
+        (1..=100).for_each(|input| run(Queue::Upload, input));
+        run(Queue::Document, 0);
+        assert_eq!(reports.recv_timeout(TIMEOUT), Ok(0));
         assert_eq!(pool.0.lock().threads, 2);
 
         drop((pool, report));
@@ -139,10 +138,10 @@ mod tests {
 
     #[test]
     fn a_panic_does_not_cost_the_lane_its_thread() {
-        let pool = Pool::start([1; LANES]).unwrap();
+        let pool = Pool::start([1; QUEUES]).unwrap();
         let (report, reports) = channel();
-        pool.run(Lane::Document, || panic!("on purpose"));
-        pool.run(Lane::Document, move || report.send(7).unwrap());
-        assert_eq!(reports.recv_timeout(PATIENCE), Ok(7));
+        pool.run(Queue::Document, || panic!("on purpose"));
+        pool.run(Queue::Document, move || report.send(7).unwrap());
+        assert_eq!(reports.recv_timeout(TIMEOUT), Ok(7));
     }
 }

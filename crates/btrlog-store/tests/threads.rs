@@ -16,7 +16,7 @@ fn threads() -> usize {
     std::fs::read_dir("/proc/self/task").unwrap().count()
 }
 
-/// Of every lane alike. No callback returns while `gate` is locked for writing.
+/// Of every queue alike. No callback returns while `gate` is locked for writing.
 fn submit_all(store: &Store, gate: &Arc<RwLock<()>>) -> Receiver<Outcome> {
     let (report, outcomes) = channel();
     let large = Bytes::from(vec![0; 1 << 20]);
@@ -78,6 +78,6 @@ fn many_requests_at_once_take_few_threads() {
     println!("{REQUESTS} requests take {bucket} threads with a bucket, and {directory} with a directory");
     // At most 8 for the requests, 4 for lookups and 7 for callbacks.
     assert!(bucket <= 19, "{bucket} threads for a bucket");
-    // The sum of its lanes' widths.
+    // This is the sum of what its queues may have in flight.
     assert!(directory <= 66, "{directory} threads for a directory");
 }

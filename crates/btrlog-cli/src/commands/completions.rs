@@ -21,9 +21,9 @@ pub struct Completions {
 
 impl Completions {
     pub fn run(self, global: &crate::options::Global) -> Result<()> {
-        // Into memory, because the generator panics on a closed stdout.
+        // It goes into memory first, because the generator panics on a closed stdout.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut crate::Arguments::command(), "btrlog", &mut script);
+        clap_complete::generate(self.shell, &mut super::Arguments::command(), "btrlog", &mut script);
         if global.json {
             let (shell, script) = (self.shell.to_string(), String::from_utf8_lossy(&script));
             return output::line(serde_json::json!({ "shell": shell, "script": script }));

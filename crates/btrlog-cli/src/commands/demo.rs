@@ -9,8 +9,8 @@ use btrlog::{ErrorKind, LogOptions};
 use btrlog_bench::{Latencies, Payloads};
 use serde_json::{Value, json};
 
+use crate::commands::local_nodes::{self, LocalNode};
 use crate::failure::{Failure, Result, failed};
-use crate::local_nodes::{self, LocalNode};
 use crate::options::Global;
 use crate::{output, signals};
 

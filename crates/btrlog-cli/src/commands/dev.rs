@@ -11,16 +11,16 @@ use btrlog_node::DriverKind;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
+use crate::commands::local_nodes::{self, LocalNode, exit_code, wait_for};
 use crate::dev_directory::{Claim, DevDirectory, NODES_MAX};
 use crate::failure::{Failure, Result, failed};
-use crate::local_nodes::{self, LocalNode, exit_code, wait_for};
 use crate::options::Global;
 use crate::output::{self, counted};
 use crate::{signals, units};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 /// A Ctrl-C at the terminal has reached the command too, so it may be ending already.
-const OWN_EXIT_PATIENCE: Duration = Duration::from_millis(500);
+const OWN_EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Debug, clap::Args)]
 pub struct Dev {
@@ -125,7 +125,7 @@ fn supervise(
         }
         drop_the_dead(nodes);
     }
-    for (wait, signal) in [(OWN_EXIT_PATIENCE, Signal::TERM), (patience, Signal::KILL)] {
+    for (wait, signal) in [(OWN_EXIT_TIMEOUT, Signal::TERM), (patience, Signal::KILL)] {
         if let Some(status) = wait_for(&mut child, wait) {
             return Ok(status);
         }

@@ -14,7 +14,9 @@ mod inspect;
 mod key;
 mod kv;
 mod limit;
+mod local_nodes;
 mod node;
+pub mod node_options;
 pub mod pg;
 mod read;
 mod repair;
@@ -25,10 +27,30 @@ mod status;
 mod store;
 mod verify;
 
-use clap::Subcommand;
+use clap::{Parser, Subcommand};
 
 use crate::failure::Result;
 use crate::options::{Global, Target};
+
+/// A low-latency, replicated write-ahead log.
+#[derive(Debug, Parser)]
+#[command(name = "btrlog", version, after_help = AFTER_HELP)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+const AFTER_HELP: &str = "\
+Start with `btrlog demo`, or:
+  btrlog dev &
+  btrlog create orders
+  seq 1000 | btrlog append orders
+  btrlog read orders --last 3
+
+Exit codes: 0 done, 1 other failure, 2 invalid usage or input, 3 not found, 4 exists or in use, 5 fenced,
+6 unavailable, 7 trimmed, 8 corrupt, 9 not authorized, 10 over a tenant's limit.";
 
 #[derive(Debug, Subcommand)]
 pub enum Command {

@@ -10,8 +10,8 @@ use btrlog_node::{Config, Control, DriverKind, NodeId};
 use serde_json::json;
 use tracing::info;
 
+use crate::commands::local_nodes::Ready;
 use crate::failure::Result;
-use crate::local_nodes::Ready;
 use crate::options::{Global, Zone};
 use crate::output::{self, counted};
 use crate::{logging, signals, units};

@@ -10,11 +10,11 @@ use btrlog::{ErrorKind, Lsn};
 use crate::failure::{Failure, Result};
 use crate::formats::{Encoder, Format};
 use crate::options::{Global, Target};
-use crate::{output, signals, units};
+use crate::{output, signals, stop_signal, units};
 
 const OUTPUT_BUFFER_SIZE: usize = 64 << 10;
 /// How long an interrupted follower may take to finish the write that it is in.
-const WRITE_PATIENCE: Duration = Duration::from_millis(500);
+const WRITE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Debug, clap::Args)]
 pub struct Read {
@@ -111,9 +111,9 @@ fn print(scan: &mut Scan, format: Format, name: &str) -> Result<bool> {
 /// Each write holds whole records, so this cuts none short unless stdout is stuck. A signal is the proper end only of
 /// a follower that has no other.
 fn exit_between_writes(has_end: bool) {
-    let end_by_signal = || signals::received().map(signals::end_by);
+    let end_by_signal = || stop_signal::received().map(signals::end_by);
     thread::spawn(move || {
-        thread::sleep(WRITE_PATIENCE);
+        thread::sleep(WRITE_TIMEOUT);
         end_by_signal()
     });
     let _stdout = io::stdout().lock();

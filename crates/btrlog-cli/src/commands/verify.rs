@@ -18,17 +18,17 @@ use btrlog_pg::Verified as Found;
 struct Backups {
     /// The field of the JSON that has `json` and `problems`.
     application: &'static str,
-    /// An object.
+    /// The details for `--json`. It must be an object, since fields are added to it.
     json: Value,
-    /// Such as "2 backups".
+    /// What was checked, in a few words such as "2 backups".
     summary: String,
     /// Each names its cause and the next step.
     problems: Vec<String>,
-    /// With those that are not listed.
+    /// It includes the problems that are not listed.
     problem_count: u64,
 }
 
-/// Of each application that has used the log.
+/// Checks the backups of each application that has used the log.
 fn verify_backups(log: &Log) -> Result<Vec<Backups>> {
     Ok([verify_database(log)?, verify_server(log)?].into_iter().flatten().collect())
 }

@@ -24,8 +24,9 @@ macro_rules! end_to_end {
             }
 
             #[test]
+            #[ignore = "needs io_uring"]
             fn uring() {
-                Setup::with_uring(super::$scenario);
+                super::$scenario(Setup::URING);
             }
 
             #[test]

@@ -10,7 +10,7 @@ use crate::socket::receive::{CONTROL_SIZE, Message, PAYLOAD_SIZE};
 use crate::{AlignedBuffer, sys};
 
 pub(super) const GROUP: u16 = 0;
-/// A power of two. When all are in use, further datagrams wait in the socket. More would spread over more cache.
+/// It must be a power of two. When all are in use, datagrams wait in the socket. More would take more cache.
 pub(super) const BUFFER_COUNT: u16 = 64;
 /// The kernel puts a 16-byte header, the sender and the control message before the payload.
 const BUFFER_SIZE: usize = (16 + ADDRESS_SIZE + CONTROL_SIZE + PAYLOAD_SIZE).next_multiple_of(64);

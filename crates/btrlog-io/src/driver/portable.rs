@@ -49,7 +49,7 @@ impl Driver for PortableDriver {
 
     fn wait(&mut self, timeout: Option<Duration>, handle: &mut dyn FnMut(Event<'_>)) -> io::Result<()> {
         if let Some(result) = self.slot.as_mut().and_then(WriteSlot::take_result) {
-            // Alone, so that the acknowledgement leaves before anything else is done.
+            // It is delivered alone, so that the acknowledgement leaves before anything else is done.
             handle(Event::Written(result));
         } else if waker::wait_readable(Some(&self.socket), &self.waker, timeout)? {
             self.socket.receive(&mut self.buffers, |from, bytes| handle(Event::Datagram { from, bytes }))?;

@@ -20,7 +20,7 @@ const SHORTAGE_PAUSE: Duration = Duration::from_millis(1);
 /// An io_uring that has everything the driver needs, with its receive buffers.
 pub(super) struct Ring {
     uring: IoUring,
-    /// Freed on drop only if no operation is in flight.
+    /// They are freed on drop only if no operation is in flight.
     pub buffers: ManuallyDrop<BufferRing>,
     in_flight: usize,
 }

@@ -17,9 +17,9 @@ const MARGIN: f64 = 1.15;
 /// The median time that each driver takes to receive a datagram and to sync a block.
 #[derive(Clone, Copy, Debug)]
 pub struct Trial {
-    /// With io_uring.
+    /// The time with io_uring.
     pub uring: Duration,
-    /// With plain system calls.
+    /// The time with plain system calls.
     pub portable: Duration,
 }
 
@@ -32,7 +32,7 @@ impl Trial {
             io::Result::Ok((open_driver(kind, socket.into(), disk, Waker::new()?, BLOCK_SIZE)?, address, Vec::new()))
         };
         let (mut runners, began) = ([open(DriverKind::Uring)?, open(DriverKind::Portable)?], Instant::now());
-        // In turn, so that both meet the same noise.
+        // The drivers take turns, so that both meet the same noise.
         for _ in 0..ROUNDS_MAX {
             for (driver, address, times) in &mut runners {
                 let start = Instant::now();
@@ -55,7 +55,7 @@ impl Trial {
         Ok(Trial { uring, portable })
     }
 
-    /// Never [`DriverKind::Auto`].
+    /// The driver to use, which is never [`DriverKind::Auto`].
     pub fn winner(&self) -> DriverKind {
         if self.uring > self.portable.mul_f64(MARGIN) { DriverKind::Portable } else { DriverKind::Uring }
     }

@@ -33,7 +33,7 @@ pub(super) struct UringDriver {
     waker: Waker,
     receive_armed: bool,
     wake_armed: bool,
-    /// Of the outstanding write.
+    /// How often the outstanding write has been submitted again.
     resubmissions: u8,
 }
 
@@ -50,7 +50,7 @@ impl UringDriver {
             unsafe { self.ring.push(receive.build().user_data(RECEIVE)) };
         }
         if !mem::replace(&mut self.wake_armed, true) {
-            // A poll, because some kernels fail a read of a non-blocking eventfd instead of waiting.
+            // It is a poll, because some kernels fail a read of a non-blocking eventfd instead of waiting.
             let poll = opcode::PollAdd::new(Fd(self.waker.raw_fd()), libc::POLLIN as u32);
             // SAFETY: it names no memory, and the waker lives until `drop` has seen the poll end.
             unsafe { self.ring.push(poll.build().user_data(WAKE)) };
@@ -108,7 +108,7 @@ impl UringDriver {
             slot.end(result);
         } else if self.resubmissions < RESUBMISSIONS_MAX {
             self.resubmissions += 1;
-            // On a worker of the kernel's, where it may wait for the device.
+            // This time it goes to a worker of the kernel's, where it may wait for the device.
             self.submit_write(squeue::Flags::ASYNC);
         } else {
             let (disk, offset, bytes) = slot.outstanding();
@@ -171,7 +171,7 @@ impl Drop for UringDriver {
     fn drop(&mut self) {
         let mut refusals = 0;
         while !self.ring.is_idle() {
-            // Asked again each turn, since a cancellation can miss an operation that is running just then. The
+            // It is asked again each turn, since a cancellation can miss an operation that is running just then. The
             // write is left to end by itself: cancelling could only tear it.
             for (armed, operation) in [(self.receive_armed, RECEIVE), (self.wake_armed, WAKE)] {
                 if armed && refusals == 0 {
@@ -198,13 +198,13 @@ impl Drop for UringDriver {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
 
     use super::*;
     use crate::{BLOCK_SIZE, Disk};
 
     /// No device puts a write off on demand, so the completion is made up.
     #[test]
+    #[ignore = "needs io_uring"]
     fn a_write_that_was_put_off_is_made_again_and_a_failed_one_is_not() {
         for (errno, resubmissions, is_made) in [
             (libc::EAGAIN, 0, true),
@@ -212,12 +212,7 @@ mod tests {
             (libc::ECANCELED, 0, true),
             (libc::EIO, 0, false),
         ] {
-            let Ok(ring) = Ring::new() else {
-                // Not `eprintln!`, which the harness would hide.
-                return io::stderr()
-                    .write_all(b"io_uring is unavailable here, so resubmission was not tested\n")
-                    .unwrap();
-            };
+            let ring = Ring::new().unwrap();
             let directory = tempfile::tempdir().unwrap();
             let path = directory.path().join("journal");
             let mut slot = WriteSlot::new(Disk::open(&path).unwrap().into(), BLOCK_SIZE);

@@ -18,40 +18,40 @@ const fn space(value_size: usize) -> usize {
 
 /// What the kernel says about a received message.
 #[derive(Default)]
-pub(super) struct Arrival {
+pub(super) struct IncomingControl {
     pub segment_size: Option<usize>,
-    /// In the socket's family, so perhaps IPv4-mapped.
+    /// The address that it was sent to. That is in the socket's family, so it may be IPv4-mapped.
     pub local: Option<IpAddr>,
 }
 
-impl Arrival {
-    pub fn decode(mut bytes: &[u8]) -> Arrival {
-        let mut arrival = Arrival::default();
+impl IncomingControl {
+    pub fn decode(mut bytes: &[u8]) -> IncomingControl {
+        let mut control = IncomingControl::default();
         while let Some(value) = field(bytes, 0).and_then(|length| bytes.get(HEADER_SIZE..usize::from_ne_bytes(length)))
         {
             let integer = |offset| field(bytes, offset).map_or(0, c_int::from_ne_bytes);
             match (integer(WORD), integer(WORD + 4)) {
-                (libc::SOL_UDP, libc::UDP_GRO) => arrival.segment_size = integer(HEADER_SIZE).try_into().ok(),
-                (libc::IPPROTO_IP, libc::IP_PKTINFO) => arrival.local = field::<4>(value, 4).map(IpAddr::from),
-                (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO) => arrival.local = field::<16>(value, 0).map(IpAddr::from),
+                (libc::SOL_UDP, libc::UDP_GRO) => control.segment_size = integer(HEADER_SIZE).try_into().ok(),
+                (libc::IPPROTO_IP, libc::IP_PKTINFO) => control.local = field::<4>(value, 4).map(IpAddr::from),
+                (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO) => control.local = field::<16>(value, 0).map(IpAddr::from),
                 _ => {}
             }
             bytes = bytes.get(space(value.len())..).unwrap_or_default();
         }
-        arrival
+        control
     }
 }
 
 /// What the kernel is told about a message to send.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
-pub(super) struct Departure {
+pub(super) struct OutgoingControl {
     pub bytes: [u8; CONTROL_SIZE],
     pub size: usize,
 }
 
-impl Departure {
-    pub const EMPTY: Departure = Departure { bytes: [0; CONTROL_SIZE], size: 0 };
+impl OutgoingControl {
+    pub const EMPTY: OutgoingControl = OutgoingControl { bytes: [0; CONTROL_SIZE], size: 0 };
 
     pub fn set_segment_size(&mut self, size: u16) {
         self.push(libc::SOL_UDP, libc::UDP_SEGMENT, size_of::<u16>()).copy_from_slice(&size.to_ne_bytes());

@@ -11,6 +11,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
 
+use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery};
 use socket2::{Domain, Type};
 
 use crate::sys;
@@ -20,7 +21,7 @@ pub use receive::ReceiveBuffers;
 pub use send::SendReport;
 use sources::Sources;
 
-/// Asked for in each direction. The kernel caps it at `net.core.rmem_max` and `net.core.wmem_max`.
+/// A socket asks for this in each direction. The kernel caps it at `net.core.rmem_max` and `net.core.wmem_max`.
 pub(crate) const KERNEL_BUFFER_SIZE: usize = 8 << 20;
 
 const IPV4_HEADER_SIZE: usize = 20;
@@ -39,7 +40,7 @@ pub struct Socket {
     ipv6: bool,
     /// Whether to use segmentation offload (GSO). Cleared for good once the kernel refuses it.
     segmenting: AtomicBool,
-    /// For a socket that serves on a wildcard address.
+    /// Only a socket that serves on a wildcard address has to remember these.
     sources: Option<Sources>,
 }
 
@@ -54,10 +55,10 @@ impl Socket {
     fn open(address: SocketAddr, sources: Option<Sources>) -> io::Result<Socket> {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
         // An IPv6 socket needs the IPv4 option too, for its IPv4 peers.
-        sys::set_option(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)?;
+        sockopt::set_ip_mtu_discover(&socket, Ipv4PathMtuDiscovery::DO)?;
         if address.is_ipv6() {
             socket.set_only_v6(false)?;
-            sys::set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO)?;
+            sockopt::set_ipv6_mtu_discover(&socket, Ipv6PathMtuDiscovery::DO)?;
         }
         match address {
             _ if sources.is_none() => {}
@@ -98,12 +99,11 @@ impl AsFd for Socket {
 /// `None` if there is no route. A narrower hop further on is known only once it has answered with an ICMP error.
 pub fn path_datagram_max(peer: SocketAddr) -> Option<usize> {
     let peer = canonical(peer);
-    let (level, name, header_size, payload_max) = match peer {
-        SocketAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_MTU, IPV4_HEADER_SIZE, IPV4_PAYLOAD_MAX),
-        SocketAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_MTU, IPV6_HEADER_SIZE, IPV6_PAYLOAD_MAX),
-    };
     let socket = socket2::Socket::new(Domain::for_address(peer), Type::DGRAM, None).ok()?;
     socket.connect(&peer.into()).ok()?;
-    let mtu = usize::try_from(sys::get_option(&socket, level, name).ok()?).ok()?;
-    Some(mtu.checked_sub(header_size + UDP_HEADER_SIZE)?.min(payload_max))
+    let (mtu, header_size, payload_max) = match peer {
+        SocketAddr::V4(_) => (sockopt::ip_mtu(&socket), IPV4_HEADER_SIZE, IPV4_PAYLOAD_MAX),
+        SocketAddr::V6(_) => (sockopt::ipv6_mtu(&socket), IPV6_HEADER_SIZE, IPV6_PAYLOAD_MAX),
+    };
+    Some((mtu.ok()? as usize).checked_sub(header_size + UDP_HEADER_SIZE)?.min(payload_max))
 }

@@ -6,8 +6,8 @@ use std::{fmt, io, ptr};
 
 use libc::c_int;
 
-use super::control::Arrival;
 pub(crate) use super::control::CONTROL_SIZE;
+use super::control::IncomingControl;
 use super::{ADDRESS_SIZE, Socket, address};
 use crate::{AlignedBuffer, sys};
 
@@ -32,7 +32,7 @@ impl Message<'_> {
             return 0;
         }
         let Some(from) = address::decode(self.sender) else { return 0 };
-        let Arrival { segment_size, local } = Arrival::decode(self.control);
+        let IncomingControl { segment_size, local } = IncomingControl::decode(self.control);
         if let Some((sources, local)) = socket.sources.as_ref().zip(local) {
             sources.note(from, local);
         }

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering;
 use std::{io, ptr};
 
-use super::control::Departure;
+use super::control::OutgoingControl;
 use super::sources::Sources;
 use super::{ADDRESS_SIZE, IPV4_PAYLOAD_MAX, Socket, address};
 use crate::sys;
@@ -59,14 +59,14 @@ impl<'a> Run<'a> {
 struct Parts {
     destination: [u8; ADDRESS_SIZE],
     payload: libc::iovec,
-    control: Departure,
+    control: OutgoingControl,
 }
 
 impl Parts {
     const EMPTY: Parts = Parts {
         destination: [0; ADDRESS_SIZE],
         payload: libc::iovec { iov_base: ptr::null_mut(), iov_len: 0 },
-        control: Departure::EMPTY,
+        control: OutgoingControl::EMPTY,
     };
 
     /// Returns a header for `message` that points into it and into `self`.

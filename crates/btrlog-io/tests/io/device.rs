@@ -46,7 +46,7 @@ impl Drop for LoopDevice {
 }
 
 #[test]
-#[ignore = "needs root and losetup"]
+#[ignore = "needs root, losetup and io_uring"]
 fn a_block_device_is_a_disk() {
     let (_directory, backing) = scratch_path();
     File::create(&backing).unwrap().set_len(SIZE).unwrap();
@@ -77,5 +77,5 @@ fn a_block_device_is_a_disk() {
         assert!(matches!(short.kind(), ErrorKind::WriteZero | ErrorKind::StorageFull), "{short}");
     };
     write_through(DriverKind::Portable, 1);
-    with_uring(|kind| write_through(kind, 2));
+    write_through(DriverKind::Uring, 2);
 }

@@ -17,7 +17,7 @@ macro_rules! on_both_drivers {
             $(#[test] fn $test() { super::$test(btrlog_io::DriverKind::Portable) })*
         }
         mod uring {
-            $(#[test] fn $test() { crate::support::with_uring(super::$test) })*
+            $(#[test] #[ignore = "needs io_uring"] fn $test() { super::$test(btrlog_io::DriverKind::Uring) })*
         }
     };
 }
@@ -189,44 +189,43 @@ fn portable_delivers_a_result_without_a_system_call() {
 }
 
 #[test]
+#[ignore = "needs io_uring"]
 fn uring_receives_again_after_its_buffers_ran_out() {
-    with_uring(|kind| {
-        let (mut node, (client, _)) = (Node::open(kind, None), loopback());
-        // A panic keeps the buffer from going back, which empties the ring whatever the kernel's batch size.
-        // One of the 64 is left.
-        for _ in 0..63 {
-            client.send(b"x", &[(node.address, 1)]);
-            let mut wait = || node.driver.wait(Some(PATIENCE), &mut |_| std::panic::resume_unwind(Box::new(())));
-            assert!((0..3).any(|_| catch_unwind(AssertUnwindSafe(&mut wait)).is_err()));
-        }
-        let sent = payloads(1..50);
-        send_all(&client, node.address, &sent);
-        node.wait(Some(PATIENCE));
-        assert_eq!(node.payloads.len(), 1);
-        assert_eq!(node.receive(sent.len()), sent);
-    });
+    let mut node = Node::open(DriverKind::Uring, None);
+    let (client, _) = loopback();
+    // A panic keeps the buffer from going back, which empties the ring whatever the kernel's batch size.
+    // One of the 64 is left.
+    for _ in 0..63 {
+        client.send(b"x", &[(node.address, 1)]);
+        let mut wait = || node.driver.wait(Some(PATIENCE), &mut |_| std::panic::resume_unwind(Box::new(())));
+        assert!((0..3).any(|_| catch_unwind(AssertUnwindSafe(&mut wait)).is_err()));
+    }
+    let sent = payloads(1..50);
+    send_all(&client, node.address, &sent);
+    node.wait(Some(PATIENCE));
+    assert_eq!(node.payloads.len(), 1);
+    assert_eq!(node.receive(sent.len()), sent);
 }
 
 #[test]
+#[ignore = "needs io_uring"]
 fn uring_submits_again_what_the_kernel_had_no_room_for() {
     for errno in [libc::EAGAIN, libc::EBUSY] {
-        with_uring(|kind| {
-            on_own_thread(|| {
-                let (_directory, path) = scratch_path();
-                let mut node = Node::open(kind, Some(Disk::open(&path).unwrap()));
-                block_waits_for_uring(errno);
-                loopback().0.send(b"x", &[(node.address, 1)]);
-                node.driver.write_buffer().unwrap().fill(7);
-                node.driver.start_write(0, BLOCK_SIZE);
-                (0..20).for_each(|_| node.wait(Some(PATIENCE)));
-                assert!(node.payloads.is_empty() && node.written.is_empty());
+        on_own_thread(|| {
+            let (_directory, path) = scratch_path();
+            let mut node = Node::open(DriverKind::Uring, Some(Disk::open(&path).unwrap()));
+            block_waits_for_uring(errno);
+            loopback().0.send(b"x", &[(node.address, 1)]);
+            node.driver.write_buffer().unwrap().fill(7);
+            node.driver.start_write(0, BLOCK_SIZE);
+            (0..20).for_each(|_| node.wait(Some(PATIENCE)));
+            assert!(node.payloads.is_empty() && node.written.is_empty());
 
-                node.wait_until(Duration::ZERO, |node| !node.payloads.is_empty() && !node.written.is_empty());
-                assert!(matches!(node.written[..], [Ok(())]));
-                assert!(std::fs::read(&path).unwrap() == [7; BLOCK_SIZE]);
-                // It has to end, though its cancellations are never taken.
-                drop(node);
-            })
+            node.wait_until(Duration::ZERO, |node| !node.payloads.is_empty() && !node.written.is_empty());
+            assert!(matches!(node.written[..], [Ok(())]));
+            assert!(std::fs::read(&path).unwrap() == [7; BLOCK_SIZE]);
+            // It has to end, though its cancellations are never taken.
+            drop(node);
         });
     }
 }

@@ -7,9 +7,9 @@ use btrlog_io::{BLOCK_SIZE, Disk, DriverKind, Trial, UringObstacle};
 use crate::support::*;
 
 #[test]
+#[ignore = "needs io_uring"]
 fn auto_prefers_uring() {
-    let expected = if uring_is_available() { DriverKind::Uring } else { DriverKind::Portable };
-    assert_eq!(Node::open(DriverKind::Auto, None).driver.kind(), expected);
+    assert_eq!(Node::open(DriverKind::Auto, None).driver.kind(), DriverKind::Uring);
 }
 
 #[test]
@@ -51,20 +51,24 @@ fn kinds_have_names() {
 }
 
 #[test]
-fn a_trial_writes_only_its_block_and_fails_without_uring() {
+#[ignore = "needs io_uring"]
+fn a_trial_writes_only_its_block() {
     let (_directory, path) = scratch_path();
     let disk = std::sync::Arc::new(Disk::open(&path).unwrap());
     disk.prewrite(0..3 * BLOCK).unwrap();
-    with_uring(|_| {
-        let before = std::fs::read(&path).unwrap();
-        Trial::run(Some((&disk, BLOCK))).unwrap();
-        let after = std::fs::read(&path).unwrap();
-        let changed = before.chunks(BLOCK as usize).zip(after.chunks(BLOCK as usize)).map(|(old, new)| old != new);
-        assert!(changed.eq([false, true, false]));
-    });
+
+    let before = std::fs::read(&path).unwrap();
+    Trial::run(Some((&disk, BLOCK))).unwrap();
+    let after = std::fs::read(&path).unwrap();
+    let changed = before.chunks(BLOCK as usize).zip(after.chunks(BLOCK as usize)).map(|(old, new)| old != new);
+    assert!(changed.eq([false, true, false]));
+}
+
+#[test]
+fn a_trial_fails_without_uring() {
     on_own_thread(|| {
         block_calls(&[libc::SYS_io_uring_setup], libc::EPERM);
-        assert!(Trial::run(Some((&disk, BLOCK))).is_err());
+        assert!(Trial::run(None).is_err());
     });
 }
 

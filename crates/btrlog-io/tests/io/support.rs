@@ -1,6 +1,6 @@
 //! What the tests share.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
@@ -116,28 +116,11 @@ fn install(mut filter: Vec<libc::sock_filter>) {
     }
 }
 
-/// Asks the kernel directly, so that a bug in the driver's setup can't pass for a blocked io_uring.
-pub fn uring_is_available() -> bool {
-    io_uring::IoUring::<io_uring::squeue::Entry>::builder().setup_single_issuer().build(2).is_ok()
-}
-
 pub fn assert_uring_is_refused() {
     let error =
         btrlog_io::open_driver(DriverKind::Uring, loopback().0.into(), None, Waker::new().unwrap(), 0).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.to_string().contains("use the portable driver"), "{error}");
-}
-
-/// Runs `test` on the io_uring driver. Where there can't be one, checks the refusal and says so.
-pub fn with_uring(test: impl FnOnce(DriverKind)) {
-    if uring_is_available() {
-        return test(DriverKind::Uring);
-    }
-    assert_uring_is_refused();
-    // Not `eprintln!`, which the harness would hide.
-    let name = thread::current().name().unwrap_or("test").to_owned();
-    let notice = format!("{name}: io_uring is unavailable here, so only its refusal was tested\n");
-    io::stderr().write_all(notice.as_bytes()).unwrap();
 }
 
 /// A driver and the datagrams that it has delivered.

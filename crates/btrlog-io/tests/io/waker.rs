@@ -5,6 +5,20 @@ use btrlog_io::Waker;
 
 use crate::support::*;
 
+/// A signal or the kernel's housekeeping may end a wait early, but one that does not sleep takes thousands of calls.
+const WAITS_MAX: usize = 3;
+
+/// Counts the waits that it takes for `timeout` to pass.
+fn count_waits(timeout: Duration, mut wait: impl FnMut(Option<Duration>) -> Duration) -> usize {
+    let mut waited = Duration::ZERO;
+    let mut count = 0;
+    while waited < timeout {
+        waited += wait(Some(timeout));
+        count += 1;
+    }
+    count
+}
+
 /// Checks the contract that `wait` and the drivers share. It bounds how long a wait sleeps, not how fast it is.
 pub fn check_sleeping(waker: &Waker, mut wait: impl FnMut(Option<Duration>)) {
     let mut time = |timeout| {
@@ -12,18 +26,16 @@ pub fn check_sleeping(waker: &Waker, mut wait: impl FnMut(Option<Duration>)) {
         wait(timeout);
         start.elapsed()
     };
-    // A signal or kernel housekeeping may end a wait early, but not every time.
-    let mut assert_sleeps = |timeout| assert!((0..3).any(|_| time(Some(timeout)) >= timeout), "woke early");
-    assert_sleeps(Duration::from_micros(300));
-    assert_sleeps(Duration::from_millis(20));
+    for timeout in [Duration::from_micros(300), Duration::from_millis(20)] {
+        assert!(count_waits(timeout, &mut time) <= WAITS_MAX, "woke early");
+    }
     assert!(time(Some(Duration::ZERO)) < PATIENCE);
 
     for _ in 0..3 {
         waker.wake();
         waker.wake();
         assert!(time(Some(PATIENCE)) < PATIENCE, "an early wake was lost");
-        let timeout = Duration::from_millis(5);
-        assert!((0..3).any(|_| time(Some(timeout)) >= timeout), "the waker was not reset");
+        assert!(count_waits(Duration::from_millis(5), &mut time) <= WAITS_MAX, "the waker was not reset");
     }
 
     for timeout in [None, Some(Duration::MAX)] {

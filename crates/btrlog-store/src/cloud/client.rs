@@ -12,8 +12,8 @@ use futures_util::TryStreamExt;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStoreExt, PutMode, PutPayload, PutResult, UpdateVersion};
 
+use super::error_response::ErrorResponse;
 use super::errors::{Error, explain};
-use super::refusal::Refusal;
 use super::settings::Connection;
 use super::timeouts::Timeouts;
 use super::transport::Expires;
@@ -43,21 +43,29 @@ pub(super) struct Client {
 /// One attempt at a request, which may take several exchanges.
 pub(super) struct Attempt<'a> {
     pub client: &'a Client,
-    /// For each exchange, before the allowance for its bytes.
+    /// The time that each exchange may take, before the allowance for its bytes.
     limit: Duration,
 }
 
 impl Client {
     pub fn new(connection: Connection, timeouts: Timeouts, bucket: Bucket, counters: Arc<Counters>) -> Self {
-        let (has_listed_out_of_order, cut_off, omits_checksums, downloads) = Default::default();
-        Self { connection, bucket, counters, has_listed_out_of_order, cut_off, omits_checksums, downloads, timeouts }
+        Self {
+            connection,
+            bucket,
+            counters,
+            has_listed_out_of_order: AtomicBool::new(false),
+            cut_off: Mutex::default(),
+            omits_checksums: AtomicBool::new(false),
+            downloads: Downloads::default(),
+            timeouts,
+        }
     }
 
     pub async fn perform(&self, request: Request) -> Outcome {
-        let Connection { keeper, transport, censor, .. } = &self.connection;
-        let credentials = match keeper {
+        let Connection { cache, transport, redactor, .. } = &self.connection;
+        let credentials = match cache {
             // A fetch has to connect first, and may take several exchanges.
-            Some(keeper) => Some((keeper, keeper.ready(2 * self.timeouts.first()).await?)),
+            Some(cache) => Some((cache, cache.ready(2 * self.timeouts.first()).await?)),
             None => None,
         };
         let (verb, key) = key::describe(&request);
@@ -73,11 +81,11 @@ impl Client {
         if matches!(error, Error::TimedOut(_)) {
             self.timeouts.timed_out(subject, limit);
         }
-        let mut censor = censor.clone();
-        keeper.iter().for_each(|keeper| keeper.add_secrets_to(&mut censor));
-        let mut failure = explain(&error, transport.origin(), &censor);
-        if error.refusal().is_some_and(Refusal::rejects_token)
-            && credentials.is_some_and(|(keeper, serial)| keeper.replace(serial))
+        let mut redactor = redactor.clone();
+        cache.iter().for_each(|cache| cache.add_secrets_to(&mut redactor));
+        let mut failure = explain(&error, transport.origin(), &redactor);
+        if error.response().is_some_and(ErrorResponse::rejects_token)
+            && credentials.is_some_and(|(cache, serial)| cache.replace(serial))
         {
             failure.kind = FailureKind::Transient;
         }
@@ -204,7 +212,7 @@ impl Attempt<'_> {
         Err(error)
     }
 
-    /// With a checksum or without, as the server will have it. A write that is refused for that has had no effect.
+    /// Sends a checksum or none, as the server will have it. A write that is refused for that has had no effect.
     async fn put(&self, path: &Path, body: PutPayload, mode: PutMode) -> Result<PutResult, Error> {
         let Client { connection, counters, omits_checksums, .. } = self.client;
         let send = |omits_checksum: bool| {
@@ -215,7 +223,7 @@ impl Attempt<'_> {
         };
         let omitted = omits_checksums.load(Relaxed);
         match send(omitted).await {
-            Err(error) if error.refusal().is_some_and(Refusal::is_about_checksum) => {
+            Err(error) if error.response().is_some_and(ErrorResponse::is_about_checksum) => {
                 omits_checksums.store(!omitted, Relaxed);
                 send(!omitted).await
             }
@@ -264,7 +272,7 @@ impl Attempt<'_> {
     async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Result<T, Error> {
         let began = Instant::now();
         tokio::time::timeout(limit, work).await.map_err(|_| {
-            self.client.connection.transport.retire_connections(began);
+            self.client.connection.transport.discard_connections(began);
             Error::TimedOut(limit)
         })
     }

@@ -28,14 +28,14 @@ pub(super) struct Route {
 }
 
 impl Route {
-    /// To an endpoint that the user has set, if any. Plain HTTP needs loopback, or the variable `switch`.
+    /// The route to an endpoint that the user has set, if any. Plain HTTP needs loopback, or the variable `switch`.
     pub fn to(endpoint: Option<&str>, variables: &Variables, switch: &str) -> Result<Route, Failure> {
         let Some(endpoint) = endpoint else { return Ok(Route::default()) };
         let url = parse(endpoint).filter(|url| url.query().is_none()).ok_or_else(malformed)?;
         Route::checked(&url, address(&url).is_some_and(|it| it.is_loopback()), variables, switch)
     }
 
-    /// To a container's agent, which may also have one of the link-local addresses of ECS and EKS.
+    /// The route to a container's agent, which may also have one of the link-local addresses of ECS and EKS.
     pub fn to_agent(endpoint: &str, variables: &Variables, switch: &str) -> Result<Route, Failure> {
         let url = parse(endpoint).ok_or_else(malformed)?;
         let is_local = address(&url).is_some_and(|address| match address {
@@ -45,7 +45,7 @@ impl Route {
         Route::checked(&url, is_local, variables, switch)
     }
 
-    /// To the machine's own metadata service, whatever it is called.
+    /// The route to the machine's own metadata service, whatever it is called.
     pub fn to_metadata(endpoint: &str) -> Result<Route, Failure> {
         Ok(Route { is_plain: parse(endpoint).ok_or_else(malformed)?.scheme() == "http", is_direct: true })
     }
@@ -140,7 +140,7 @@ impl Dialer {
     }
 }
 
-/// Those in the file that the variable names, if it is set.
+/// Reads the certificates in the file that the variable names, if it is set.
 fn certificates(variables: &Variables, name: &str) -> Result<Vec<CertificateDer<'static>>, Failure> {
     let Some(path) = variables.get(name) else { return Ok(Vec::new()) };
     let cause = match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {

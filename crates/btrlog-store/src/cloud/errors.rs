@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use object_store::client::HttpError;
 
-use super::refusal::Refusal;
+use super::error_response::ErrorResponse;
 use super::timeouts::no_answer;
-use super::transport::Flaw;
+use super::transport::BadAnswer;
 use crate::variables::Variables;
 use crate::{Failure, FailureKind, failure};
 
@@ -22,17 +22,17 @@ pub(super) enum Error {
 }
 
 impl Error {
-    pub fn refusal(&self) -> Option<&Refusal> {
+    pub fn response(&self) -> Option<&ErrorResponse> {
         self.find()
     }
 
     pub fn status(&self) -> Option<u16> {
-        self.refusal().map(|refusal| refusal.status)
+        self.response().map(|response| response.status)
     }
 
     /// A bare 404 is not enough: it may be about the bucket, or come from a proxy.
     pub fn is_missing_key(&self) -> bool {
-        self.refusal().is_some_and(|it| it.status == 404 && matches!(&*it.code, "NoSuchKey" | "BlobNotFound"))
+        self.response().is_some_and(|it| it.status == 404 && matches!(&*it.code, "NoSuchKey" | "BlobNotFound"))
     }
 
     /// The connection failed before any answer.
@@ -56,16 +56,16 @@ fn chain<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (d
 
 /// Keeps secrets, which servers may repeat, out of messages.
 #[derive(Clone)]
-pub(super) struct Censor(Vec<String>);
+pub(super) struct Redactor(Vec<String>);
 
-impl Censor {
-    /// For the secrets in the variables that start with `prefix`.
+impl Redactor {
+    /// Hides the secrets in the variables that start with `prefix`.
     pub fn new(variables: &Variables, prefix: &str) -> Self {
         let is_secret =
             |name: &str| ["KEY", "SECRET", "TOKEN"].iter().any(|word| name.contains(word)) && !name.ends_with("_FILE");
-        let mut censor = Self(Vec::new());
-        variables.starting_with(prefix).filter(|(name, _)| is_secret(name)).for_each(|(_, value)| censor.hide(value));
-        censor
+        let mut redactor = Self(Vec::new());
+        variables.starting_with(prefix).filter(|(name, _)| is_secret(name)).for_each(|(_, value)| redactor.hide(value));
+        redactor
     }
 
     pub fn hide(&mut self, secret: &str) {
@@ -73,7 +73,7 @@ impl Censor {
         self.0.extend((secret.len() >= 6).then(|| secret.into()));
     }
 
-    /// The innermost error alone, since the outer ones repeat it and add URLs, which may carry a signature.
+    /// Gives the innermost error alone, since the outer ones repeat it and add URLs, which may carry a signature.
     pub fn root_cause(&self, error: &(dyn StdError + 'static)) -> String {
         let mut text = chain(error).last().unwrap_or(error).to_string();
         for secret in &self.0 {
@@ -88,22 +88,22 @@ type Verdict = (FailureKind, &'static str);
 
 pub(super) const UNREACHABLE: Verdict = (FailureKind::Transient, "check that it is up and reachable");
 
-pub(super) fn explain(error: &Error, origin: Option<&str>, censor: &Censor) -> Failure {
+pub(super) fn explain(error: &Error, origin: Option<&str>, redactor: &Redactor) -> Failure {
     let place = origin.map(|origin| format!(" at {origin}")).unwrap_or_default();
-    let (cause, (kind, advice)) = match (error, error.find::<Flaw>()) {
+    let (cause, (kind, advice)) = match (error, error.find::<BadAnswer>()) {
         (Error::Other(kind, message), _) => return failure(*kind, *message),
-        (_, Some(flaw)) => return failure(FailureKind::Broken, format!("the server{place} is of no use: {flaw}")),
+        (_, Some(cause)) => return failure(FailureKind::Broken, format!("the server{place} is of no use: {cause}")),
         (Error::TimedOut(limit), _) => (no_answer(*limit), UNREACHABLE),
-        (Error::Store(inner), _) => match error.refusal() {
-            Some(refusal) => (censor.root_cause(inner), judge(refusal)),
-            None if error.is_cut_off() => (censor.root_cause(inner), judge_connection(inner)),
-            None => (censor.root_cause(inner), (FailureKind::Broken, "check the endpoint and the credentials")),
+        (Error::Store(inner), _) => match error.response() {
+            Some(response) => (redactor.root_cause(inner), judge(response)),
+            None if error.is_cut_off() => (redactor.root_cause(inner), judge_connection(inner)),
+            None => (redactor.root_cause(inner), (FailureKind::Broken, "check the endpoint and the credentials")),
         },
     };
     failure(kind, format!("{cause}{place}; {advice}"))
 }
 
-/// For a request that got no answer.
+/// Judges a request that got no answer. Only a fault of TLS is final.
 pub(super) fn judge_connection(error: &(dyn StdError + 'static)) -> Verdict {
     match chain(error).find_map(|cause| cause.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(_)) => (
@@ -117,10 +117,10 @@ pub(super) fn judge_connection(error: &(dyn StdError + 'static)) -> Verdict {
     }
 }
 
-fn judge(refusal: &Refusal) -> Verdict {
+fn judge(response: &ErrorResponse) -> Verdict {
     use FailureKind::{Broken, Denied, Transient};
     const CREDENTIALS: Verdict = (Denied, "check the credentials and what they are allowed to do");
-    match (refusal.status, &*refusal.code) {
+    match (response.status, &*response.code) {
         (_, "NoSuchBucket" | "ContainerNotFound") => (Broken, "create the bucket, or correct the store's URL"),
         // These may come as 409, which otherwise passes.
         (_, "ContainerBeingDeleted" | "ContainerDisabled") => (Broken, "restore the container, or use another"),
@@ -131,8 +131,8 @@ fn judge(refusal: &Refusal) -> Verdict {
             (Broken, "bring the object back from the archive tier, and take that rule off the prefix")
         }
         (_, "RequestTimeTooSkewed" | "ExpiredRequest") => (Denied, "correct this machine's clock"),
-        (status, _) if status == 409 || refusal.is_passing() => (Transient, "try again"),
-        (status, _) if status == 403 || refusal.rejects_token() => CREDENTIALS,
+        (status, _) if status == 409 || response.is_transient() => (Transient, "try again"),
+        (status, _) if status == 403 || response.rejects_token() => CREDENTIALS,
         (407, _) => (Denied, "check the proxy's user and password"),
         (404, _) => (Broken, "check that the endpoint is an object store and that the bucket exists"),
         (501, _) => (Broken, "the store lacks a feature, perhaps conditional writes; upgrade it or use another"),

@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use tokio::sync::watch;
 
-/// For one name at once.
+/// How many lookups of one name may run at once.
 pub(super) const LOOKUPS_MAX: usize = 3;
 /// A lookup that takes longer may have lost its datagram, so the next connection starts another beside it.
-const PATIENCE: Duration = Duration::from_secs(1);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Answer = Result<Vec<SocketAddr>, Arc<io::Error>>;
 
@@ -22,14 +22,14 @@ type Answer = Result<Vec<SocketAddr>, Arc<io::Error>>;
 struct Lookups {
     running: usize,
     last_began_at: Option<Instant>,
-    /// Only for those who were waiting when it came. Caching is left to the system, which knows how long it holds.
+    /// Only those who were waiting get it. Caching is left to the system, which knows how long an answer holds.
     answer: Option<Answer>,
 }
 
 impl Lookups {
     /// Counts one more as running, if a connection that starts now should make one.
     fn begin(&mut self, now: Instant) -> bool {
-        let is_late = self.last_began_at.is_some_and(|at| now >= at + PATIENCE);
+        let is_late = self.last_began_at.is_some_and(|at| now >= at + LOOKUP_TIMEOUT);
         let is_due = self.running == 0 || (is_late && self.running < LOOKUPS_MAX);
         if is_due {
             self.running += 1;
@@ -105,13 +105,13 @@ mod tests {
         let (_release, released) = channel::<()>();
         let hanging = resolver.ask("store", now, move || Err(io::Error::other(released.recv().unwrap_err())));
         let sharing: Vec<_> = (0..200).map(|_| resolver.ask("store", now, move || found(1))).collect();
-        let late = resolver.ask("store", now + PATIENCE, move || found(2));
+        let late = resolver.ask("store", now + LOOKUP_TIMEOUT, move || found(2));
         runtime.block_on(async {
             assert_eq!((late.await.unwrap()[0].port(), hanging.await.unwrap()[0].port()), (2, 2));
             for answer in sharing {
                 assert_eq!(answer.await.unwrap()[0].port(), 2);
             }
-            let next = resolver.ask("store", now + 2 * PATIENCE, move || found(3));
+            let next = resolver.ask("store", now + 2 * LOOKUP_TIMEOUT, move || found(3));
             assert_eq!(next.await.unwrap()[0].port(), 3, "no answer is kept");
         });
     }
@@ -119,6 +119,6 @@ mod tests {
     #[test]
     fn a_resolver_that_hangs_takes_only_a_few_threads() {
         let (mut lookups, now) = (Lookups::default(), Instant::now());
-        assert_eq!((0..100).filter(|&step| lookups.begin(now + step * PATIENCE)).count(), LOOKUPS_MAX);
+        assert_eq!((0..100).filter(|&step| lookups.begin(now + step * LOOKUP_TIMEOUT)).count(), LOOKUPS_MAX);
     }
 }

@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::resolver::LOOKUPS_MAX;
-use crate::lanes::Lane;
+use crate::queues::Queue;
 
 /// Each of the two runtimes has a thread for each core, within these bounds.
 const WORKERS_MIN: usize = 2;
@@ -36,8 +36,8 @@ impl Threads {
         })
     }
 
-    pub fn spawn(&self, lane: Lane, request: impl Future<Output = ()> + Send + 'static) {
-        if lane != Lane::Upload {
+    pub fn spawn(&self, queue: Queue, request: impl Future<Output = ()> + Send + 'static) {
+        if queue != Queue::Upload {
             self.http.runtime().spawn(request);
             return;
         }
@@ -54,18 +54,18 @@ impl Threads {
     }
 
     /// Waits for `request`, on this thread if that is possible.
-    pub fn wait<T: Send + 'static>(&self, lane: Lane, request: impl Future<Output = T> + Send + 'static) -> T {
+    pub fn wait<T: Send + 'static>(&self, queue: Queue, request: impl Future<Output = T> + Send + 'static) -> T {
         if Handle::try_current().is_err_and(|error| error.is_missing_context()) {
             return self.http.runtime().block_on(request);
         }
         // Inside another runtime, `block_on` would panic.
         let (reply, outcome) = mpsc::sync_channel(1);
-        self.spawn(lane, async move { _ = reply.send(request.await) });
+        self.spawn(queue, async move { _ = reply.send(request.await) });
         outcome.recv().expect("the request's task panicked")
     }
 }
 
-/// `None` only while being dropped.
+/// It is `None` only during the drop, which has to move it out.
 struct Workers(Option<Runtime>);
 
 impl Workers {

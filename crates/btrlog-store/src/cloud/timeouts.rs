@@ -11,9 +11,9 @@ const VARIABLE: &str = "BTRLOG_REQUEST_TIMEOUT";
 const FIRST: Duration = Duration::from_secs(2);
 const GROWTH: u32 = 3;
 const LONGEST: Duration = Duration::from_secs(18);
-/// How long a slow answer makes all requests more patient.
+/// How long a slow answer lengthens the limit of all requests.
 const MEMORY: Duration = Duration::from_secs(60);
-/// More than can be in flight. Forgetting one costs an attempt.
+/// This is more than can be in flight. Forgetting one costs an attempt.
 const LATE_REQUESTS_MAX: usize = 4096;
 
 /// A request's verb and key, by which its next attempt is known.
@@ -50,7 +50,7 @@ impl Timeouts {
         self.first
     }
 
-    /// For each exchange of the request's next attempt, before any allowance for its bytes.
+    /// The limit for each exchange of the request's next attempt, before any allowance for its bytes.
     pub fn limit(&self, subject: &Subject) -> Duration {
         let state = self.lock();
         let learnt = (2 * state.slowest()).min(LONGEST).max(self.first);

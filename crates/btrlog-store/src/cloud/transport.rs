@@ -1,7 +1,7 @@
 //! The HTTP layer below `object_store`.
 //!
 //! `object_store` folds different answers together: 409 with 412, a missing bucket with a missing key. So an error
-//! response is turned into a [`Refusal`] here, which passes through `object_store` untouched as an error's source.
+//! response becomes an [`ErrorResponse`] here, which passes through `object_store` untouched as an error's source.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -14,24 +14,24 @@ use object_store::client::{
 };
 
 use super::dialer::Dialer;
+use super::error_response::ErrorResponse;
 use super::page;
-use super::refusal::Refusal;
 use crate::Failure;
 
-/// For any answer but an object. A full page of the longest keys is far smaller.
+/// This bounds any answer but an object. A full page of the longest keys is far smaller.
 const ANSWER_SIZE_MAX: usize = 16 << 20;
 
 /// An answer that no sound store gives.
 #[derive(Debug)]
-pub(super) struct Flaw(pub &'static str);
+pub(super) struct BadAnswer(pub &'static str);
 
-impl fmt::Display for Flaw {
+impl fmt::Display for BadAnswer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0)
     }
 }
 
-impl std::error::Error for Flaw {}
+impl std::error::Error for BadAnswer {}
 
 /// Marks the answer to a write whose object a lifecycle rule is going to delete.
 #[derive(Clone, Copy)]
@@ -73,7 +73,7 @@ impl Transport {
 
     /// Sees to it that no later request gets a connection from the pool that was in use at `at`. What has killed one
     /// connection has often killed them all, and a single one cannot be taken out anyway.
-    pub fn retire_connections(&self, at: Instant) {
+    pub fn discard_connections(&self, at: Instant) {
         let mut pool = self.pool();
         if pool.made_at <= at
             && let Ok(fresh) = Pool::new(&self.0.dialer)
@@ -102,7 +102,7 @@ impl Transport {
             response.status() == 412 && server.is_some_and(|server| server.as_bytes().starts_with(b"MinIO"))
         };
         if outcome.as_ref().map_or(had_failed, is_closed) {
-            self.retire_connections(began);
+            self.discard_connections(began);
         }
         outcome
     }
@@ -125,7 +125,7 @@ impl HttpService for Transport {
                 Err(_) if head.status == 412 => Vec::new(),
                 body => body?,
             };
-            return Err(wrap(Refusal::read(head.status.as_u16(), &head.headers, &body)));
+            return Err(wrap(ErrorResponse::read(head.status.as_u16(), &head.headers, &body)));
         }
         if head.headers.get("x-amz-expiration").is_some_and(|it| it.as_bytes().starts_with(b"expiry-date")) {
             head.extensions.insert(Expires);
@@ -135,7 +135,8 @@ impl HttpService for Transport {
         }
         let body = read(body).await?;
         let text = String::from_utf8_lossy(&body);
-        let text = if is_batch { vet_batch(&text)? } else { page::vet(&text).map_err(|flaw| wrap(Flaw(flaw)))? };
+        let text =
+            if is_batch { check_batch(&text)? } else { page::filter(&text).map_err(|cause| wrap(BadAnswer(cause)))? };
         Ok(HttpResponse::from_parts(head, text.into()))
     }
 }
@@ -148,7 +149,7 @@ async fn read(body: HttpResponseBody) -> Result<Vec<u8>, HttpError> {
     let (mut parts, mut bytes) = (body.bytes_stream(), Vec::new());
     while let Some(part) = parts.try_next().await? {
         if bytes.len() + part.len() > ANSWER_SIZE_MAX {
-            return Err(wrap(Flaw("its answer is too long; check that the endpoint is an object store")));
+            return Err(wrap(BadAnswer("its answer is too long; check that the endpoint is an object store")));
         }
         bytes.extend_from_slice(&part);
     }
@@ -156,12 +157,12 @@ async fn read(body: HttpResponseBody) -> Result<Vec<u8>, HttpError> {
 }
 
 /// Azure deletes in a batch, here of one, whose own status is a success even if the delete was refused or put off.
-fn vet_batch(text: &str) -> Result<String, HttpError> {
+fn check_batch(text: &str) -> Result<String, HttpError> {
     let word_after = |start| text.lines().find_map(|line| line.strip_prefix(start)?.split_whitespace().next());
     match word_after("HTTP/1.1 ").and_then(|status| status.parse().ok()) {
         Some(status @ 300..) => {
             let code = word_after("x-ms-error-code:").unwrap_or_default().into();
-            Err(wrap(Refusal { status, code, message: String::new() }))
+            Err(wrap(ErrorResponse { status, code, message: String::new() }))
         }
         _ => Ok(text.into()),
     }

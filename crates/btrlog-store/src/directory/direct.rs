@@ -19,7 +19,7 @@ pub(super) fn enable(file: &File) -> bool {
 
 /// `size` is that of `body`.
 pub(super) fn write(mut file: &File, body: &[Bytes], size: usize) -> io::Result<()> {
-    // Only to keep the file in one extent. If the disk is full, the write says so.
+    // This only keeps the file in one extent, so it may fail. If the disk is full, the write says so.
     let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, size as u64);
     let mut memory = vec![0; PIECE_SIZE + BLOCK_SIZE];
     let start = memory.as_ptr().addr().wrapping_neg() % BLOCK_SIZE;
@@ -30,7 +30,7 @@ pub(super) fn write(mut file: &File, body: &[Bytes], size: usize) -> io::Result<
             filled = (filled + bytes.len()) % PIECE_SIZE;
             if filled == 0 {
                 write_piece(file, piece)?;
-                // Or the pieces gather in the drive's cache, and the journal's next sync has to empty that.
+                // Otherwise the pieces gather in the drive's cache, and the journal's next sync has to empty that.
                 file.sync_data()?;
             }
         }

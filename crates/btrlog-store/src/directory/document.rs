@@ -142,7 +142,7 @@ impl Directory {
         let old = Stamp::parse(&expected.0)
             .ok_or_else(|| io::Error::new(ErrorKind::InvalidInput, "the expected version is from another store"))?;
         let Some((_, folder)) = self.find_document(key)? else { return Ok(Response::Conflict) };
-        // Only spares the write. The rename decides.
+        // This check only spares a write that cannot win. It is the rename that decides.
         if folder.kind(&old.head())?.is_none() {
             return Ok(Response::Conflict);
         }

@@ -38,7 +38,7 @@ impl Folder {
         Ok(Self { file: rustix::fs::openat(CWD, path, FOLDER, Mode::empty())?.into(), access: PRIVATE })
     }
 
-    /// For the root, whose mode says whom the store is for. What `mkdir` gives by default shares it with nobody.
+    /// Takes the access from the root's mode, which says whom the store is for. `mkdir`'s default shares nothing.
     pub fn setting_access(self) -> io::Result<Self> {
         let mode = self.metadata()?.mode();
         let (group, others) = (mode >> 3 & 0o7, mode & 0o7);
@@ -82,7 +82,7 @@ impl Folder {
         Ok(child)
     }
 
-    /// In no order. Names that are not UTF-8 are not ours, and are left out.
+    /// The names come in no order. Those that are not UTF-8 are not ours, and are left out.
     pub fn names(&self) -> io::Result<impl Iterator<Item = io::Result<String>> + use<>> {
         Ok(self.entries()?.map(|entry| entry.map(|(name, _)| name)))
     }

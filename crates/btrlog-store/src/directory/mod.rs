@@ -65,7 +65,7 @@ const RACES_MAX: usize = 100;
 
 pub(crate) struct Directory {
     root: PathBuf,
-    /// Held open, so that its inode number is not given to another directory.
+    /// The root is held open, so that its inode number is not given to another directory.
     original: Folder,
     scratch: scratch::Scratch,
     reserve: Reserve,
@@ -191,7 +191,7 @@ fn make_root(path: &Path) -> io::Result<PathBuf> {
         _ => error,
     })?;
     let root = fs::canonicalize(path)?;
-    // All of them, whoever made them: that process may not have synced yet.
+    // Every ancestor is synced, whoever made it, since that process may not have synced yet.
     for parent in root.ancestors().skip(1) {
         match Folder::open(parent).and_then(|folder| folder.sync()) {
             // One that we may not read, or on a file system that takes no writes, was not made for this store.

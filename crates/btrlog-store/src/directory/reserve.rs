@@ -7,14 +7,14 @@ use super::folder::Folder;
 use super::present;
 
 const FOLDER: &str = ".reserve";
-/// Several, because a disk can also run out of files.
+/// There are several, because a disk can also run out of files.
 const PIECES: usize = 16;
 const PIECE_SIZE: u64 = 64 << 10;
 
 /// How much of the reserve a write may use up.
 #[derive(Clone, Copy)]
 pub(super) enum Claim {
-    /// For one that takes more room than it frees, so that a run of those leaves enough to trim.
+    /// A write that takes more room than it frees gets only half, so that a run of those leaves enough to trim.
     Half,
     All,
 }
@@ -22,7 +22,7 @@ pub(super) enum Claim {
 /// Processes share it without a lock. At worst, one takes the room that another has just freed, which then frees more.
 #[derive(Default)]
 pub(super) struct Reserve {
-    /// As far as this process knows.
+    /// This is only what this process knows; another may have drawn on it since.
     is_whole: AtomicBool,
 }
 

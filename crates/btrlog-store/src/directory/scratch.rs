@@ -56,7 +56,7 @@ impl Scratch {
             let ours = entry.file_name().to_str().is_some_and(is_nonce);
             let age = entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|at| at.elapsed().ok());
             if ours && age.is_some_and(|age| age >= ABANDONED_AFTER) {
-                // Renamed first, or an owner that wakes now could publish a half-removed document.
+                // It is renamed first, or an owner that wakes now could publish a half-removed document.
                 let claimed = self.path.join(nonce()?);
                 if fs::rename(entry.path(), &claimed).is_ok() {
                     remove(&claimed);

@@ -12,7 +12,7 @@ use btrlog::internal::LogExt;
 use super::{Append, INPUT_BUFFER_SIZE};
 use crate::failure::{Failure, Result};
 use crate::formats::{Decoder, Format};
-use crate::intake::Intake;
+use crate::input_progress::InputProgress;
 use crate::options::Global;
 use crate::{output, signals};
 
@@ -22,7 +22,7 @@ const RECORD_OVERHEAD: usize = 32;
 /// A large record waits for the next commit rather than take one past this, since each is in memory several times.
 const COMMIT_SIZE_MAX: usize = 10 << 20;
 
-/// Back to back, in memory that serves for every second commit.
+/// Records lie back to back, in memory that serves for every second commit.
 #[derive(Default)]
 struct Records {
     bytes: Vec<u8>,
@@ -62,7 +62,7 @@ struct Gathered {
 struct Inbox {
     gathered: Mutex<Gathered>,
     changed: Condvar,
-    intake: Intake,
+    input: InputProgress,
 }
 
 impl Inbox {
@@ -78,7 +78,7 @@ impl Inbox {
     }
 
     fn end(&self, outcome: Result<()>) {
-        self.intake.stop();
+        self.input.stop();
         self.when(|_| true).end.get_or_insert(outcome);
         self.changed.notify_all();
     }
@@ -104,7 +104,7 @@ impl Read for &Inbox {
 
 fn feed(inbox: &Inbox, name: &str, format: Format) -> Result<()> {
     let mut decoder = Decoder::new(BufReader::with_capacity(INPUT_BUFFER_SIZE, inbox), format);
-    while let Some(record) = inbox.intake.admit(decoder.next_record()).map_err(|failure| failure.about_log(name))? {
+    while let Some(record) = inbox.input.admit(decoder.next_record()).map_err(|failure| failure.about_log(name))? {
         let mut gathered = inbox.when(|_| true);
         if !gathered.records.has_room_for(record) {
             drop(gathered);
@@ -118,7 +118,8 @@ fn feed(inbox: &Inbox, name: &str, format: Format) -> Result<()> {
 
 impl Append {
     pub(super) fn run_on_chain(&self, global: &Global, log: &Log) -> Result<()> {
-        let inbox = Arc::new(Inbox { gathered: Mutex::default(), changed: Condvar::new(), intake: Intake::new()? });
+        let inbox =
+            Arc::new(Inbox { gathered: Mutex::default(), changed: Condvar::new(), input: InputProgress::new()? });
         let (for_signal, for_output, for_input) = (inbox.clone(), inbox.clone(), inbox.clone());
         signals::on_stop(move || for_signal.end(Ok(())))?;
         if self.acks {
@@ -141,7 +142,7 @@ impl Append {
         if outcome.is_ok() {
             log.finish_chores();
         }
-        outcome.and(printed).and_then(|()| inbox.intake.conclude(count))
+        outcome.and(printed).and_then(|()| inbox.input.conclude(count))
     }
 
     fn commit_all(&self, log: &Log, inbox: &Inbox, mut committed: impl FnMut(Range<Lsn>)) -> Result<()> {

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::failure::{Failure, Result};
 use crate::formats::{Decoder, Format};
-use crate::intake::Intake;
+use crate::input_progress::InputProgress;
 use crate::options::{Global, Target, Zone};
 use crate::{output, signals};
 
@@ -49,25 +49,25 @@ enum Event {
 
 /// How the other threads reach the main one.
 #[derive(Clone)]
-struct Messenger {
+struct Notifier {
     events: SyncSender<Event>,
-    intake: Arc<Intake>,
+    input: Arc<InputProgress>,
 }
 
-impl Messenger {
+impl Notifier {
     /// If the channel is full, the main thread is going to look anyway.
     fn appended(&self) {
         let _ = self.events.try_send(Event::Appended);
     }
 
     fn end(&self, outcome: Result<()>) {
-        self.intake.stop();
+        self.input.stop();
         let _ = self.events.send(Event::End(outcome));
     }
 }
 
 /// Stdin, which reports the records so far before each read, since that may block.
-struct Input<'a>(&'a Messenger);
+struct Input<'a>(&'a Notifier);
 
 impl Read for Input<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -84,8 +84,8 @@ impl Append {
             return self.run_on_chain(global, &log);
         }
         let (events, inbox) = mpsc::sync_channel(1);
-        let messenger = Messenger { events, intake: Arc::new(Intake::new()?) };
-        let for_signal = messenger.clone();
+        let notifier = Notifier { events, input: Arc::new(InputProgress::new()?) };
+        let for_signal = notifier.clone();
         signals::on_stop(move || for_signal.end(Ok(())))?;
 
         let writer = Arc::new(if self.take_over { log.take_over() } else { log.open() }?);
@@ -94,22 +94,22 @@ impl Append {
             return worst(Err(self.unexpected(expected, first)), writer.close().map_err(Failure::from));
         }
         let (for_input, own_writer, name, format) =
-            (messenger.clone(), writer.clone(), log.name().to_owned(), self.format);
+            (notifier.clone(), writer.clone(), log.name().to_owned(), self.format);
         std::thread::spawn(move || for_input.end(feed(&own_writer, &name, format, &for_input)));
         if self.acks {
-            let for_output = messenger.clone();
+            let for_output = notifier.clone();
             output::when_closed(move || for_output.end(Ok(())));
         }
 
         let mut acks = Acks { writer: &writer, last: first - 1, is_printing: self.acks };
         let streamed = acks.follow(&inbox);
-        messenger.intake.stop();
+        notifier.input.stop();
         let outcome = worst(streamed, close(&writer));
         let outcome = if writer.next_lsn() > first { outcome.map_err(Failure::after_commits) } else { outcome };
         // A close or a fence may settle records whose commit had not been seen.
         let (printed, count) = (acks.catch_up(), acks.last + 1 - first);
         let printed = printed.and_then(|_| self.summarise(global, &log, first..acks.last + 1, count));
-        outcome.and(printed).and_then(|()| messenger.intake.conclude(count))
+        outcome.and(printed).and_then(|()| notifier.input.conclude(count))
     }
 
     /// An expectation that is known to be wrong must not cost the current writer its log.
@@ -156,11 +156,11 @@ fn close(writer: &Writer) -> Result<()> {
     })
 }
 
-fn feed(writer: &Writer, name: &str, format: Format, messenger: &Messenger) -> Result<()> {
-    let mut decoder = Decoder::new(BufReader::with_capacity(INPUT_BUFFER_SIZE, Input(messenger)), format);
-    while let Some(record) = messenger.intake.admit(decoder.next_record()).map_err(|failure| failure.about_log(name))? {
+fn feed(writer: &Writer, name: &str, format: Format, notifier: &Notifier) -> Result<()> {
+    let mut decoder = Decoder::new(BufReader::with_capacity(INPUT_BUFFER_SIZE, Input(notifier)), format);
+    while let Some(record) = notifier.input.admit(decoder.next_record()).map_err(|failure| failure.about_log(name))? {
         if writer.try_append(record)?.is_none() {
-            messenger.appended();
+            notifier.appended();
             writer.append(record)?;
         }
     }

@@ -128,7 +128,7 @@ fn announce(duration: Duration) {
     output::note(format!("measuring for {duration:?}"));
 }
 
-/// One object with the fields of both.
+/// Makes one object with the fields of both.
 fn with_fields(mut object: Value, more: impl serde::Serialize) -> Value {
     if let (Value::Object(fields), Value::Object(more)) = (&mut object, json!(more)) {
         fields.extend(more);

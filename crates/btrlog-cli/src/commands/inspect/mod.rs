@@ -76,7 +76,7 @@ impl Inspect {
                 return ControlFlow::Break(());
             }
             if let Some(is_committed) = is_known_committed.filter(|_| format == Format::Jsonl) {
-                // One more field, which `append` ignores.
+                // This adds one more field, which `append` ignores.
                 buffer.truncate(buffer.len() - "}\n".len());
                 buffer.extend_from_slice(format!(",\"known_committed\":{is_committed}}}\n").as_bytes());
             }

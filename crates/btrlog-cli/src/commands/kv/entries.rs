@@ -9,7 +9,7 @@ use btrlog_kv::{KEY_SIZE_MAX, VALUE_SIZE_MAX};
 use serde::Deserialize;
 
 use crate::failure::Result;
-use crate::lines::{BOM, Lines, starts_like_utf16};
+use crate::lines::{Lines, starts_with_bom};
 
 const ENTRY_SIZE_MAX: usize = KEY_SIZE_MAX + 1 + VALUE_SIZE_MAX;
 const TOO_LARGE: &str = "is over the limit of 64 MiB for a value: split it up";
@@ -38,7 +38,7 @@ pub fn base64(bytes: &[u8]) -> String {
     STANDARD.encode(bytes)
 }
 
-/// For a message.
+/// Shows a key of any bytes in a message.
 pub fn quoted(key: &[u8]) -> String {
     str::from_utf8(key).map_or_else(|_| format!("\"{}\"", key.escape_ascii()), |text| format!("{text:?}"))
 }
@@ -55,7 +55,7 @@ pub fn check_key(key: &[u8]) -> Result<(), String> {
 pub fn fits_a_line(key: &[u8], value: &[u8]) -> bool {
     let is_split = key.contains(&b'\t') || key.contains(&b'\n') || value.contains(&b'\n');
     let is_blank = key.trim_ascii().is_empty() && value.trim_ascii().is_empty();
-    !(is_split || is_blank || value.ends_with(b"\r") || key.starts_with(BOM) || starts_like_utf16(key))
+    !(is_split || is_blank || value.ends_with(b"\r") || starts_with_bom(key))
 }
 
 #[derive(Debug, PartialEq)]
@@ -90,9 +90,7 @@ impl<R: BufRead> Decoder<R> {
         let size_max = if self.format == Format::Jsonl { 3 * ENTRY_SIZE_MAX } else { ENTRY_SIZE_MAX };
         while self.lines.advance(size_max)? {
             let lines = &self.lines;
-            if lines.is_utf16() {
-                return Err(lines.invalid("starts like UTF-16: convert it with `iconv -f UTF-16 -t UTF-8`"));
-            }
+
             if lines.text().trim_ascii().is_empty() {
                 continue;
             }
@@ -137,7 +135,7 @@ mod tests {
 
     #[test]
     fn whatever_is_printed_reads_back() {
-        let pieces: [&[u8]; 9] = [b"", b"a", b" ", b"\t", b"\n", b"\r", b"\0", BOM, b"\xff\xfe"];
+        let pieces: [&[u8]; 9] = [b"", b"a", b" ", b"\t", b"\n", b"\r", b"\0", b"\xef\xbb\xbf", b"\xff\xfe"];
         let texts: Vec<_> = pieces.iter().flat_map(|first| pieces.map(|second| [first, second].concat())).collect();
         for (key, value) in texts.iter().flat_map(|key| texts.iter().map(move |value| (key, value))) {
             for format in [Format::Lines, Format::Jsonl] {

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::entries::{Decoder, Entry, Format};
 use super::open::{Database, Purpose};
 use crate::failure::{Failure, Result};
-use crate::intake::Intake;
+use crate::input_progress::InputProgress;
 use crate::options::Global;
 use crate::output::{self, counted};
 use crate::signals;
@@ -41,14 +41,14 @@ struct Batch {
 struct Inbox {
     batch: Mutex<Batch>,
     changed: Condvar,
-    intake: Intake,
+    input: InputProgress,
 }
 
 impl Inbox {
     fn feed(&self, format: Format) -> Result<()> {
         let mut decoder = Decoder::new(BufReader::with_capacity(INPUT_BUFFER_SIZE, io::stdin()), format);
         loop {
-            let Some(entry) = self.intake.admit(decoder.next_entry())? else { return Ok(()) };
+            let Some(entry) = self.input.admit(decoder.next_entry())? else { return Ok(()) };
             let mut batch = self.batch.lock().unwrap();
             if batch.entries.is_empty() {
                 self.changed.notify_all();
@@ -83,7 +83,7 @@ struct Progress {
 
 impl Import {
     pub fn run(self, global: &Global, database: &Database) -> Result<()> {
-        let inbox = Arc::new(Inbox { batch: Mutex::default(), changed: Condvar::new(), intake: Intake::new()? });
+        let inbox = Arc::new(Inbox { batch: Mutex::default(), changed: Condvar::new(), input: InputProgress::new()? });
         let (for_signal, for_input, for_output) = (inbox.clone(), inbox.clone(), inbox.clone());
         signals::on_stop(move || for_signal.end(Ok(())))?;
         let db = database.open(global, Purpose::Import)?;
@@ -99,14 +99,14 @@ impl Import {
         let printed = output::settle();
         database.outcome(imported.and(printed), closed).map_err(|failure| progress.explain(failure))?;
         if self.acks {
-            return inbox.intake.conclude(progress.count);
+            return inbox.input.conclude(progress.count);
         }
         let mut text = format!("imported {}", counted(progress.count, "line"));
-        if inbox.intake.is_stopped() {
+        if inbox.input.is_stopped() {
             text += &format!(", and was stopped after line {}", progress.durable);
         }
         global.report(json!({ "count": progress.count, "last_line": progress.durable }), text)?;
-        inbox.intake.conclude(progress.count)
+        inbox.input.conclude(progress.count)
     }
 
     /// Returns at the end of the input, at a signal or a failure, or when the acknowledgements have lost their reader.
@@ -124,7 +124,7 @@ impl Import {
                     progress.durable = progress.committed;
                 }
                 if self.acks
-                    && (!output::acknowledge(progress.durable..progress.durable + 1)? || inbox.intake.is_stopped())
+                    && (!output::acknowledge(progress.durable..progress.durable + 1)? || inbox.input.is_stopped())
                 {
                     return Ok(());
                 }

@@ -82,7 +82,7 @@ struct Key {
     #[arg(value_name = "KEY", allow_hyphen_values = true)]
     bytes: OsString,
     /// Print help
-    // With no `-h`, which as a value would exit 0 and store nothing.
+    // It has no `-h`, which as a value would exit 0 and store nothing.
     #[arg(long, action = clap::ArgAction::Help)]
     help: Option<bool>,
 }

@@ -87,7 +87,7 @@ impl Database {
         self.outcome(work(&db), db.close())
     }
 
-    /// Of some work and the close after it. Being fenced matters most.
+    /// Picks the outcome of some work and the close after it. Being fenced matters most.
     pub fn outcome<T>(&self, worked: Result<T>, closed: btrlog_kv::Result<()>) -> Result<T> {
         let failure = match (worked, closed.map_err(Failure::from)) {
             (Ok(output), Ok(())) => return Ok(output),

@@ -21,7 +21,7 @@ use crate::output::{self, counted};
 use crate::{signals, units};
 
 /// How long `backup` waits for a `stream` that was started just before to create the log.
-const CREATION_PATIENCE: Duration = Duration::from_secs(5);
+const CREATION_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Subcommand)]
 pub enum Pg {
@@ -159,7 +159,7 @@ impl Backup {
         let (source, began) = (Source::parse(&self.server.source)?, Instant::now());
         let archive = loop {
             match archive(global, &self.server.name) {
-                Err(failure) if failure.is(ErrorKind::NotFound) && began.elapsed() < CREATION_PATIENCE => {
+                Err(failure) if failure.is(ErrorKind::NotFound) && began.elapsed() < CREATION_TIMEOUT => {
                     std::thread::sleep(Duration::from_millis(50));
                 }
                 found => break found?,

@@ -13,14 +13,14 @@ use btrlog_proto::format::registry::Registration;
 use btrlog_proto::limits::REPLICAS_MAX;
 use btrlog_proto::wire::NodeLoad;
 use serde_json::{Value, json};
-use watch::Picture;
+use watch::View;
 
 use crate::failure::Result;
 use crate::options::Global;
 use crate::output::{self, counted};
 use crate::units::{self, show_size};
 
-/// That of a log with the default settings, for when no log is open.
+/// When no log is open, the quorum of a log with the default settings stands in.
 const WRITE_QUORUM_DEFAULT: u64 = 2;
 
 /// A node that is down has no load.
@@ -96,7 +96,7 @@ impl Cluster {
     }
 }
 
-impl Picture for Cluster {
+impl View for Cluster {
     fn json(&self) -> Value {
         json!({
             "nodes": self.nodes.iter().map(|node| node_json(node, &self.names)).collect::<Vec<_>>(),

@@ -12,12 +12,12 @@ use crate::failure::{Failure, Result};
 use crate::options::Global;
 use crate::{output, signals};
 
-/// A round that takes longer is shown as waiting, so that an old picture does not pass for the present.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// A round that takes longer is shown as waiting, so that an old view does not pass for the present.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
-pub trait Picture: Send + 'static {
-    /// An object.
+pub trait View: Send + 'static {
+    /// It must be an object, since the time is added to it.
     fn json(&self) -> Value;
     fn print(&self) -> Result<()>;
 }
@@ -27,8 +27,8 @@ enum Event<P> {
     Stop,
 }
 
-/// Until Ctrl-C or the end of stdout. `ask` runs on a thread of its own, since it waits while the store is down.
-pub fn watch<P: Picture>(
+/// Runs until Ctrl-C or the end of stdout. `ask` has a thread of its own, since it waits while the store is down.
+pub fn watch<P: View>(
     global: &Global,
     interval: Duration,
     mut ask: impl FnMut() -> Result<P> + Send + 'static,
@@ -47,21 +47,22 @@ pub fn watch<P: Picture>(
             let _ = requests.send(());
             began
         });
-        let answer = match inbox.recv_timeout(if since == began { PATIENCE } else { interval.max(PATIENCE) }) {
-            // Only an outage passes by itself. Anything else at the start is a mistake in the settings.
-            Ok(Event::Answer(Err(failure))) if !has_answered && !failure.is(ErrorKind::Unavailable) => {
-                return Err(failure);
-            }
-            Ok(Event::Answer(answer)) => {
-                (asked_at, has_answered) = (None, has_answered || answer.is_ok());
-                answer
-            }
-            Err(RecvTimeoutError::Timeout) => {
-                let message = format!("the store has not answered for {} s", since.elapsed().as_secs());
-                Err(Failure::new(ErrorKind::Unavailable, message))
-            }
-            Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => break,
-        };
+        let answer =
+            match inbox.recv_timeout(if since == began { ANSWER_TIMEOUT } else { interval.max(ANSWER_TIMEOUT) }) {
+                // Only an outage passes by itself. Anything else at the start is a mistake in the settings.
+                Ok(Event::Answer(Err(failure))) if !has_answered && !failure.is(ErrorKind::Unavailable) => {
+                    return Err(failure);
+                }
+                Ok(Event::Answer(answer)) => {
+                    (asked_at, has_answered) = (None, has_answered || answer.is_ok());
+                    answer
+                }
+                Err(RecvTimeoutError::Timeout) => {
+                    let message = format!("the store has not answered for {} s", since.elapsed().as_secs());
+                    Err(Failure::new(ErrorKind::Unavailable, message))
+                }
+                Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => break,
+            };
         let lead = if redraws {
             CLEAR_SCREEN
         } else if round > 0 {
@@ -84,17 +85,17 @@ fn pause<P>(inbox: &Receiver<Event<P>>, time: Duration) -> bool {
 }
 
 /// Returns false if nobody reads stdout any more.
-fn show(global: &Global, lead: &str, answer: Result<impl Picture>) -> Result<bool> {
+fn show(global: &Global, lead: &str, answer: Result<impl View>) -> Result<bool> {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     if global.json {
-        let mut json = answer.map_or_else(|failure| json!({ "error": failure.message }), |picture| picture.json());
+        let mut json = answer.map_or_else(|failure| json!({ "error": failure.message }), |view| view.json());
         json["unix_ms"] = (now.as_millis() as u64).into();
         return output::write(format!("{json}\n").as_bytes());
     }
     let (hours, minutes, seconds) = (now.as_secs() / 3600 % 24, now.as_secs() / 60 % 60, now.as_secs() % 60);
     let is_read = output::write(format!("{lead}{hours:02}:{minutes:02}:{seconds:02} UTC\n").as_bytes())?;
     match answer {
-        Ok(picture) => picture.print()?,
+        Ok(view) => view.print()?,
         Err(failure) => output::line(output::printable(&format!("unknown: {}", failure.message)))?,
     }
     Ok(is_read)

@@ -60,7 +60,7 @@ pub struct Bench {
 
 impl Bench {
     pub fn run(self, global: &Global) -> Result<()> {
-        // Not only after a run that has cost minutes and money.
+        // This must fail now, and not only after a run that has cost minutes and money.
         self.save.iter().chain(&self.plot).try_for_each(|path| check_writable(path))?;
         if self.compare.is_empty() {
             return self.measure(global);

@@ -4,7 +4,6 @@ use rustix::process::Signal;
 
 use crate::harness::cluster::{Cluster, Setup};
 use crate::harness::load::Load;
-use crate::harness::process::eventually;
 
 const FOUR_OF_SIX: &str = "--replicas 6 --write-quorum 4";
 
@@ -59,19 +58,17 @@ fn appends_survive_the_death_of_a_relay() {
     load.check(&cluster);
 }
 
+/// How much relays save depends on timing, since a record whose answer is late is sent again, directly. So it is the
+/// simulator that shows them to halve the bytes, and this checks only what holds on a busy machine too.
 #[test]
-fn relays_halve_the_bytes_that_cross_zones() {
+fn relays_save_bytes_that_would_cross_zones() {
     let cluster = three_zones("--memory-only");
-    let bench = |zone| cluster.json(&format!("bench append {FOUR_OF_SIX} --size 1K --duration 300ms {zone}"));
-    // On a busy machine answers come late, and records are sent again, directly. So this takes a run without that.
-    eventually("a run sends two copies instead of four", || {
-        let report = bench("--zone a");
-        let copies = |field: &str| report[field].as_f64().unwrap() / (report["acked"].as_f64().unwrap() * 1024.0);
-        let (sent, unrelayed) = (copies("cross_zone_bytes"), copies("cross_zone_bytes_unrelayed"));
-        println!("{sent:.2} bytes cross for each byte of a record, instead of {unrelayed:.2}");
-        assert!(sent >= 1.0 && unrelayed <= 2.0 * sent, "{report}");
-        // Headers add about an eighth.
-        (2.0..2.4).contains(&sent) && sent < 0.52 * unrelayed
-    });
-    assert!(bench("")["cross_zone_bytes"].is_null());
+    let bench = |arguments| cluster.json(&format!("bench append {FOUR_OF_SIX} --size 1K {arguments}"));
+    let report = bench("--duration 1s --zone a");
+    let sent = report["cross_zone_bytes"].as_u64().unwrap();
+    let unrelayed = report["cross_zone_bytes_unrelayed"].as_u64().unwrap();
+    assert!(sent >= report["acked"].as_u64().unwrap() * 1024, "a commit needs another zone: {report}");
+    assert!(sent < unrelayed, "nothing was relayed: {report}");
+    assert!(unrelayed <= 2 * sent, "a relay has only one other node in its zone: {report}");
+    assert!(bench("--duration 300ms")["cross_zone_bytes"].is_null());
 }

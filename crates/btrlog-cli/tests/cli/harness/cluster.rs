@@ -23,6 +23,8 @@ pub struct Setup {
 
 impl Setup {
     pub const PORTABLE: Setup = Setup { io: "portable", ..Setup::AUTO };
+    /// It has encryption too, so that each scenario runs both with and without.
+    pub const URING: Setup = Setup { io: "uring", is_secure: true, ..Setup::AUTO };
     pub const AUTO: Setup = Setup { io: "auto", is_on_minio: false, is_restless: false, is_secure: false };
     pub const MINIO: Setup = Setup { is_on_minio: true, ..Setup::AUTO };
 
@@ -34,17 +36,6 @@ impl Setup {
     /// Nodes have the secret in the file `secret`, and commands use that as their key.
     pub fn secure(self) -> Setup {
         Setup { is_secure: true, ..self }
-    }
-
-    /// With encryption, so that each scenario runs both ways. Where io_uring is blocked, what there is to test is the refusal.
-    pub fn with_uring(scenario: fn(Setup)) {
-        let uring = Setup { io: "uring", ..Setup::AUTO.secure() };
-        if btrlog_io::Trial::run(None).err().is_none_or(|error| error.kind() != std::io::ErrorKind::Unsupported) {
-            scenario(uring);
-        } else {
-            let cluster = Cluster::start_with(uring, 0, "--memory-only");
-            Process::spawn(&mut cluster.node_command(0)).wait().exits(1, "use the portable driver");
-        }
     }
 }
 

@@ -134,7 +134,8 @@ impl Load {
         let seen = followed.clone();
         let (follower, _) = spawn_watched(command, move |line| seen.lock().unwrap().push(parse_entry(line)));
         let rng = Rng::from_seed(seed);
-        let (ledger, trimmed) = Default::default();
+        let ledger = Arc::default();
+        let trimmed = Vec::new();
         Load { namespace: None, large_size: 30_000, log, follower, rng, writers: 0, ledger, followed, trimmed }
     }
 

@@ -89,7 +89,7 @@ impl Drop for Host {
 }
 
 #[test]
-#[ignore = "needs root and iproute2"]
+#[ignore = "needs root, iproute2 and io_uring"]
 fn dual_stack_nodes_advertise_either_family() {
     let scenario: fn(Setup) = |setup| {
         let host = Host::new("dual");
@@ -101,11 +101,11 @@ fn dual_stack_nodes_advertise_either_family() {
         every_thread_serves(&start(setup.restless().secure(), Some(&host.0), &nodes), "--zone near");
     };
     scenario(Setup::PORTABLE);
-    Setup::with_uring(scenario);
+    scenario(Setup::URING);
 }
 
 #[test]
-#[ignore = "needs root, iproute2 and nftables"]
+#[ignore = "needs root, iproute2, nftables and io_uring"]
 fn a_node_on_a_wildcard_address_answers_through_a_firewall_that_tracks_connections() {
     let scenario: fn(Setup) = |setup| {
         let host = Host::new("sources");
@@ -125,7 +125,7 @@ fn a_node_on_a_wildcard_address_answers_through_a_firewall_that_tracks_connectio
         every_thread_serves(&start(setup.restless().secure(), Some(&host.0), &nodes), "");
     };
     scenario(Setup::PORTABLE);
-    Setup::with_uring(scenario);
+    scenario(Setup::URING);
 }
 
 #[test]

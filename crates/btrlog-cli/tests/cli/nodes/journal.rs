@@ -130,7 +130,7 @@ impl Drop for Attached {
 }
 
 #[test]
-#[ignore = "needs root and losetup"]
+#[ignore = "needs root, losetup and io_uring"]
 fn a_journal_on_a_block_device_survives_a_crash_and_a_resize() {
     let scenario: fn(Setup) = |setup| {
         let images = crate::harness::process::scratch();
@@ -158,5 +158,5 @@ fn a_journal_on_a_block_device_survives_a_crash_and_a_resize() {
         assert_eq!(cluster.run("read a").quiet(), numbered(1..=50));
     };
     scenario(Setup::PORTABLE);
-    Setup::with_uring(scenario);
+    scenario(Setup::URING);
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 
-use crate::cloud::refusal::element;
+use crate::cloud::xml;
 
 /// Credentials that seem dead on arrival are tried all the same: our clock may be wrong, and during an outage AWS
 /// accepts an instance's expired ones.
@@ -20,13 +20,10 @@ pub(in crate::cloud) struct Grant {
 }
 
 impl Grant {
-    /// From the XML of STS, or the JSON of an agent or an instance.
+    /// Reads the XML of STS, or the JSON of an agent or an instance.
     pub(super) fn of_aws(body: &str) -> Option<Grant> {
         let json = serde_json::from_str(body).unwrap_or(Value::Null);
-        let field = |name: &str| match json[name].as_str() {
-            Some(text) => Some(text.to_owned()),
-            None => Some(quick_xml::escape::unescape(element(body, name)?.trim()).ok()?.into_owned()),
-        };
+        let field = |name: &str| json[name].as_str().map(String::from).or_else(|| xml::text(body, name));
         let end = chrono::DateTime::parse_from_rfc3339(&field("Expiration")?).ok()?;
         let token = field("SessionToken").or_else(|| field("Token"))?;
         Grant::new(field("AccessKeyId")?, field("SecretAccessKey")?, token, time_until(end.timestamp().max(0) as u64))

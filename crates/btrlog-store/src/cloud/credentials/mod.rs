@@ -13,26 +13,26 @@ use object_store::CredentialProvider;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::errors::Censor;
+use super::errors::Redactor;
 use super::timeouts::grow;
 use crate::{Failure, FailureKind};
 pub(super) use grant::Grant;
 pub(super) use source::{Flow, Secret, Source};
 
 /// Metadata services have the next credentials ready by this long before the end.
-const LEAD: Duration = Duration::from_secs(300);
+const REFRESH_LEAD: Duration = Duration::from_secs(300);
 /// A request needs time to arrive.
-const MARGIN: Duration = Duration::from_secs(10);
+const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
 const INTERVAL_MIN: Duration = Duration::from_secs(1);
 /// After a failure, the least pause before the next fetch. It doubles, up to [`INTERVAL_MIN`].
 const PAUSE_FIRST: Duration = Duration::from_millis(50);
 const RETRY_INTERVAL_MAX: Duration = Duration::from_secs(30);
-/// How many fetches in a row may meet a doubtful refusal before it is believed.
-const DOUBTS_MAX: u32 = 3;
+/// How many fetches in a row may meet a refusal that is worth retrying before it counts as final.
+const RETRIES_MAX: u32 = 3;
 /// If the store rejects a replacement within this time, the credentials' age was not the problem.
-const PROBATION: Duration = Duration::from_secs(30);
+const REPLACEMENT_INTERVAL_MIN: Duration = Duration::from_secs(30);
 
-pub(super) struct Keeper {
+pub(super) struct CredentialCache {
     source: Source,
     state: watch::Sender<State>,
     started: Once,
@@ -44,7 +44,7 @@ pub(super) struct Serial(u64);
 
 #[derive(Default)]
 struct State {
-    /// With the end of its use, by the clock that goes on while the machine sleeps.
+    /// The credentials and the end of their use, by the wall clock, which goes on while the machine sleeps.
     held: Option<(Grant, SystemTime)>,
     serial: Serial,
     is_rejected: bool,
@@ -53,7 +53,7 @@ struct State {
     /// A request waits for the next fetch to end.
     is_awaited: bool,
     fetches: u64,
-    /// Of the last fetch.
+    /// Why the last fetch failed, if it did.
     failure: Option<Failure>,
 }
 
@@ -65,7 +65,7 @@ impl State {
     fn record(&mut self, outcome: Result<Grant, Failure>) {
         (self.fetches, self.is_awaited, self.failure) = (self.fetches + 1, false, outcome.as_ref().err().cloned());
         let Ok(grant) = outcome else { return };
-        let until = SystemTime::now() + grant.lifetime - MARGIN.min(grant.lifetime / 10);
+        let until = SystemTime::now() + grant.lifetime - EXPIRY_MARGIN.min(grant.lifetime / 10);
         (self.held, self.serial) = (Some((grant, until)), Serial(self.fetches));
         if std::mem::take(&mut self.is_rejected) {
             self.replaced_at = Some(Instant::now());
@@ -73,10 +73,10 @@ impl State {
     }
 }
 
-impl Keeper {
-    /// Fetches nothing before the first [`Keeper::ready`].
-    pub fn new(source: Source) -> Arc<Keeper> {
-        Arc::new(Keeper { source, state: watch::Sender::default(), started: Once::new() })
+impl CredentialCache {
+    /// Fetches nothing before the first [`CredentialCache::ready`].
+    pub fn new(source: Source) -> Arc<CredentialCache> {
+        Arc::new(CredentialCache { source, state: watch::Sender::default(), started: Once::new() })
     }
 
     /// Waits for one fetch, unless good credentials are in hand. `limit` is the time for the first fetch of all.
@@ -100,38 +100,35 @@ impl Keeper {
         let mut will_differ = true;
         self.state.send_modify(|state| {
             if state.serial == serial {
-                will_differ = state.replaced_at.is_none_or(|at| at.elapsed() > PROBATION);
+                will_differ = state.replaced_at.is_none_or(|at| at.elapsed() > REPLACEMENT_INTERVAL_MIN);
                 state.is_rejected |= will_differ;
             }
         });
         will_differ
     }
 
-    pub fn add_secrets_to(&self, censor: &mut Censor) {
+    pub fn add_secrets_to(&self, redactor: &mut Redactor) {
         if let Some((grant, _)) = &self.state.borrow().held {
-            censor.hide(&grant.token);
-            censor.hide(&grant.secret_key);
+            redactor.hide(&grant.token);
+            redactor.hide(&grant.secret_key);
         }
     }
 
-    /// For `object_store`, which asks after [`Keeper::ready`] and so never waits.
+    /// Hands the credentials to `object_store`, which asks after [`CredentialCache::ready`] and so never waits.
     pub fn provider<C>(self: &Arc<Self>, shape: fn(&Grant) -> C) -> Arc<dyn CredentialProvider<Credential = C>>
     where
         C: Send + Sync + 'static,
     {
-        Arc::new(Provider { keeper: Arc::clone(self), shape })
+        Arc::new(Provider { cache: Arc::clone(self), shape })
     }
 
-    /// Ends with the store's runtime.
+    /// This task ends only with the store's runtime.
     async fn keep_fresh(self: Arc<Self>, first_limit: Duration) {
         let (mut changes, mut limit, mut failures) = (self.state.subscribe(), first_limit, 0_u32);
         loop {
-            let outcome = self.source.fetch(limit).await.map_err(|setback| {
-                let is_doubted = setback.is_doubtful && failures < DOUBTS_MAX;
-                Failure {
-                    kind: if is_doubted { FailureKind::Transient } else { setback.failure.kind },
-                    ..setback.failure
-                }
+            let outcome = self.source.fetch(limit).await.map_err(|error| {
+                let will_retry = error.is_worth_retrying && failures < RETRIES_MAX;
+                Failure { kind: if will_retry { FailureKind::Transient } else { error.failure.kind }, ..error.failure }
             });
             let (pause, interval) = match &outcome {
                 Ok(grant) => {
@@ -157,14 +154,14 @@ impl Keeper {
     }
 }
 
-/// Half the lifetime, which leaves the other half for an outage of the service.
+/// Refreshing at half the lifetime leaves the other half for an outage of the service.
 fn refresh_interval(lifetime: Duration) -> Duration {
-    let latest = lifetime.checked_sub(LEAD).unwrap_or(lifetime);
+    let latest = lifetime.checked_sub(REFRESH_LEAD).unwrap_or(lifetime);
     (lifetime / 2).min(latest).max(INTERVAL_MIN)
 }
 
 struct Provider<C> {
-    keeper: Arc<Keeper>,
+    cache: Arc<CredentialCache>,
     shape: fn(&Grant) -> C,
 }
 
@@ -179,7 +176,7 @@ impl<C: Send + Sync> CredentialProvider for Provider<C> {
     type Credential = C;
 
     async fn get_credential(&self) -> object_store::Result<Arc<C>> {
-        let state = self.keeper.state.borrow();
+        let state = self.cache.state.borrow();
         Ok(Arc::new((self.shape)(&state.held.as_ref().expect("each request waits for credentials first").0)))
     }
 }

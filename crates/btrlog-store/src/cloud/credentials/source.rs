@@ -8,8 +8,8 @@ use url::Url;
 
 use super::Grant;
 use crate::cloud::dialer::Dialer;
-use crate::cloud::errors::{Censor, UNREACHABLE, judge_connection};
-use crate::cloud::refusal::Refusal;
+use crate::cloud::error_response::ErrorResponse;
+use crate::cloud::errors::{Redactor, UNREACHABLE, judge_connection};
 use crate::cloud::timeouts::no_answer;
 use crate::{Failure, FailureKind, failure};
 
@@ -17,7 +17,7 @@ const ANSWER_SIZE_MAX: usize = 1 << 20;
 
 pub(in crate::cloud) enum Secret {
     Text(String),
-    /// Read for each fetch, since Kubernetes replaces it.
+    /// The file is read for each fetch, since Kubernetes replaces it.
     File(String),
 }
 
@@ -41,17 +41,17 @@ pub(in crate::cloud) struct Source {
     flow: Flow,
     url: Url,
     dialer: Dialer,
-    censor: Censor,
+    redactor: Redactor,
 }
 
-pub(super) struct Setback {
+pub(super) struct FetchError {
     pub failure: Failure,
     /// It looks final, but is known to pass at times, so the SDKs try a few times more.
-    pub is_doubtful: bool,
+    pub is_worth_retrying: bool,
 }
 
 enum Problem {
-    Refused(Refusal),
+    Refused(ErrorResponse),
     Unreached(reqwest::Error),
     TimedOut(Duration),
     Garbled,
@@ -59,19 +59,19 @@ enum Problem {
 }
 
 impl Source {
-    pub fn new(flow: Flow, url: &str, dialer: Dialer, censor: Censor) -> Result<Source, Failure> {
+    pub fn new(flow: Flow, url: &str, dialer: Dialer, redactor: Redactor) -> Result<Source, Failure> {
         let malformed =
             |_| failure(FailureKind::Invalid, "the credential service's URL is malformed; check the variables");
-        Ok(Source { flow, url: Url::parse(url).map_err(malformed)?, dialer, censor })
+        Ok(Source { flow, url: Url::parse(url).map_err(malformed)?, dialer, redactor })
     }
 
-    pub(super) async fn fetch(&self, limit: Duration) -> Result<Grant, Setback> {
-        let mut censor = self.censor.clone();
-        let outcome = tokio::time::timeout(limit, self.ask(&mut censor)).await;
-        outcome.unwrap_or(Err(Problem::TimedOut(limit))).map_err(|problem| self.explain(problem, &censor))
+    pub(super) async fn fetch(&self, limit: Duration) -> Result<Grant, FetchError> {
+        let mut redactor = self.redactor.clone();
+        let outcome = tokio::time::timeout(limit, self.ask(&mut redactor)).await;
+        outcome.unwrap_or(Err(Problem::TimedOut(limit))).map_err(|problem| self.explain(problem, &redactor))
     }
 
-    async fn ask(&self, censor: &mut Censor) -> Result<Grant, Problem> {
+    async fn ask(&self, redactor: &mut Redactor) -> Result<Grant, Problem> {
         // Fetches are far apart, and a connection that was kept would be dead by the next.
         let client = self.dialer.client().map_err(Problem::Local)?;
         let get = || client.get(self.url.clone());
@@ -82,19 +82,19 @@ impl Source {
         };
         let grant = match &self.flow {
             Flow::Sts { form, token } => {
-                Grant::of_aws(&send(post(form, "WebIdentityToken", token.read(censor)?)).await?)
+                Grant::of_aws(&send(post(form, "WebIdentityToken", token.read(redactor)?)).await?)
             }
             Flow::Container { authorization } => {
-                Grant::of_aws(&send(with_secret(get(), "authorization", authorization.as_ref(), censor)?).await?)
+                Grant::of_aws(&send(with_secret(get(), "authorization", authorization.as_ref(), redactor)?).await?)
             }
             Flow::Ec2 => Grant::of_aws(&self.ask_ec2(&client).await?),
-            Flow::OAuth { form, proof: (name, secret) } => {
-                Grant::of_oauth(&send(post(form, name, secret.read(censor)?).header(ACCEPT, "application/json")).await?)
-            }
+            Flow::OAuth { form, proof: (name, secret) } => Grant::of_oauth(
+                &send(post(form, name, secret.read(redactor)?).header(ACCEPT, "application/json")).await?,
+            ),
             Flow::Gce => Grant::of_oauth(&send(get().header("metadata-flavor", "Google")).await?),
             Flow::ManagedIdentity { header } => {
                 let request =
-                    with_secret(get().header("metadata", "true"), "x-identity-header", header.as_ref(), censor);
+                    with_secret(get().header("metadata", "true"), "x-identity-header", header.as_ref(), redactor);
                 Grant::of_oauth(&send(request?).await?)
             }
         };
@@ -114,46 +114,48 @@ impl Source {
         get(roles.lines().next().ok_or(Problem::Garbled)?.trim()).await
     }
 
-    fn explain(&self, problem: Problem, censor: &Censor) -> Setback {
-        let (cause, (kind, advice), is_doubtful) = match problem {
-            Problem::Local(failure) => return Setback { failure, is_doubtful: true },
+    fn explain(&self, problem: Problem, redactor: &Redactor) -> FetchError {
+        let (cause, (kind, advice), is_worth_retrying) = match problem {
+            Problem::Local(failure) => return FetchError { failure, is_worth_retrying: true },
             Problem::TimedOut(limit) => (no_answer(limit), UNREACHABLE, false),
             Problem::Unreached(error) => {
                 let verdict = judge_connection(&error);
-                (censor.root_cause(&error.without_url()), verdict, false)
+                (redactor.root_cause(&error.without_url()), verdict, false)
             }
             Problem::Garbled => ("its answer holds none".into(), (FailureKind::Denied, "check its address"), true),
-            Problem::Refused(refusal) => {
+            Problem::Refused(response) => {
                 // Azure says so while it sets up an identity or updates the service.
-                let is_starting = matches!((&self.flow, refusal.status), (Flow::ManagedIdentity { .. }, 404 | 410));
-                let verdict = match is_starting || refusal.is_passing() {
+                let is_starting = matches!((&self.flow, response.status), (Flow::ManagedIdentity { .. }, 404 | 410));
+                let verdict = match is_starting || response.is_transient() {
                     true => (FailureKind::Transient, "try again"),
                     false => (FailureKind::Denied, "check the identity, and that the service trusts it"),
                 };
                 // STS may not have the issuer's newest key yet, and a token may run out just as it is used.
-                let is_doubtful = matches!(&*refusal.code, "InvalidIdentityToken" | "ExpiredTokenException")
-                    || matches!((&self.flow, refusal.status), (Flow::Ec2, 401));
-                (censor.root_cause(&refusal), verdict, is_doubtful)
+                let is_worth_retrying = matches!(&*response.code, "InvalidIdentityToken" | "ExpiredTokenException")
+                    || matches!((&self.flow, response.status), (Flow::Ec2, 401));
+                (redactor.root_cause(&response), verdict, is_worth_retrying)
             }
         };
         let origin = self.url.origin().ascii_serialization();
-        Setback {
+        FetchError {
             failure: failure(kind, format!("cannot get credentials from {origin}: {cause}; {advice}")),
-            is_doubtful,
+            is_worth_retrying,
         }
     }
 }
 
 impl Secret {
-    fn read(&self, censor: &mut Censor) -> Result<String, Problem> {
+    fn read(&self, redactor: &mut Redactor) -> Result<String, Problem> {
         let text = match self {
             Secret::Text(text) => text.clone(),
-            Secret::File(path) => std::fs::read_to_string(path).map(|text| text.trim().into()).map_err(|error| {
-                let message = format!("cannot read the token in {path}: {error}; check the variable that names it");
-                Problem::Local(failure(FailureKind::Denied, message))
-            })?,
+            Secret::File(path) => {
+                btrlog_io::read_text(path.as_ref()).map(|text| text.trim().into()).map_err(|error| {
+                    let message = format!("cannot read the token in {path}: {error} (a variable names it)");
+                    Problem::Local(failure(FailureKind::Denied, message))
+                })?
+            }
         };
-        censor.hide(&text);
+        redactor.hide(&text);
         Ok(text)
     }
 }
@@ -162,11 +164,11 @@ fn with_secret(
     request: RequestBuilder,
     header: &'static str,
     secret: Option<&Secret>,
-    censor: &mut Censor,
+    redactor: &mut Redactor,
 ) -> Result<RequestBuilder, Problem> {
     let Some(secret) = secret else { return Ok(request) };
     let unfit = |_| failure(FailureKind::Denied, "the credential service's token has a control character; correct it");
-    Ok(request.header(header, HeaderValue::from_str(&secret.read(censor)?).map_err(unfit).map_err(Problem::Local)?))
+    Ok(request.header(header, HeaderValue::from_str(&secret.read(redactor)?).map_err(unfit).map_err(Problem::Local)?))
 }
 
 async fn send(request: RequestBuilder) -> Result<String, Problem> {
@@ -178,7 +180,7 @@ async fn send(request: RequestBuilder) -> Result<String, Problem> {
         body.extend_from_slice(&part);
     }
     if !response.status().is_success() {
-        return Err(Problem::Refused(Refusal::read(response.status().as_u16(), response.headers(), &body)));
+        return Err(Problem::Refused(ErrorResponse::read(response.status().as_u16(), response.headers(), &body)));
     }
     String::from_utf8(body).map_err(|_| Problem::Garbled)
 }

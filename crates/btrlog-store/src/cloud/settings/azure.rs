@@ -3,9 +3,9 @@
 use object_store::azure::{AzureConfigKey as Key, AzureCredential, MicrosoftAzureBuilder};
 
 use super::{Connection, configure, incomplete, no_retries, require_instance_role};
-use crate::cloud::credentials::{Flow, Keeper, Secret, Source};
+use crate::cloud::credentials::{CredentialCache, Flow, Secret, Source};
 use crate::cloud::dialer::{Dialer, Route};
-use crate::cloud::errors::Censor;
+use crate::cloud::errors::Redactor;
 use crate::cloud::transport::Transport;
 use crate::variables::{Variables, is_true};
 use crate::{Failure, FailureKind, failure};
@@ -21,18 +21,17 @@ enum Identity {
 
 pub(super) fn connect(container: &str, variables: &Variables) -> Result<Connection, Failure> {
     let builder = configure(MicrosoftAzureBuilder::new(), variables, "AZURE_", MicrosoftAzureBuilder::with_config);
-    let (mut censor, mut keeper) = (Censor::new(variables, "AZURE_"), None);
-    let mut builder = with_cli_variables(builder, variables, &mut censor)?;
+    let (mut redactor, mut cache) = (Redactor::new(variables, "AZURE_"), None);
+    let mut builder = with_cli_variables(builder, variables, &mut redactor)?;
     let endpoint = if is_on(&builder, Key::UseEmulator) {
         Some(variables.get("AZURITE_BLOB_STORAGE_URL").unwrap_or("http://127.0.0.1:10000").into())
     } else {
         match identity(&builder, variables)? {
             Identity::Given(kind) => builder = builder.with_credential_type(kind),
             Identity::Fetched(flow, url, route) => {
-                let source = Source::new(flow, &url, Dialer::new(route, variables, None)?, censor.clone())?;
-                let keeper = keeper.insert(Keeper::new(source));
-                builder =
-                    builder.with_credentials(keeper.provider(|it| AzureCredential::BearerToken(it.token.clone())));
+                let source = Source::new(flow, &url, Dialer::new(route, variables, None)?, redactor.clone())?;
+                let cache = cache.insert(CredentialCache::new(source));
+                builder = builder.with_credentials(cache.provider(|it| AzureCredential::BearerToken(it.token.clone())));
             }
         }
         builder.get_config_value(&Key::Endpoint)
@@ -40,14 +39,14 @@ pub(super) fn connect(container: &str, variables: &Variables) -> Result<Connecti
     let route = Route::to(endpoint.as_deref(), variables, ALLOW_HTTP)?;
     let transport = Transport::new(Dialer::new(route, variables, None)?)?;
     let builder = builder.with_container_name(container).with_retry(no_retries());
-    Connection::new(builder.with_http_connector(transport.clone()).build(), transport, keeper, censor)
+    Connection::new(builder.with_http_connector(transport.clone()).build(), transport, cache, redactor)
 }
 
 /// Those of `az` count only without `AZURE_STORAGE_ACCOUNT_NAME`, beside which they may be meant for another account.
 fn with_cli_variables(
     builder: MicrosoftAzureBuilder,
     variables: &Variables,
-    censor: &mut Censor,
+    redactor: &mut Redactor,
 ) -> Result<MicrosoftAzureBuilder, Failure> {
     if builder.get_config_value(&Key::AccountName).is_some() {
         return Ok(builder);
@@ -63,7 +62,7 @@ fn with_cli_variables(
             let field = |name: &str| pairs().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value);
             let (key, signature, endpoint) =
                 (field("AccountKey"), field("SharedAccessSignature"), field("BlobEndpoint"));
-            key.into_iter().chain(signature).for_each(|secret| censor.hide(secret));
+            key.into_iter().chain(signature).for_each(|secret| redactor.hide(secret));
             let emulator = field("UseDevelopmentStorage");
             // A signature needs no account's name, but `object_store` does.
             let account = field("AccountName").or(endpoint.and(signature).map(|_| "unnamed"));

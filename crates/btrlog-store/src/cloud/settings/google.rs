@@ -6,9 +6,9 @@ use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKe
 use serde_json::Value;
 
 use super::{Connection, configure, no_retries, require_instance_role};
-use crate::cloud::credentials::{Flow, Keeper, Secret, Source};
+use crate::cloud::credentials::{CredentialCache, Flow, Secret, Source};
 use crate::cloud::dialer::{Dialer, Route};
-use crate::cloud::errors::Censor;
+use crate::cloud::errors::Redactor;
 use crate::cloud::transport::Transport;
 use crate::variables::Variables;
 use crate::{Failure, FailureKind, failure};
@@ -18,7 +18,7 @@ const ALLOW_HTTP: &str = "GOOGLE_ALLOW_HTTP";
 enum Identity {
     /// `object_store` has found a token or a key in the variables.
     Given,
-    /// With the JSON of its key, which signs tokens without any service.
+    /// This holds the JSON of its key, which signs tokens without any service.
     ServiceAccount(String),
     Fetched(Flow, String, Route),
 }
@@ -26,13 +26,14 @@ enum Identity {
 pub(super) fn connect(bucket: &str, variables: &Variables) -> Result<Connection, Failure> {
     let builder = GoogleCloudStorageBuilder::new();
     let mut builder = configure(builder, variables, "GOOGLE_", GoogleCloudStorageBuilder::with_config);
-    let (censor, mut keeper) = (Censor::new(variables, "GOOGLE_"), None);
+    let (redactor, mut cache) = (Redactor::new(variables, "GOOGLE_"), None);
     match identity(&builder, variables)? {
         Identity::Given => {}
         Identity::ServiceAccount(key) => builder = builder.with_service_account_key(key),
         Identity::Fetched(flow, url, route) => {
-            let source = Source::new(flow, &url, Dialer::new(route, variables, None)?, censor.clone())?;
-            let provider = keeper.insert(Keeper::new(source)).provider(|it| GcpCredential { bearer: it.token.clone() });
+            let source = Source::new(flow, &url, Dialer::new(route, variables, None)?, redactor.clone())?;
+            let provider =
+                cache.insert(CredentialCache::new(source)).provider(|it| GcpCredential { bearer: it.token.clone() });
             builder = builder.with_credentials(provider);
         }
     }
@@ -44,7 +45,7 @@ pub(super) fn connect(bucket: &str, variables: &Variables) -> Result<Connection,
     }
     let built =
         builder.with_bucket_name(bucket).with_retry(no_retries()).with_http_connector(transport.clone()).build();
-    Connection::new(built, transport, keeper, censor)
+    Connection::new(built, transport, cache, redactor)
 }
 
 fn identity(builder: &GoogleCloudStorageBuilder, variables: &Variables) -> Result<Identity, Failure> {
@@ -71,7 +72,7 @@ fn identity_in_file(path: &str, variables: &Variables) -> Result<Identity, Failu
         let advice = "set GOOGLE_APPLICATION_CREDENTIALS to a service account's key or a user's login";
         failure(FailureKind::Invalid, format!("cannot use {path}: {cause}; {advice}"))
     };
-    let text = std::fs::read_to_string(path).map_err(|error| unusable(&error.to_string()))?;
+    let text = btrlog_io::read_text(Path::new(path)).map_err(|error| unusable(&error.to_string()))?;
     let json: Value = serde_json::from_str(&text).map_err(|_| unusable("it is not JSON"))?;
     let field =
         |name: &str| json[name].as_str().map(String::from).ok_or_else(|| unusable(&format!("it has no {name}")));

@@ -4,8 +4,11 @@
 //! it the log would be written under a role that nobody chose. So the identity is always chosen here, and variables
 //! that name half of one are an error and no reason to try the next.
 
+#[cfg(feature = "azure")]
 mod azure;
+#[cfg(feature = "gcs")]
 mod google;
+#[cfg(feature = "s3")]
 mod s3;
 
 use std::str::FromStr;
@@ -14,8 +17,8 @@ use std::sync::Arc;
 use object_store::list::PaginatedListStore;
 use object_store::{ObjectStore, RetryConfig};
 
-use super::credentials::Keeper;
-use super::errors::Censor;
+use super::credentials::CredentialCache;
+use super::errors::Redactor;
 use super::transport::Transport;
 use crate::location::{Bucket, Provider};
 use crate::variables::Variables;
@@ -30,8 +33,8 @@ pub(super) struct Connection {
     pub without_checksums: Option<Box<dyn Service>>,
     pub transport: Transport,
     /// `None` if the credentials come from no service.
-    pub keeper: Option<Arc<Keeper>>,
-    pub censor: Censor,
+    pub cache: Option<Arc<CredentialCache>>,
+    pub redactor: Redactor,
     /// False for S3 Express, which lists in any order and only from the start.
     pub lists_in_order: bool,
 }
@@ -40,25 +43,30 @@ impl Connection {
     fn new(
         built: object_store::Result<impl Service>,
         transport: Transport,
-        keeper: Option<Arc<Keeper>>,
-        censor: Censor,
+        cache: Option<Arc<CredentialCache>>,
+        redactor: Redactor,
     ) -> Result<Connection, Failure> {
-        let service = boxed(built, &censor)?;
-        Ok(Connection { service, without_checksums: None, transport, keeper, censor, lists_in_order: true })
+        let service = boxed(built, &redactor)?;
+        Ok(Connection { service, without_checksums: None, transport, cache, redactor, lists_in_order: true })
     }
 }
 
 pub(super) fn connect(bucket: &Bucket, variables: &Variables) -> Result<Connection, Failure> {
     match bucket.provider {
+        #[cfg(feature = "s3")]
         Provider::S3 => s3::connect(&bucket.name, variables),
+        #[cfg(feature = "gcs")]
         Provider::Google => google::connect(&bucket.name, variables),
+        #[cfg(feature = "azure")]
         Provider::Azure => azure::connect(&bucket.name, variables),
+        #[allow(unreachable_patterns, reason = "a build may have every cloud")]
+        other => Err(other.not_built_in()),
     }
 }
 
-fn boxed(built: object_store::Result<impl Service>, censor: &Censor) -> Result<Box<dyn Service>, Failure> {
+fn boxed(built: object_store::Result<impl Service>, redactor: &Redactor) -> Result<Box<dyn Service>, Failure> {
     built.map(|service| Box::new(service) as _).map_err(|error| {
-        let cause = censor.root_cause(&error);
+        let cause = redactor.root_cause(&error);
         failure(FailureKind::Invalid, format!("{cause}; check the store's variables and the files they name"))
     })
 }

@@ -4,9 +4,9 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential
 use url::Url;
 
 use super::{Connection, boxed, configure, incomplete, no_retries, require_instance_role};
-use crate::cloud::credentials::{Flow, Keeper, Secret, Source};
+use crate::cloud::credentials::{CredentialCache, Flow, Secret, Source};
 use crate::cloud::dialer::{Dialer, Route};
-use crate::cloud::errors::Censor;
+use crate::cloud::errors::Redactor;
 use crate::cloud::transport::Transport;
 use crate::variables::{Variables, is_true};
 use crate::{Failure, FailureKind, failure};
@@ -16,11 +16,14 @@ const BUNDLE: Option<&str> = Some("AWS_CA_BUNDLE");
 
 pub(super) fn connect(bucket: &str, variables: &Variables) -> Result<Connection, Failure> {
     let mut builder = configure(AmazonS3Builder::new(), variables, "AWS_", AmazonS3Builder::with_config);
-    let (censor, value) = (Censor::new(variables, "AWS_"), |key| builder.get_config_value(&key));
-    let keeper = match identity(&builder, variables)? {
-        Some((flow, url, route)) => {
-            Some(Keeper::new(Source::new(flow, &url, Dialer::new(route, variables, BUNDLE)?, censor.clone())?))
-        }
+    let (redactor, value) = (Redactor::new(variables, "AWS_"), |key| builder.get_config_value(&key));
+    let cache = match identity(&builder, variables)? {
+        Some((flow, url, route)) => Some(CredentialCache::new(Source::new(
+            flow,
+            &url,
+            Dialer::new(route, variables, BUNDLE)?,
+            redactor.clone(),
+        )?)),
         None => None,
     };
     let endpoint = value(Key::S3Endpoint).or_else(|| value(Key::Endpoint));
@@ -28,8 +31,8 @@ pub(super) fn connect(bucket: &str, variables: &Variables) -> Result<Connection,
     let transport = Transport::new(Dialer::new(route, variables, BUNDLE)?)?;
     let is_express = variables.get("AWS_S3_EXPRESS").map_or(bucket.ends_with("--x-s3"), is_true);
     let checksum = value(Key::Checksum);
-    if let Some(keeper) = &keeper {
-        builder = builder.with_credentials(keeper.provider(|grant| AwsCredential {
+    if let Some(cache) = &cache {
+        builder = builder.with_credentials(cache.provider(|grant| AwsCredential {
             key_id: grant.key_id.clone(),
             secret_key: grant.secret_key.clone(),
             token: Some(grant.token.clone()),
@@ -46,9 +49,9 @@ pub(super) fn connect(bucket: &str, variables: &Variables) -> Result<Connection,
     // Object Lock demands a checksum. This one is free, since the signature needs the same hash.
     let (checked, without_checksums) = match checksum {
         Some(_) => (builder, None),
-        None => (builder.clone().with_checksum_algorithm(Checksum::SHA256), Some(boxed(builder.build(), &censor)?)),
+        None => (builder.clone().with_checksum_algorithm(Checksum::SHA256), Some(boxed(builder.build(), &redactor)?)),
     };
-    let connection = Connection::new(checked.build(), transport, keeper, censor)?;
+    let connection = Connection::new(checked.build(), transport, cache, redactor)?;
     Ok(Connection { without_checksums, lists_in_order: !is_express, ..connection })
 }
 

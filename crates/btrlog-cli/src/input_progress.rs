@@ -7,23 +7,27 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::SIGPIPE;
 
 use crate::failure::Result;
-use crate::{output, signals};
+use crate::{output, signals, stop_signal};
 
 /// A parent that has finished may close our stdout a moment before our stdin.
-const END_PATIENCE: Duration = Duration::from_millis(200);
+const END_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
-pub struct Intake {
+pub struct InputProgress {
     is_stopped: Arc<AtomicBool>,
-    /// Records or entries, whether they were admitted or not.
+    /// How many records or entries have been read, whether they were admitted or not.
     count: AtomicU64,
     is_at_end: AtomicBool,
 }
 
-impl Intake {
-    /// A signal stops it.
-    pub fn new() -> Result<Intake> {
-        Ok(Intake { is_stopped: signals::stop_flag()?, count: AtomicU64::new(0), is_at_end: AtomicBool::new(false) })
+impl InputProgress {
+    /// Catches the stop signals, after which no more input is admitted.
+    pub fn new() -> Result<InputProgress> {
+        Ok(InputProgress {
+            is_stopped: signals::stop_flag()?,
+            count: AtomicU64::new(0),
+            is_at_end: AtomicBool::new(false),
+        })
     }
 
     pub fn stop(&self) {
@@ -44,18 +48,18 @@ impl Intake {
         if self.is_stopped() { Ok(None) } else { next }
     }
 
-    /// After a clean close. Returns only if all of the input is committed, and otherwise ends the process as whatever
-    /// stopped it would have, so that no script takes a part for the whole.
+    /// Call it after a clean close. It returns only if all of the input is committed, and otherwise ends the process as
+    /// whatever stopped it would have, so that no script takes a part for the whole.
     pub fn conclude(&self, committed: u64) -> Result<()> {
         output::settle()?;
         let (began, is_even) = (Instant::now(), || self.count.load(SeqCst) == committed);
         loop {
-            // Even at the end of the input, which the same signal may have caused.
-            if let Some(signal) = signals::received() {
+            // A signal counts even at the end of the input, which the same signal may have caused.
+            if let Some(signal) = stop_signal::received() {
                 signals::end_by(signal);
             } else if self.is_at_end.load(SeqCst) && is_even() {
                 return Ok(());
-            } else if !is_even() || began.elapsed() > END_PATIENCE {
+            } else if !is_even() || began.elapsed() > END_TIMEOUT {
                 signals::end_by(SIGPIPE);
             }
             std::thread::sleep(Duration::from_millis(1));

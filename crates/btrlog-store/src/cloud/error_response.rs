@@ -5,8 +5,10 @@ use std::fmt;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+use super::xml;
+
 /// Codes that the providers' SDKs retry whatever the status, which is often 400.
-const PASSING_CODES: [&str; 24] = [
+const TRANSIENT_CODES: [&str; 24] = [
     "BandwidthLimitExceeded",
     "EC2ThrottledException",
     "LimitExceededException",
@@ -29,39 +31,40 @@ const PASSING_CODES: [&str; 24] = [
     "IncompleteBody",
     "XAmzContentChecksumMismatch",
     "XAmzContentSHA256Mismatch",
-    // OAuth's.
+    // These are OAuth's.
     "internal_failure",
     "server_error",
     "temporarily_unavailable",
 ];
 
 #[derive(Debug)]
-pub(super) struct Refusal {
+pub(super) struct ErrorResponse {
     pub status: u16,
-    /// Such as `NoSuchKey`. Empty if the server gave none.
+    /// The error's code, such as `NoSuchKey`. It is empty if the server gave none.
     pub code: String,
     pub message: String,
 }
 
-impl Refusal {
-    /// From a body in XML, JSON or plain text.
-    pub fn read(status: u16, headers: &HeaderMap, body: &[u8]) -> Refusal {
-        let (text, json) = (String::from_utf8_lossy(body), serde_json::from_slice(body).unwrap_or(Value::Null));
-        let field = |paths: &[&str]| paths.iter().find_map(|path| json.pointer(path)?.as_str());
-        let code = (headers.get("x-ms-error-code").and_then(|code| code.to_str().ok()))
+impl ErrorResponse {
+    /// The body may be XML, JSON or plain text.
+    pub fn read(status: u16, headers: &HeaderMap, body: &[u8]) -> ErrorResponse {
+        let text = String::from_utf8_lossy(body);
+        let json = serde_json::from_slice(body).unwrap_or(Value::Null);
+        let field = |paths: &[&str]| paths.iter().find_map(|path| json.pointer(path)?.as_str()).map(String::from);
+        let code = (headers.get("x-ms-error-code").and_then(|code| code.to_str().ok()).map(String::from))
             .or_else(|| field(&["/error", "/error/code", "/error/status", "/code", "/Code"]))
-            .or_else(|| element(&text, "Code"));
+            .or_else(|| xml::text(&text, "Code"));
         let message = field(&["/error_description", "/error/message", "/message", "/Message"])
-            .or_else(|| element(&text, "Message"))
-            .or_else(|| (json.is_null() && !text.contains('<')).then(|| text.trim()));
-        Refusal { status, code: code.unwrap_or_default().into(), message: message.unwrap_or_default().into() }
+            .or_else(|| xml::text(&text, "Message"))
+            .or_else(|| (json.is_null() && !text.contains('<')).then(|| text.trim().into()));
+        ErrorResponse { status, code: code.unwrap_or_default(), message: message.unwrap_or_default() }
     }
 
     /// Whether the server is busy or has had a mishap, as opposed to having judged the request.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         // S3 hands on the codes of its key service with a prefix.
         let code = self.code.strip_prefix("KMS.").unwrap_or(&self.code);
-        matches!(self.status, 408 | 429 | 499 | 500 | 502..) || PASSING_CODES.contains(&code)
+        matches!(self.status, 408 | 429 | 499 | 500 | 502..) || TRANSIENT_CODES.contains(&code)
     }
 
     /// Whether the credentials have run out or were revoked, so that new ones may do.
@@ -73,20 +76,15 @@ impl Refusal {
     pub fn is_about_checksum(&self) -> bool {
         let message = self.message.to_ascii_lowercase();
         let names_one = message.contains("checksum") || message.contains("content-md5");
-        matches!(self.status, 400 | 501) && names_one && !self.is_passing()
+        matches!(self.status, 400 | 501) && names_one && !self.is_transient()
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ErrorResponse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "HTTP {} {}", self.status, self.code)?;
         if self.message.is_empty() { Ok(()) } else { write!(f, " ({})", self.message) }
     }
 }
 
-impl std::error::Error for Refusal {}
-
-/// The text of the first element of this name, still escaped.
-pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
-    Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
-}
+impl std::error::Error for ErrorResponse {}

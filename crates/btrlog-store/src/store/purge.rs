@@ -4,16 +4,17 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Failure, FailureKind, Request, Response, Store, failure};
+use super::Store;
+use crate::{Failure, FailureKind, Request, Response, failure};
 
 const BATCH_KEYS_MAX: usize = 1000;
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// Ends on an empty listing, so that it also catches a write that landed meanwhile.
-pub(crate) fn run(store: &Store, prefix: &str, patience: Duration) -> Result<(), Failure> {
+pub(crate) fn run(store: &Store, prefix: &str, timeout: Duration) -> Result<(), Failure> {
     let (mut progress_at, mut previous, mut cause) = (Instant::now(), Vec::new(), None);
     loop {
-        let left = patience.saturating_sub(progress_at.elapsed());
+        let left = timeout.saturating_sub(progress_at.elapsed());
         let list = Request::List { prefix: prefix.into(), after: None, limit: BATCH_KEYS_MAX };
         match send(store, vec![list], left, &mut cause)?.pop() {
             Some(Response::Listed(entries)) if entries.is_empty() => return Ok(()),
@@ -25,24 +26,24 @@ pub(crate) fn run(store: &Store, prefix: &str, patience: Duration) -> Result<(),
                     progress_at = Instant::now();
                 }
                 let deletes = entries.iter().map(|entry| Request::Delete { key: entry.key.clone() }).collect();
-                send(store, deletes, patience, &mut cause)?;
+                send(store, deletes, timeout, &mut cause)?;
                 previous = entries;
             }
             _ => thread::sleep(RETRY_DELAY),
         }
-        if progress_at.elapsed() >= patience {
+        if progress_at.elapsed() >= timeout {
             let message =
-                format!("{prefix:?} in store {} is not empty after {patience:?}; check the store", store.url());
+                format!("{prefix:?} in store {} is not empty after {timeout:?}; check the store", store.url());
             return Err(cause.unwrap_or_else(|| failure(FailureKind::Transient, message)));
         }
     }
 }
 
-/// The responses that came with no gap longer than `patience`. Keeps the last transient failure in `cause`.
+/// The responses that came with no gap longer than `timeout`. Keeps the last transient failure in `cause`.
 fn send(
     store: &Store,
     requests: Vec<Request>,
-    patience: Duration,
+    timeout: Duration,
     cause: &mut Option<Failure>,
 ) -> Result<Vec<Response>, Failure> {
     let (report, outcomes) = mpsc::sync_channel(requests.len());
@@ -52,7 +53,7 @@ fn send(
     }
     drop(report);
     let mut responses = Vec::new();
-    while let Ok(outcome) = outcomes.recv_timeout(patience) {
+    while let Ok(outcome) = outcomes.recv_timeout(timeout) {
         match outcome {
             Ok(response) => responses.push(response),
             Err(failure) if failure.kind == FailureKind::Transient => *cause = Some(failure),

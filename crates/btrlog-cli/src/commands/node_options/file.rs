@@ -1,26 +1,27 @@
 //! A node's config file: TOML, with a key for each option.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::path::Path;
 
 use btrlog::ErrorKind;
-use toml::de::{DeTable, DeValue};
+use toml::de::DeTable;
+use toml::{Spanned, Value};
 
 use super::{CONFIG, Kind, NodeOption};
 use crate::failure::{Failure, Result};
 use crate::paths;
 
-/// As clap's for a flag.
+/// Clap suggests a flag from the same similarity on.
 const SIMILARITY_MIN: f64 = 0.7;
 
 pub(super) struct Entry {
     pub flag: Option<OsString>,
-    /// The file and the line.
+    /// This names the file and the line, for messages.
     pub origin: String,
 }
 
-/// By option. Every key is checked, even one that a flag or a variable will override.
+/// Returns the entries by option. Every key is checked, even one that a flag or a variable will override.
 pub(super) fn read(path: &Path, options: &[NodeOption]) -> Result<HashMap<String, Entry>> {
     let invalid = |place: &str, cause: String| Failure::new(ErrorKind::Invalid, cause).about(place);
     let file = format!("config file {}", path.display());
@@ -28,16 +29,18 @@ pub(super) fn read(path: &Path, options: &[NodeOption]) -> Result<HashMap<String
         .map_err(|error| invalid(&file, format!("{error} (it is named by --config or BTRLOG_CONFIG)")))?;
     let place =
         |offset: usize| format!("{file}, line {}", 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count());
-    let table = DeTable::parse(&text).map_err(|error| {
+    // The keys are not the fields of a struct, so that a new flag needs no second declaration here.
+    let table: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).map_err(|error| {
         let cause = format!("{}; write each key once, with text in quotes: journal-size = \"1GiB\"", error.message());
         invalid(&error.span().map_or(file.clone(), |span| place(span.start)), cause)
     })?;
-    let mut pairs: Vec<_> = table.get_ref().iter().collect();
+    let mut pairs: Vec<_> = table.iter().collect();
     pairs.sort_by_key(|(key, _)| key.span().start);
 
     let mut entries = HashMap::new();
     for (key, value) in pairs {
-        let (origin, key, value) = (place(key.span().start), &**key.get_ref(), value.get_ref());
+        let origin = place(key.span().start);
+        let key = key.get_ref();
         let option = find(options, key, value).map_err(|cause| invalid(&origin, cause))?;
         let flag = as_typed(option, value, path).and_then(|text| option.flag(&text));
         let flag = flag.map_err(|cause| invalid(&origin, format!("`{key}`: {cause}")))?;
@@ -48,7 +51,7 @@ pub(super) fn read(path: &Path, options: &[NodeOption]) -> Result<HashMap<String
     Ok(entries)
 }
 
-/// One text, from a file that may have mistakes.
+/// Picks one text out of a file that may have mistakes, since it says how those are to be reported.
 pub(super) fn peek(path: &Path, name: &str) -> Option<String> {
     // A pipe cannot be read twice.
     let text = path.is_file().then(|| btrlog_io::read_text(path))?.ok()?;
@@ -57,7 +60,7 @@ pub(super) fn peek(path: &Path, name: &str) -> Option<String> {
     value.get_ref().as_str().map(str::to_owned)
 }
 
-fn find<'a>(options: &'a [NodeOption], key: &str, value: &DeValue) -> Result<&'a NodeOption, String> {
+fn find<'a>(options: &'a [NodeOption], key: &str, value: &Value) -> Result<&'a NodeOption, String> {
     let name = key.replace('_', "-");
     if name == CONFIG {
         return Err("`config` cannot be set here, since one file cannot include another; remove it".into());
@@ -81,19 +84,14 @@ fn find<'a>(options: &'a [NodeOption], key: &str, value: &DeValue) -> Result<&'a
 }
 
 /// The value as it would be typed after its flag.
-fn as_typed(option: &NodeOption, value: &DeValue, file: &Path) -> Result<OsString, String> {
-    let too_large = |_| "the number is too large".to_owned();
+fn as_typed(option: &NodeOption, value: &Value, file: &Path) -> Result<OsString, String> {
     match (option.kind, value) {
-        (Kind::Switch, DeValue::Boolean(is_on)) => Ok(is_on.to_string().into()),
-        (Kind::Path, DeValue::String(path)) => beside(file, path),
-        (Kind::Text, DeValue::String(store)) if option.name == "store" && !is_url(store) => beside(file, store),
-        (Kind::Text | Kind::Parsed, DeValue::String(text)) => Ok(text.as_ref().into()),
-        (Kind::Parsed, DeValue::Integer(number)) => {
-            Ok(i64::from_str_radix(number.as_str(), number.radix()).map_err(too_large)?.to_string().into())
-        }
-        (Kind::Parsed, DeValue::Float(number)) => {
-            Ok(number.as_str().parse::<f64>().map_err(|error| error.to_string())?.to_string().into())
-        }
+        (Kind::Switch, Value::Boolean(is_on)) => Ok(is_on.to_string().into()),
+        (Kind::Path, Value::String(path)) => beside(file, path),
+        (Kind::Text, Value::String(store)) if option.name == "store" && !is_url(store) => beside(file, store),
+        (Kind::Text | Kind::Parsed, Value::String(text)) => Ok(text.into()),
+        (Kind::Parsed, Value::Integer(number)) => Ok(number.to_string().into()),
+        (Kind::Parsed, Value::Float(number)) => Ok(number.to_string().into()),
         (kind, value) => {
             let expected = match kind {
                 Kind::Switch => "true or false, without quotes",
@@ -105,7 +103,7 @@ fn as_typed(option: &NodeOption, value: &DeValue, file: &Path) -> Result<OsStrin
     }
 }
 
-/// A mistyped one too, so that the store can say what is wrong with it.
+/// A mistyped URL counts too, so that the store can say what is wrong with it.
 fn is_url(store: &str) -> bool {
     store.split_once(':').is_some_and(|(scheme, _)| !scheme.contains('/'))
 }

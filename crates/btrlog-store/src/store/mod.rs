@@ -1,31 +1,29 @@
 //! The handle through which requests reach a backend.
 
+mod purge;
+
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use rustix::process::{Resource, getrlimit};
 
+#[cfg(feature = "cloud")]
 use crate::cloud::Cloud;
 use crate::counts::{Counters, Requests};
 use crate::directory::Directory;
-use crate::lanes::{LANES, Lane, Lanes, QUEUE_MAX};
 use crate::location::{self, Location};
 use crate::pool::Pool;
+use crate::queues::{Admission, InFlightMax, QUEUES, Queue, WAITING_MAX};
 use crate::variables::Variables;
-use crate::{Failure, FailureKind, Outcome, Request, failure, key, purge};
+use crate::{Failure, FailureKind, Outcome, Request, failure, key};
 
-/// Requests in flight in each [`Lane`]. A file system call blocks, so each takes a thread. Swaps and small creates get
-/// the most, because syncs that wait together share a flush of the disk; more than these gained little on ext4.
-const DIRECTORY_WIDTHS: [usize; LANES] = [32, 16, 4, 4, 4, 2, 4, 1];
-/// Each takes a socket and no thread. The total stays below the usual limit of 1,024 files.
-const CLOUD_WIDTHS: [usize; LANES] = [256, 256, 128, 64, 64, 32, 64, 1];
-/// For a process that may open [`Store::FILES_WANTED`]: room for 64 shards with 16 commits in flight each.
-const WIDE_CLOUD_WIDTHS: [usize; LANES] = [256, 1024, 256, 256, 128, 32, 128, 1];
+/// A file system call blocks, so each request in flight takes a thread. Swaps and small creates get the most, because
+/// syncs that wait together share a flush of the disk; more than these gained little on ext4.
+const DIRECTORY_IN_FLIGHT_MAX: InFlightMax = [32, 16, 4, 4, 4, 2, 4, 1];
 /// With a bucket, the pool only runs callbacks.
-const CALLBACK_WIDTHS: [usize; LANES] = [1; LANES];
+const CALLBACKS_MAX: InFlightMax = [1; QUEUES];
 
 /// An open store. Clones share threads and connections.
 ///
@@ -40,18 +38,19 @@ struct Target {
     url: String,
     backend: Backend,
     counters: Arc<Counters>,
-    lanes: Lanes,
+    admission: Admission,
     pool: Pool,
 }
 
 enum Backend {
     Directory(Directory),
+    #[cfg(feature = "cloud")]
     Cloud(Cloud),
 }
 
 impl Store {
     /// With a lower limit on open files, a store keeps fewer requests in flight.
-    pub const FILES_WANTED: u64 = 4096;
+    pub const FILES_WANTED: u64 = crate::queues::FILES_WANTED;
 
     /// Opens a directory (created if missing), `file://`, `s3://`, `gs://` or `az://` store, configured by the
     /// environment. Makes no network request.
@@ -66,22 +65,27 @@ impl Store {
         let variables = Variables::new(vars);
         let counters = Arc::<Counters>::default();
         let opening = |url: &str, cause: Failure| failure(cause.kind, format!("cannot open store {url}: {cause}"));
-        let (url, backend, widths) = match location::parse(url, variables.get("HOME"))? {
+        let (url, backend, in_flight_max) = match location::parse(url, variables.get("HOME"))? {
             Location::Directory(path) => {
                 let (directory, url) = Directory::open(&path).map_err(|cause| opening(url, cause))?;
-                (url, Backend::Directory(directory), DIRECTORY_WIDTHS)
+                (url, Backend::Directory(directory), DIRECTORY_IN_FLIGHT_MAX)
             }
+            #[cfg(feature = "cloud")]
             Location::Bucket(bucket) => {
                 let url = bucket.url();
-                let cloud =
-                    Cloud::open(bucket, &variables, Arc::clone(&counters)).map_err(|cause| opening(&url, cause))?;
-                let has_files = getrlimit(Resource::Nofile).current.is_none_or(|limit| limit >= Store::FILES_WANTED);
-                (url, Backend::Cloud(cloud), if has_files { WIDE_CLOUD_WIDTHS } else { CLOUD_WIDTHS })
+                let in_flight_max = crate::cloud::in_flight_max();
+                let cloud = Cloud::open(bucket, &variables, Arc::clone(&counters), in_flight_max)
+                    .map_err(|cause| opening(&url, cause))?;
+                (url, Backend::Cloud(cloud), in_flight_max)
             }
+            #[cfg(not(feature = "cloud"))]
+            Location::Bucket(bucket) => return Err(opening(&bucket.url(), bucket.provider.not_built_in())),
         };
-        let pool = Pool::start(if matches!(backend, Backend::Cloud(_)) { CALLBACK_WIDTHS } else { widths })
+        let pool = Pool::start(if matches!(backend, Backend::Directory(_)) { in_flight_max } else { CALLBACKS_MAX })
             .map_err(|error| opening(&url, failure(FailureKind::Transient, format!("no thread: {error}"))))?;
-        Ok(Store { target: Arc::new(Target { url, backend, counters, lanes: Lanes::new(widths), pool }) })
+        Ok(Store {
+            target: Arc::new(Target { url, backend, counters, admission: Admission::new(in_flight_max), pool }),
+        })
     }
 
     /// The normalised URL, which opens the same store from any working directory. For a directory it is the path.
@@ -101,13 +105,14 @@ impl Store {
 
     /// Whether every submitted request has been answered.
     pub fn is_idle(&self) -> bool {
-        self.target.lanes.is_empty() && self.target.pool.unfinished() == 0
+        self.target.admission.is_empty() && self.target.pool.unfinished() == 0
     }
 
     /// False if the server is known to list keys out of order. Listings are right all the same, but read every page.
     pub fn lists_in_order(&self) -> bool {
         match &self.target.backend {
             Backend::Directory(_) => true,
+            #[cfg(feature = "cloud")]
             Backend::Cloud(cloud) => cloud.lists_in_order(),
         }
     }
@@ -118,22 +123,22 @@ impl Store {
     /// thread, so it may call [`Store::execute`] but should not wait for another callback. If too many requests are
     /// waiting, the outcome is a transient failure.
     pub fn submit(&self, request: Request, done: impl FnOnce(Outcome) + Send + 'static) {
-        let (lane, store) = (Lane::of(&request), self.clone());
-        let Some(place) = self.target.lanes.enter(lane) else {
-            let message = format!("store {} has {QUEUE_MAX} requests waiting; try again later", self.url());
-            return self.target.pool.run(Lane::Refusal, || done(Err(failure(FailureKind::Transient, message))));
+        let (queue, store) = (Queue::of(&request), self.clone());
+        let Some(place) = self.target.admission.enter(queue) else {
+            let message = format!("store {} has {WAITING_MAX} requests waiting; try again later", self.url());
+            return self.target.pool.run(Queue::Overflow, || done(Err(failure(FailureKind::Transient, message))));
         };
         match &self.target.backend {
-            Backend::Directory(_) => self.target.pool.run(lane, move || {
+            Backend::Directory(_) => self.target.pool.run(queue, move || {
                 let _place = place;
                 done(store.execute(request))
             }),
-            Backend::Cloud(cloud) => cloud.threads.spawn(lane, async move {
-                let turn = store.target.lanes.turn(lane).await;
-                // Boxed, so that a request takes little memory while it waits for its turn.
+            #[cfg(feature = "cloud")]
+            Backend::Cloud(cloud) => cloud.spawn(queue, move |turn| async move {
+                // The future is boxed, so that a request takes little memory while it waits for its turn.
                 let outcome = Box::pin(store.target.perform(request)).await;
                 // A callback may block, which no connection should feel. It keeps the turn, so that answers cannot pile up.
-                store.target.pool.run(lane, move || {
+                store.target.pool.run(queue, move || {
                     let _held = (place, turn);
                     done(outcome)
                 });
@@ -145,22 +150,28 @@ impl Store {
     pub fn execute(&self, request: Request) -> Outcome {
         match &self.target.backend {
             Backend::Directory(_) => self.target.perform(request).now_or_never().expect("a directory blocks instead"),
+            #[cfg(feature = "cloud")]
             Backend::Cloud(cloud) => {
                 let target = Arc::clone(&self.target);
-                cloud.threads.wait(Lane::of(&request), async move { Box::pin(target.perform(request)).await })
+                cloud.threads.wait(Queue::of(&request), async move { Box::pin(target.perform(request)).await })
             }
         }
     }
 
     /// Removes everything below `prefix` (which ends in `/`), documents too. Blocks, and retries until it has made no
-    /// progress for `patience`.
+    /// progress for `timeout`.
     ///
-    /// Only for a scratch prefix that nobody will use again: removing a document lets a stale create succeed.
-    pub fn purge(&self, prefix: &str, patience: Duration) -> Result<(), Failure> {
-        let Backend::Directory(directory) = &self.target.backend else { return purge::run(self, prefix, patience) };
-        (key::check_prefix(prefix).map_err(|cause| failure(FailureKind::Invalid, cause)))
-            .and_then(|()| directory.purge(prefix))
-            .map_err(|cause| failure(cause.kind, format!("cannot remove {prefix:?} in store {}: {cause}", self.url())))
+    /// Use it only on a scratch prefix that nobody will use again: removing a document lets a stale create succeed.
+    #[cfg_attr(not(feature = "cloud"), expect(unused_variables, reason = "only a bucket needs retries"))]
+    pub fn purge(&self, prefix: &str, timeout: Duration) -> Result<(), Failure> {
+        match &self.target.backend {
+            Backend::Directory(directory) => (key::check_prefix(prefix))
+                .map_err(|cause| failure(FailureKind::Invalid, cause))
+                .and_then(|()| directory.purge(prefix))
+                .map_err(|it| failure(it.kind, format!("cannot remove {prefix:?} in store {}: {it}", self.url()))),
+            #[cfg(feature = "cloud")]
+            Backend::Cloud(_) => purge::run(self, prefix, timeout),
+        }
     }
 }
 
@@ -178,6 +189,7 @@ impl Target {
             key::check_request(&request).map_err(|cause| failure(FailureKind::Invalid, cause))?;
             match &self.backend {
                 Backend::Directory(directory) => self.counters.around(request, |request| directory.perform(request)),
+                #[cfg(feature = "cloud")]
                 Backend::Cloud(cloud) => cloud.perform(request).await,
             }
         };

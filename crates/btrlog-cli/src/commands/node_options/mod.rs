@@ -12,7 +12,7 @@ use btrlog::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory};
 
-use crate::Arguments;
+use super::Arguments;
 use crate::failure::{Failure, Result};
 
 const NODE: &str = "node";
@@ -82,12 +82,12 @@ fn variable_name(option: &str) -> OsString {
     format!("BTRLOG_{}", option.to_uppercase().replace('-', "_")).into()
 }
 
-/// An empty one counts as unset.
+/// An empty variable counts as unset.
 fn variable(name: impl AsRef<OsStr>) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
-/// The global ones too.
+/// Lists the options of `node`, with the global ones.
 fn options() -> Vec<NodeOption> {
     let mut command = Arguments::command();
     command.build();
@@ -95,7 +95,7 @@ fn options() -> Vec<NodeOption> {
     node.get_arguments().filter_map(NodeOption::new).collect()
 }
 
-/// All that a node reads. Others that begin with `BTRLOG_` are no mistake: Kubernetes sets some for each Service.
+/// Lists those that a node reads. Others with `BTRLOG_` are no mistake: Kubernetes sets some for each Service.
 pub fn variables() -> Vec<OsString> {
     options().into_iter().map(|option| option.variable).collect()
 }

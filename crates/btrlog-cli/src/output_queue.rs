@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, ReadWriteFlags};
 
-use crate::signals;
+use crate::stop_signal;
 
 /// Further messages are dropped and counted.
 const MESSAGES_MAX: usize = 1024;
@@ -20,22 +20,22 @@ const MESSAGES_MAX: usize = 1024;
 const RESULTS_MAX: usize = 1 << 16;
 const NUMBERS_PER_WRITE: usize = 4096;
 /// How long a writer waits for a stream that has kept up so far. That keeps stdout and stderr in order.
-const ORDER_PATIENCE: Duration = Duration::from_millis(250);
+const ORDER_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long results wait for their reader after a signal.
-const SIGNAL_PATIENCE: Duration = Duration::from_secs(1);
+const SIGNAL_TIMEOUT: Duration = Duration::from_secs(1);
 const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
-pub enum Piece {
+pub enum Chunk {
     Bytes(Vec<u8>),
-    /// A line for each.
+    /// Each number gets a line of its own.
     Numbers(Range<u64>),
 }
 
-impl Piece {
+impl Chunk {
     pub fn write_with<E>(self, mut write: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
         match self {
-            Piece::Bytes(bytes) => write(&bytes),
-            Piece::Numbers(all) => all
+            Chunk::Bytes(bytes) => write(&bytes),
+            Chunk::Numbers(all) => all
                 .clone()
                 .step_by(NUMBERS_PER_WRITE)
                 .try_for_each(|from| write(lines((from..all.end).take(NUMBERS_PER_WRITE)).as_bytes())),
@@ -51,9 +51,9 @@ fn lines(numbers: impl Iterator<Item = u64>) -> String {
 
 #[derive(Default)]
 struct State {
-    waiting: VecDeque<Piece>,
+    waiting: VecDeque<Chunk>,
     is_writing: bool,
-    /// From then on no result is written, since it would follow a gap.
+    /// After a failure no result is written, since it would follow a gap.
     failure: Option<Errno>,
 }
 
@@ -67,84 +67,88 @@ impl State {
     }
 }
 
-pub struct Outlet {
+pub struct OutputQueue {
     sink: Box<dyn AsFd + Send + Sync>,
     state: Mutex<State>,
     changed: Condvar,
     pub dropped: Arc<AtomicU64>,
 }
 
-impl Outlet {
+impl OutputQueue {
     /// `notice` words a count of dropped messages for the reader.
     pub fn start(
         sink: impl AsFd + Send + Sync + 'static,
         notice: impl Fn(u64) -> String + Send + 'static,
-    ) -> Arc<Outlet> {
-        let (state, changed, dropped) = Default::default();
-        let outlet = Arc::new(Outlet { sink: Box::new(sink), state, changed, dropped });
-        let own = outlet.clone();
+    ) -> Arc<OutputQueue> {
+        let queue = Arc::new(OutputQueue {
+            sink: Box::new(sink),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            dropped: Arc::default(),
+        });
+        let own = queue.clone();
         std::thread::spawn(move || own.run(notice));
-        outlet
+        queue
     }
 
-    /// Never waits, nor touches the stream.
-    pub fn offer(&self, message: Vec<u8>) {
+    /// Never waits, nor touches the stream, so a node's threads may call it. A full queue drops the message.
+    pub fn queue_message(&self, message: Vec<u8>) {
         let mut state = self.lock();
         if state.waiting.len() < MESSAGES_MAX {
-            state.waiting.push_back(Piece::Bytes(message));
+            state.waiting.push_back(Chunk::Bytes(message));
             self.changed.notify_all();
         } else {
             self.dropped.fetch_add(1, Relaxed);
         }
     }
 
-    /// Like `offer`, but a reader that keeps up has the message on return.
-    pub fn tell(&self, message: Vec<u8>) -> io::Result<()> {
+    /// Like `queue_message`, but a reader that keeps up has the message on return.
+    pub fn send_message(&self, message: Vec<u8>) -> io::Result<()> {
         let state = self.lock();
         if state.is_idle() {
-            return self.begin(state, Piece::Bytes(message));
+            return self.begin(state, Chunk::Bytes(message));
         }
         drop(state);
-        self.offer(message);
+        self.queue_message(message);
         Ok(())
     }
 
     /// Drops nothing, and so waits if the queue is full.
-    pub fn send(&self, piece: Piece) -> io::Result<()> {
+    pub fn send_result(&self, chunk: Chunk) -> io::Result<()> {
         let mut state = self.wait_until(|state| state.waiting.len() < RESULTS_MAX)?;
         if state.is_idle() {
-            return self.begin(state, piece);
+            return self.begin(state, chunk);
         }
-        match (state.waiting.back_mut(), piece) {
-            (Some(Piece::Numbers(last)), Piece::Numbers(next)) if last.end == next.start => last.end = next.end,
-            (_, piece) => state.waiting.push_back(piece),
+        match (state.waiting.back_mut(), chunk) {
+            (Some(Chunk::Numbers(last)), Chunk::Numbers(next)) if last.end == next.start => last.end = next.end,
+            (_, chunk) => state.waiting.push_back(chunk),
         }
         Ok(())
     }
 
     /// Waits until all has been written. Soon after a signal, the reader counts as gone.
-    pub fn settle(&self) -> io::Result<()> {
+    pub fn wait_until_written(&self) -> io::Result<()> {
         self.wait_until(State::is_idle).map(drop)
     }
 
-    /// Before an exit.
+    /// Gives the reader until `deadline` to take what is queued, which an exit would lose.
     pub fn flush(&self, deadline: Instant) {
-        let (state, patience) = (self.lock(), deadline.saturating_duration_since(Instant::now()));
+        let (state, timeout) = (self.lock(), deadline.saturating_duration_since(Instant::now()));
         let is_due = |state: &mut State| !state.is_idle() && state.failure != Some(Errno::PIPE);
-        drop(self.changed.wait_timeout_while(state, patience, is_due));
+        drop(self.changed.wait_timeout_while(state, timeout, is_due));
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// For the first piece on an idle stream.
-    fn begin(&self, mut state: MutexGuard<'_, State>, piece: Piece) -> io::Result<()> {
-        let mut piece = match piece {
-            Piece::Numbers(few) if few.end - few.start <= NUMBERS_PER_WRITE as u64 => Piece::Bytes(lines(few).into()),
-            piece => piece,
+    /// Writes a chunk to a stream that is idle, and so has nothing that must come first.
+    fn begin(&self, mut state: MutexGuard<'_, State>, chunk: Chunk) -> io::Result<()> {
+        let mut chunk = match chunk {
+            Chunk::Numbers(few) if few.end - few.start <= NUMBERS_PER_WRITE as u64 => Chunk::Bytes(lines(few).into()),
+            chunk => chunk,
         };
-        if let Piece::Bytes(bytes) = &mut piece {
+        if let Chunk::Bytes(bytes) = &mut chunk {
             // Where the kernel can do this, an acknowledgement waits for no other thread.
             let written = rustix::io::pwritev2(&self.sink, &[IoSlice::new(bytes)], u64::MAX, ReadWriteFlags::NOWAIT);
             bytes.drain(..written.unwrap_or(0));
@@ -152,17 +156,17 @@ impl Outlet {
                 return Ok(());
             }
         }
-        state.waiting.push_back(piece);
+        state.waiting.push_back(chunk);
         self.changed.notify_all();
-        let waited = self.changed.wait_timeout_while(state, ORDER_PATIENCE, |state| !state.is_idle());
+        let waited = self.changed.wait_timeout_while(state, ORDER_TIMEOUT, |state| !state.is_idle());
         waited.unwrap_or_else(PoisonError::into_inner).0.outcome()
     }
 
     fn wait_until(&self, is_done: impl Fn(&State) -> bool) -> io::Result<MutexGuard<'_, State>> {
         let (mut state, mut signalled_at) = (self.lock(), None);
         while state.failure.is_none() && !is_done(&state) {
-            if signals::received().is_some()
-                && signalled_at.get_or_insert_with(Instant::now).elapsed() > SIGNAL_PATIENCE
+            if stop_signal::received().is_some()
+                && signalled_at.get_or_insert_with(Instant::now).elapsed() > SIGNAL_TIMEOUT
             {
                 state.failure = Some(Errno::PIPE);
                 break;
@@ -173,18 +177,18 @@ impl Outlet {
     }
 
     fn run(&self, notice: impl Fn(u64) -> String) {
-        let mut admitted = 0;
+        let mut reported = 0;
         loop {
             let waited = self.changed.wait_while(self.lock(), |state| state.waiting.is_empty());
             let mut state = waited.unwrap_or_else(PoisonError::into_inner);
-            let piece = state.waiting.pop_front().filter(|it| state.failure.is_none() || matches!(it, Piece::Bytes(_)));
+            let chunk = state.waiting.pop_front().filter(|it| state.failure.is_none() || matches!(it, Chunk::Bytes(_)));
             state.is_writing = true;
             drop(state);
             let write = |bytes: &[u8]| write_all(self.sink.as_fd(), bytes);
-            let written = piece.map_or(Ok(()), |piece| piece.write_with(write));
+            let written = chunk.map_or(Ok(()), |chunk| chunk.write_with(write));
             let dropped = self.dropped.fetch_add(written.is_err().into(), Relaxed);
-            if written.is_ok() && dropped > admitted && write(notice(dropped - admitted).as_bytes()).is_ok() {
-                admitted = dropped;
+            if written.is_ok() && dropped > reported && write(notice(dropped - reported).as_bytes()).is_ok() {
+                reported = dropped;
             }
             let mut state = self.lock();
             (state.is_writing, state.failure) = (false, state.failure.or(written.err()));
@@ -217,12 +221,12 @@ mod tests {
     #[test]
     fn numbers_wait_for_a_late_reader_in_no_space_and_arrive_in_order() {
         let (reader, writer) = io::pipe().unwrap();
-        let outlet = Outlet::start(writer, |_| unreachable!("nothing is dropped"));
+        let queue = OutputQueue::start(writer, |_| unreachable!("nothing is dropped"));
         let numbers = || (1..300_000).filter(|number| number % 1000 != 0);
-        numbers().for_each(|number| outlet.send(Piece::Numbers(number..number + 1)).unwrap());
-        assert!(outlet.lock().waiting.len() <= 300);
+        numbers().for_each(|number| queue.send_result(Chunk::Numbers(number..number + 1)).unwrap());
+        assert!(queue.lock().waiting.len() <= 300);
         let mut read = BufReader::new(reader).lines().map(|line| line.unwrap().parse::<u64>().unwrap());
         assert!(numbers().all(|number| read.next() == Some(number)));
-        outlet.settle().unwrap();
+        queue.wait_until_written().unwrap();
     }
 }

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use btrlog::ErrorKind;
 use serde::{Deserialize, Serialize};
 
+use super::node_options;
 use crate::failure::{Failure, Result, failed};
-use crate::node_options;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(10);
-const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 const READY_LINE_SIZE_MAX: u64 = 4096;
 
 /// What a node prints once it serves.
@@ -69,7 +69,7 @@ pub fn start(
         }
         node.ready = reader.join().ok().flatten().ok_or_else(|| {
             let failure = Failure::new(ErrorKind::Other, format!("node {} did not start: see above", index + 1));
-            let status = wait_for(&mut node.process, STOP_PATIENCE).filter(|status| !status.success());
+            let status = wait_for(&mut node.process, STOP_TIMEOUT).filter(|status| !status.success());
             Failure { code: status.map_or(failure.code, exit_code), ..failure }
         })?;
     }
@@ -79,24 +79,24 @@ pub fn start(
 impl Drop for LocalNode {
     fn drop(&mut self) {
         drop(self.process.stdin.take());
-        if wait_for(&mut self.process, STOP_PATIENCE).is_none() {
+        if wait_for(&mut self.process, STOP_TIMEOUT).is_none() {
             let _ = self.process.kill();
             let _ = self.process.wait();
         }
     }
 }
 
-pub fn wait_for(process: &mut Child, patience: Duration) -> Option<ExitStatus> {
+pub fn wait_for(process: &mut Child, timeout: Duration) -> Option<ExitStatus> {
     let began = Instant::now();
     loop {
         match process.try_wait() {
-            Ok(None) if began.elapsed() < patience => thread::sleep(POLL_INTERVAL),
+            Ok(None) if began.elapsed() < timeout => thread::sleep(POLL_INTERVAL),
             outcome => return outcome.ok().flatten(),
         }
     }
 }
 
-/// As a shell would report it.
+/// Gives the code that a shell would report, which for a signal is 128 more than its number.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8)
 }
