@@ -2,9 +2,7 @@
 
 import unittest
 from pathlib import Path
-from xml.etree import ElementTree
 
-from harness import plot
 from harness.cases import amplification, stores
 from harness.cluster import merge
 from harness.process import BenchError, Process, run
@@ -44,13 +42,6 @@ class Figures(unittest.TestCase):
 
         self.assertEqual(verdicts(7, 5.5, 1), [True] * 3)
         self.assertEqual(verdicts(7.01, 5.51, 1.01), [False] * 3)
-
-    def test_a_plot_keeps_text_as_text_and_points_inside(self) -> None:
-        svg = ElementTree.fromstring(plot.latencies("<b> & c", "x", [(0, 0, 0), (1, 100, 100), (7, 350, 9000)]))
-        self.assertIn("<b> & c", [element.text for element in svg])
-        heights = [float(element.attrib["cy"]) for element in svg if "cy" in element.attrib]
-        self.assertEqual(len(heights), 4)
-        self.assertTrue(all(plot.TOP <= height <= plot.BOTTOM for height in heights))
 
 
 class Processes(unittest.TestCase):

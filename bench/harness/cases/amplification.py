@@ -92,6 +92,7 @@ def records(rig: Rig) -> Result:
     rows = [_compressed(f"{size} B, {page} KiB pages, {policy}", it) for (size, page, policy), it in samples.items()]
     plots = {
         f"kv-records-{page}k": plot.lines(
+            rig,
             f"Pages of {page} KiB, after simulated compression",
             ("Record size (bytes)", f"{DATA_AXIS} (logarithmic)"),
             {policy: [(size, samples[size, page, policy]["data_wa"]) for size in sizes] for policy in POLICIES},
@@ -117,6 +118,7 @@ def threshold(rig: Rig) -> Result:
     axes = {"kv-threshold": ("data_wa", DATA_AXIS), "kv-space": ("compressed_space_amp", "Space for each byte of data")}
     plots = {
         name: plot.lines(
+            rig,
             "Policy paper with 128-byte records, after simulated compression",
             ("Threshold T (bytes)", axis),
             {f"{page} KiB pages": [(it, samples[page, it][field]) for it in limits] for page in PAGE_KIB},
@@ -136,7 +138,9 @@ def segments(rig: Rig) -> Result:
     rows = [_compressed(f"{size} B records, {unit} B segments", it) for (size, unit), it in samples.items()]
     series = {f"{size} B records": [(it, samples[size, it]["data_wa"]) for it in units] for size in sizes}
     title = "Policy paper with T = 2 KiB, after simulated compression"
-    return Result(rows, _note(rig), {"kv-segments": plot.lines(title, ("Segment size (bytes)", DATA_AXIS), series)})
+    return Result(
+        rows, _note(rig), {"kv-segments": plot.lines(rig, title, ("Segment size (bytes)", DATA_AXIS), series)}
+    )
 
 
 def threads(rig: Rig) -> Result:
@@ -155,7 +159,7 @@ def threads(rig: Rig) -> Result:
     series = {f"{redo} log": [(it, samples[redo, it]["log_wa"]) for it in counts] for redo in layouts}
     series["data"] = [(it, samples["sparse", it]["data_wa"]) for it in counts]
     title = "Policy adaptive with 128-byte records, after simulated compression"
-    return Result(rows, _note(rig), {"kv-threads": plot.lines(title, ("Threads", "Write amplification"), series)})
+    return Result(rows, _note(rig), {"kv-threads": plot.lines(rig, title, ("Threads", "Write amplification"), series)})
 
 
 def release(rig: Rig) -> Result:

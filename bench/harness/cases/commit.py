@@ -58,5 +58,5 @@ def sweep(rig: Rig) -> Result:
     steps = [Runs([sample["steps"][index] for sample in sweeps.samples]) for index in range(len(rates))]
     rows = [row for step in steps for row in compare(step, prefix=f"{step['rate']:,.0f} offered: ")]
     points = [(step["ops_per_s"], step["p50_us"], step["p99_us"]) for step in steps]
-    svg = plot.latencies("Latency against throughput, one log", "Throughput (appends/s)", points)
+    svg = plot.latencies(rig, "Latency against throughput, one log", "Throughput (appends/s)", points)
     return Result(rows, "Each record is timed from when it was due.", {"sweep": svg})

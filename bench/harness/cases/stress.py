@@ -72,7 +72,7 @@ def overload(rig: Rig) -> Result:
         rows.append(row.at_most(1.1))
     memory = runs.typical("ops_per_s")["memory"]
     series = {who: [(point["s"], point[who]) for point in memory] for who in ("node", "client")}
-    svg = plot.lines("Memory at twice the peak", ("Seconds", "Resident memory (MiB)"), series)
+    svg = plot.lines(rig, "Memory at twice the peak", ("Seconds", "Resident memory (MiB)"), series)
     note = (
         "The peak is the better of 256 and 4,096 in flight. Arrivals beyond 4,096 outstanding records are shed. "
         "The node is the one with the most memory."
@@ -133,4 +133,4 @@ def kill(rig: Rig) -> Result:
         "No append failed, since that would have ended the case. "
         "A p50 or p99 is the median of those of the run's intervals, which last up to 0.25 s."
     )
-    return Result(rows, note, {"kill": plot.latencies(title, "Seconds", points)})
+    return Result(rows, note, {"kill": plot.latencies(rig, title, "Seconds", points)})

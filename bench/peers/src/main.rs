@@ -10,9 +10,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use btrlog_bench::kv::ycsb::{Data, Report, Run, Workload};
+use btrlog_bench::kv::{Engine, Records, ScratchDirectory, load_db};
+use btrlog_bench::{Error, Result};
 use btrlog_kv::{Db, Options};
-use btrlog_kv_bench::ycsb::{Data, Report, Run, Workload};
-use btrlog_kv_bench::{Engine, Error, Records, Result, ScratchDirectory, kv_error, load_db};
 use clap::{Parser, ValueEnum};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -65,7 +66,7 @@ trait Peer: Engine {
 
 impl Peer for Db {
     fn settle(&self) -> Result<()> {
-        self.checkpoint().map_err(kv_error)
+        Ok(self.checkpoint()?)
     }
 
     fn describe(&self) -> String {

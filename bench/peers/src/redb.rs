@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use btrlog_kv_bench::{Engine, Key, Result};
+use btrlog_bench::Result;
+use btrlog_bench::kv::{Engine, Key};
 use redb::{Database, Durability, ReadOnlyTable, ReadableDatabase, ReadableTable, Table, TableDefinition};
 
 use crate::{Peer, failed};

@@ -6,7 +6,8 @@ use std::ptr::null_mut;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use btrlog_kv_bench::{Engine, Error, Key, Result};
+use btrlog_bench::kv::{Engine, Key};
+use btrlog_bench::{Error, Result};
 
 use crate::{Peer, failed};
 

@@ -36,18 +36,21 @@ mod tests {
 
     #[test]
     fn gaps_are_exponential_and_follow_the_seed() {
-        let (start, seed) = (Instant::now(), 7);
-        println!("seed {seed}");
+        let start = Instant::now();
         let second = |seed| {
             let mut arrivals = Arrivals::new(seed, 100_000.0, 4, start);
             std::iter::from_fn(|| arrivals.take_due(start + Duration::from_secs(1))).collect::<Vec<_>>()
         };
-        let all = second(seed);
-        assert!(all == second(seed) && all != second(seed + 1));
-        let share = |count: usize| count as f64 / 100_000.0;
-        let long = all.windows(2).filter(|pair| pair[1].0 - pair[0].0 > Duration::from_micros(10)).count();
-        assert!((share(all.len()) - 1.0).abs() < 0.02);
-        assert!((share(long) - (-1f64).exp()).abs() < 0.02);
-        assert!((share(all.iter().filter(|(_, log)| *log == 3).count()) - 0.25).abs() < 0.02);
+        // Each tolerance is at least six standard deviations, so that any seed passes.
+        for seed in 0..4 {
+            println!("seed {seed}");
+            let all = second(seed);
+            assert!(all == second(seed) && all != second(seed + 1));
+            let share = |count: usize| count as f64 / 100_000.0;
+            let long = all.windows(2).filter(|pair| pair[1].0 - pair[0].0 > Duration::from_micros(10)).count();
+            assert!((share(all.len()) - 1.0).abs() < 0.02);
+            assert!((share(long) - (-1f64).exp()).abs() < 0.02);
+            assert!((share(all.iter().filter(|(_, log)| *log == 3).count()) - 0.25).abs() < 0.02);
+        }
     }
 }

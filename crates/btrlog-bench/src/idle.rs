@@ -21,9 +21,9 @@ pub struct IdleWorkload {
 #[derive(Debug)]
 pub struct IdleReport {
     pub mode: Mode,
-    /// To create and open all logs, and commit a record to each.
+    /// The time to create and open all logs, and commit a record to each.
     pub opening: Duration,
-    /// To close, read and delete them.
+    /// The time to close, read and delete them.
     pub removal: Duration,
     pub acked: u64,
     pub verified: u64,

@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 /// Longer latencies count as this one.
 const NANOSECONDS_MAX: u64 = 3600 * 1_000_000_000;
 
-/// Accurate to three significant digits.
+/// A histogram that is accurate to three significant digits.
 #[derive(Clone, Debug)]
 pub struct Latencies(Histogram<u64>);
 

@@ -2,37 +2,31 @@
 
 mod append;
 mod arrivals;
-mod callers;
+mod digest;
 mod idle;
-mod lanes;
+pub mod kv;
 mod latency;
-mod load;
-mod meter;
-pub mod parallel;
+mod parallel;
 mod payload;
 mod plot;
 mod scan;
 mod scratch;
 pub mod store;
-mod sweep;
 mod takeover;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub use append::{AppendReport, AppendWorkload};
+pub use append::{AppendReport, AppendWorkload, Callers, Interval, Measurement, Sweep};
 use btrlog::blocking::Client;
 use btrlog::{ClientOptions, ErrorKind, LogOptions};
-pub use callers::Callers;
 pub use idle::{IdleReport, IdleWorkload};
 pub use latency::Latencies;
-pub use meter::{Interval, Measurement};
 pub use payload::Payloads;
-pub use plot::{bars_svg, figure, latency_svg, sweep_svg};
+pub use plot::{LineChart, bars_svg, figure, latency_svg, sweep_svg};
 pub use scan::{ScanReport, ScanWorkload};
 pub use scratch::with_log;
-pub use sweep::Sweep;
 pub use takeover::{TakeoverReport, TakeoverWorkload};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -43,7 +37,7 @@ pub struct Setup {
     pub store: String,
     pub client_options: ClientOptions,
     pub log_options: LogOptions,
-    /// The same as in `client_options`, for waits that the client does not time.
+    /// The timeout of `client_options` again, for waits that the client does not time.
     pub timeout: Duration,
     /// Setting it skips to the deletion of the logs.
     pub stop: Arc<AtomicBool>,
@@ -55,7 +49,7 @@ impl Setup {
     }
 }
 
-pub fn check_stop(stop: &AtomicBool) -> Result<()> {
+fn check_stop(stop: &AtomicBool) -> Result<()> {
     if stop.load(Ordering::Relaxed) {
         Err(Error::other("interrupted before the benchmark had finished"))
     } else {
@@ -64,7 +58,7 @@ pub fn check_stop(stop: &AtomicBool) -> Result<()> {
 }
 
 /// Refuses a workload's settings.
-pub fn require(is_valid: bool, problem: impl Into<String>) -> Result<()> {
+fn require(is_valid: bool, problem: impl Into<String>) -> Result<()> {
     if is_valid { Ok(()) } else { Err(Error::new(ErrorKind::Invalid, problem)) }
 }
 
@@ -88,6 +82,12 @@ impl Error {
 impl From<btrlog::Error> for Error {
     fn from(error: btrlog::Error) -> Error {
         Error::new(error.kind(), error.to_string())
+    }
+}
+
+impl From<btrlog_kv::Error> for Error {
+    fn from(error: btrlog_kv::Error) -> Error {
+        Error::new(btrlog_kv::internal::nearest_kind(error.kind()), error.to_string())
     }
 }
 

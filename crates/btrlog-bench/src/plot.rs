@@ -5,17 +5,29 @@ use std::ops::Range;
 use plotters::coord::Shift;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
+use serde::Deserialize;
 
 use crate::{Error, Latencies, Result};
 
 const POINTS: u32 = 400;
 pub(crate) const FONT: (&str, u32) = ("sans-serif", 15);
 const LATENCY_AXIS: &str = "Commit latency (µs, logarithmic)";
+/// These are Okabe and Ito's colours, which the colour-blind can tell apart.
+pub(crate) const COLOURS: [RGBColor; 8] = [
+    RGBColor(0, 114, 178),
+    RGBColor(230, 159, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(213, 94, 0),
+    RGBColor(204, 121, 167),
+    RGBColor(86, 180, 233),
+    RGBColor(240, 228, 66),
+    RGBColor(0, 0, 0),
+];
 
 type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 type Drawn = Result<(), Box<dyn std::error::Error>>;
 
-/// The library escapes all text.
+/// Returns what `draw` puts on a white page. The library escapes all text.
 pub(crate) fn canvas(
     size: (u32, u32),
     draw: impl FnOnce(&DrawingArea<SVGBackend<'_>, Shift>) -> Drawn,
@@ -49,7 +61,7 @@ fn render(
     })
 }
 
-/// With three significant digits, or all those before the point.
+/// Shows a number with three significant digits, or all those before the point.
 pub fn figure(number: f64) -> String {
     let decimals = (2.0 - number.log10().floor()).clamp(0.0, 12.0) as usize;
     let text = format!("{number:.decimals$}");
@@ -89,28 +101,58 @@ pub fn latency_svg(title: &str, latencies: &Latencies) -> Result<String> {
     })
 }
 
+/// Named series of points, which are joined by lines.
+#[derive(Debug, Deserialize)]
+pub struct LineChart {
+    title: String,
+    x_axis: String,
+    y_axis: String,
+    /// The vertical axis is logarithmic, and points at zero are left out.
+    is_logarithmic: bool,
+    series: Vec<(String, Vec<(f64, f64)>)>,
+}
+
+impl LineChart {
+    pub fn svg(&self) -> Result<String> {
+        let place =
+            |&(x, y): &(f64, f64)| if self.is_logarithmic { (y > 0.0).then(|| (x, y.log10())) } else { Some((x, y)) };
+        let points = || self.series.iter().flat_map(|(_, points)| points).filter_map(place);
+        let right = points().map(|(x, _)| x).fold(f64::EPSILON, f64::max);
+        let top = points().map(|(_, y)| y).reduce(f64::max).unwrap_or(1.0);
+        let bottom = points().map(|(_, y)| y).fold(top, f64::min);
+        let heights = if self.is_logarithmic { bottom - 0.2..top + 0.2 } else { 0.0..top.max(f64::EPSILON) * 1.1 };
+        render(&self.title, 0.0..right * 1.05, heights, |chart| {
+            chart
+                .configure_mesh()
+                .max_light_lines(0)
+                .x_label_formatter(&|x| figure(*x))
+                .y_label_formatter(&|y| figure(if self.is_logarithmic { 10f64.powf(*y) } else { *y }))
+                .x_desc(&self.x_axis)
+                .y_desc(&self.y_axis)
+                .label_style(FONT)
+                .draw()?;
+            for ((name, points), colour) in self.series.iter().zip(COLOURS.iter().cycle()) {
+                let style = colour.filled().stroke_width(2);
+                let series =
+                    chart.draw_series(LineSeries::new(points.iter().filter_map(place), style).point_size(3))?;
+                series.label(name).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+            }
+            Ok(chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft).label_font(FONT).draw()?)
+        })
+    }
+}
+
 /// Each point is a throughput, with its p50 and p99 in microseconds.
 pub fn sweep_svg(title: &str, points: &[[f64; 3]]) -> Result<String> {
-    let highest = |column: usize| points.iter().map(|point| point[column]).fold(1.0, f64::max);
-    let lowest = points.iter().map(|point| point[1]).fold(highest(1), f64::min);
-    render(title, 0.0..highest(0) * 1.05, height(lowest) - 0.2..height(highest(2)) + 0.2, |chart| {
-        chart
-            .configure_mesh()
-            .max_light_lines(0)
-            .x_label_formatter(&|rate| format!("{rate:.0}"))
-            .y_label_formatter(&height_label)
-            .x_desc("Throughput (appends/s)")
-            .y_desc(LATENCY_AXIS)
-            .label_style(FONT)
-            .draw()?;
-        for (column, name, colour) in [(2, "p99", RED), (1, "p50", BLUE)] {
-            let style = colour.filled().stroke_width(2);
-            let curve = points.iter().map(|point| (point[0], height(point[column])));
-            let series = chart.draw_series(LineSeries::new(curve, style).point_size(3))?;
-            series.label(name).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
-        }
-        Ok(chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft).label_font(FONT).draw()?)
-    })
+    let curve = |column: usize| points.iter().map(|point| (point[0], point[column])).collect();
+    let chart = LineChart {
+        title: title.into(),
+        x_axis: "Throughput (appends/s)".into(),
+        y_axis: LATENCY_AXIS.into(),
+        is_logarithmic: true,
+        series: vec![("p50".into(), curve(1)), ("p99".into(), curve(2))],
+    };
+    chart.svg()
 }
 
 /// A named bar for each value.
@@ -148,5 +190,16 @@ mod tests {
         (0..2000).for_each(|us| latencies.record(Duration::from_micros(100 + us)));
         let svg = latency_svg("some", &latencies).unwrap();
         assert!(svg.contains("99.9%") && !svg.contains("99.99%"), "{svg}");
+    }
+
+    #[test]
+    fn a_line_chart_escapes_text_and_leaves_zeros_off_a_logarithmic_axis() {
+        let json = r#"{"title": "<b> & c", "x_axis": "x", "y_axis": "y", "is_logarithmic": true,
+                       "series": [["a", [[0, 0], [1, 0.5], [7, 9000]]], ["empty", []]]}"#;
+        let mut chart: LineChart = serde_json::from_str(json).unwrap();
+        assert!(chart.svg().unwrap().contains("&lt;b&gt; &amp; c"));
+        assert_eq!(chart.svg().unwrap().matches("<circle").count(), 2);
+        chart.is_logarithmic = false;
+        assert_eq!(chart.svg().unwrap().matches("<circle").count(), 3);
     }
 }

@@ -22,7 +22,7 @@ const ATTEMPTS: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct ScanWorkload {
-    /// Of the records with their headers.
+    /// The size of all records with their headers.
     pub total_size: u64,
     pub record_size: usize,
     /// The numbers of parallel downloads to try. The fastest is the baseline.
@@ -33,9 +33,9 @@ pub struct ScanWorkload {
 pub struct ScanReport {
     pub mode: Mode,
     pub verified: u64,
-    /// Of the records with their headers, as the objects hold them.
+    /// The size of all records with their headers, as the objects hold them.
     pub scan_size: u64,
-    /// With finding the log and listing its objects.
+    /// The time of the scan, with finding the log and listing its objects.
     pub scan_time: Duration,
     pub objects: usize,
     pub get_size: u64,
@@ -85,7 +85,7 @@ impl ScanWorkload {
         })
     }
 
-    /// With a new client, which has no connection and no record yet.
+    /// Times a scan by a new client, which has no connection and no record yet.
     fn time_scan(&self, setup: &Setup, name: &str, records: u64) -> Result<Duration> {
         let (client, start) = (setup.connect()?, Instant::now());
         let (mut count, mut size) = (0, 0);
@@ -124,7 +124,7 @@ fn list_objects(store: &Store, log: &Log) -> Result<Vec<Entry>> {
     }
 }
 
-/// On new connections, like the scan. The listing is not timed.
+/// Times the downloads on new connections, as the scan has. The listing is not timed.
 fn time_gets(setup: &Setup, log: &Log, width: usize) -> Result<(Duration, Vec<Entry>)> {
     let objects = list_objects(&Store::open(&setup.store)?, log)?;
     let (store, start) = (Store::open(&setup.store)?, Instant::now());

@@ -1,19 +1,19 @@
 //! Logs that exist only for one run.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::AtomicBool;
 
 use btrlog::blocking::{Client, Log, Writer};
 use btrlog::internal::ClientExt;
 use btrlog::{Lsn, Mode};
 
-use crate::callers::Digest;
+use crate::digest::Digest;
 use crate::{Error, Payloads, Result, Setup, check_stop, parallel, require};
 
 const LOGS_MAX: usize = 100_000;
-/// Enough to keep the store busy.
+/// This many logs are created or deleted at once, which keeps the store busy.
 const WIDTH: usize = 32;
-/// Lower, because each scan reads far ahead.
+/// Fewer are verified at once, because each scan reads far ahead.
 const SCAN_WIDTH: usize = 8;
 
 pub(crate) fn check_log_count(logs: usize) -> Result<()> {
@@ -32,7 +32,7 @@ pub fn with_log<T>(setup: &Setup, work: impl FnOnce(&Log) -> Result<T>) -> Resul
 #[derive(Debug)]
 pub(crate) struct Scratch {
     pub logs: Vec<Log>,
-    /// One for each log, until they are closed.
+    /// The writer of each log, until they are closed.
     pub writers: Vec<Writer>,
 }
 
@@ -56,6 +56,7 @@ impl Scratch {
     ) -> Result<T> {
         let id = getrandom::u64().map_err(|error| Error::other(format!("no randomness: {error}")))?;
         let prefix = format!("{}bench-{id:016x}-", client.prefix());
+        // Results would be lost after a failure, and every log that was created has to be deleted.
         let slots: Vec<(OnceLock<Log>, OnceLock<Writer>)> = (0..count).map(|_| Default::default()).collect();
         let opened = parallel::for_each(count, WIDTH, |index| {
             check_stop(&setup.stop)?;
@@ -94,7 +95,7 @@ impl Scratch {
         Ok((acked.iter().sum(), self.verify(verify)?))
     }
 
-    /// The same for records that only their digests describe.
+    /// Like [`Scratch::close_and_verify`], for records that only their digests describe.
     pub fn close_and_compare(&mut self, digests: &[Digest], stop: &AtomicBool) -> Result<(u64, u64)> {
         self.close()?;
         self.writers.clear();
@@ -102,12 +103,8 @@ impl Scratch {
     }
 
     fn verify(&self, count: impl Fn(usize, &Log) -> Result<u64> + Sync) -> Result<u64> {
-        let verified = AtomicU64::new(0);
-        parallel::for_each(self.logs.len(), SCAN_WIDTH, |index| {
-            verified.fetch_add(count(index, &self.logs[index])?, Ordering::Relaxed);
-            Ok(())
-        })?;
-        Ok(verified.into_inner())
+        let counts: Vec<u64> = parallel::map(self.logs.len(), SCAN_WIDTH, |index| count(index, &self.logs[index]))?;
+        Ok(counts.iter().sum())
     }
 
     /// Appends this many records to the first log, and waits for their commit.

@@ -16,7 +16,7 @@ use crate::{Error, Payloads, Result, Setup, require};
 
 #[derive(Clone, Debug)]
 pub struct TakeoverWorkload {
-    /// The log's own. The tail is as long as it can be without filling a segment.
+    /// The size of the log's segments. The tail is as long as it can be without filling a segment.
     pub segment_size: u64,
     pub record_size: usize,
     /// Where the plain file is written.
@@ -26,7 +26,7 @@ pub struct TakeoverWorkload {
 #[derive(Debug)]
 pub struct TakeoverReport {
     pub mode: Mode,
-    /// Of the records with their headers.
+    /// The size of the tail's records with their headers.
     pub tail_size: u64,
     pub takeover_time: Duration,
     pub file_time: Duration,

@@ -7,13 +7,13 @@ pub mod doctor;
 pub mod inspect;
 
 mod followers;
-mod habits;
+mod notes;
 mod orphans;
 mod probe;
 mod race;
+mod scratch_log;
 mod sequential;
 mod takeover;
-mod trial;
 mod visibility;
 
 use std::sync::Arc;
@@ -25,14 +25,14 @@ use btrlog_proto::ErrorKind;
 use btrlog_proto::format::keys;
 use btrlog_store::{Failure, FailureKind, Request, Store};
 use probe::Probe;
-use race::{Contest, Races};
+use race::{RaceKind, Races};
 
 pub const ROUNDS_MAX: usize = 100_000;
 
 #[derive(Clone, Debug)]
 pub struct Check {
     pub store: String,
-    /// Of each race gate.
+    /// The rounds that each race gate runs.
     pub rounds: usize,
     /// After this long, a race gate starts no further round.
     pub race_time: Duration,
@@ -72,7 +72,7 @@ pub trait Observer {
 
 /// Why a gate did not pass.
 #[derive(Debug)]
-enum Halt {
+enum GateError {
     Violation(String),
     OutOfTime(String),
     /// It says nothing about the store's correctness, and ends the whole check.
@@ -80,35 +80,35 @@ enum Halt {
 }
 
 /// A gate's evidence for a pass, or the reason why there is none.
-type Verdict<T = String> = std::result::Result<T, Halt>;
+type GateResult<T = String> = std::result::Result<T, GateError>;
 
-impl Halt {
-    fn abort(kind: ErrorKind, message: impl Into<String>) -> Halt {
-        Halt::Abort(btrlog::internal::error(kind.because(message)))
+impl GateError {
+    fn abort(kind: ErrorKind, message: impl Into<String>) -> GateError {
+        GateError::Abort(btrlog::internal::error(kind.because(message)))
     }
 }
 
-impl From<Failure> for Halt {
-    fn from(failure: Failure) -> Halt {
+impl From<Failure> for GateError {
+    fn from(failure: Failure) -> GateError {
         match failure.kind {
             // The settings are known to work by now, so the store has refused a feature.
-            FailureKind::Invalid | FailureKind::Broken => Halt::Violation(failure.message),
-            _ => Halt::Abort(btrlog::internal::error(failure.into())),
+            FailureKind::Invalid | FailureKind::Broken => GateError::Violation(failure.message),
+            _ => GateError::Abort(btrlog::internal::error(failure.into())),
         }
     }
 }
 
-impl From<Error> for Halt {
-    fn from(error: Error) -> Halt {
+impl From<Error> for GateError {
+    fn from(error: Error) -> GateError {
         match error.kind() {
-            btrlog::ErrorKind::Unavailable | btrlog::ErrorKind::Unauthorized => Halt::Abort(error),
-            _ => Halt::Violation(error.to_string()),
+            btrlog::ErrorKind::Unavailable | btrlog::ErrorKind::Unauthorized => GateError::Abort(error),
+            _ => GateError::Violation(error.to_string()),
         }
     }
 }
 
-fn require(holds: bool, violation: impl Into<String>) -> Verdict<()> {
-    if holds { Ok(()) } else { Err(Halt::Violation(violation.into())) }
+fn require(holds: bool, violation: impl Into<String>) -> GateResult<()> {
+    if holds { Ok(()) } else { Err(GateError::Violation(violation.into())) }
 }
 
 struct Recorder<'a> {
@@ -117,19 +117,23 @@ struct Recorder<'a> {
 }
 
 impl Recorder<'_> {
-    fn gate(&mut self, name: &'static str, work: impl FnOnce(&mut dyn FnMut(usize, usize)) -> Verdict) -> Result<()> {
+    fn gate(
+        &mut self,
+        name: &'static str,
+        work: impl FnOnce(&mut dyn FnMut(usize, usize)) -> GateResult,
+    ) -> Result<()> {
         self.record(name, Status::Pass, Status::Fail, work)
     }
 
     /// A gate on logs, which cannot be expected to work on a store that has failed one already.
-    fn log_gate(&mut self, name: &'static str, work: impl FnOnce() -> Verdict) -> Result<()> {
+    fn log_gate(&mut self, name: &'static str, work: impl FnOnce() -> GateResult) -> Result<()> {
         match self.findings.iter().any(|finding| finding.status == Status::Fail) {
             true => self.record(name, Status::Skipped, Status::Skipped, |_| Ok("an earlier gate has failed".into())),
             false => self.gate(name, |_| work()),
         }
     }
 
-    fn note(&mut self, name: &'static str, work: impl FnOnce() -> Verdict) -> Result<()> {
+    fn note(&mut self, name: &'static str, work: impl FnOnce() -> GateResult) -> Result<()> {
         self.record(name, Status::Note, Status::Note, |_| work())
     }
 
@@ -138,15 +142,15 @@ impl Recorder<'_> {
         name: &'static str,
         good: Status,
         bad: Status,
-        work: impl FnOnce(&mut dyn FnMut(usize, usize)) -> Verdict,
+        work: impl FnOnce(&mut dyn FnMut(usize, usize)) -> GateResult,
     ) -> Result<()> {
         let began = Instant::now();
         self.observer.progress(name, 0, 1);
         let (status, detail) = match work(&mut |done, total| self.observer.progress(name, done, total)) {
             Ok(evidence) => (good, evidence),
-            Err(Halt::Violation(violation)) => (bad, violation),
-            Err(Halt::OutOfTime(detail)) => (Status::Incomplete, detail),
-            Err(Halt::Abort(error)) => return Err(error),
+            Err(GateError::Violation(violation)) => (bad, violation),
+            Err(GateError::OutOfTime(detail)) => (Status::Incomplete, detail),
+            Err(GateError::Abort(error)) => return Err(error),
         };
         let finding = Finding { name, status, detail, time: began.elapsed() };
         self.observer.found(&finding);
@@ -171,7 +175,7 @@ impl Check {
         let outcome = reach(&probe).and_then(|()| self.examine(&probe, &mut recorder));
         if root.is_directory() || probe.store.requests().puts > 0 {
             recorder.observer.progress("clean-up", 0, 1);
-            probe.await_stragglers();
+            probe.await_abandoned();
             if let Err(cause) = root.purge(&prefix, self.timeout) {
                 recorder.observer.left_over(probe.store.url(), &cause);
             }
@@ -185,20 +189,20 @@ impl Check {
         recorder.gate("read-after-write", |_| visibility::read_after_write(probe))?;
         recorder.gate("list-after-write", |_| visibility::list_after_write(probe))?;
         let mut races = Races::new(probe, self);
-        recorder.gate("create-race", |progress| races.run(Contest::Create, progress))?;
-        recorder.gate("swap-race", |progress| races.run(Contest::Swap, progress))?;
+        recorder.gate("create-race", |progress| races.run(RaceKind::Create, progress))?;
+        recorder.gate("swap-race", |progress| races.run(RaceKind::Swap, progress))?;
 
-        let mut trials = Vec::new();
-        recorder.log_gate("payloads", || trial::payloads(probe, &mut trials))?;
-        recorder.log_gate("followers", || followers::converge(probe, &mut trials))?;
-        recorder.log_gate("stale-writer", || takeover::stale_writer(probe, &mut trials))?;
-        recorder.log_gate("no-orphans", || orphans::none_left(probe, &trials))?;
-        drop(trials);
+        let mut logs = Vec::new();
+        recorder.log_gate("payloads", || scratch_log::payloads(probe, &mut logs))?;
+        recorder.log_gate("followers", || followers::converge(probe, &mut logs))?;
+        recorder.log_gate("stale-writer", || takeover::stale_writer(probe, &mut logs))?;
+        recorder.log_gate("no-orphans", || orphans::none_left(probe, &logs))?;
+        drop(logs);
 
-        recorder.note("swap-of-missing-key", || habits::swap_of_missing_key(probe))?;
-        recorder.note("a-b-a", || habits::a_b_a(probe))?;
-        recorder.note("not-modified", || habits::not_modified(probe))?;
-        recorder.note("list-order", || habits::list_order(probe))?;
+        recorder.note("swap-of-missing-key", || notes::swap_of_missing_key(probe))?;
+        recorder.note("a-b-a", || notes::a_b_a(probe))?;
+        recorder.note("not-modified", || notes::not_modified(probe))?;
+        recorder.note("list-order", || notes::list_order(probe))?;
         recorder.note("race-latency", || Ok(races.latencies()))
     }
 }
@@ -207,8 +211,8 @@ impl Check {
 fn reach(probe: &Probe) -> Result<()> {
     match probe.ask(Request::List { prefix: "reach/".into(), after: None, limit: 1 }) {
         Ok(_) => Ok(()),
-        Err(Halt::Abort(error)) => Err(error),
-        Err(Halt::Violation(cause) | Halt::OutOfTime(cause)) => {
+        Err(GateError::Abort(error)) => Err(error),
+        Err(GateError::Violation(cause) | GateError::OutOfTime(cause)) => {
             Err(btrlog::internal::error(ErrorKind::Other.because(cause)))
         }
     }

@@ -11,48 +11,49 @@ use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::slot::SEAL_SIZE;
 
 use crate::probe::Probe;
-use crate::trial::Trial;
-use crate::{Halt, Verdict};
+use crate::scratch_log::ScratchLog;
+use crate::{GateError, GateResult};
 
 /// A write that got no answer may land after a pass, through no fault of the store.
 const PASSES_MAX: usize = 3;
 const PASS_DELAY: Duration = Duration::from_millis(500);
-/// Far more than a trial writes.
+/// This is far more than the gates write to a scratch log.
 const KEYS_MAX: usize = 10_000;
 
-pub(crate) fn none_left(probe: &Probe, trials: &[Trial<'_>]) -> Verdict {
-    for trial in trials {
-        collect(probe, trial)?;
-        trial.read_back()?;
-        trial.log.delete()?;
-        collect(probe, trial)?;
+pub(crate) fn none_left(probe: &Probe, logs: &[ScratchLog<'_>]) -> GateResult {
+    for scratch in logs {
+        collect(probe, scratch)?;
+        scratch.read_back()?;
+        scratch.log.delete()?;
+        collect(probe, scratch)?;
     }
     Ok("collection left only live objects, and after a delete only manifests and seals".into())
 }
 
-fn collect(probe: &Probe, trial: &Trial<'_>) -> Verdict<()> {
-    let (log, mut passes) = (trial.log.to_ref(), 0);
+fn collect(probe: &Probe, scratch: &ScratchLog<'_>) -> GateResult<()> {
+    let (log, mut passes) = (scratch.log.to_ref(), 0);
     loop {
-        probe.await_stragglers();
+        probe.await_abandoned();
         probe.store.run(Tidy::new(log.name.clone()), probe.timeout).map_err(btrlog::internal::error)?;
         passes += 1;
         let orphans = orphans(probe, &log)?;
         let Some(first) = orphans.first() else { return Ok(()) };
         if passes == PASSES_MAX {
             let left = format!("collection left {first} and {} more", orphans.len() - 1);
-            return Err(Halt::Violation(trial.violation(left)));
+            return Err(GateError::Violation(scratch.violation(left)));
         }
         thread::sleep(PASS_DELAY);
     }
 }
 
-fn orphans(probe: &Probe, log: &LogRef) -> Verdict<Vec<String>> {
+fn orphans(probe: &Probe, log: &LogRef) -> GateResult<Vec<String>> {
     let (folder, manifest_key) = (keys::folder(&log.name), keys::manifest(&log.name));
-    let (body, _) = probe.load(&manifest_key)?.ok_or_else(|| Halt::Violation(format!("{manifest_key} is gone")))?;
+    let (body, _) =
+        probe.load(&manifest_key)?.ok_or_else(|| GateError::Violation(format!("{manifest_key} is gone")))?;
     let manifest = Manifest::decode(&manifest_key, &body).map_err(btrlog::internal::error)?;
     let is_needed = |key: &str, size| match keys::parse(&folder, key).map(|(_, object)| object) {
         None => key == manifest_key,
-        // No epoch is open.
+        // No epoch is open, so the only slots that are needed are seals.
         Some(ObjectKey::Slot(..)) => size == SEAL_SIZE,
         Some(_) if manifest.deleted => false,
         Some(ObjectKey::Segment(segment)) => segment.lsns.end > manifest.trim_lsn,

@@ -14,13 +14,14 @@ use btrlog::internal::ClientExt;
 use btrlog_proto::ErrorKind;
 use btrlog_store::{FailureKind, Outcome, Request, Response, Store, Version};
 use bytes::Bytes;
+use rayon::prelude::*;
 
-use crate::{Check, Halt, Verdict};
+use crate::{Check, GateError, GateResult};
 
 /// How often a wait looks for an interrupt.
 const TICK: Duration = Duration::from_millis(20);
 const RETRY_LONGEST: Duration = Duration::from_millis(500);
-const STRAGGLER_TIME_MAX: Duration = Duration::from_secs(5);
+const ABANDONED_WAIT_MAX: Duration = Duration::from_secs(5);
 const THREADS_MAX: usize = 16;
 
 #[derive(Debug)]
@@ -28,7 +29,7 @@ pub(crate) struct Probe {
     pub store: Store,
     pub timeout: Duration,
     stop: Arc<AtomicBool>,
-    /// Those of all clients, and its own.
+    /// The probe's own handle on the store and those of its clients, whose requests the clean-up waits for.
     stores: Mutex<Vec<Store>>,
 }
 
@@ -50,15 +51,15 @@ impl Probe {
     }
 
     /// A client that knows nothing but what the store tells it.
-    pub fn connect(&self) -> Verdict<Client> {
+    pub fn connect(&self) -> GateResult<Client> {
         self.check_stop()?;
-        let client = Client::connect_with(self.store.url(), self.client_options()).map_err(Halt::Abort)?;
+        let client = Client::connect_with(self.store.url(), self.client_options()).map_err(GateError::Abort)?;
         self.stores.lock().unwrap_or_else(PoisonError::into_inner).push(client.store().clone());
         Ok(client)
     }
 
-    /// `None` if the future is not ready within `time_max`.
-    pub fn wait<T>(&self, time_max: Duration, future: impl Future<Output = T>) -> Verdict<Option<T>> {
+    /// Waits for a future, and returns `None` if it is not ready within `time_max`.
+    pub fn wait<T>(&self, time_max: Duration, future: impl Future<Output = T>) -> GateResult<Option<T>> {
         let (began, waker, mut future) =
             (Instant::now(), Waker::from(Arc::new(Unpark(thread::current()))), pin!(future));
         loop {
@@ -71,22 +72,22 @@ impl Probe {
         }
     }
 
-    pub fn check_stop(&self) -> Verdict<()> {
+    pub fn check_stop(&self) -> GateResult<()> {
         match self.stop.load(Ordering::Relaxed) {
-            true => Err(Halt::abort(ErrorKind::Other, "interrupted before the check had finished")),
+            true => Err(GateError::abort(ErrorKind::Other, "interrupted before the check had finished")),
             false => Ok(()),
         }
     }
 
-    /// One attempt. Its outcome comes with the time that it took.
+    /// Makes one attempt at a request. Its outcome comes with the time that it took.
     pub fn send(&self, request: Request) -> Receiver<(Outcome, Duration)> {
         let ((report, answer), began) = (mpsc::sync_channel(1), Instant::now());
         self.store.submit(request, move |outcome| _ = report.send((outcome, began.elapsed())));
         answer
     }
 
-    /// `None` once the timeout has passed since `began`.
-    pub fn receive<T>(&self, answer: &Receiver<T>, began: Instant) -> Verdict<Option<T>> {
+    /// Waits for an answer, and returns `None` once the timeout has passed since `began`.
+    pub fn receive<T>(&self, answer: &Receiver<T>, began: Instant) -> GateResult<Option<T>> {
         loop {
             self.check_stop()?;
             match answer.recv_timeout(TICK) {
@@ -97,19 +98,19 @@ impl Probe {
     }
 
     /// Waits for requests that have been abandoned, since they may still leave a key.
-    pub fn await_stragglers(&self) {
+    pub fn await_abandoned(&self) {
         let (began, stores) = (Instant::now(), self.stores.lock().unwrap_or_else(PoisonError::into_inner));
-        while !stores.iter().all(Store::is_idle) && began.elapsed() < STRAGGLER_TIME_MAX {
+        while !stores.iter().all(Store::is_idle) && began.elapsed() < ABANDONED_WAIT_MAX {
             thread::sleep(TICK);
         }
     }
 
-    pub fn ask(&self, request: Request) -> Verdict<Response> {
+    pub fn ask(&self, request: Request) -> GateResult<Response> {
         Ok(self.ask_counting(request)?.0)
     }
 
-    /// Also says whether it took more than one attempt.
-    fn ask_counting(&self, request: Request) -> Verdict<(Response, bool)> {
+    /// Repeats a request until it gets an answer, and also says whether it took more than one attempt.
+    fn ask_counting(&self, request: Request) -> GateResult<(Response, bool)> {
         self.check_stop()?;
         let (began, mut delay, mut cause) = (Instant::now(), TICK, None);
         while let Some((outcome, _)) = self.receive(&self.send(request.clone()), began)? {
@@ -125,35 +126,38 @@ impl Probe {
             delay = (2 * delay).min(RETRY_LONGEST);
         }
         let cause = cause.as_deref().unwrap_or("it does not answer; check that it is up, and its URL");
-        Err(Halt::abort(ErrorKind::Unavailable, format!("the store was unavailable for {:?}: {cause}", self.timeout)))
+        Err(GateError::abort(
+            ErrorKind::Unavailable,
+            format!("the store was unavailable for {:?}: {cause}", self.timeout),
+        ))
     }
 
-    pub fn get(&self, key: &str) -> Verdict<Option<Bytes>> {
+    pub fn get(&self, key: &str) -> GateResult<Option<Bytes>> {
         let response = self.ask(Request::get(key.into()))?;
         Ok(if let Response::Object(body) = response { Some(body) } else { None })
     }
 
-    pub fn load(&self, key: &str) -> Verdict<Option<(Bytes, Version)>> {
+    pub fn load(&self, key: &str) -> GateResult<Option<(Bytes, Version)>> {
         let response = self.ask(Request::Load { key: key.into() })?;
         Ok(if let Response::Document { body, version } = response { Some((body, version)) } else { None })
     }
 
-    /// Keys with their sizes.
-    pub fn list(&self, prefix: &str, after: Option<&str>, limit: usize) -> Verdict<Vec<(String, u64)>> {
+    /// Lists keys with their sizes.
+    pub fn list(&self, prefix: &str, after: Option<&str>, limit: usize) -> GateResult<Vec<(String, u64)>> {
         let response = self.ask(Request::List { prefix: prefix.into(), after: after.map(Into::into), limit })?;
         let entries = if let Response::Listed(entries) = response { entries } else { Vec::new() };
         Ok(entries.into_iter().map(|entry| (entry.key, entry.size)).collect())
     }
 
     /// Whether it was accepted. A refused retry is settled by a read, since the first attempt may have landed.
-    pub fn create(&self, key: &str, body: &str) -> Verdict<bool> {
+    pub fn create(&self, key: &str, body: &str) -> GateResult<bool> {
         let request = Request::Create { key: key.into(), body: vec![body.to_owned().into()] };
         let (response, was_retried) = self.ask_counting(request)?;
         Ok(response == Response::Created || (was_retried && self.get(key)?.is_some_and(|found| found == body)))
     }
 
     /// The new version, if it was accepted. Settled like [`Probe::create`].
-    pub fn swap(&self, key: &str, expected: Option<&Version>, body: &str) -> Verdict<Option<Version>> {
+    pub fn swap(&self, key: &str, expected: Option<&Version>, body: &str) -> GateResult<Option<Version>> {
         let request = Request::Swap { key: key.into(), expected: expected.cloned(), body: body.to_owned().into() };
         Ok(match self.ask_counting(request)? {
             (Response::Swapped(version), _) => Some(version),
@@ -163,24 +167,22 @@ impl Probe {
     }
 
     /// A create that nothing stands in the way of.
-    pub fn create_new(&self, key: &str, body: &str) -> Verdict<()> {
+    pub fn create_new(&self, key: &str, body: &str) -> GateResult<()> {
         crate::require(self.create(key, body)?, "it refused to create a new key")
     }
 
     /// A swap that nothing stands in the way of.
-    pub fn replace(&self, key: &str, current: Option<&Version>, body: &str) -> Verdict<Version> {
+    pub fn replace(&self, key: &str, current: Option<&Version>, body: &str) -> GateResult<Version> {
         let deed = if current.is_some() { "replace the current version" } else { "create a new key" };
-        self.swap(key, current, body)?.ok_or_else(|| Halt::Violation(format!("it refused to {deed}")))
+        self.swap(key, current, body)?.ok_or_else(|| GateError::Violation(format!("it refused to {deed}")))
     }
 }
 
-/// Calls `job` for each index below `count`, on a bounded number of threads. Returns the results in order.
-pub(crate) fn in_parallel<T: Send>(count: usize, job: impl Fn(usize) -> Verdict<T> + Sync) -> Verdict<Vec<T>> {
-    let (share, job) = (count.div_ceil(THREADS_MAX).max(1), &job);
-    thread::scope(|scope| {
-        let work = |first: usize| move || (first..count.min(first + share)).map(job).collect::<Verdict<Vec<T>>>();
-        let threads: Vec<_> = (0..count).step_by(share).map(|first| scope.spawn(work(first))).collect();
-        let shares = threads.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        Ok(shares.collect::<Verdict<Vec<_>>>()?.into_iter().flatten().collect())
-    })
+/// Returns what `job` gives for each index below `count`. The jobs wait for the store, so they get more threads than
+/// there may be cores.
+pub(crate) fn in_parallel<T: Send>(count: usize, job: impl Fn(usize) -> GateResult<T> + Sync) -> GateResult<Vec<T>> {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(count.min(THREADS_MAX)).build();
+    let pool =
+        pool.map_err(|error| GateError::abort(ErrorKind::Other, format!("a thread cannot be started: {error}")))?;
+    pool.install(|| (0..count).into_par_iter().with_max_len(1).map(&job).collect())
 }

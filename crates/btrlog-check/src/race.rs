@@ -8,7 +8,7 @@ use btrlog_store::{FailureKind, Request, Response, Version};
 use bytes::Bytes;
 
 use crate::probe::{Probe, in_parallel};
-use crate::{Check, Halt, Verdict};
+use crate::{Check, GateError, GateResult};
 
 const WRITERS: usize = 16;
 /// A round that takes longer than this overlaps with the next, so that slow losers do not add up.
@@ -18,16 +18,16 @@ const ROUNDS_AT_ONCE_MAX: usize = 12;
 const ROUNDS_AT_ONCE_IN_DIRECTORY_MAX: usize = 3;
 /// Documents are made this many at a time, so that few have to wait out a limit on writes to one key.
 const BATCH_SIZE: usize = 128;
-const REMATCH_DELAY: Duration = Duration::from_millis(300);
+const RETRY_DELAY: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Contest {
+pub(crate) enum RaceKind {
     Create,
     Swap,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Told {
+enum Answer {
     Won,
     Lost,
     /// An error or no answer: the write may have landed, or may still.
@@ -37,12 +37,12 @@ enum Told {
 #[derive(Debug)]
 struct Attempt {
     body: Bytes,
-    told: Told,
+    answer: Answer,
     time: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Ruling {
+enum RoundResult {
     OneWinner,
     /// Nothing has landed yet, and no answer says otherwise.
     Undecided,
@@ -50,21 +50,21 @@ enum Ruling {
 }
 
 /// `found` is what a read showed afterwards, if the key had changed.
-fn judge(contest: Contest, attempts: &[Attempt], found: Option<&Bytes>) -> Ruling {
-    let count = |told| attempts.iter().filter(|attempt| attempt.told == told).count();
-    let author = found.map(|found| attempts.iter().find(|attempt| attempt.body == found).map(|attempt| attempt.told));
-    match (count(Told::Won), author) {
-        (2.., _) => Ruling::Violation("several writers were told that they had won"),
-        (_, Some(None)) => Ruling::Violation("the key held bytes that no writer had sent"),
-        (_, Some(Some(Told::Lost))) => Ruling::Violation("the key held the bytes of a writer that was refused"),
-        (1, Some(Some(Told::Won))) | (0, Some(_)) => Ruling::OneWinner,
-        (1, _) => Ruling::Violation("the key did not hold the winner's bytes"),
-        (0, None) if count(Told::Unknown) == 0 => Ruling::Violation("every writer was refused"),
+fn judge(kind: RaceKind, attempts: &[Attempt], found: Option<&Bytes>) -> RoundResult {
+    let count = |answer| attempts.iter().filter(|attempt| attempt.answer == answer).count();
+    let author = found.map(|found| attempts.iter().find(|attempt| attempt.body == found).map(|attempt| attempt.answer));
+    match (count(Answer::Won), author) {
+        (2.., _) => RoundResult::Violation("several writers were told that they had won"),
+        (_, Some(None)) => RoundResult::Violation("the key held bytes that no writer had sent"),
+        (_, Some(Some(Answer::Lost))) => RoundResult::Violation("the key held the bytes of a writer that was refused"),
+        (1, Some(Some(Answer::Won))) | (0, Some(_)) => RoundResult::OneWinner,
+        (1, _) => RoundResult::Violation("the key did not hold the winner's bytes"),
+        (0, None) if count(Answer::Unknown) == 0 => RoundResult::Violation("every writer was refused"),
         // A log takes a refused create as proof that the key exists.
-        (0, None) if contest == Contest::Create && count(Told::Lost) > 0 => {
-            Ruling::Violation("a writer was told that the key existed, and it did not")
+        (0, None) if kind == RaceKind::Create && count(Answer::Lost) > 0 => {
+            RoundResult::Violation("a writer was told that the key existed, and it did not")
         }
-        (0, None) => Ruling::Undecided,
+        (0, None) => RoundResult::Undecided,
     }
 }
 
@@ -89,43 +89,43 @@ impl<'a> Races<'a> {
         Races { probe, check, winners: Vec::new(), losers: Vec::new() }
     }
 
-    pub fn run(&mut self, contest: Contest, progress: &mut dyn FnMut(usize, usize)) -> Verdict {
+    pub fn run(&mut self, kind: RaceKind, progress: &mut dyn FnMut(usize, usize)) -> GateResult {
         let (probe, Check { rounds, race_time, .. }, began) = (self.probe, self.check, Instant::now());
         let (has_time, mut tally) = (|| began.elapsed() < *race_time, Tally::default());
         for first in (0..*rounds).step_by(BATCH_SIZE).take_while(|_| has_time()) {
-            let batch = in_parallel(BATCH_SIZE.min(rounds - first), |index| Round::new(probe, contest, first + index))?;
-            overlap(probe, &batch, &has_time, |ruling, attempts| {
-                self.count(&mut tally, ruling, &attempts);
+            let batch = in_parallel(BATCH_SIZE.min(rounds - first), |index| Round::new(probe, kind, first + index))?;
+            overlap(probe, &batch, &has_time, |result, attempts| {
+                self.count(&mut tally, result, &attempts);
                 progress(tally.clean + tally.violated, *rounds);
             })?;
         }
         let Tally { clean, violated, first_violation, unknown } = tally;
         if let Some(violation) = first_violation {
             let played = clean + violated;
-            return Err(Halt::Violation(format!("{violated} of {played} rounds went wrong: {violation}")));
+            return Err(GateError::Violation(format!("{violated} of {played} rounds went wrong: {violation}")));
         }
         let unknown = if unknown > 0 { format!("; {unknown} writes got no definite answer") } else { String::new() };
         let evidence = format!("{clean} of {rounds} rounds of {WRITERS} writers had exactly one winner{unknown}");
         match clean == *rounds {
             true => Ok(evidence),
-            false => Err(Halt::OutOfTime(format!("{evidence}; the rest need a --race-time above {race_time:?}"))),
+            false => Err(GateError::OutOfTime(format!("{evidence}; the rest need a --race-time above {race_time:?}"))),
         }
     }
 
-    fn count(&mut self, tally: &mut Tally, ruling: Ruling, attempts: &[Attempt]) {
-        match ruling {
-            Ruling::OneWinner => tally.clean += 1,
-            Ruling::Undecided => {}
-            Ruling::Violation(violation) => {
+    fn count(&mut self, tally: &mut Tally, result: RoundResult, attempts: &[Attempt]) {
+        match result {
+            RoundResult::OneWinner => tally.clean += 1,
+            RoundResult::Undecided => {}
+            RoundResult::Violation(violation) => {
                 tally.violated += 1;
                 tally.first_violation.get_or_insert(violation);
             }
         }
         for attempt in attempts {
-            match attempt.told {
-                Told::Won => self.winners.push(attempt.time),
-                Told::Lost => self.losers.push(attempt.time),
-                Told::Unknown => tally.unknown += 1,
+            match attempt.answer {
+                Answer::Won => self.winners.push(attempt.time),
+                Answer::Lost => self.losers.push(attempt.time),
+                Answer::Unknown => tally.unknown += 1,
             }
         }
     }
@@ -147,8 +147,8 @@ fn overlap(
     probe: &Probe,
     rounds: &[Round],
     has_time: &(impl Fn() -> bool + Sync),
-    mut count: impl FnMut(Ruling, Vec<Attempt>),
-) -> Verdict<()> {
+    mut count: impl FnMut(RoundResult, Vec<Attempt>),
+) -> GateResult<()> {
     let running_max = if probe.store.is_directory() { ROUNDS_AT_ONCE_IN_DIRECTORY_MAX } else { ROUNDS_AT_ONCE_MAX };
     thread::scope(|scope| {
         let ((report, results), mut running) = (mpsc::sync_channel(running_max), 0);
@@ -160,63 +160,63 @@ fn overlap(
                 if running < running_max { results.recv_timeout(ROUND_TIME_ALONE).ok() } else { results.recv().ok() };
             for result in ended.into_iter().chain(results.try_iter()) {
                 running -= 1;
-                result.map(|(ruling, attempts)| count(ruling, attempts))?;
+                result.map(|(result, attempts)| count(result, attempts))?;
             }
         }
         drop(report);
-        results.iter().try_for_each(|result| result.map(|(ruling, attempts)| count(ruling, attempts)))
+        results.iter().try_for_each(|result| result.map(|(result, attempts)| count(result, attempts)))
     })
 }
 
 #[derive(Debug)]
 struct Round {
-    contest: Contest,
+    kind: RaceKind,
     key: String,
     /// The version that swaps race to replace. Its content is the key.
     base: Option<Version>,
 }
 
 impl Round {
-    fn new(probe: &Probe, contest: Contest, number: usize) -> Verdict<Round> {
-        let key = format!("{}-race/{number}", if contest == Contest::Swap { "swap" } else { "create" });
-        let base = (contest == Contest::Swap).then(|| probe.replace(&key, None, &key)).transpose()?;
-        Ok(Round { contest, key, base })
+    fn new(probe: &Probe, kind: RaceKind, number: usize) -> GateResult<Round> {
+        let key = format!("{}-race/{number}", if kind == RaceKind::Swap { "swap" } else { "create" });
+        let base = (kind == RaceKind::Swap).then(|| probe.replace(&key, None, &key)).transpose()?;
+        Ok(Round { kind, key, base })
     }
 
     /// No write is sent twice, because its second answer would say nothing about the first. If the store puts off
     /// every writer, new ones try.
-    fn play(&self, probe: &Probe, has_time: &impl Fn() -> bool) -> Verdict<(Ruling, Vec<Attempt>)> {
+    fn play(&self, probe: &Probe, has_time: &impl Fn() -> bool) -> GateResult<(RoundResult, Vec<Attempt>)> {
         let mut attempts = Vec::new();
         loop {
             probe.check_stop()?;
             let bodies = (attempts.len()..).take(WRITERS).map(|writer| Bytes::from(format!("{} {writer}", self.key)));
             let sent: Vec<_> = bodies.map(|body| (probe.send(self.write(body.clone())), body)).collect();
             let began = Instant::now();
-            for (answer, body) in sent {
-                let (told, time) = match probe.receive(&answer, began)? {
-                    Some((Ok(Response::Exists | Response::Conflict), time)) => (Told::Lost, time),
-                    Some((Ok(_), time)) => (Told::Won, time),
+            for (receiver, body) in sent {
+                let (answer, time) = match probe.receive(&receiver, began)? {
+                    Some((Ok(Response::Exists | Response::Conflict), time)) => (Answer::Lost, time),
+                    Some((Ok(_), time)) => (Answer::Won, time),
                     Some((Err(failure), _)) if failure.kind != FailureKind::Transient => return Err(failure.into()),
-                    _ => (Told::Unknown, began.elapsed()),
+                    _ => (Answer::Unknown, began.elapsed()),
                 };
-                attempts.push(Attempt { body, told, time });
+                attempts.push(Attempt { body, answer, time });
             }
-            let found = match self.contest {
-                Contest::Create => probe.get(&self.key)?,
-                Contest::Swap => probe.load(&self.key)?.map(|(body, _)| body).filter(|body| *body != self.key),
+            let found = match self.kind {
+                RaceKind::Create => probe.get(&self.key)?,
+                RaceKind::Swap => probe.load(&self.key)?.map(|(body, _)| body).filter(|body| *body != self.key),
             };
-            let ruling = judge(self.contest, &attempts, found.as_ref());
-            if ruling != Ruling::Undecided || !has_time() {
-                return Ok((ruling, attempts));
+            let result = judge(self.kind, &attempts, found.as_ref());
+            if result != RoundResult::Undecided || !has_time() {
+                return Ok((result, attempts));
             }
-            thread::sleep(REMATCH_DELAY);
+            thread::sleep(RETRY_DELAY);
         }
     }
 
     fn write(&self, body: Bytes) -> Request {
-        match self.contest {
-            Contest::Create => Request::Create { key: self.key.clone(), body: vec![body] },
-            Contest::Swap => Request::Swap { key: self.key.clone(), expected: self.base.clone(), body },
+        match self.kind {
+            RaceKind::Create => Request::Create { key: self.key.clone(), body: vec![body] },
+            RaceKind::Swap => Request::Swap { key: self.key.clone(), expected: self.base.clone(), body },
         }
     }
 }
@@ -226,34 +226,34 @@ mod tests {
     use super::*;
 
     /// A writer is a letter: `w` won, `l` lost, `u` unknown. The key holds the bytes of the one at `found`.
-    fn rule(contest: Contest, writers: &str, found: Option<usize>) -> Ruling {
+    fn rule(kind: RaceKind, writers: &str, found: Option<usize>) -> RoundResult {
         let body = |index: usize| Bytes::from(index.to_string());
         let attempt = |(index, letter)| {
-            let told = [Told::Won, Told::Lost, Told::Unknown]["wlu".find::<char>(letter).unwrap()];
-            Attempt { body: body(index), told, time: Duration::ZERO }
+            let answer = [Answer::Won, Answer::Lost, Answer::Unknown]["wlu".find::<char>(letter).unwrap()];
+            Attempt { body: body(index), answer, time: Duration::ZERO }
         };
-        judge(contest, &writers.char_indices().map(attempt).collect::<Vec<_>>(), found.map(body).as_ref())
+        judge(kind, &writers.char_indices().map(attempt).collect::<Vec<_>>(), found.map(body).as_ref())
     }
 
     #[test]
     fn an_unknown_outcome_is_neither_a_win_nor_a_loss() {
-        for contest in [Contest::Create, Contest::Swap] {
+        for kind in [RaceKind::Create, RaceKind::Swap] {
             for (writers, found) in [("wll", 0), ("wlu", 0), ("ull", 0), ("uuu", 2)] {
-                assert_eq!(rule(contest, writers, Some(found)), Ruling::OneWinner, "{writers}");
+                assert_eq!(rule(kind, writers, Some(found)), RoundResult::OneWinner, "{writers}");
             }
-            assert_eq!(rule(contest, "uuu", None), Ruling::Undecided);
+            assert_eq!(rule(kind, "uuu", None), RoundResult::Undecided);
         }
-        assert_eq!(rule(Contest::Swap, "ull", None), Ruling::Undecided);
+        assert_eq!(rule(RaceKind::Swap, "ull", None), RoundResult::Undecided);
     }
 
     #[test]
     fn answers_must_agree_with_the_key() {
         let cases = [("wwl", Some(0)), ("wll", Some(1)), ("wlu", Some(2)), ("ull", Some(1)), ("wll", Some(9))];
         for (writers, found) in cases.into_iter().chain([("wll", None), ("lll", None)]) {
-            for contest in [Contest::Create, Contest::Swap] {
-                assert!(matches!(rule(contest, writers, found), Ruling::Violation(_)), "{writers} {found:?}");
+            for kind in [RaceKind::Create, RaceKind::Swap] {
+                assert!(matches!(rule(kind, writers, found), RoundResult::Violation(_)), "{writers} {found:?}");
             }
         }
-        assert!(matches!(rule(Contest::Create, "ull", None), Ruling::Violation(_)));
+        assert!(matches!(rule(RaceKind::Create, "ull", None), RoundResult::Violation(_)));
     }
 }

@@ -1,9 +1,9 @@
 //! Conditional writes, one at a time.
 
 use crate::probe::Probe;
-use crate::{Verdict, require};
+use crate::{GateResult, require};
 
-pub(crate) fn create_only(probe: &Probe) -> Verdict {
+pub(crate) fn create_only(probe: &Probe) -> GateResult {
     let key = "sequential/object";
     probe.create_new(key, "first")?;
     require(!probe.create(key, "second")?, "it overwrote an existing key in spite of If-None-Match")?;
@@ -11,7 +11,7 @@ pub(crate) fn create_only(probe: &Probe) -> Verdict {
     Ok("a second create of a key was refused".into())
 }
 
-pub(crate) fn compare_and_swap(probe: &Probe) -> Verdict {
+pub(crate) fn compare_and_swap(probe: &Probe) -> GateResult {
     let key = "sequential/document";
     let first = probe.replace(key, None, "first")?;
     probe.replace(key, Some(&first), "second")?;

@@ -3,11 +3,11 @@
 use btrlog_store::{Request, Response};
 
 use crate::probe::{Probe, in_parallel};
-use crate::{Verdict, require};
+use crate::{GateResult, require};
 
 const KEYS: usize = 32;
 
-pub(crate) fn read_after_write(probe: &Probe) -> Verdict {
+pub(crate) fn read_after_write(probe: &Probe) -> GateResult {
     in_parallel(KEYS, |index| {
         let (key, body) = (format!("read/object-{index}"), format!("object {index}"));
         require(probe.get(&key)?.is_none(), "a read found a key that was never written")?;
@@ -30,9 +30,9 @@ pub(crate) fn read_after_write(probe: &Probe) -> Verdict {
     Ok(format!("{KEYS} creates, overwrites and deletes each showed in the next read"))
 }
 
-pub(crate) fn list_after_write(probe: &Probe) -> Verdict {
+pub(crate) fn list_after_write(probe: &Probe) -> GateResult {
     let entry = |index: usize| (format!("list/{index:02}"), index as u64);
-    let is_listed = |index| Verdict::Ok(probe.list("list/", None, 2 * KEYS)?.contains(&entry(index)));
+    let is_listed = |index| GateResult::Ok(probe.list("list/", None, 2 * KEYS)?.contains(&entry(index)));
     in_parallel(KEYS, |index| {
         probe.create_new(&entry(index).0, &"x".repeat(index))?;
         require(is_listed(index)?, "a listing left out a new key, or got its size wrong")

@@ -18,7 +18,7 @@ pub struct Bill {
     pub cross_zone_unrelayed: Option<f64>,
     pub nodes: f64,
     pub node_count: u64,
-    /// Of each log, in the modes that commit in the store.
+    /// The commits a second of each log, in the modes that commit in the store.
     pub commits_per_s: Option<f64>,
     /// Why it cannot sustain the workload, in which case the amounts buy nothing.
     pub obstacle: Option<String>,
@@ -29,7 +29,7 @@ impl Bill {
         self.requests + self.storage + self.cross_zone + self.nodes
     }
 
-    /// Keeps the first obstacle.
+    /// Notes an obstacle if it applies, unless the bill has one already.
     pub(crate) fn unless(self, is_blocked: bool, obstacle: impl FnOnce() -> String) -> Bill {
         Bill { obstacle: self.obstacle.or_else(|| is_blocked.then(obstacle)), ..self }
     }
@@ -38,7 +38,7 @@ impl Bill {
 /// Requests to a store.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
-    /// With LISTs, which cost the same.
+    /// LISTs count too, since they cost the same.
     pub puts: f64,
     pub gets: f64,
     pub bytes_put: f64,
@@ -53,7 +53,7 @@ impl Usage {
             && self.bytes_got <= bound.bytes_got
     }
 
-    /// In dollars.
+    /// What these requests cost, in dollars.
     pub fn cost(&self, prices: &Prices, store: &StorePrices) -> f64 {
         (self.puts * store.million_puts.0 + self.gets * store.million_gets.0) / 1e6
             + prices.gb(self.bytes_put * store.gb_put.0 + self.bytes_got * store.gb_got.0)

@@ -7,7 +7,7 @@ use btrlog_proto::Rng;
 
 use crate::StorePrices;
 
-/// Enough for an error of about 0.2%.
+/// This many simulated commits are enough for an error of about 0.2%.
 const COMMITS: u32 = 50_000;
 /// The 99th percentile of the standard normal distribution.
 const Z_99: f64 = 2.326;

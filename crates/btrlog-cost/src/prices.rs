@@ -11,7 +11,7 @@ use crate::{Invalid, Result, require};
 pub const BUILT_IN_PRICES: &str = include_str!("../prices.toml");
 const MODES: [&str; 3] = ["quorum", "bucket", "chain"];
 
-/// Bounded, so that no product of them overflows.
+/// A price or a size. It is bounded, so that no product of them overflows.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(try_from = "f64")]
 pub(crate) struct Amount(pub f64);
@@ -185,7 +185,7 @@ impl Prices {
     }
 }
 
-/// On one line, unlike the parser's own message.
+/// Names the line of a mistake. The message is one line, unlike the parser's own.
 fn locate(text: &str, error: &toml::de::Error) -> Invalid {
     let message = error.message().replace("expected f64", "expected a number without quotes");
     let before = error.span().filter(|span| span.end > 0).and_then(|span| text.get(..span.start));

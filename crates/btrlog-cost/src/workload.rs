@@ -18,7 +18,7 @@ pub struct Workload {
     pub record_size: usize,
     pub logs: u32,
     pub retention: Duration,
-    /// Of each log.
+    /// How many followers each log has.
     pub followers: u32,
     pub poll_interval: Duration,
     pub replicas: u32,
@@ -54,7 +54,7 @@ impl Workload {
         (self.record_size + HEADER_SIZE) as f64
     }
 
-    /// With the records' headers.
+    /// The bytes a second that one log stores, with the records' headers.
     pub(crate) fn log_bytes_per_s(&self) -> f64 {
         self.log_rate() * self.stored_record_size()
     }

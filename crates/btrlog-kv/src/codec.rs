@@ -8,7 +8,7 @@ use crate::{ErrorKind, Result};
 
 pub use btrlog_io::BLOCK_SIZE as BLOCK;
 
-/// Room for a 16 KiB page with all its slots.
+/// The buffer of each thread has room for a 16 KiB page with all its slots.
 const SCRATCH_SIZE: usize = 40 << 10;
 
 #[inline]
@@ -48,7 +48,7 @@ pub fn random() -> Result<u64> {
     getrandom::u64().map_err(|error| ErrorKind::Other.because(format!("no random numbers: {error}")))
 }
 
-/// Lends aligned memory that holds anything. Calls do not nest.
+/// Lends aligned memory, whose contents are left from earlier use. Calls must not nest.
 pub fn with_buffer<T>(size: usize, body: impl FnOnce(&mut [u8]) -> T) -> T {
     thread_local!(static SCRATCH: RefCell<AlignedBuffer> = RefCell::new(AlignedBuffer::zeroed(SCRATCH_SIZE)));
     // A handle in another thread-local may be closed after this one has gone.

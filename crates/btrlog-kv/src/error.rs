@@ -164,8 +164,8 @@ impl Health {
         self.guard(sync)
     }
 
-    /// The true cause of a failed read. A failing sync can drop unsynced writes before it returns, and to call that
-    /// damage would send the user to a backup when opening again is enough.
+    /// Returns the true cause of a failed read. A failing sync can drop unsynced writes before it returns, and to call
+    /// that damage would send the user to a backup when opening again is enough.
     #[cold]
     pub fn explain(&self, error: Error) -> Error {
         let _syncing = self.syncing.lock();

@@ -4,39 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use crate::disk::{Directory, Disk, File, RealFile, names};
+pub use crate::options::Tuning;
 pub use crate::remote::{Verified, verify};
 use crate::start::Start;
 use crate::{Db, ErrorKind, Options, Result};
-
-/// What only tests and benchmarks change.
-#[derive(Clone, Copy, Debug)]
-pub struct Tuning {
-    /// Of a new local log: a multiple of 16 KiB.
-    pub redo_segment_size: usize,
-    /// A new local log packs its records, and so writes its last block again and again: the paper's baseline.
-    pub packed_redo: bool,
-    /// Without threads, commits take the checkpoints, and one caller always causes the same I/O.
-    pub threads: bool,
-    /// Replaces the number of pages that the cache's size allows: 24 or more.
-    pub cache_pages: Option<usize>,
-    /// The bytes of entries in each object of a snapshot.
-    pub snapshot_object_size: usize,
-    /// The least growth of a remote log that leads to a snapshot.
-    pub snapshot_after: u64,
-}
-
-impl Default for Tuning {
-    fn default() -> Tuning {
-        Tuning {
-            redo_segment_size: 2 << 20,
-            packed_redo: false,
-            threads: true,
-            cache_pages: None,
-            snapshot_object_size: 8 << 20,
-            snapshot_after: 256 << 20,
-        }
-    }
-}
 
 pub trait OptionsExt {
     /// All I/O goes to `disk`, and the directory is only looked at to tell a log's primary from its copies.

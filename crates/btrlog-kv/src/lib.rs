@@ -23,6 +23,7 @@
 
 #![warn(missing_docs)]
 
+// The modules form layers, which `docs/kv-design.md` lists.
 mod cache;
 mod codec;
 mod db;
@@ -33,21 +34,24 @@ mod history;
 #[doc(hidden)]
 pub mod internal;
 mod options;
-mod overlay;
+mod page;
 mod range;
 mod redo;
 mod remote;
 mod reports;
+mod span;
 mod start;
 mod storage;
 mod transaction;
 mod tree;
+mod workspace;
 
 pub use db::Db;
 pub use error::{Error, ErrorKind, Result};
 pub use options::{Durability, Options, Policy, Release};
-pub use range::{Entry, KeyRange, Range};
+pub use range::{Entry, Range};
 pub use reports::{Checked, SnapshotInfo, Stats};
+pub use span::KeyRange;
 pub use transaction::{ReadTransaction, WriteTransaction};
 
 /// The longest key, in bytes.

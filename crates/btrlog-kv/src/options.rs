@@ -1,17 +1,13 @@
-//! Settings.
+//! The settings of a database, and their checks.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use btrlog::blocking::Log;
 
-use crate::disk::{Directory, Disk};
-use crate::internal::Tuning;
-use crate::overlay::Overlay;
-use crate::remote::Source;
+use crate::disk::Disk;
 use crate::start::Start;
-use crate::{Db, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 /// How a changed page is written. Any policy reads what any other wrote.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,7 +20,7 @@ pub enum Policy {
     Paper {
         /// The paper's *T*, in bytes: at most 4096.
         threshold: usize,
-        /// In bytes: a power of two from 16 to 1024.
+        /// The size of a segment in bytes: a power of two from 16 to 1024.
         segment_size: usize,
     },
     /// Always the whole page.
@@ -56,8 +52,38 @@ pub enum Durability {
     /// Before it returns, and before anybody can read it.
     #[default]
     EachCommit,
-    /// Within about this time, or at [`Db::sync`]. A crash may lose the latest commits, but never part of one.
+    /// Within about this time, or at [`Db::sync`](crate::Db::sync). A crash may lose the latest commits, but never part of one.
     Interval(Duration),
+}
+
+/// What only tests and benchmarks change.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// The size of a new local log's segments, which must be a multiple of 16 KiB.
+    pub redo_segment_size: usize,
+    /// A new local log packs its records, and so writes its last block again and again: the paper's baseline.
+    pub packed_redo: bool,
+    /// Without threads, commits take the checkpoints, and one caller always causes the same I/O.
+    pub threads: bool,
+    /// Replaces the number of pages that the cache's size allows: 24 or more.
+    pub cache_pages: Option<usize>,
+    /// The bytes of entries in each object of a snapshot.
+    pub snapshot_object_size: usize,
+    /// The least growth of a remote log that leads to a snapshot.
+    pub snapshot_after: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Tuning {
+        Tuning {
+            redo_segment_size: 2 << 20,
+            packed_redo: false,
+            threads: true,
+            cache_pages: None,
+            snapshot_object_size: 8 << 20,
+            snapshot_after: 256 << 20,
+        }
+    }
 }
 
 /// How to open a database. Only the page size and the log are fixed when it is created.
@@ -146,83 +172,13 @@ impl Options {
         Options { log: Some(log), ..self }
     }
 
-    /// Whether [`Db::upload_snapshot`] runs by itself, whenever the log has grown by the size of the data and by 256 MiB.
-    /// Default true.
+    /// Whether [`Db::upload_snapshot`](crate::Db::upload_snapshot) runs by itself, whenever the log has grown by the
+    /// size of the data and by 256 MiB. Default true.
     pub fn auto_snapshot(self, auto_snapshot: bool) -> Options {
         Options { auto_snapshot, ..self }
     }
 
-    /// Opens the database in `directory` and recovers it, or creates it if the directory is missing or empty.
-    ///
-    /// With a log, it fails with [`Fenced`](ErrorKind::Fenced) if another directory has taken the log over or this one
-    /// is a copy, with [`InUse`](ErrorKind::InUse) if this one is new and the log is not, and with
-    /// [`Corrupt`](ErrorKind::Corrupt) if the log no longer has the directory's commits.
-    pub fn open(&self, directory: impl AsRef<Path>) -> Result<Db> {
-        self.start(directory.as_ref(), Start::Open)
-    }
-
-    /// Like [`open`](Options::open), but creates nothing. Without a database it fails with
-    /// [`NotFound`](ErrorKind::NotFound), or with [`InUse`](ErrorKind::InUse) if the log has one to restore.
-    pub fn open_existing(&self, directory: impl AsRef<Path>) -> Result<Db> {
-        self.start(directory.as_ref(), Start::OpenExisting)
-    }
-
-    /// Opens a database that exists, with every commit that is durable by now and no later one. It changes nothing, in
-    /// the directory or the log, so it works on a copy, a full disk or a read-only mount. Calls that would write fail
-    /// with [`Invalid`](ErrorKind::Invalid). Readers share a directory with each other, but not with a writer.
-    ///
-    /// What the directory lacks is replayed into memory, and beyond twice the cache's size into a temporary file.
-    pub fn open_read_only(&self, directory: impl AsRef<Path>) -> Result<Db> {
-        self.start(directory.as_ref(), Start::Read)
-    }
-
-    /// Like [`open_read_only`](Options::open_read_only), but leaves a btrlog log out, and so gives the **older** data of
-    /// the directory's last checkpoint. It is for a copy whose log is gone, has been trimmed, or has lost its commits.
-    pub fn open_without_log(&self, directory: impl AsRef<Path>) -> Result<Db> {
-        self.start(directory.as_ref(), Start::ReadWithoutLog)
-    }
-
-    /// Builds the log's database in an empty `directory`, from the newest snapshot and the records after it, and fences
-    /// the old primary. If it is interrupted, call it again.
-    pub fn restore(&self, directory: impl AsRef<Path>) -> Result<Db> {
-        self.start(directory.as_ref(), Start::Restore)
-    }
-
-    /// Makes `directory` the primary, whoever was. A former primary or a copy catches up from the log, and fails with
-    /// [`Trimmed`](ErrorKind::Trimmed) if it is too far behind. An empty directory is restored.
-    pub fn take_over(&self, directory: impl AsRef<Path>) -> Result<Db> {
-        self.start(directory.as_ref(), Start::TakeOver)
-    }
-
-    fn start(&self, directory: &Path, start: Start) -> Result<Db> {
-        self.validate(start)?;
-        let started = self.find_disk(directory, start).and_then(|disk| Db::start(disk, directory, self, start));
-        match (started, &self.log) {
-            // The keys exist, and must not be taken for missing.
-            (Err(error), Some(log))
-                if error.kind() == ErrorKind::NotFound && matches!(start, Start::OpenExisting | Start::Read) =>
-            {
-                Source::new(log.clone()).check_unused().and(Err(error))
-            }
-            (started, _) => started,
-        }
-    }
-
-    fn find_disk(&self, directory: &Path, start: Start) -> Result<Arc<dyn Disk>> {
-        let disk = match &self.disk {
-            Some(disk) => disk.clone(),
-            None => Arc::new(Directory::find(directory, start)?),
-        };
-        Ok(if start.is_read_only() { Arc::new(Overlay::new(disk, self.cache_size)) } else { disk })
-    }
-
-    /// Fails as an opening would if the log were new, and called `name`.
-    pub(crate) fn check_new_log(&self, directory: &Path, name: &str, start: Start) -> Result<()> {
-        self.validate(start)?;
-        crate::engine::check_new(&*self.find_disk(directory, start)?, name)
-    }
-
-    fn validate(&self, start: Start) -> Result<()> {
+    pub(crate) fn validate(&self, start: Start) -> Result<()> {
         let require = |holds: bool, rule: &str| if holds { Ok(()) } else { Err(ErrorKind::Invalid.because(rule)) };
         require((1 << 20..=1 << 40).contains(&(self.cache_size as u64)), "the cache's size must be 1 MiB to 1 TiB")?;
         // The frames' bookkeeping, a hundredth of it, is allocated at once.

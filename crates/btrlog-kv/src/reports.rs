@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// In bytes.
+    /// The size of a page, in bytes.
     pub page_size: usize,
     /// Pages that hold something, or have until lately.
     pub pages_used: u64,
@@ -52,6 +52,6 @@ pub struct SnapshotInfo {
     pub entries: u64,
     /// The number of objects.
     pub objects: u64,
-    /// Their size, compressed.
+    /// The size of all objects, which are compressed.
     pub bytes: u64,
 }

@@ -1,19 +1,16 @@
-//! Transactions.
+//! Read and write transactions, and the loop that repeats one after a conflict.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::{any, fmt, mem};
 
-use parking_lot::Mutex;
+use crate::engine::Engine;
+use crate::redo::Batch;
+use crate::span::{KeyRange, Span};
+use crate::tree::View;
+use crate::workspace::Workspace;
+use crate::{Error, ErrorKind, Range, Result};
 
-use crate::engine::{Engine, View};
-use crate::range::{KeyRange, Span};
-use crate::redo::{Batch, check_key, check_value};
-use crate::{Error, ErrorKind, Range, Result, TRANSACTION_SIZE_MAX};
-
-/// What a key costs besides its bytes.
-const ENTRY_OVERHEAD: usize = 64;
 /// After so many conflicts, a transaction has the other commits wait for it.
 const ATTEMPTS_UNPROTECTED: usize = 8;
 const ATTEMPTS_MAX: usize = 100;
@@ -52,67 +49,30 @@ impl<'db> ReadTransaction<'db> {
 /// read, ranges included, so transactions are serializable.
 #[must_use = "nothing is written without a commit"]
 pub struct WriteTransaction<'db> {
+    engine: &'db Engine,
     view: Arc<View<'db>>,
-    work: Work,
-}
-
-/// What a transaction has done so far.
-#[derive(Default)]
-pub(crate) struct Work {
-    pub writes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
-    pub reads: Mutex<Reads>,
-}
-
-#[derive(Default)]
-pub(crate) struct Reads {
-    pub keys: BTreeSet<Vec<u8>>,
-    pub spans: Vec<Span>,
-    /// Of the writes too.
-    size: usize,
-}
-
-impl Reads {
-    fn resize(&mut self, removed: usize, added: usize) -> Result<()> {
-        let size = self.size - removed + added;
-        if size > TRANSACTION_SIZE_MAX {
-            let limit = TRANSACTION_SIZE_MAX >> 20;
-            return Err(ErrorKind::Invalid.because(format!("a transaction holds at most {limit} MiB: split it up")));
-        }
-        self.size = size;
-        Ok(())
-    }
-
-    /// Returns its place in `spans`.
-    pub fn add_span(&mut self, span: Span) -> Result<usize> {
-        self.resize(0, span.start.len() + span.end.as_ref().map_or(0, Vec::len) + ENTRY_OVERHEAD)?;
-        self.spans.push(span);
-        Ok(self.spans.len() - 1)
-    }
+    workspace: Workspace,
 }
 
 impl<'db> WriteTransaction<'db> {
-    pub(crate) fn new(view: View<'db>) -> WriteTransaction<'db> {
-        WriteTransaction { view: Arc::new(view), work: Work::default() }
+    pub(crate) fn new(engine: &'db Engine, view: View<'db>) -> WriteTransaction<'db> {
+        WriteTransaction { engine, view: Arc::new(view), workspace: Workspace::default() }
     }
 
     /// The key's value.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         let key = key.as_ref();
-        if let Some(written) = self.work.writes.get(key) {
+        if let Some(written) = self.workspace.writes.get(key) {
             return Ok(written.clone());
         }
         let value = self.view.get(key)?;
-        let mut reads = self.work.reads.lock();
-        if !reads.keys.contains(key) {
-            reads.resize(0, key.len() + ENTRY_OVERHEAD)?;
-            reads.keys.insert(key.to_vec());
-        }
+        self.workspace.reads.lock().add_key(key)?;
         Ok(value)
     }
 
     /// See [`Db::range`](crate::Db::range). Only the part that is iterated over counts as read.
     pub fn range(&self, range: impl KeyRange) -> Range<'_> {
-        Range::new(Ok(self.view.clone()), range.into_span(), Some(&self.work))
+        Range::new(Ok(self.view.clone()), range.into_span(), Some(&self.workspace))
     }
 
     /// The entries whose keys start with `prefix`.
@@ -123,18 +83,18 @@ impl<'db> WriteTransaction<'db> {
     /// Sets a key's value. If it is refused, the transaction is as it was.
     #[doc(alias = "insert")]
     pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
-        self.write(key.as_ref(), Some(value.as_ref()))
+        self.workspace.write(key.as_ref(), Some(value.as_ref()))
     }
 
     /// Removes a key, if it is there.
     #[doc(alias = "remove")]
     pub fn delete(&mut self, key: impl AsRef<[u8]>) -> Result<()> {
-        self.write(key.as_ref(), None)
+        self.workspace.write(key.as_ref(), None)
     }
 
     /// Commits, together with whatever other threads are committing.
     pub fn commit(self) -> Result<()> {
-        let engine = self.view.engine;
+        let engine = self.engine;
         match self.enqueue() {
             Ok(version) => version.map_or(Ok(()), |version| engine.finish_commit(version)),
             // An attempt that began sooner would see the same past, and fail again.
@@ -143,26 +103,15 @@ impl<'db> WriteTransaction<'db> {
         }
     }
 
-    /// Returns its version, or `None` if it has only read: then it is serialized at its view.
+    /// Returns the commit's version, or `None` if it has only read: then it is serialized at its view.
     fn enqueue(self) -> Result<Option<u64>> {
-        let (Work { writes, reads }, View { engine, version }) = (self.work, &*self.view);
+        let Workspace { writes, reads } = self.workspace;
         if writes.is_empty() {
             return Ok(None);
         }
         let (mut batch, reads) = (Batch::default(), reads.into_inner());
         writes.into_iter().for_each(|(key, value)| batch.push(&key, value.as_deref()));
-        let has_read = !reads.keys.is_empty() || !reads.spans.is_empty();
-        engine.enqueue(batch, has_read.then_some((*version, &reads))).map(Some)
-    }
-
-    fn write(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        check_key(key)?;
-        value.map_or(Ok(()), check_value)?;
-        let size = |value: Option<&[u8]>| key.len() + value.map_or(0, <[u8]>::len) + ENTRY_OVERHEAD;
-        let replaced = self.work.writes.get(key).map_or(0, |old| size(old.as_deref()));
-        self.work.reads.get_mut().resize(replaced, size(value))?;
-        self.work.writes.insert(key.to_vec(), value.map(<[u8]>::to_vec));
-        Ok(())
+        self.engine.enqueue(batch, (!reads.is_empty()).then_some((self.view.version, &reads))).map(Some)
     }
 }
 
@@ -174,15 +123,17 @@ pub(crate) fn transact<T, E: From<Error>>(
 ) -> Result<T, E> {
     let mut attempts = 0;
     loop {
-        let gate = (attempts >= ATTEMPTS_UNPROTECTED).then(|| engine.close_gate());
+        let priority = (attempts >= ATTEMPTS_UNPROTECTED).then(|| engine.take_priority());
         // While others keep writing a key, its durable value is always out of date.
         let view = if attempts == 0 { engine.view() } else { engine.speculative_view() };
-        let mut transaction = WriteTransaction::new(view?);
+        let mut transaction = WriteTransaction::new(engine, view?);
         let (outcome, should_repeat) = match body(&mut transaction) {
-            Ok(output) if is_err(&output) && !transaction.work.writes.is_empty() => (Err(ambiguous().into()), false),
+            Ok(output) if is_err(&output) && !transaction.workspace.writes.is_empty() => {
+                (Err(ambiguous().into()), false)
+            }
             Ok(output) => match transaction.enqueue() {
                 Ok(Some(version)) => {
-                    drop(gate);
+                    drop(priority);
                     engine.finish_commit(version)?;
                     return Ok(output);
                 }
@@ -197,7 +148,7 @@ pub(crate) fn transact<T, E: From<Error>>(
                 (Err(error), should_repeat)
             }
         };
-        drop(gate);
+        drop(priority);
         attempts += 1;
         if should_repeat && attempts < ATTEMPTS_MAX {
             continue;
@@ -230,6 +181,6 @@ fn ambiguous() -> Error {
 
 impl fmt::Debug for WriteTransaction<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WriteTransaction").field("writes", &self.work.writes.len()).finish_non_exhaustive()
+        f.debug_struct("WriteTransaction").field("writes", &self.workspace.writes.len()).finish_non_exhaustive()
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-/// Further ones are closed at once.
+/// Connections beyond these are closed at once.
 const CONNECTIONS_MAX: usize = 4096;
 const HEAD_SIZE_MAX: u64 = 16 << 10;
 const HEADERS_MAX: usize = 64;
@@ -188,7 +188,7 @@ fn read_call(reader: &mut impl BufRead, head: &mut Vec<u8>) -> io::Result<Call> 
     Ok(Call { body: body.into(), ..call })
 }
 
-/// In one write, if the socket has room.
+/// Sends a reply in one write, if the socket has room.
 fn send(mut stream: &TcpStream, status: u16, headers: &str, body: &[u8], with_body: bool) -> io::Result<()> {
     let head = format!("HTTP/1.1 {status} \r\nContent-Length: {}\r\n{headers}\r\n", body.len());
     let mut parts = &mut [IoSlice::new(head.as_bytes()), IoSlice::new(if with_body { body } else { &[] })][..];

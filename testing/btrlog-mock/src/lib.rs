@@ -16,7 +16,6 @@ mod bucket;
 mod dialect;
 mod http;
 mod latency;
-mod listing;
 mod quirks;
 
 use std::io;
@@ -40,12 +39,12 @@ pub struct MockStore {
 }
 
 impl MockStore {
-    /// On a free port. Panics if there is none.
+    /// Starts a store on a free port. Panics if there is none.
     pub fn start(latency: Latency) -> MockStore {
         MockStore::listen(([127, 0, 0, 1], 0).into(), latency, 0).expect("a loopback port is free")
     }
 
-    /// Without latency, on a free port.
+    /// Starts a store with these quirks and no latency, on a free port.
     pub fn with(quirks: Quirks) -> MockStore {
         let mock = MockStore::start(Latency::None);
         mock.set(quirks);
@@ -86,7 +85,7 @@ impl MockStore {
         self.bucket.lock().quirks = quirks;
     }
 
-    /// Sorted, each with its bucket's name and a slash in front.
+    /// Returns all keys in order, each with its bucket's name and a slash in front.
     pub fn keys(&self) -> Vec<String> {
         self.bucket.lock().objects.keys().cloned().collect()
     }

@@ -9,8 +9,8 @@ use std::time::Instant;
 use btrlog::blocking::Log;
 use btrlog::{Lsn, Mode, Record};
 
+use super::context::PhaseContext;
 use super::logs::{NAME, RECORD_SIZE, with_writer};
-use super::site::Site;
 use super::window::Window;
 use super::{Row, open_loop};
 use crate::{Error, Payloads, Result, check_stop};
@@ -23,22 +23,23 @@ type Delivery = (btrlog::Result<Record>, Instant);
 
 /// Pairs acknowledgements with deliveries.
 struct Lags<'a> {
-    site: &'a Site<'a>,
+    context: &'a PhaseContext<'a>,
     window: &'a Window<'a>,
     deliveries: Receiver<Delivery>,
     payloads: Payloads,
     delivered: Lsn,
-    /// Of the records after `delivered`. None is older than the timeout.
+    /// When each record after `delivered` was acknowledged. None is older than the timeout.
     ack_times: VecDeque<Instant>,
 }
 
-pub(super) fn run(site: &Site<'_>, mode: Mode) -> Result<Row> {
-    with_writer(site, mode, |writer| {
+pub(super) fn run(context: &PhaseContext<'_>, mode: Mode) -> Result<Row> {
+    with_writer(context, mode, |writer| {
         let last = Arc::new(AtomicU64::new(Lsn::MAX));
-        let deliveries = start_follower(site.connect()?.log(NAME)?, last.clone())?;
-        let (window, payloads) = (Window::start(site), Payloads::new(NAME, RECORD_SIZE));
-        let mut lags = Lags { site, window: &window, deliveries, payloads, delivered: 0, ack_times: VecDeque::new() };
-        open_loop::drive(site, &window, writer, RATE, |_, acked_at| {
+        let deliveries = start_follower(context.connect()?.log(NAME)?, last.clone())?;
+        let (window, payloads) = (Window::start(context), Payloads::new(NAME, RECORD_SIZE));
+        let mut lags =
+            Lags { context, window: &window, deliveries, payloads, delivered: 0, ack_times: VecDeque::new() };
+        open_loop::drive(context, &window, writer, RATE, |_, acked_at| {
             window.count(1);
             lags.handle_ack(acked_at, false)
         })?;
@@ -66,16 +67,16 @@ fn start_follower(log: Log, last: Arc<AtomicU64>) -> Result<Receiver<Delivery>> 
 }
 
 impl Lags<'_> {
-    /// After the last one, it waits until the follower has converged.
+    /// Notes an acknowledgement. After the last one, it waits until the follower has every record.
     fn handle_ack(&mut self, acked_at: Instant, is_last: bool) -> Result<()> {
         self.ack_times.push_back(acked_at);
-        let timeout = self.site.bench.timeout;
+        let timeout = self.context.bench.timeout;
         while let Some(&acked_at) = self.ack_times.front() {
-            check_stop(&self.site.bench.stop)?;
+            check_stop(&self.context.bench.stop)?;
             let lsn = self.delivered + 1;
             let Ok((record, delivered_at)) = self.deliveries.try_recv() else {
                 if acked_at.elapsed() > timeout {
-                    return Err(self.site.failed(format!("the follower did not get record {lsn} in {timeout:?}")));
+                    return Err(self.context.failed(format!("the follower did not get record {lsn} in {timeout:?}")));
                 }
                 if !is_last {
                     break;
@@ -85,7 +86,9 @@ impl Lags<'_> {
             };
             let record = record?;
             if record.lsn() != lsn || record.data() != self.payloads.get(lsn) {
-                return Err(self.site.failed(format!("the follower's record {lsn} is not the one that was appended")));
+                return Err(self
+                    .context
+                    .failed(format!("the follower's record {lsn} is not the one that was appended")));
             }
             // A follower may hear of a commit before the writer does, which is a lag of zero.
             self.window.time(delivered_at.saturating_duration_since(acked_at));

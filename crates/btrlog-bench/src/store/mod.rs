@@ -1,5 +1,6 @@
 //! The benchmark of a store itself. `docs/store-bench.md` states the method.
 
+mod context;
 mod follow;
 mod logs;
 mod objects;
@@ -8,7 +9,6 @@ mod orphans;
 mod phase;
 mod plot;
 mod report;
-mod site;
 mod window;
 
 use std::sync::Arc;
@@ -18,11 +18,11 @@ use std::time::Duration;
 use btrlog_cost::Usage;
 use btrlog_proto::admin::{CheckStore, LoadRegistry};
 use btrlog_store::Store;
+use context::{PhaseContext, usage};
 use phase::Kind;
 pub use phase::Phase;
 pub use plot::runs_svg;
 pub use report::{RUNS_MAX, Ratio, Row, Run, check_label};
-use site::{Site, usage};
 
 use crate::append::check_duration;
 use crate::{Error, Result, check_stop, require};
@@ -31,7 +31,7 @@ const WARM_UP_MAX: Duration = Duration::from_secs(3600);
 const RATE_MAX: f64 = 100_000.0;
 const REQUESTS_MAX: u64 = 10_000_000;
 const SIZE_MAX: u64 = 1 << 40;
-/// For reaching and checking the store, and for removing the prefix.
+/// What a run sends for reaching and checking the store, and for removing the prefix.
 const OVERHEAD: Usage = Usage { puts: 32.0, gets: 32.0, bytes_put: 4096.0, bytes_got: 4096.0 };
 
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ pub struct StoreBench {
 }
 
 pub trait Observer: Sync {
-    /// Replaces the last such text.
+    /// Shows what the run is doing, in place of the last such text.
     fn progress(&self, text: &str);
     fn measured(&self, row: &Row);
 }
@@ -104,22 +104,22 @@ impl StoreBench {
         let (mut rows, mut sent) = (Vec::new(), Usage::default());
         for &phase in &self.phases {
             check_stop(&self.stop)?;
-            let site = Site::new(self, phase, scratch.url(), observer);
-            site.progress("preparing");
+            let context = PhaseContext::new(self, phase, scratch.url(), observer);
+            context.progress("preparing");
             let measured = match phase.kind {
-                Kind::Objects { size, read_name } => objects::write_and_read(&site, size, read_name)?.into(),
-                Kind::Swaps => vec![objects::swap(&site)?],
-                Kind::Chain { shards } => vec![logs::chain(&site, shards)?],
-                Kind::Bucket => vec![logs::bucket(&site)?],
-                Kind::Open(mode) => vec![logs::open(&site, mode)?],
-                Kind::Follow(mode) => vec![follow::run(&site, mode)?],
+                Kind::Objects { size, read_name } => objects::write_and_read(&context, size, read_name)?.into(),
+                Kind::Swaps => vec![objects::swap(&context)?],
+                Kind::Chain { shards } => vec![logs::chain(&context, shards)?],
+                Kind::Bucket => vec![logs::bucket(&context)?],
+                Kind::Open(mode) => vec![logs::open(&context, mode)?],
+                Kind::Follow(mode) => vec![follow::run(&context, mode)?],
             };
             measured.iter().for_each(|row| observer.measured(row));
             rows.extend(measured);
             // Now, so that the store never holds more than one phase's bytes.
-            site.progress("cleaning up");
+            context.progress("cleaning up");
             scratch.purge(&format!("{}/", phase.name), self.timeout)?;
-            sent = sent + site.sent();
+            sent = sent + context.sent();
         }
         Ok((rows, sent))
     }

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use btrlog::ErrorKind;
 use btrlog::blocking::Writer;
 
+use super::context::PhaseContext;
 use super::logs::{NAME, RECORD_SIZE};
-use super::site::Site;
 use super::window::Window;
 use crate::arrivals::Arrivals;
 use crate::{Error, Payloads, Result};
 
-/// The same for every phase and every run, so that all get the same arrivals.
+/// The seed is the same for every phase and every run, so that all get the same arrivals.
 const SEED: u64 = 1;
 /// How soon it notices that the window has ended.
 const WAIT_MAX: Duration = Duration::from_millis(50);
@@ -20,16 +20,16 @@ const WAIT_MAX: Duration = Duration::from_millis(50);
 /// Appends to a new log while the window is open, and waits for the rest. `on_commit` gets each record's times of
 /// arrival and of acknowledgement. No record is shed: one that must wait for room is late from when it was due.
 pub(super) fn drive(
-    site: &Site<'_>,
+    context: &PhaseContext<'_>,
     window: &Window<'_>,
     writer: &Writer,
     rate: f64,
     mut on_commit: impl FnMut(Instant, Instant) -> Result<()>,
 ) -> Result<()> {
     let (mut payloads, mut arrivals) = (Payloads::new(NAME, RECORD_SIZE), Arrivals::new(SEED, rate, 1, Instant::now()));
-    // The writer's window bounds it.
+    // The writer's window bounds this queue.
     let mut due_times = VecDeque::new();
-    let (mut committed, mut progress_at, timeout) = (0, Instant::now(), site.bench.timeout);
+    let (mut committed, mut progress_at, timeout) = (0, Instant::now(), context.bench.timeout);
     loop {
         let (is_open, now) = (window.is_open()?, Instant::now());
         let wait = if is_open { (arrivals.next_at() - now).min(WAIT_MAX) } else { WAIT_MAX };
@@ -37,7 +37,7 @@ pub(super) fn drive(
             let lsn = writer.append(payloads.get(committed + due_times.len() as u64 + 1))?;
             progress_at = if due_times.is_empty() { now } else { progress_at };
             due_times.push_back(due_at);
-            // As its caller would. Until somebody waits for a record, it lingers for company.
+            // The writer holds a record back for a larger batch until somebody waits for it, as its caller would.
             writer.sync_timeout(lsn, Duration::ZERO)?;
         } else if !due_times.is_empty() {
             writer.sync_timeout(committed + 1, wait)?;
@@ -52,7 +52,7 @@ pub(super) fn drive(
         if count > 0 {
             (committed, progress_at) = (committed + count, now);
         } else if !due_times.is_empty() && now - progress_at > timeout {
-            let message = format!("phase {} committed nothing for {timeout:?}: check the store", site.phase.name);
+            let message = format!("phase {} committed nothing for {timeout:?}: check the store", context.phase.name);
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
     }

@@ -6,11 +6,11 @@ use btrlog_proto::format::keys::{self, ObjectKey};
 use btrlog_proto::format::slot::SEAL_SIZE;
 use btrlog_proto::reader::{Demand, Survey};
 
-use super::site::Site;
+use super::context::PhaseContext;
 use crate::Result;
 
 /// Only these may be there: the manifest, what it names, seals, and segments that no other contains.
-pub(super) fn count(site: &Site<'_>, client: &Client, log: &Log) -> Result<u64> {
+pub(super) fn count(context: &PhaseContext<'_>, client: &Client, log: &Log) -> Result<u64> {
     let log = log.to_ref();
     let (manifest, folder) =
         (client.run(Survey::new(log.clone(), None, Demand::Anything))?.manifest, keys::folder(&log.name));
@@ -18,7 +18,7 @@ pub(super) fn count(site: &Site<'_>, client: &Client, log: &Log) -> Result<u64> 
     let tails = manifest.tails().map(|(epoch, nonce, _)| log.tail(epoch, nonce));
     let named: Vec<String> = blobs.chain(tails).chain([keys::manifest(&log.name)]).collect();
     let (mut orphans, mut segments) = (0, Vec::new());
-    site.list(client.store(), &folder, |entry| match keys::parse(&folder, &entry.key) {
+    context.list(client.store(), &folder, |entry| match keys::parse(&folder, &entry.key) {
         Some((id, ObjectKey::Slot(..))) if id == log.id && entry.size == SEAL_SIZE => {}
         Some((id, ObjectKey::Segment(it))) if id == log.id && it.lsns.end <= manifest.end() => segments.push(it.lsns),
         _ => orphans += u64::from(!named.contains(&entry.key)),
@@ -39,23 +39,23 @@ mod tests {
     use btrlog_proto::{Epoch, Lsn, Nonce};
     use btrlog_store::Request;
 
-    use super::super::site::with_site;
+    use super::super::context::with_context;
     use super::*;
 
     #[test]
     fn each_kind_of_leftover_counts() {
-        with_site("bucket", |site| {
-            let client = site.connect().unwrap();
+        with_context("bucket", |context| {
+            let client = context.connect().unwrap();
             let log = client.create("a", LogOptions::default().mode(Mode::Bucket)).unwrap();
             log.append(&["1", "2", "3"]).unwrap();
-            assert_eq!(count(site, &client, &log).unwrap(), 0);
+            assert_eq!(count(context, &client, &log).unwrap(), 0);
             let keys = log.to_ref();
             let segment = |lsns| keys.segment(&SegmentKey { lsns, epoch: Epoch(1) });
             let (inner, beyond) = (segment(Lsn(2)..Lsn(3)), segment(Lsn(4)..Lsn(9)));
             for (key, expected) in [keys.slot(Epoch(1), 0), keys.blob(1, Nonce(1)), inner, beyond].into_iter().zip(1..)
             {
                 client.store().execute(Request::Create { key, body: vec!["x".into()] }).unwrap();
-                assert_eq!(count(site, &client, &log).unwrap(), expected);
+                assert_eq!(count(context, &client, &log).unwrap(), expected);
             }
         });
     }

@@ -10,12 +10,12 @@ use super::objects::WRITERS;
 
 /// The allowances assume that no store answers sooner than in 2 ms. One that does gets shorter windows.
 const ROUND_TRIPS_PER_S_MAX: f64 = 500.0;
-/// Of a chain's manifest or a slot, on average.
+/// The most that a chain's manifest or a slot takes, on average.
 const COMMIT_SIZE_MAX: usize = 64 << 10;
-/// To set a phase up, and to check it and remove it afterwards.
+/// The requests to set a phase up, and to check it and remove it afterwards.
 const PHASE_REQUESTS: f64 = 200.0;
 const LOG_REQUESTS: f64 = 40.0;
-/// How many operations each lane may make beyond the limit: one under way, one to measure, and one under way then.
+/// How many operations each worker may make beyond the limit: one under way, one to measure, and one under way then.
 const OVERRUN: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +34,7 @@ pub(super) enum Kind {
     Follow(Mode),
 }
 
-/// Those that are compared run close together.
+/// Phases that are compared run close together.
 const ALL: [Phase; 13] = [
     Phase { name: "write-4k", kind: Kind::Objects { size: 4 << 10, read_name: "read-4k" } },
     Phase { name: "write-1m", kind: Kind::Objects { size: 1 << 20, read_name: "read-1m" } },
@@ -77,23 +77,23 @@ impl Phase {
 
     /// How many writes it has in flight, and the size of one.
     fn shape(&self) -> (f64, f64) {
-        let (lanes, size) = match self.kind {
+        let (workers, size) = match self.kind {
             Kind::Objects { size, .. } => (WRITERS, size),
             Kind::Chain { shards } => (shards, COMMIT_SIZE_MAX),
             Kind::Bucket | Kind::Open(Mode::Bucket) => (PUTS_IN_FLIGHT, COMMIT_SIZE_MAX),
             Kind::Swaps | Kind::Open(_) | Kind::Follow(_) => (1, COMMIT_SIZE_MAX),
         };
-        (lanes as f64, size as f64)
+        (workers as f64, size as f64)
     }
 
     /// The load stops when it has sent this much of anything.
     pub(super) fn limit(&self, bench: &StoreBench) -> Usage {
-        let (lanes, size) = self.shape();
+        let (workers, size) = self.shape();
         let per_s = match self.kind {
             Kind::Bucket => SATURATING_RATE,
             // A record makes at most one commit. The rest is for chance and for housekeeping.
             Kind::Open(_) => 2.0 * bench.rate + 100.0,
-            _ => lanes * ROUND_TRIPS_PER_S_MAX,
+            _ => workers * ROUND_TRIPS_PER_S_MAX,
         };
         let requests = per_s * (bench.warm_up + bench.duration).as_secs_f64();
         let requests = requests.min(bench.requests_max as f64).ceil();
@@ -104,13 +104,13 @@ impl Phase {
 
     /// The limit, and what it takes to stop, to read back and to clean up.
     pub(super) fn bound(&self, bench: &StoreBench) -> Usage {
-        let (limit, (lanes, size)) = (self.limit(bench), self.shape());
+        let (limit, (workers, size)) = (self.limit(bench), self.shape());
         let logs = if let Kind::Chain { shards } = self.kind { shards as f64 } else { 1.0 };
-        let fixed = PHASE_REQUESTS + LOG_REQUESTS * logs + OVERRUN * lanes;
+        let fixed = PHASE_REQUESTS + LOG_REQUESTS * logs + OVERRUN * workers;
         // An open loop may fill its writer's window before the first commit, and again before it stops.
         let windows =
             if matches!(self.kind, Kind::Bucket | Kind::Open(_)) { 2 * Settings::default().window_size } else { 0 };
-        let written = limit.bytes_put + windows as f64 + OVERRUN * lanes * size + fixed * 4096.0;
+        let written = limit.bytes_put + windows as f64 + OVERRUN * workers * size + fixed * 4096.0;
         // A log's last records are folded and merged after the load.
         let copies = if let Kind::Objects { .. } = self.kind { 1.0 } else { 4.0 };
         Usage {

@@ -3,7 +3,7 @@
 use plotters::prelude::*;
 
 use super::{RUNS_MAX, Row, Run};
-use crate::plot::{FONT, canvas};
+use crate::plot::{COLOURS, FONT, canvas};
 use crate::{Result, figure};
 
 const WIDTH: i32 = 1100;
@@ -14,17 +14,7 @@ const COLUMN_WIDTH: i32 = 310;
 const BAR_LENGTH_MAX: f64 = 230.0;
 const LINE_HEIGHT: i32 = 18;
 const GAP: i32 = 8;
-/// Okabe and Ito's, which the colour-blind can tell apart.
-const COLOURS: [(u8, u8, u8); RUNS_MAX] = [
-    (0, 114, 178),
-    (230, 159, 0),
-    (0, 158, 115),
-    (213, 94, 0),
-    (204, 121, 167),
-    (86, 180, 233),
-    (240, 228, 66),
-    (0, 0, 0),
-];
+const _: () = assert!(RUNS_MAX <= COLOURS.len(), "each run has a colour");
 
 type Column = (&'static str, fn(&Row) -> f64);
 const COLUMNS: [Column; 3] = [
@@ -40,8 +30,8 @@ pub fn runs_svg(runs: &[Run]) -> Result<String> {
     let top = |index: usize| header + LINE_HEIGHT + GAP + index as i32 * (lines * LINE_HEIGHT + GAP);
     canvas((WIDTH as u32, (top(names.len()) + MARGIN) as u32), |area| {
         let write = |text: &str, at| area.draw(&Text::new(text, at, FONT));
-        let bar = |(x, y), length, (red, green, blue)| {
-            area.draw(&Rectangle::new([(x, y), (x + length, y + LINE_HEIGHT - 4)], RGBColor(red, green, blue).filled()))
+        let bar = |(x, y), length, colour: RGBColor| {
+            area.draw(&Rectangle::new([(x, y), (x + length, y + LINE_HEIGHT - 4)], colour.filled()))
         };
         for ((line, run), colour) in (0..).zip(runs).zip(COLOURS) {
             bar((MARGIN, MARGIN + line * LINE_HEIGHT), 20, colour)?;

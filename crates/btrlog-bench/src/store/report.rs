@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Phase;
 use crate::{Error, Latencies, Result, require};
 
-/// To be compared at once.
+/// The most runs that can be compared at once.
 pub const RUNS_MAX: usize = 8;
 const LABEL_LENGTH_MAX: usize = 100;
 const FIGURE_MAX: f64 = 1e15;
@@ -21,11 +21,11 @@ pub struct Row {
     pub bytes_per_s: Option<f64>,
     pub p50_us: f64,
     pub p99_us: f64,
-    /// Of the measuring window.
+    /// The length of the measuring window.
     pub seconds: f64,
     /// The window ended at the limit on requests or bytes.
     pub cut_short: bool,
-    /// With the warm-up.
+    /// The acknowledged writes, with those of the warm-up.
     pub acked: u64,
     pub verified: u64,
     pub orphans: u64,
@@ -95,7 +95,7 @@ impl Run {
         self.phases.iter().find(|row| row.name == name)
     }
 
-    /// Those that any of the runs has, in their usual order.
+    /// The names of the rows that any of the runs has, in their usual order.
     pub fn row_names(runs: &[Run]) -> Vec<&'static str> {
         let all = Phase::choose(&[]).unwrap_or_default().into_iter().flat_map(|phase| phase.row_names());
         all.filter(|name| runs.iter().any(|run| run.row(name).is_some())).collect()

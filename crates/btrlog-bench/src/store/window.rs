@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use btrlog_cost::Usage;
 
 use super::Row;
-use super::site::Site;
+use super::context::PhaseContext;
 use crate::{Latencies, Result, check_stop, parallel};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
@@ -27,18 +27,23 @@ struct State {
 }
 
 pub(super) struct Window<'a> {
-    site: &'a Site<'a>,
+    context: &'a PhaseContext<'a>,
     limit: Usage,
-    /// What it took to prepare.
+    /// What the phase had sent before the warm-up, which does not count against the limit.
     prepared: Usage,
     state: Mutex<State>,
 }
 
 impl<'a> Window<'a> {
-    pub fn start(site: &'a Site<'a>) -> Window<'a> {
+    pub fn start(context: &'a PhaseContext<'a>) -> Window<'a> {
         let (now, latencies) = (Instant::now(), Latencies::default());
         let state = State { stage: Stage::WarmUp, since: now, shown_at: now, operations: 0, latencies };
-        Window { site, limit: site.phase.limit(site.bench), prepared: site.sent(), state: Mutex::new(state) }
+        Window {
+            context,
+            limit: context.phase.limit(context.bench),
+            prepared: context.sent(),
+            state: Mutex::new(state),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -47,9 +52,9 @@ impl<'a> Window<'a> {
 
     /// Whether the load is to go on.
     pub fn is_open(&self) -> Result<bool> {
-        let bench = self.site.bench;
+        let bench = self.context.bench;
         check_stop(&bench.stop)?;
-        let (sent, mut state) = (self.site.sent(), self.lock());
+        let (sent, mut state) = (self.context.sent(), self.lock());
         let has_spent = |share: f64| !sent.fits_in(&(self.prepared + self.limit * share));
         let (now, warm_up_share) = (Instant::now(), bench.warm_up.div_duration_f64(bench.warm_up + bench.duration));
         let elapsed = now - state.since;
@@ -69,7 +74,7 @@ impl<'a> Window<'a> {
         };
         if now - state.shown_at >= PROGRESS_INTERVAL {
             state.shown_at = now;
-            self.site.progress(&format!("{doing}, {:.1} s of {length:?}", elapsed.as_secs_f64()));
+            self.context.progress(&format!("{doing}, {:.1} s of {length:?}", elapsed.as_secs_f64()));
         }
         Ok(true)
     }
@@ -80,7 +85,7 @@ impl<'a> Window<'a> {
         state.operations += if state.stage == Stage::Measuring { operations } else { 0 };
     }
 
-    /// Those that were outstanding at the end count too, lest a last stall go unseen.
+    /// Records a latency. Operations that were outstanding at the end count too, lest a last stall go unseen.
     pub fn time(&self, latency: Duration) {
         let mut state = self.lock();
         if state.stage != Stage::WarmUp {
@@ -88,11 +93,11 @@ impl<'a> Window<'a> {
         }
     }
 
-    /// A closed loop on each of `lanes` threads. `operation` gets the lane's number, and returns its latency.
-    pub fn repeat(&self, lanes: usize, operation: impl Fn(usize) -> Result<Duration> + Sync) -> Result<()> {
-        parallel::for_each(lanes, lanes, |lane| {
+    /// A closed loop on each of `workers` threads. `operation` gets the worker's number, and returns its latency.
+    pub fn repeat(&self, workers: usize, operation: impl Fn(usize) -> Result<Duration> + Sync) -> Result<()> {
+        parallel::on_threads(workers, |worker| {
             while self.is_open()? {
-                let latency = operation(lane).inspect_err(|_| {
+                let latency = operation(worker).inspect_err(|_| {
                     self.lock().stage = Stage::Over { elapsed: Duration::ZERO, is_cut_short: true };
                 })?;
                 self.time(latency);
@@ -105,7 +110,10 @@ impl<'a> Window<'a> {
     pub fn row(&self) -> Row {
         let state = self.lock();
         let Stage::Over { elapsed, is_cut_short } = state.stage else { panic!("the load ends with the window") };
-        Row { cut_short: is_cut_short, ..Row::new(self.site.phase.name, state.operations, elapsed, &state.latencies) }
+        Row {
+            cut_short: is_cut_short,
+            ..Row::new(self.context.phase.name, state.operations, elapsed, &state.latencies)
+        }
     }
 }
 
@@ -119,13 +127,13 @@ pub(super) fn timed<T, E>(operation: impl FnOnce() -> Result<T, E>) -> Result<(T
 mod tests {
     use btrlog_store::Request;
 
-    use super::super::site::with_site;
+    use super::super::context::with_context;
     use super::*;
 
     #[test]
     fn the_warm_up_takes_its_share_of_the_limit_and_is_not_measured() {
-        with_site("cas", |site| {
-            let (store, window) = (site.open().unwrap(), Window::start(site));
+        with_context("cas", |context| {
+            let (store, window) = (context.open().unwrap(), Window::start(context));
             let operation = |_| {
                 store.execute(Request::get("k".into()))?;
                 Ok(Duration::from_secs(if store.requests().gets <= 11 { 9 } else { 1 }))

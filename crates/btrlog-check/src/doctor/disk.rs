@@ -56,7 +56,8 @@ fn open_scratch(directory: &Path) -> io::Result<Disk> {
     disk.and_then(|disk| removal.map(|()| disk))
 }
 
-/// As a journal does: one block after the other, over blocks that have been written before. The result is sorted.
+/// Writes as a journal does: one block after the other, over blocks that have been written before. The result is
+/// sorted.
 fn time_writes(disk: &Disk) -> io::Result<Vec<Duration>> {
     disk.prewrite(0..(WRITES_MAX * BLOCK_SIZE) as u64)?;
     let (mut block, mut times, began) = (AlignedBuffer::zeroed(BLOCK_SIZE), Vec::new(), Instant::now());

@@ -11,7 +11,7 @@ use btrlog_proto::{ErrorKind, Result};
 use super::source::{Source, unreadable};
 use super::{Remarks, Salvaged, Sink, Subject, show_lsns};
 
-/// Far above any that btrlog writes.
+/// This is far above the size of any document that btrlog writes.
 const SIZE_MAX: u64 = 32 << 20;
 
 /// A directory store keeps the document `m` as a folder `.m.doc`, in which `head-V` names the current `body-V`. Given
@@ -51,7 +51,7 @@ pub(super) fn recognise(source: &Source, remarks: &mut Remarks) -> Result<Option
     }))
 }
 
-/// `None` if it is damaged.
+/// Reads a document. If it is damaged, that is noted as a problem, and the result is `None`.
 pub(super) fn read<D: Document>(source: &Source, place: &str, remarks: &mut Remarks) -> Result<Option<D>> {
     if source.size > SIZE_MAX {
         remarks.problem(format!("{place} is damaged: it has {} bytes, which no document does", source.size));

@@ -34,7 +34,7 @@ impl Journal {
         &self.source.path
     }
 
-    /// That of the file or the device.
+    /// The size of the file or the device.
     pub fn size(&self) -> u64 {
         self.source.size
     }
@@ -88,7 +88,7 @@ pub(super) fn read(source: Source, info: Option<&JournalInfo>, remarks: &mut Rem
 }
 
 impl Region {
-    /// `None` if `visit` broke.
+    /// Hands each of the region's entries to `visit`, and returns `None` if that stopped early.
     pub(super) fn recover(
         &self,
         source: &Source,

@@ -20,9 +20,9 @@ const REGION_SIZE_MIN: u64 = *JOURNAL_SIZES.start() - BLOCK;
 /// What the blocks up to the second region's witnesses show.
 #[derive(Default)]
 struct Survey {
-    /// Behind the last block that is the journal's or unwritten.
+    /// The offset behind the last block that is the journal's or unwritten.
     extent: u64,
-    /// From the place of a later region's witness.
+    /// The size of a region, judging by the place of a later region's witness.
     region_size: Option<u64>,
     regions_seen: u64,
     /// The first ring has at least this many blocks,
@@ -88,7 +88,7 @@ impl Survey {
     }
 }
 
-/// For a journal with one region, or whose later witnesses are all lost.
+/// Works out the size of a region for a journal that has only one, or whose later witnesses are all lost.
 fn region_size_from_ring(source: &Source, survey: &Survey) -> u64 {
     let blocks_in = |size: u64, count: u64| {
         let size = size.clamp(JOURNAL_SIZES.start() * count, *JOURNAL_SIZES.end());

@@ -41,9 +41,9 @@ pub struct Inspection {
 pub enum Subject {
     Node(Option<Identity>, Option<Journal>),
     Journal(Option<Journal>),
-    /// With what its path makes it: `segment`, `tail` or `slot`. Their bytes do not differ.
+    /// A run of records, with what its path makes it: `segment`, `tail` or `slot`. Their bytes do not differ.
     Segment(&'static str, Option<Segment>),
-    /// With the number of its slot.
+    /// A seal, with the number of its slot.
     Seal(Option<(Stamp, u64)>),
     Manifest(Option<Manifest>),
     Registry(Option<Registry>),
@@ -52,7 +52,7 @@ pub enum Subject {
 
 #[derive(Debug, Default)]
 pub struct Remarks {
-    /// Damage.
+    /// The damage that was found.
     pub problems: Vec<String>,
     pub problem_count: u64,
     /// What is worth knowing and has lost nothing.
@@ -198,7 +198,7 @@ pub fn show_lsns(lsns: &Range<Lsn>) -> String {
     format!("{}..{}", lsns.start, lsns.end - 1)
 }
 
-/// The first few of them.
+/// Shows the first few ranges, and counts the rest.
 pub fn show_ranges(ranges: &[Range<Lsn>]) -> String {
     const SHOWN_MAX: usize = 8;
     let shown = ranges.iter().take(SHOWN_MAX).map(show_lsns).collect::<Vec<_>>().join(", ");

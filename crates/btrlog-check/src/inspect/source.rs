@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use btrlog_io::{BLOCK_SIZE, FILLER};
 use btrlog_proto::{Error, ErrorKind, Result};
 
-/// As much as a node looks at to see whose a disk is.
+/// A node looks at this many bytes to see whose a disk is.
 pub(super) const START_SIZE: usize = 1 << 20;
 
 #[derive(Debug)]
@@ -52,7 +52,7 @@ impl Source {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// Up to [`START_SIZE`] bytes.
+    /// The file's first bytes, up to [`START_SIZE`].
     pub fn start(&self) -> &[u8] {
         &self.start
     }
@@ -64,8 +64,8 @@ impl Source {
         Ok(bytes)
     }
 
-    /// As a node sees a journal: what lies beyond the end is unwritten, and a block that cannot be read fails its
-    /// checksum.
+    /// Reads as a node reads its journal: what lies beyond the end is unwritten, and a block that cannot be read fails
+    /// its checksum.
     pub fn read_blocks(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let present = self.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
         let (buffer, beyond) = buffer.split_at_mut(present);

@@ -15,17 +15,17 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use table::{NONE, Table};
-pub use write_back::Cut;
+pub use write_back::PageCopies;
 
 use crate::error::Health;
-use crate::storage::{Cycle, Maps, PageId, Storage};
-use crate::tree::Page;
+use crate::page::{Page, PageId};
+use crate::storage::{Maps, Storage, WriteCosts};
 use crate::{Options, Policy, Result, Stats};
 
-/// How many turns of the clock an inner node survives unused. A leaf survives one.
+/// How many sweeps of the clock hand an inner node survives unused. A leaf survives one.
 const INNER_USAGE: u8 = 8;
 /// The most changed pages that a checkpoint copies while commits wait.
-const CUT_PAGES_MAX: usize = 32;
+const COPIES_MAX: usize = 32;
 
 #[derive(Debug, Default)]
 #[repr(align(64))]
@@ -33,18 +33,18 @@ pub struct Frame {
     latch: RwLock<Body>,
     pins: AtomicU32,
     usage: AtomicU8,
-    /// Changed again while it waited to be written, so it gets a second chance.
+    /// The page changed again while it waited to be written, so it is passed over once.
     is_hot: AtomicBool,
 }
 
 #[derive(Debug, Default)]
 pub struct Body {
-    /// `None` until the page is whole.
+    /// This is `None` until the page has been read or built in full.
     pub id: Option<PageId>,
     pub page: Page,
     /// No later commit has changed it, so a view from here on can ignore the history.
     pub version: u64,
-    cycle: Cycle,
+    costs: WriteCosts,
     is_dirty: bool,
 }
 
@@ -58,7 +58,7 @@ struct Activity {
 #[derive(Debug)]
 struct Pool {
     maps: Maps,
-    /// Of the next checkpoint.
+    /// The epoch of the next checkpoint, which every write is stamped with.
     epoch: u64,
     activities: Vec<Activity>,
     /// Frames from here on have no memory yet.
@@ -68,7 +68,7 @@ struct Pool {
     dirty: VecDeque<usize>,
     loads_in_flight: usize,
     writes_in_flight: usize,
-    /// While a checkpoint commits, both of a page's sides are spoken for.
+    /// Nothing may be written while a checkpoint commits: it names one side of a page, and the last one the other.
     is_paused: bool,
     /// This page's old slots are being released, so it must not be written.
     releasing: Option<PageId>,
@@ -81,16 +81,16 @@ pub struct Cache {
     table: Table,
     pool: Mutex<Pool>,
     changed: Condvar,
-    /// Mirrors the pool's.
+    /// The length of the pool's `dirty` list, which commits read without its mutex.
     dirty_count: AtomicUsize,
-    /// Above it, writers write pages back themselves.
+    /// With more changed pages than this, commits write pages back themselves.
     dirty_max: AtomicUsize,
     /// Counts freed nodes, so that a reader can tell whether a page id from a moment ago is still good.
     discards: AtomicU64,
-    /// Of the commit that is changing the tree, or last did.
+    /// The version of the commit that is changing the tree, or last did.
     version: AtomicU64,
     policy: Policy,
-    /// Overrides it.
+    /// Pages are written whole, whatever the policy, while the disk is short of room.
     avoids_deltas: AtomicBool,
     storage: Arc<Storage>,
     health: Arc<Health>,
@@ -134,7 +134,7 @@ impl Frame {
 impl Cache {
     pub fn new(options: &Options, storage: Arc<Storage>, maps: Maps, epoch: u64, health: Arc<Health>) -> Cache {
         let pages = options.cache_size / Cache::frame_footprint(storage.page_size);
-        let count = options.tuning.cache_pages.unwrap_or(pages - cut_pages(pages));
+        let count = options.tuning.cache_pages.unwrap_or(pages - copies_max(pages));
         let pool = Pool {
             maps,
             epoch,
@@ -212,23 +212,24 @@ impl Cache {
                 Some(index) => return Ok(Some(self.frames[index].pin(id))),
                 // More at once would evict each other's way from the root.
                 None if pool.loads_in_flight >= self.frames.len() / 8 => self.wait(&mut pool)?,
-                None => match self.vacate(&mut pool)? {
+                None => match self.evict(&mut pool)? {
                     Some(index) => break index,
                     None => continue,
                 },
             }
         };
-        let (pin, place, epoch) = (self.frames[index].pin(id), pool.maps.working(id), pool.epoch);
+        let (pin, entry, epoch) = (self.frames[index].pin(id), pool.maps.working(id), pool.epoch);
         self.table.insert(id, index);
         pool.activities[index].is_loading = true;
         pool.loads_in_flight += 1;
         pool.counts.pages_read += 1;
+        // The pin and `is_loading` keep the frame ours while the pool is let go for the read.
         let loaded = MutexGuard::unlocked(&mut pool, || {
             let mut page = self.take_page(pin.frame);
-            let cycle = self.storage.load(id, place, epoch, &mut page);
-            let (id, version) = (cycle.is_ok().then_some(id), self.version.load(Acquire));
-            *pin.frame.write() = Body { id, page, version, cycle: cycle.clone().unwrap_or_default(), is_dirty: false };
-            cycle
+            let costs = self.storage.load(id, entry, epoch, &mut page);
+            let (id, version) = (costs.is_ok().then_some(id), self.version.load(Acquire));
+            *pin.frame.write() = Body { id, page, version, costs: costs.clone().unwrap_or_default(), is_dirty: false };
+            costs
         });
         pool.activities[index].is_loading = false;
         pool.loads_in_flight -= 1;
@@ -240,11 +241,11 @@ impl Cache {
         loaded.map(|_| Some(pin)).map_err(|error| self.health.explain(error))
     }
 
-    /// A frame for a page that is new to the tree. The caller fills it.
+    /// Returns a frame for a page that is new to the tree. The caller fills it.
     pub fn create(&self, id: PageId) -> Result<Pin<'_>> {
         let mut pool = self.pool.lock();
         let index = loop {
-            if let Some(index) = self.vacate(&mut pool)? {
+            if let Some(index) = self.evict(&mut pool)? {
                 break index;
             }
         };
@@ -266,8 +267,8 @@ impl Cache {
         self.version.load(Relaxed) == 0
     }
 
-    /// Follows each change to a page, under its latch.
-    pub fn touch(&self, frame: &Frame, body: &mut Body) {
+    /// Queues a page to be written. It must follow each change to the page, under the same latch.
+    pub fn mark_dirty(&self, frame: &Frame, body: &mut Body) {
         body.version = self.version.load(Relaxed);
         if body.is_dirty {
             return frame.is_hot.store(true, Relaxed);
@@ -297,12 +298,13 @@ impl Cache {
         if page.bytes().is_empty() { Page::zeroed(self.storage.page_size) } else { page }
     }
 
-    /// Empties a frame. `None` if it had to let go of the pool, so that the caller must look again.
-    fn vacate(&self, pool: &mut MutexGuard<'_, Pool>) -> Result<Option<usize>> {
+    /// Empties a frame. Returns `None` if it had to let go of the pool, so that the caller must look again.
+    fn evict(&self, pool: &mut MutexGuard<'_, Pool>) -> Result<Option<usize>> {
         if pool.frames_used < self.frames.len() {
             pool.frames_used += 1;
             return Ok(Some(pool.frames_used - 1));
         }
+        // After this many steps every usage count is zero, so the frames that are left are changed or pinned.
         for _ in 0..self.frames.len() * (usize::from(INNER_USAGE) + 1) {
             let index = pool.hand;
             pool.hand = if index + 1 == self.frames.len() { 0 } else { index + 1 };
@@ -323,7 +325,7 @@ impl Cache {
         self.write_one_or_wait(pool).map(|()| None)
     }
 
-    /// Pins and failures give no signal, hence the timeout.
+    /// Waits for a change to the pool, or for a moment: dropping a pin and failing send no signal.
     fn wait(&self, pool: &mut MutexGuard<'_, Pool>) -> Result<()> {
         self.health.check()?;
         self.changed.wait_for(pool, Duration::from_millis(2));
@@ -331,6 +333,6 @@ impl Cache {
     }
 }
 
-fn cut_pages(frames: usize) -> usize {
-    CUT_PAGES_MAX.min(frames / 16).max(2)
+fn copies_max(frames: usize) -> usize {
+    COPIES_MAX.min(frames / 16).max(2)
 }

@@ -1,9 +1,9 @@
-//! From page ids to frames, in memory that does not grow with the database.
+//! Finds the frame of a page, in memory that does not grow with the database.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::storage::PageId;
+use crate::page::PageId;
 
 pub const NONE: u32 = u32::MAX;
 
@@ -18,7 +18,7 @@ struct Link {
 #[derive(Debug)]
 pub struct Table {
     heads: Box<[AtomicU32]>,
-    /// One for each frame.
+    /// Each frame has the link with its own index.
     links: Box<[Link]>,
 }
 
@@ -50,12 +50,14 @@ impl Table {
         }
     }
 
-    /// [`NONE`] for an empty frame.
+    /// Returns the page in a frame, or [`NONE`] if the frame is empty.
     pub fn id_in(&self, index: usize) -> PageId {
         self.links[index].id.load(Acquire)
     }
 
     pub fn insert(&self, id: PageId, index: usize) {
+        assert_eq!(self.id_in(index), NONE, "a frame holds one page");
+        // The link is complete before the head points to it, since readers follow it without a lock.
         self.links[index].id.store(id, Release);
         self.links[index].next.store(self.head(id).load(Acquire), Release);
         self.head(id).store(index as u32, Release);

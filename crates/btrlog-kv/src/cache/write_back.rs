@@ -7,23 +7,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use btrlog_io::AlignedBuffer;
 use parking_lot::MutexGuard;
 
-use super::{Cache, NONE, Pool, cut_pages};
+use super::{Cache, NONE, Pool, copies_max};
 use crate::codec::BLOCK;
-use crate::storage::{Image, PageId, Place, Slot};
+use crate::page::PageId;
+use crate::storage::{Image, MapEntry, Slot};
 use crate::{Policy, Release, Result};
 
 /// A frame that one thread has undertaken to write.
 #[derive(Clone, Copy, Debug)]
-struct Claim {
+struct PendingWrite {
     index: usize,
-    /// The page, and its committed and working places. `None` if it has left the tree.
-    places: Option<(PageId, Place, Place)>,
+    /// The page with its committed and its working entry in the map, or `None` if it has left the tree.
+    entries: Option<(PageId, MapEntry, MapEntry)>,
     epoch: u64,
 }
 
 /// The pages that were still changed at a checkpoint's moment, as they were then.
 #[derive(Debug)]
-pub struct Cut {
+pub struct PageCopies {
     images: Vec<(usize, Option<Image>)>,
     buffer: AlignedBuffer,
 }
@@ -31,7 +32,7 @@ pub struct Cut {
 impl Cache {
     /// Makes a writer pay for the pages that it changes, so that readers always find clean frames.
     #[inline]
-    pub fn relieve(&self) -> Result<()> {
+    pub fn write_back_excess(&self) -> Result<()> {
         if self.dirty_count.load(Relaxed) > self.dirty_max.load(Relaxed) {
             let mut pool = self.pool.lock();
             while pool.dirty.len() > self.dirty_max.load(Relaxed) {
@@ -41,14 +42,14 @@ impl Cache {
         Ok(())
     }
 
-    pub fn new_cut(&self) -> Cut {
-        let buffer = AlignedBuffer::zeroed(cut_pages(self.frames.len()) * self.storage.page_size);
-        Cut { images: Vec::new(), buffer }
+    pub fn new_copies(&self) -> PageCopies {
+        let buffer = AlignedBuffer::zeroed(copies_max(self.frames.len()) * self.storage.page_size);
+        PageCopies { images: Vec::new(), buffer }
     }
 
     /// Writes until few changed pages are left. The limit follows their number down, so writers cannot outrun it.
     pub fn drain(&self) -> Result<()> {
-        let (mut pool, target) = (self.pool.lock(), cut_pages(self.frames.len()) / 2);
+        let (mut pool, target) = (self.pool.lock(), copies_max(self.frames.len()) / 2);
         while pool.dirty.len() > target {
             self.write_one_or_wait(&mut pool)?;
             self.dirty_max.fetch_min(pool.dirty.len().max(target), Relaxed);
@@ -58,41 +59,46 @@ impl Cache {
     }
 
     /// Copies the changed pages and pauses all other writing. Nobody may be changing the tree.
-    pub fn cut(&self, cut: &mut Cut) -> Result<()> {
+    pub fn copy_and_pause(&self, copies: &mut PageCopies) -> Result<()> {
         let mut pool = self.pool.lock();
-        while pool.dirty.len() > cut_pages(self.frames.len()) {
+        while pool.dirty.len() > copies_max(self.frames.len()) {
             self.write_one_or_wait(&mut pool)?;
         }
         pool.is_paused = true;
+        // A write changes the map only when it ends, and the checkpoint's map must have it.
         while pool.writes_in_flight > 0 {
             self.wait(&mut pool)?;
         }
         // A write that failed has left its page looking clean.
         self.health.check()?;
-        let claims: Vec<_> =
-            std::iter::from_fn(|| pool.dirty.pop_front().map(|index| self.claim(&mut pool, index))).collect();
+        assert!(pool.dirty.len() <= copies_max(self.frames.len()), "every changed page gets a copy");
+        let writes: Vec<_> =
+            std::iter::from_fn(|| pool.dirty.pop_front().map(|index| self.begin_write(&mut pool, index))).collect();
         self.dirty_max.store(self.frames.len() / 2, Relaxed);
         drop(pool);
-        let copies = claims.into_iter().zip(cut.buffer.chunks_mut(self.storage.page_size));
-        cut.images = copies.map(|(claim, buffer)| (claim.index, self.encode(claim, buffer))).collect();
+        let buffered = writes.into_iter().zip(copies.buffer.chunks_mut(self.storage.page_size));
+        copies.images = buffered.map(|(pending, buffer)| (pending.index, self.encode(pending, buffer))).collect();
         Ok(())
     }
 
-    pub fn write_cut(&self, cut: &Cut) -> Result<()> {
-        for (&(index, image), buffer) in cut.images.iter().zip(cut.buffer.chunks(self.storage.page_size)) {
+    pub fn write_copies(&self, copies: &PageCopies) -> Result<()> {
+        for (&(index, image), buffer) in copies.images.iter().zip(copies.buffer.chunks(self.storage.page_size)) {
             image.map_or(Ok(()), |image| self.storage.write(image, buffer))?;
-            self.finish(&mut self.pool.lock(), index, image);
+            self.finish_write(&mut self.pool.lock(), index, image);
         }
         Ok(())
     }
 
     /// The checkpoint is durable, so the slots of the one before may be written.
     pub fn resume(&self, page_count: u32) {
+        // The mutex is taken for each block, so that a large map does not hold up cache misses.
         for block in 0..(page_count as usize).div_ceil(BLOCK) {
             self.pool.lock().maps.commit_block(block);
         }
         let mut pool = self.pool.lock();
-        (pool.is_paused, pool.epoch) = (false, pool.epoch + 1);
+        assert!(pool.is_paused && pool.writes_in_flight == 0, "no page is written while a checkpoint commits");
+        pool.is_paused = false;
+        pool.epoch += 1;
         pool.counts.checkpoints += 1;
         self.changed.notify_all();
     }
@@ -120,17 +126,19 @@ impl Cache {
     pub(super) fn write_one_or_wait(&self, pool: &mut MutexGuard<'_, Pool>) -> Result<()> {
         self.health.check()?;
         let Some(index) = self.next_dirty(pool) else { return self.wait(pool) };
-        let claim = self.claim(pool, index);
+        let pending = self.begin_write(pool, index);
         let write = |buffer: &mut [u8]| {
-            self.encode(claim, buffer).map(|image| self.storage.write(image, buffer).map(|()| image)).transpose()
+            self.encode(pending, buffer).map(|image| self.storage.write(image, buffer).map(|()| image)).transpose()
         };
-        // After a failure the frame stays claimed: it must not be dropped for the older copy on the disk.
+        // After a failure the frame stays marked as being written: it must not be dropped for the older copy on the
+        // disk.
         let image = MutexGuard::unlocked(pool, || self.health.guard(|| self.storage.with_image_buffer(write)))?;
-        self.finish(pool, index, image);
+        self.finish_write(pool, index, image);
         Ok(())
     }
 
     fn next_dirty(&self, pool: &mut Pool) -> Option<usize> {
+        // The first lap clears every hot mark, so the second finds a page unless all are busy.
         for _ in 0..if pool.is_paused { 0 } else { 2 * pool.dirty.len() } {
             let index = pool.dirty.pop_front()?;
             let is_busy = pool.activities[index].is_writing || pool.releasing == Some(self.table.id_in(index));
@@ -142,25 +150,29 @@ impl Cache {
         None
     }
 
-    fn claim(&self, pool: &mut Pool, index: usize) -> Claim {
+    fn begin_write(&self, pool: &mut Pool, index: usize) -> PendingWrite {
         (pool.activities[index].is_queued, pool.activities[index].is_writing) = (false, true);
         pool.writes_in_flight += 1;
         self.dirty_count.store(pool.dirty.len(), Relaxed);
         let id = Some(self.table.id_in(index)).filter(|&id| id != NONE);
-        Claim { index, places: id.map(|id| (id, pool.maps.committed(id), pool.maps.working(id))), epoch: pool.epoch }
+        PendingWrite {
+            index,
+            entries: id.map(|id| (id, pool.maps.committed(id), pool.maps.working(id))),
+            epoch: pool.epoch,
+        }
     }
 
-    fn encode(&self, claim: Claim, buffer: &mut [u8]) -> Option<Image> {
-        let body = &mut *self.frames[claim.index].write();
+    fn encode(&self, pending: PendingWrite, buffer: &mut [u8]) -> Option<Image> {
+        let body = &mut *self.frames[pending.index].write();
         body.is_dirty = false;
-        let places = claim.places.filter(|_| body.id.is_some())?;
+        let entries = pending.entries.filter(|_| body.id.is_some())?;
         let policy = if self.avoids_deltas.load(Relaxed) { Policy::FullPage } else { self.policy };
-        Some(self.storage.encode(places, (&mut body.page, &mut body.cycle), (policy, claim.epoch), buffer))
+        Some(self.storage.encode(entries, (&mut body.page, &mut body.costs), (policy, pending.epoch), buffer))
     }
 
-    fn finish(&self, pool: &mut Pool, index: usize, image: Option<Image>) {
+    fn finish_write(&self, pool: &mut Pool, index: usize, image: Option<Image>) {
         if let Some(image) = image {
-            pool.maps.set(image.id, image.place);
+            pool.maps.set(image.id, image.entry);
             match image.slot {
                 Slot::Base(_) => pool.counts.bases_written += 1,
                 Slot::Delta(_) => pool.counts.deltas_written += 1,

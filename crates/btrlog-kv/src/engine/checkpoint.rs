@@ -6,32 +6,32 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use parking_lot::MutexGuard;
 
 use super::Engine;
-use crate::cache::Cut;
-use crate::disk::names;
+use crate::cache::PageCopies;
+use crate::disk::{NamedFile, names};
 use crate::redo::Position;
-use crate::storage::{Changes, Named, Redo, Superblock};
+use crate::storage::{MapChanges, Redo, Superblock};
 use crate::tree::Tree;
 use crate::{Checked, Error, Release, Result};
 
 #[derive(Debug)]
 pub struct Checkpointer {
-    file: Named,
+    file: NamedFile,
     /// The last durable checkpoint.
     superblock: Superblock,
-    /// Its version, or `None` if it lacks what recovery has done.
+    /// The last version in that checkpoint, or `None` if it lacks what recovery has replayed.
     version: Option<u64>,
-    cut: Cut,
+    copies: PageCopies,
 }
 
 impl Checkpointer {
-    pub fn new(file: Named, superblock: Superblock, tree: &Tree, has_replayed: bool) -> Checkpointer {
+    pub fn new(file: NamedFile, superblock: Superblock, tree: &Tree, has_replayed: bool) -> Checkpointer {
         let version = (superblock.epoch > 0 && !has_replayed).then_some(0);
-        Checkpointer { file, superblock, version, cut: tree.cache.new_cut() }
+        Checkpointer { file, superblock, version, copies: tree.cache.new_copies() }
     }
 }
 
 impl Engine {
-    /// Returns where in the log it is.
+    /// Takes a checkpoint, and returns its position in the log.
     pub fn checkpoint(&self) -> Result<Position> {
         self.check_writable()?;
         let mut checkpointer = self.checkpointer.lock();
@@ -50,13 +50,14 @@ impl Engine {
     }
 
     /// Asks for a checkpoint when one is due, and waits for it when it is overdue.
-    pub(super) fn pace(&self) -> Result<()> {
+    pub(super) fn checkpoint_if_due(&self) -> Result<()> {
         let (backlog, size) = (self.backlog(), self.options.checkpoint_size);
         match self.checkpoint_thread.get() {
             _ if backlog < size => {}
             Some(thread) if backlog / 2 < size => thread.unpark(),
             _ => {
                 let mut checkpointer = self.checkpointer.lock();
+                // The checkpoint that this thread has just waited for may have done the job.
                 if self.backlog() >= backlog {
                     self.run_checkpoint(&mut checkpointer)?;
                 }
@@ -72,7 +73,7 @@ impl Engine {
         if Superblock::read_copies(file)?.iter().any(|copy| copy.as_ref() != Some(superblock)) {
             return Err(Error::damaged(format!("a copy in the file {} is not the last checkpoint's", names::SUPER)));
         }
-        self.tree.storage.check(superblock)
+        self.tree.check(superblock)
     }
 
     pub fn shrink(&self) -> Result<()> {
@@ -80,21 +81,22 @@ impl Engine {
         let mut checkpointer = self.checkpointer.lock();
         {
             // Every change after this is claimed, and the checkpoint has all before it.
-            let _turn = self.turn.lock();
+            let _commit_lock = self.commit_lock.lock();
             let page_count = self.tree.space.lock().page_count;
             self.tree.holes.expect(page_count);
         }
         self.run_checkpoint(&mut checkpointer)?;
         self.tree.trim_nodes(checkpointer.superblock.page_count, true)?;
-        self.tree.trim_free(self.turn.lock())
+        self.tree.trim_free(self.commit_lock.lock())
     }
 
-    /// Gets back what deletes have drawn from the reserve. It returns the turn, so that no other commit draws first.
+    /// Gets back what deletes have drawn from the reserve. It returns the commit lock, so that no other commit draws
+    /// first.
     pub(super) fn regain_reserve(&self) -> Result<MutexGuard<'_, ()>> {
         let mut checkpointer = self.checkpointer.lock();
         self.run_checkpoint(&mut checkpointer)?;
-        let turn = self.turn.lock();
-        self.tree.regain_reserve(checkpointer.superblock.page_count).map(|()| turn)
+        let commit_lock = self.commit_lock.lock();
+        self.tree.regain_reserve(checkpointer.superblock.page_count).map(|()| commit_lock)
     }
 
     fn run_checkpoint(&self, checkpointer: &mut Checkpointer) -> Result<()> {
@@ -121,7 +123,7 @@ impl Engine {
     }
 
     fn needs_checkpoint(&self, checkpointer: &Checkpointer) -> bool {
-        let _turn = self.tree.holes.may_exist().then(|| self.turn.lock());
+        let _commit_lock = self.tree.holes.may_exist().then(|| self.commit_lock.lock());
         let has_changed = checkpointer.version != Some(self.applied.load(Acquire));
         if !has_changed {
             // Commits that were refused have left claims behind.
@@ -136,17 +138,17 @@ impl Engine {
         cache.drain()?;
         self.health.guard_sync(|| storage.pages.sync())?;
 
-        let turn = self.turn.lock();
-        cache.cut(&mut checkpointer.cut)?;
+        let commit_lock = self.commit_lock.lock();
+        cache.copy_and_pause(&mut checkpointer.copies)?;
         self.tree.holes.end_round();
-        let (version, position) = (self.applied.load(Relaxed), self.queue.cut());
+        let (version, position) = (self.applied.load(Relaxed), self.queue.close_open_group());
         let (changes, page_count) = {
             let mut space = space.lock();
             (std::mem::take(&mut space.changes), space.page_count)
         };
-        drop(turn);
+        drop(commit_lock);
 
-        cache.write_cut(&checkpointer.cut)?;
+        cache.write_copies(&checkpointer.copies)?;
         self.enter_in_map(&changes);
         let epoch = checkpointer.superblock.epoch + 1;
         let map_crc = self.tree.write_map(epoch, page_count)?;
@@ -155,23 +157,25 @@ impl Engine {
         // The pages hold commits that the log may yet lose.
         self.queue.wait(version)?;
         let Position { lsn, bytes: log_bytes, session } = position;
+        assert!(lsn >= checkpointer.superblock.lsn, "a checkpoint never goes back in the log");
         let mut superblock =
             Superblock { epoch, lsn, log_bytes, session, page_count, map_crc, ..checkpointer.superblock.clone() };
-        if let (Redo::Local { file_size, .. }, Some(size)) = (&mut superblock.redo, self.queue.log.file_size()) {
-            *file_size = size;
+        if let (Redo::Local(layout), Some(size)) = (&mut superblock.redo, self.queue.log.file_size()) {
+            layout.file_size = size;
         }
         superblock.write(&checkpointer.file, 1)?;
 
         cache.resume(page_count);
         (checkpointer.superblock, checkpointer.version) = (superblock, Some(version));
+        // Only now may the log and the freed pages be overwritten: until here, a crash would have needed them.
         self.queue.log.release(lsn);
         self.checkpointed_bytes.store(log_bytes, Relaxed);
-        space.lock().retire(changes);
+        space.lock().note_checkpointed(changes);
         Ok(())
     }
 
     /// A value that came and went since the last checkpoint is in both lists.
-    fn enter_in_map(&self, Changes { values, freed, .. }: &Changes) {
+    fn enter_in_map(&self, MapChanges { values, freed, .. }: &MapChanges) {
         let cache = &self.tree.cache;
         values.values().for_each(|run| cache.with_maps(|maps| run.ids().for_each(|id| maps.set_value(id))));
         freed.iter().for_each(|(_, run)| cache.with_maps(|maps| run.ids().for_each(|id| maps.set_free(id))));

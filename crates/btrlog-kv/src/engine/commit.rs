@@ -1,4 +1,4 @@
-//! A commit: prepare with no lock held, take a short turn to validate and apply, then wait for the log with others.
+//! A commit: prepare with no lock held, validate and apply under the commit lock, then wait for the log with others.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
@@ -7,18 +7,18 @@ use parking_lot::ReentrantMutexGuard;
 
 use super::Engine;
 use crate::redo::Batch;
-use crate::transaction::Reads;
 use crate::tree::{Staged, found_room};
+use crate::workspace::ReadSet;
 use crate::{Durability, ErrorKind, Result};
 
-/// Above it, even a commit that need not be durable waits for the log.
+/// With more bytes than this waiting for the log, even a commit that need not be durable waits for the log.
 const PENDING_SIZE_MAX: usize = 1 << 20;
-/// In versions.
+/// The history is pruned once in this many commits.
 const PRUNE_INTERVAL: u64 = 32;
-const GATE_WAIT_MAX: Duration = Duration::from_secs(1);
+const PRIORITY_WAIT_MAX: Duration = Duration::from_secs(1);
 
 impl Engine {
-    /// For writes that depend on no read.
+    /// Commits writes that depend on no read, and so cannot conflict.
     pub fn commit(&self, batch: Batch) -> Result<()> {
         self.finish_commit(self.enqueue(batch, None)?)
     }
@@ -33,41 +33,45 @@ impl Engine {
 
     /// Holds up other threads' commits until the guard is dropped, each for a moment at most: the holder may be
     /// waiting for one of them.
-    pub fn close_gate(&self) -> Option<ReentrantMutexGuard<'_, ()>> {
-        let gate = self.gate.try_lock_for(GATE_WAIT_MAX);
-        // A commit that is past the gate has finished once its turn has.
-        drop(self.turn.lock());
-        gate
+    pub fn take_priority(&self) -> Option<ReentrantMutexGuard<'_, ()>> {
+        let priority = self.priority.try_lock_for(PRIORITY_WAIT_MAX);
+        // A commit that has already found the priority free holds the commit lock until it is applied.
+        drop(self.commit_lock.lock());
+        priority
     }
 
-    /// An empty commit, since only a write proves that a log is still ours.
+    /// Makes an empty commit, since only a write proves that a log is still ours.
     pub fn sync(&self) -> Result<()> {
         self.queue.wait(self.enqueue(Batch::default(), None)?)
     }
 
-    /// Returns its version. `reads` is what the transaction has read, and at which version.
-    pub fn enqueue(&self, batch: Batch, reads: Option<(u64, &Reads)>) -> Result<u64> {
+    /// Applies a commit, queues it for the log, and returns its version. `reads` is what the transaction has read, and
+    /// at which version.
+    pub fn enqueue(&self, batch: Batch, reads: Option<(u64, &ReadSet)>) -> Result<u64> {
         self.health.check()?;
         self.check_writable()?;
-        self.pace()?;
+        self.checkpoint_if_due()?;
         let staged = self.with_room(|| self.tree.stage(batch.ops()))?;
-        self.tree.cache.relieve()?;
+        self.tree.cache.write_back_excess()?;
         self.tree.prefetch(batch.ops())?;
-        let mut is_patient = true;
-        let _turn = loop {
+        // Whatever can fail for lack of room happens before the commit lock, and is checked again under it. A failure
+        // while the tree changes would stop the database.
+        let mut may_wait = true;
+        let _commit_lock = loop {
             self.with_room(|| self.reserve(&batch, &staged))?;
             let round = self.tree.holes.round();
             self.claim(&batch, &staged)?;
-            let turn = self.turn.lock();
-            if is_patient && self.gate.is_locked() && !self.gate.is_owned_by_current_thread() {
-                drop(turn);
-                is_patient = self.gate.try_lock_for(GATE_WAIT_MAX).map(ReentrantMutexGuard::unlock_fair).is_some();
+            let commit_lock = self.commit_lock.lock();
+            if may_wait && self.priority.is_locked() && !self.priority.is_owned_by_current_thread() {
+                drop(commit_lock);
+                may_wait =
+                    self.priority.try_lock_for(PRIORITY_WAIT_MAX).map(ReentrantMutexGuard::unlock_fair).is_some();
             // Others may have taken the room meanwhile.
             } else if self.tree.has_free(staged.nodes) && self.queue.log.has_room(self.queue.pending() + batch.0.len())
                 // A checkpoint may have ended the claims meanwhile.
                 && (self.tree.holes.round() == round || found_room(self.tree.claim(batch.ops(), false))?)
             {
-                break turn;
+                break commit_lock;
             }
         };
         self.health.check()?;
@@ -83,8 +87,8 @@ impl Engine {
         Ok(version)
     }
 
-    fn validate(&self, version: u64, reads: &Reads) -> Result<()> {
-        if self.tree.history.since(version)?.touch(reads, version) {
+    fn validate(&self, version: u64, reads: &ReadSet) -> Result<()> {
+        if reads.has_changed(&*self.tree.history.since(version)?, version) {
             return Err(
                 ErrorKind::Conflict.because("another commit has changed what the transaction read: run it again")
             );
@@ -109,11 +113,11 @@ impl Engine {
 
     #[cold]
     fn claim_from_reserve(&self, batch: &Batch) -> Result<()> {
-        let draw = |_turn| {
+        let draw = |_commit_lock| {
             self.health.check()?;
             found_room(self.tree.claim(batch.ops(), true))
         };
-        if draw(self.turn.lock())? || draw(self.regain_reserve()?)? {
+        if draw(self.commit_lock.lock())? || draw(self.regain_reserve()?)? {
             return Ok(());
         }
         Err(ErrorKind::DiskFull.because(

@@ -15,7 +15,6 @@ use std::thread::Thread;
 use checkpoint::Checkpointer;
 pub use open::check_new;
 use parking_lot::{Mutex, ReentrantMutex};
-pub use read::View;
 pub use workers::Workers;
 
 use crate::error::Health;
@@ -24,20 +23,20 @@ use crate::remote::Primary;
 use crate::tree::Tree;
 use crate::{Durability, Error, Options, Result, Stats};
 
-/// Locks are taken in this order: `uploading`, `gate`, `checkpointer`, `turn`, latches, and then any other.
+/// Locks are taken in this order: `uploading`, `priority`, `checkpointer`, `commit_lock`, latches, and then any other.
 #[derive(Debug)]
 pub struct Engine {
     options: Options,
     queue: Queue,
-    /// With a btrlog log, unless it is only read.
+    /// This is set if the database commits to a btrlog log, and is not only read.
     primary: Option<Primary>,
     is_read_only: bool,
     tree: Tree,
     health: Arc<Health>,
     /// Its holder, a transaction that keeps losing, has the other commits wait.
-    gate: ReentrantMutex<()>,
+    priority: ReentrantMutex<()>,
     /// Its holder may change the tree and add to the queue.
-    turn: Mutex<()>,
+    commit_lock: Mutex<()>,
     /// The last version that is wholly in the tree.
     applied: AtomicU64,
     commits: AtomicU64,

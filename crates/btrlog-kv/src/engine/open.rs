@@ -7,18 +7,18 @@ use parking_lot::Mutex;
 
 use super::{Checkpointer, Engine};
 use crate::codec::{crc32, random};
-use crate::disk::{Disk, names};
+use crate::disk::{Disk, NamedFile, names};
 use crate::error::Health;
-use crate::redo::{LocalLog, NoLog, Queue, RedoLog, Replay};
+use crate::redo::{LocalLayout, LocalLog, NoLog, Ops, Queue, RedoLog, Replay};
 use crate::remote::{self, Candidate, Home, Primary, Source};
 use crate::start::Start;
-use crate::storage::{Named, Redo, Storage, Superblock};
+use crate::storage::{Redo, Storage, Superblock};
 use crate::tree::Tree;
 use crate::{Error, ErrorKind, Options, Result};
 
 /// Where the commits after the checkpoint are.
 enum Commits {
-    Local(Named),
+    Local(NamedFile, LocalLayout),
     Primary(Primary),
     Reader(Source, Candidate),
     LeftOut,
@@ -28,7 +28,7 @@ impl Commits {
     /// Every refusal that the log can give in advance comes here, before the directory or the log has changed.
     fn find(disk: &dyn Disk, path: &Path, superblock: &Superblock, options: &Options, start: Start) -> Result<Commits> {
         let log = match (&superblock.redo, &options.log) {
-            (Redo::Local { .. }, _) => return Named::open(disk, names::REDO).map(Commits::Local),
+            (Redo::Local(layout), _) => return Ok(Commits::Local(NamedFile::open(disk, names::REDO)?, *layout)),
             (_, Some(log)) if start != Start::ReadWithoutLog => log,
             _ => return Ok(Commits::LeftOut),
         };
@@ -41,16 +41,17 @@ impl Commits {
     }
 }
 
-/// The first may grow the file by more than it needs, which the second gives back.
-const FRUGAL_ATTEMPTS: usize = 2;
+/// How often recovery is tried again on a full disk. The first attempt may grow the file by more than it needs, which
+/// the second gives back.
+const FULL_DISK_ATTEMPTS: usize = 2;
 
 impl Engine {
     /// For a reader, `disk` must keep its changes to itself.
     pub fn start(disk: Arc<dyn Disk>, path: &Path, options: &Options, start: Start) -> Result<Engine> {
-        let attempt = |is_frugal| Engine::recover(disk.clone(), path, options, start, is_frugal);
+        let attempt = |is_short_of_room| Engine::recover(disk.clone(), path, options, start, is_short_of_room);
         let mut started = attempt(false);
         // The room that commits had set aside may have gone to other pages in a power cut.
-        for _ in 0..FRUGAL_ATTEMPTS {
+        for _ in 0..FULL_DISK_ATTEMPTS {
             if started.as_ref().is_err_and(|error| error.kind() == ErrorKind::DiskFull) && has_checkpoint(&*disk) {
                 started = attempt(true);
             }
@@ -58,8 +59,14 @@ impl Engine {
         started
     }
 
-    fn recover(disk: Arc<dyn Disk>, path: &Path, options: &Options, start: Start, is_frugal: bool) -> Result<Engine> {
-        let (file, pages) = (Named::open(&*disk, names::SUPER)?, Named::open(&*disk, names::PAGES)?);
+    fn recover(
+        disk: Arc<dyn Disk>,
+        path: &Path,
+        options: &Options,
+        start: Start,
+        is_short_of_room: bool,
+    ) -> Result<Engine> {
+        let (file, pages) = (NamedFile::open(&*disk, names::SUPER)?, NamedFile::open(&*disk, names::PAGES)?);
         let found = Superblock::read(&file)?;
         let last_copy = found.as_ref().map_or(1, |(copy, _)| *copy);
         let mut superblock = choose(found.map(|(_, found)| found), pages.size()? > 0, options, start)?;
@@ -69,17 +76,18 @@ impl Engine {
         }
         let storage = Storage::new(disk.clone(), pages, &superblock)?;
         disk.sync().map_err(|error| Error::io("sync the database's directory", error))?;
-        // Both copies, even if they look alike: after a failed sync, one may be readable and yet not on the disk.
+        // Both copies are written, even if they look alike: after a failed sync, one may be readable and yet not on the
+        // disk.
         superblock.write(&file, last_copy)?;
 
         let health = Arc::new(Health::default());
-        let tree = Tree::open(storage, &superblock, options, health.clone(), is_frugal)?;
+        let tree = Tree::open(storage, &superblock, options, health.clone(), is_short_of_room)?;
         let checkpointed = superblock.position();
-        let apply = |ops: crate::redo::Ops<'_>| tree.replay(ops);
+        let apply = |ops: Ops<'_>| tree.replay(ops);
         let mut replay = Replay::new(checkpointed, &apply);
         let (log, primary): (Box<dyn RedoLog>, _) = match commits {
-            Commits::Local(redo) => {
-                let log = LocalLog::open(redo, &superblock, health.clone())?;
+            Commits::Local(redo, layout) => {
+                let log = LocalLog::open(redo, layout, superblock.id, health.clone())?;
                 log.recover(&mut replay)?;
                 (Box::new(log), None)
             }
@@ -90,7 +98,7 @@ impl Engine {
             }
             Commits::LeftOut => (Box::new(NoLog), None),
         };
-        if is_frugal {
+        if is_short_of_room {
             tree.find_holes(options.release)?;
         }
         let engine = Engine {
@@ -101,8 +109,8 @@ impl Engine {
             checkpointer: Mutex::new(Checkpointer::new(file, superblock, &tree, replay.position != checkpointed)),
             tree,
             health,
-            gate: Default::default(),
-            turn: Mutex::new(()),
+            priority: Default::default(),
+            commit_lock: Mutex::new(()),
             applied: 0.into(),
             commits: 0.into(),
             checkpointed_bytes: checkpointed.bytes.into(),
@@ -112,16 +120,16 @@ impl Engine {
             is_stopping: false.into(),
         };
         if !engine.is_read_only {
-            engine.settle()?;
+            engine.end_recovery()?;
         }
         Ok(engine)
     }
 
     /// Takes the checkpoint that ends recovery.
-    fn settle(&self) -> Result<()> {
+    fn end_recovery(&self) -> Result<()> {
         let Some(primary) = &self.primary else { return self.checkpoint().map(drop) };
         // A checkpoint is known by the session of its last record, and a new snapshot has to pass the old one.
-        let end = self.queue.cut();
+        let end = self.queue.close_open_group();
         if end.lsn > 0 && end.session == 0 || primary.has_lost_snapshot {
             self.sync()?;
         }
@@ -137,14 +145,14 @@ impl Engine {
 }
 
 fn has_checkpoint(disk: &dyn Disk) -> bool {
-    let found = Named::open(disk, names::SUPER).and_then(|file| Superblock::read(&file));
+    let found = NamedFile::open(disk, names::SUPER).and_then(|file| Superblock::read(&file));
     matches!(found, Ok(Some((_, superblock))) if superblock.epoch > 0)
 }
 
 /// Fails as opening with a new log of this name would.
 pub fn check_new(disk: &dyn Disk, name: &str) -> Result<()> {
-    let has_pages = Named::open(disk, names::PAGES)?.size()? > 0;
-    match Superblock::read(&Named::open(disk, names::SUPER)?)? {
+    let has_pages = NamedFile::open(disk, names::PAGES)?.size()? > 0;
+    match Superblock::read(&NamedFile::open(disk, names::SUPER)?)? {
         Some((_, found)) if found.epoch > 0 || has_pages => Err(mismatch(&found.redo, Some(name))),
         _ => Ok(()),
     }
@@ -152,9 +160,14 @@ pub fn check_new(disk: &dyn Disk, name: &str) -> Result<()> {
 
 /// The superblock to start from, if the directory and the options go together.
 fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: Start) -> Result<Superblock> {
-    let (segment_size, is_packed) = (options.tuning.redo_segment_size, options.tuning.packed_redo);
-    let redo =
-        options.log.as_ref().map_or(Ok(Redo::Local { segment_size, is_packed, file_size: 0 }), remote::describe)?;
+    let redo = match &options.log {
+        Some(log) => remote::describe(log)?,
+        None => Redo::Local(LocalLayout {
+            segment_size: options.tuning.redo_segment_size,
+            is_packed: options.tuning.packed_redo,
+            file_size: 0,
+        }),
+    };
     match found {
         // The superblock is written before the first page, so this is no unfinished creation.
         None if has_pages => Err(Error::damaged(format!("neither copy in the file {} is valid", names::SUPER))),
@@ -195,7 +208,7 @@ fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: 
 
 fn unfinished(redo: &Redo) -> Error {
     match redo {
-        Redo::Local { .. } => Error::no_database(),
+        Redo::Local(_) => Error::no_database(),
         Redo::Remote { .. } => {
             ErrorKind::InUse.because("the database's creation or restore has not finished: run it again")
         }
@@ -204,9 +217,9 @@ fn unfinished(redo: &Redo) -> Error {
 
 fn check_redo(stored: &Redo, given: &Redo) -> Result<()> {
     match (stored, given) {
-        (Redo::Local { .. }, Redo::Local { .. }) => Ok(()),
+        (Redo::Local(_), Redo::Local(_)) => Ok(()),
         (Redo::Remote { id, .. }, Redo::Remote { id: other, .. }) if id == other => Ok(()),
-        (_, Redo::Local { .. }) => Err(mismatch(stored, None)),
+        (_, Redo::Local(_)) => Err(mismatch(stored, None)),
         (_, Redo::Remote { name, .. }) => Err(mismatch(stored, Some(name))),
     }
 }
@@ -214,7 +227,7 @@ fn check_redo(stored: &Redo, given: &Redo) -> Result<()> {
 /// `given` is the name of a log that is not the database's.
 fn mismatch(stored: &Redo, given: Option<&str>) -> Error {
     let problem = match stored {
-        Redo::Local { .. } => "has a local redo log: open it without naming a log".into(),
+        Redo::Local(_) => "has a local redo log: open it without naming a log".into(),
         Redo::Remote { name, .. } if given == Some(name) => {
             format!(
                 "belongs to a log named {name:?} that was deleted or is in another store: check the store, or read the \

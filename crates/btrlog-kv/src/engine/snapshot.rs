@@ -45,8 +45,8 @@ impl Engine {
             .source
             .upload(upload, std::iter::from_fn(|| self.next_object(&mut from, &mut entries).transpose()))?;
         let (version, until) = {
-            let _turn = self.turn.lock();
-            (self.applied.load(Relaxed), self.queue.cut())
+            let _commit_lock = self.commit_lock.lock();
+            (self.applied.load(Relaxed), self.queue.close_open_group())
         };
         // It may hold commits that the log could still lose.
         self.queue.wait(version)?;

@@ -9,10 +9,10 @@ use super::Engine;
 use crate::{Durability, Error, Result};
 
 const IDLE_AFTER: Duration = Duration::from_millis(100);
-const EXPORT_POLL_INTERVAL: Duration = Duration::from_millis(250);
-const EXPORT_RETRY_DELAY: Duration = Duration::from_secs(60);
+const SNAPSHOT_POLL_INTERVAL: Duration = Duration::from_millis(250);
+const SNAPSHOT_RETRY_DELAY: Duration = Duration::from_secs(60);
 
-/// Dropping it ends them.
+/// Dropping it stops the threads and waits for them.
 #[derive(Debug)]
 pub struct Workers {
     engine: Arc<Engine>,
@@ -57,7 +57,7 @@ impl Drop for Workers {
 }
 
 impl Engine {
-    /// May end early. False once the database is closing.
+    /// Sleeps until the time is up or the thread is woken. Returns false once the database is closing.
     fn sleep(&self, duration: Duration) -> bool {
         // Waiting for a lock or for the log may have used up the signal to stop.
         if !self.is_stopping.load(Relaxed) {
@@ -99,16 +99,16 @@ impl Engine {
     }
 
     fn keep_taking_snapshots(&self) -> Result<()> {
-        let mut delay = EXPORT_POLL_INTERVAL;
+        let mut delay = SNAPSHOT_POLL_INTERVAL;
         while self.sleep(delay) {
-            delay = EXPORT_POLL_INTERVAL;
+            delay = SNAPSHOT_POLL_INTERVAL;
             if self.is_snapshot_due()
                 && let Err(error) = self.upload_snapshot()
                 && !self.is_stopping.load(Relaxed)
             {
                 self.health.check()?;
                 tracing::warn!(%error, "a snapshot has failed, and will be tried again");
-                delay = EXPORT_RETRY_DELAY;
+                delay = SNAPSHOT_RETRY_DELAY;
             }
         }
         Ok(())

@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::Span;
 use crate::Result;
-use crate::engine::View;
-use crate::transaction::Work;
-use crate::tree::{CELL_HEADER, Node, Stored, Tree};
+use crate::page::{CELL_HEADER, LeafValue, Node};
+use crate::span::{self, Span};
+use crate::tree::{Tree, View};
+use crate::workspace::Workspace;
 
-/// Beyond either, changes that are not in the leaf are left for the next chunk.
+/// A chunk takes at most this many changes that are not in its leaf, and about this many bytes of them. The rest is
+/// left for the next chunk.
 const OVERLAY_COUNT_MAX: usize = 256;
 const OVERLAY_SIZE_MAX: usize = 64 << 10;
 
@@ -29,7 +30,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(at: usize, key: &[u8], Stored { bytes, is_large }: Stored<'_>) -> Row {
+    pub fn new(at: usize, key: &[u8], LeafValue { bytes, is_large }: LeafValue<'_>) -> Row {
         Row { at: at as u32, key_size: key.len() as u16, value_size: bytes.len() as u32, is_large }
     }
 
@@ -60,16 +61,16 @@ struct Draft {
 
 impl Chunk {
     /// Takes the entries at one end of `rest`, which is not empty and shrinks by as much.
-    pub fn fetch(view: &View<'_>, work: Option<&Work>, rest: &mut Span, end: End) -> Result<Chunk> {
+    pub fn fetch(view: &View<'_>, workspace: Option<&Workspace>, rest: &mut Span, end: End) -> Result<Chunk> {
         let (tree, version) = (view.tree()?, view.version);
         let (mut draft, leaf_version) = Draft::copy_leaf(tree, rest, end)?;
         if leaf_version > version {
             let changes = tree.history.since(version)?;
             draft.overlay(changes.values_at(&draft.span, version));
         }
-        if let Some(work) = work {
-            let writes = work.writes.range::<[u8], _>(draft.span.bounds());
-            draft.overlay(writes.map(|(key, value)| (&key[..], value.as_deref().map(Stored::plain))));
+        if let Some(workspace) = workspace {
+            let writes = workspace.writes.range::<[u8], _>(draft.span.bounds());
+            draft.overlay(writes.map(|(key, value)| (&key[..], value.as_deref().map(LeafValue::plain))));
         }
         match (end, draft.span.end) {
             (End::Front, Some(end)) => rest.start = end,
@@ -83,27 +84,27 @@ impl Chunk {
 impl Draft {
     fn copy_leaf(tree: &Tree, rest: &Span, end: End) -> Result<(Draft, u64)> {
         // The leaf's own bound on the far side is the closest separator on the way down.
-        let (mut fence, mut is_fenced) = (Vec::new(), false);
+        let (mut boundary, mut has_boundary) = (Vec::new(), false);
         let leaf = tree.descend(|node, is_root| {
-            is_fenced &= !is_root;
+            has_boundary &= !is_root;
             let child = match end {
                 End::Front => node.route(&rest.start),
                 End::Back => count_below(node, rest.end.as_deref()).saturating_sub(1),
             };
             let separator = child + usize::from(end == End::Front);
             if (1..node.count()).contains(&separator) {
-                node.cell(separator).key.clone_into(&mut fence);
-                is_fenced = true;
+                node.cell(separator).key.clone_into(&mut boundary);
+                has_boundary = true;
             }
             child
         })?;
-        // If the root has just become a leaf, the fence is from an earlier attempt.
-        let fence = (is_fenced && !leaf.is_root()).then_some(fence);
-        let span = match (end, fence) {
-            (End::Front, Some(fence)) if rest.end.as_ref().is_none_or(|end| fence < *end) => {
-                Span { start: rest.start.clone(), end: Some(fence) }
+        // If the root has just become a leaf, the boundary is from an earlier attempt.
+        let boundary = (has_boundary && !leaf.is_root()).then_some(boundary);
+        let span = match (end, boundary) {
+            (End::Front, Some(boundary)) if rest.end.as_ref().is_none_or(|end| boundary < *end) => {
+                Span { start: rest.start.clone(), end: Some(boundary) }
             }
-            (End::Back, Some(fence)) if fence > rest.start => Span { start: fence, end: rest.end.clone() },
+            (End::Back, Some(boundary)) if boundary > rest.start => Span { start: boundary, end: rest.end.clone() },
             _ => rest.clone(),
         };
         let node = leaf.body.page.node();
@@ -118,7 +119,7 @@ impl Draft {
     }
 
     /// Puts changes within its span on top of the rows.
-    fn overlay<'a>(&mut self, mut changes: impl DoubleEndedIterator<Item = (&'a [u8], Option<Stored<'a>>)>) {
+    fn overlay<'a>(&mut self, mut changes: impl DoubleEndedIterator<Item = (&'a [u8], Option<LeafValue<'a>>)>) {
         let (size_max, mut count) = (self.bytes.len() + OVERLAY_SIZE_MAX, 0);
         while let Some((key, value)) = if self.end == End::Front { changes.next() } else { changes.next_back() } {
             let place = self.rows.binary_search_by(|row| row.key(&self.bytes).cmp(key));
@@ -146,7 +147,7 @@ impl Draft {
             }
             End::Back => {
                 self.rows.drain(..index + usize::from(place.is_ok()));
-                self.span.start = super::span::after(key);
+                self.span.start = span::after(key);
             }
         }
     }

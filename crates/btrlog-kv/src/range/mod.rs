@@ -1,19 +1,18 @@
 //! Iterating over a range from both ends.
 
 mod chunk;
-mod span;
 
 use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::Arc;
 
 use chunk::{Chunk, End, Row};
-pub use span::{KeyRange, Span};
 
 use crate::Result;
-use crate::engine::View;
-use crate::transaction::Work;
-use crate::tree::Stored;
+use crate::page::LeafValue;
+use crate::span::{self, Span};
+use crate::tree::View;
+use crate::workspace::Workspace;
 
 /// A key and its value. It shares a page's worth of memory with its neighbours, so copy what is kept for long.
 #[derive(Clone)]
@@ -46,30 +45,30 @@ impl fmt::Debug for Entry {
 /// and ends after an error.
 #[must_use = "it reads nothing until it is iterated over"]
 pub struct Range<'a> {
-    /// An error is the next item. `None` after that, or after the last entry.
+    /// If this is an error, it is the next item. It is `None` after that, and after the last entry.
     view: Option<Result<Arc<View<'a>>>>,
     /// The keys between the two chunks.
     rest: Span,
-    /// By [`End`].
+    /// The chunk that each end is reading, indexed by [`End`].
     chunks: [Option<Chunk>; 2],
-    tracker: Option<Tracker<'a>>,
+    tracker: Option<ReadTracker<'a>>,
 }
 
 /// Tells a write transaction what was read. It claims the whole range at first, in case it is never dropped.
-struct Tracker<'a> {
-    work: &'a Work,
+struct ReadTracker<'a> {
+    workspace: &'a Workspace,
     index: usize,
     /// The innermost entry from each end.
     last: [Option<Entry>; 2],
     is_finished: bool,
 }
 
-impl Drop for Tracker<'_> {
+impl Drop for ReadTracker<'_> {
     fn drop(&mut self) {
         if self.is_finished {
             return;
         }
-        let spans = &mut self.work.reads.lock().spans;
+        let spans = &mut self.workspace.reads.lock().spans;
         let Span { start, end } = std::mem::replace(&mut spans[self.index], Span::EMPTY);
         if let Some(front) = &self.last[End::Front as usize] {
             spans[self.index] = Span { start, end: Some(span::after(front.key())) };
@@ -79,10 +78,10 @@ impl Drop for Tracker<'_> {
 }
 
 impl<'a> Range<'a> {
-    pub(crate) fn new(mut view: Result<Arc<View<'a>>>, span: Span, work: Option<&'a Work>) -> Range<'a> {
-        let tracker = work.and_then(|work| {
-            let index = work.reads.lock().add_span(span.clone()).map_err(|error| view = Err(error)).ok()?;
-            Some(Tracker { work, index, last: [None, None], is_finished: false })
+    pub(crate) fn new(mut view: Result<Arc<View<'a>>>, span: Span, workspace: Option<&'a Workspace>) -> Range<'a> {
+        let tracker = workspace.and_then(|workspace| {
+            let index = workspace.reads.lock().add_span(span.clone()).map_err(|error| view = Err(error)).ok()?;
+            Some(ReadTracker { workspace, index, last: [None, None], is_finished: false })
         });
         Range { view: Some(view), rest: span, chunks: [None, None], tracker }
     }
@@ -95,7 +94,7 @@ impl<'a> Range<'a> {
         }
     }
 
-    /// From one end of one of the chunks.
+    /// Takes an entry from one end of one of the chunks.
     #[inline]
     fn pop(&mut self, chunk: End, end: End) -> Option<Entry> {
         let chunk = self.chunks[chunk as usize].as_mut()?;
@@ -122,15 +121,16 @@ impl<'a> Range<'a> {
 
     fn complete(&mut self, view: &View<'_>, end: End, mut popped: Option<Entry>) -> Result<Option<Entry>> {
         while popped.is_none() && !self.rest.is_empty() {
-            let work = self.tracker.as_ref().map(|tracker| tracker.work);
-            self.chunks[end as usize] = Some(Chunk::fetch(view, work, &mut self.rest, end)?);
+            let workspace = self.tracker.as_ref().map(|tracker| tracker.workspace);
+            self.chunks[end as usize] = Some(Chunk::fetch(view, workspace, &mut self.rest, end)?);
             popped = self.pop(end, end);
         }
+        // Once nothing is left between the chunks, this end goes on in the other end's.
         match popped.or_else(|| self.pop(if end == End::Front { End::Back } else { End::Front }, end)) {
             Some(entry) if entry.row.is_large => {
                 let mut bytes = entry.key().to_vec();
                 view.read_large(entry.value(), &mut bytes)?;
-                let row = Row::new(0, entry.key(), Stored::plain(&bytes[entry.key().len()..]));
+                let row = Row::new(0, entry.key(), LeafValue::plain(&bytes[entry.key().len()..]));
                 Ok(Some(Entry { bytes: Arc::new(bytes), row }))
             }
             entry => Ok(entry),

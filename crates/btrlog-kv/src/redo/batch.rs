@@ -63,7 +63,7 @@ impl<'a> Ops<'a> {
         Some(Ops(bytes))
     }
 
-    /// LEB128, of up to four bytes.
+    /// Reads a size in LEB128, of up to four bytes.
     fn size(&mut self, size_max: usize) -> Option<usize> {
         let length = self.0.iter().take(4).position(|byte| byte & 0x80 == 0)? + 1;
         let size = self.0.split_off(..length)?.iter().rev().fold(0, |size, byte| size << 7 | usize::from(byte & 0x7f));

@@ -13,19 +13,30 @@ use parking_lot::Mutex;
 use super::record::{HEADER_SIZE, Header};
 use super::{Fragment, RedoLog};
 use crate::codec::{BLOCK, put_at};
+use crate::disk::NamedFile;
 use crate::error::Health;
-use crate::storage::{Named, Redo, Superblock};
 use crate::{Error, ErrorKind, Result};
+
+/// What a superblock records of a local log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LocalLayout {
+    pub segment_size: usize,
+    /// Records follow each other directly, and do not each start a block.
+    pub is_packed: bool,
+    /// The file is known to have this size, so a shorter one has lost records.
+    pub file_size: u64,
+}
 
 #[derive(Debug)]
 pub struct LocalLog {
-    pub(super) file: Named,
+    pub(super) file: NamedFile,
     pub(super) segment_size: usize,
-    /// Records start at multiples of it.
+    /// Records start at multiples of this.
     pub(super) alignment: usize,
+    /// The directory's id, which goes into the checksum of every header.
     pub(super) salt: u64,
     segments: Mutex<Segments>,
-    /// Starts with the used part of the last block.
+    /// It starts with the used part of the last block, which a packed log writes again with the next record.
     buffer: Mutex<AlignedBuffer>,
     /// Held while the file grows.
     growth: Mutex<()>,
@@ -36,18 +47,16 @@ pub struct LocalLog {
 struct Segments {
     count: u64,
     free: BTreeSet<u64>,
-    /// With their last LSNs, oldest first. The last is being filled.
+    /// The segments in use with their last LSNs, oldest first. The last is being filled.
     used: VecDeque<(u64, Lsn)>,
-    /// The room in that one.
+    /// The bytes that are left in the segment that is being filled.
     left: usize,
 }
 
 impl LocalLog {
     /// Every segment counts as free, so what recovery finds has to be in a checkpoint before the first append.
-    pub fn open(file: Named, superblock: &Superblock, health: Arc<Health>) -> Result<LocalLog> {
-        let Redo::Local { segment_size, is_packed, file_size } = superblock.redo else {
-            unreachable!("the database's kind of log has been checked")
-        };
+    pub fn open(file: NamedFile, layout: LocalLayout, salt: u64, health: Arc<Health>) -> Result<LocalLog> {
+        let LocalLayout { segment_size, is_packed, file_size } = layout;
         let size = file.size()?;
         if size < file_size {
             return Err(Error::damaged(format!("the file {} has been cut short", file.name())));
@@ -58,9 +67,8 @@ impl LocalLog {
         let segments = Mutex::new(Segments { count, free: (0..count).collect(), ..Segments::default() });
         let buffer = Mutex::new(AlignedBuffer::zeroed(segment_size / 4 + BLOCK));
         let alignment = if is_packed { 8 } else { BLOCK };
-        let (salt, growth) = (superblock.id, Mutex::new(()));
-        let log = LocalLog { file, segment_size, alignment, salt, segments, buffer, growth, health };
-        // With two, a checkpoint frees one even on a full disk.
+        let log = LocalLog { file, segment_size, alignment, salt, segments, buffer, growth: Mutex::new(()), health };
+        // With two segments, a checkpoint frees one even on a full disk.
         (count..2).try_for_each(|_| log.grow())?;
         Ok(log)
     }
@@ -93,7 +101,7 @@ impl LocalLog {
         Ok(())
     }
 
-    /// The offset for a record of `size` bytes.
+    /// Takes room for a record of `size` bytes and returns its offset, or `None` if no segment is free.
     fn place(&self, lsn: Lsn, size: usize) -> Option<u64> {
         let segments = &mut *self.segments.lock();
         if segments.left < size {
@@ -143,6 +151,7 @@ impl RedoLog for LocalLog {
 
     /// Each record is synced before the next is written. Recovery relies on that to tell damage from a torn write.
     fn append(&self, fragment: Fragment<'_>) -> Result<()> {
+        assert!(fragment.bytes.len() <= self.fragment_size_max(), "a record takes at most a quarter of a segment");
         let size = self.footprint(fragment.bytes.len()) as usize;
         let offset = loop {
             match self.place(fragment.lsn, size) {

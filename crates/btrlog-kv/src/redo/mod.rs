@@ -14,7 +14,7 @@ use std::fmt::Debug;
 
 pub use batch::{Batch, Ops, check_key, check_value};
 use btrlog::Lsn;
-pub use local::LocalLog;
+pub use local::{LocalLayout, LocalLog};
 pub use queue::{Position, Queue};
 
 use crate::{Error, Result, TRANSACTION_SIZE_MAX};
@@ -25,7 +25,7 @@ const NOT_LAST: u8 = 2;
 #[derive(Clone, Copy, Debug)]
 pub struct Fragment<'a> {
     pub lsn: Lsn,
-    /// Its place in its group: 0 if it is all of it.
+    /// Says whether it is not the first of its group, and not the last. It is 0 for a whole group.
     pub flags: u8,
     pub bytes: &'a [u8],
 }
@@ -38,7 +38,7 @@ pub trait RedoLog: Debug + Send + Sync {
         1
     }
 
-    /// What its records carry, for [`Position`].
+    /// The session that its records carry; see [`Position`].
     fn session(&self) -> u64 {
         0
     }
@@ -57,7 +57,7 @@ pub trait RedoLog: Debug + Send + Sync {
         Ok(())
     }
 
-    /// One caller at a time, in the order of LSNs.
+    /// Only one thread at a time may call it, in the order of LSNs.
     fn append(&self, fragment: Fragment<'_>) -> Result<()>;
 
     fn wait_durable(&self, lsn: Lsn) -> Result<()>;
@@ -75,7 +75,7 @@ pub trait RedoLog: Debug + Send + Sync {
     }
 }
 
-/// A reader's, which gets no commits.
+/// The log of a database that is only read, and so gets no commits.
 #[derive(Debug)]
 pub struct NoLog;
 

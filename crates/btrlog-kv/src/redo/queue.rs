@@ -15,16 +15,17 @@ use super::{Batch, Fragment, NOT_FIRST, NOT_LAST, RedoLog};
 use crate::Result;
 use crate::error::Health;
 
-const CROWD: usize = 8;
+/// A leader yields the processor to other committers only if a group's share is at least this many commits.
+const YIELD_SHARE_MIN: usize = 8;
 const YIELD_TIME_MAX: Duration = Duration::from_millis(2);
 const GROUPS_AFTER_SLOW_YIELD: u64 = 128;
 
 /// A point between two groups.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
-    /// Of the last record before it.
+    /// The LSN of the last record before the point.
     pub lsn: Lsn,
-    /// The size of the log up to it.
+    /// The size of the log up to the point.
     pub bytes: u64,
     /// Which opening wrote that record to a btrlog log, or 0 if that is not known.
     pub session: u64,
@@ -34,9 +35,9 @@ pub struct Position {
 struct Group {
     bytes: Vec<u8>,
     commits: usize,
-    /// Of its last commit.
+    /// The version of the group's last commit.
     version: u64,
-    /// Of its first fragment, once it takes no more commits.
+    /// The LSN of the group's first fragment. It is set when the group closes, and so takes no more commits.
     lsn: Option<Lsn>,
     has_leader: bool,
     is_appended: bool,
@@ -46,17 +47,17 @@ struct Group {
 
 #[derive(Debug, Default)]
 struct State {
-    /// Those that are not durable, oldest first. Only the last can be open.
+    /// The groups that are not durable, oldest first. Only the last can be open.
     groups: VecDeque<Group>,
-    /// After the last closed group.
+    /// The point in the log after the last closed group.
     position: Position,
-    /// The log itself has. After any other failure, the commits in the queue are whole and are still written.
+    /// The log itself has failed. After any other failure, the commits in the queue are whole and are still written.
     has_failed: bool,
     groups_written: u64,
     /// While others are in flight, a group waits until it has this many commits. Otherwise the first thread to wake
     /// would take a place in the log for its commit alone, and all the rest would wait for that place.
     share: usize,
-    /// In groups written.
+    /// No leader yields the processor until `groups_written` has reached this.
     yields_from: u64,
 }
 
@@ -64,21 +65,27 @@ struct State {
 pub struct Queue {
     pub log: Box<dyn RedoLog>,
     state: Mutex<State>,
-    /// Leaders wait here for their turn.
-    turn: Condvar,
+    /// Leaders wait here until their group may be written.
+    may_write: Condvar,
     durable: AtomicU64,
     /// The bytes of commits that are not durable.
     pending: AtomicUsize,
-    /// Mirrors the position's.
+    /// The size of the log at the state's position, which commits read without its mutex.
     log_bytes: AtomicU64,
     health: Arc<Health>,
 }
 
 impl Queue {
     pub fn new(log: Box<dyn RedoLog>, position: Position, health: Arc<Health>) -> Queue {
-        let state = Mutex::new(State { position, ..State::default() });
-        let (turn, durable, pending) = Default::default();
-        Queue { log, state, turn, durable, pending, log_bytes: position.bytes.into(), health }
+        Queue {
+            log,
+            state: Mutex::new(State { position, ..State::default() }),
+            may_write: Condvar::new(),
+            durable: 0.into(),
+            pending: 0.into(),
+            log_bytes: position.bytes.into(),
+            health,
+        }
     }
 
     /// The last version that is durable, with all before it.
@@ -99,17 +106,18 @@ impl Queue {
         self.state.lock().groups_written
     }
 
-    /// Versions must rise.
+    /// Adds a commit to the open group, or to a new one if it does not fit.
     pub fn push(&self, version: u64, Batch(bytes): Batch) {
         self.pending.fetch_add(bytes.len(), Relaxed);
         let mut state = self.state.lock();
+        assert!(state.groups.back().is_none_or(|last| last.version < version), "commits reach the log in order");
         let share = state.share;
         match state.groups.back_mut() {
             Some(open) if open.lsn.is_none() && open.bytes.len() + bytes.len() <= self.log.fragment_size_max() => {
                 open.bytes.extend_from_slice(&bytes);
                 (open.version, open.commits) = (version, open.commits + 1);
                 if open.commits == share && self.log.groups_in_flight_max() > 1 {
-                    self.turn.notify_all();
+                    self.may_write.notify_all();
                 }
             }
             _ => {
@@ -119,8 +127,8 @@ impl Queue {
         }
     }
 
-    /// The point after every commit so far, and before any later one.
-    pub fn cut(&self) -> Position {
+    /// Closes the open group, and returns the point after every commit so far and before any later one.
+    pub fn close_open_group(&self) -> Position {
         let mut state = self.state.lock();
         self.close_group(&mut state);
         state.position
@@ -147,7 +155,7 @@ impl Queue {
                 if !matches!(led, Ok(Ok(()))) {
                     state.has_failed = true;
                     state.groups.iter().for_each(|group| _ = group.ended.set(()));
-                    self.turn.notify_all();
+                    self.may_write.notify_all();
                 }
                 led.map(drop).unwrap_or_else(|panic| panic::resume_unwind(panic));
             }
@@ -166,12 +174,12 @@ impl Queue {
                 return self.health.check();
             }
             let index = find(state).expect("it is not durable before it is written");
-            let is_ripe = index == 0 || state.groups[index].lsn.is_some() || state.groups[index].commits >= state.share;
+            let is_due = index == 0 || state.groups[index].lsn.is_some() || state.groups[index].commits >= state.share;
             let is_next = state.groups.range(..index).all(|group| group.is_appended);
-            if index < self.log.groups_in_flight_max() && is_next && is_ripe {
+            if index < self.log.groups_in_flight_max() && is_next && is_due {
                 break;
             }
-            self.turn.wait(state);
+            self.may_write.wait(state);
         }
         self.let_others_join(state);
         let index = find(state).expect("it is not durable before it is written");
@@ -184,7 +192,7 @@ impl Queue {
         if self.log.groups_in_flight_max() > 1 {
             let index = find(state).expect("no later group has been written");
             state.groups[index].is_appended = true;
-            self.turn.notify_all();
+            self.may_write.notify_all();
         }
         MutexGuard::unlocked(state, || self.log.wait_durable(last))?;
         self.durable.fetch_max(version, Release);
@@ -196,16 +204,20 @@ impl Queue {
         let done = find(state).map_or(0, |index| index + 1);
         let groups: Vec<_> = state.groups.drain(..done).collect();
         MutexGuard::unlocked(state, || {
-            self.turn.notify_all();
+            self.may_write.notify_all();
             groups.into_iter().for_each(|group| _ = group.ended.set(()));
         });
         Ok(())
     }
 
-    /// A round trip costs more than waiting for the crowd that has just been woken to run and commit again. But if other
-    /// work has the processor, a yield gives away a whole time slice: after a slow one, there is none for a while.
+    /// A round trip costs more than waiting for the threads that have just been woken to run and commit again. But if
+    /// other work has the processor, a yield gives away a whole time slice: after a slow one, there is none for a
+    /// while.
     fn let_others_join(&self, state: &mut MutexGuard<'_, State>) {
-        if self.log.groups_in_flight_max() > 1 && state.share >= CROWD && state.groups_written >= state.yields_from {
+        if self.log.groups_in_flight_max() > 1
+            && state.share >= YIELD_SHARE_MIN
+            && state.groups_written >= state.yields_from
+        {
             let start = Instant::now();
             MutexGuard::unlocked(state, std::thread::yield_now);
             if start.elapsed() > YIELD_TIME_MAX {
@@ -214,7 +226,7 @@ impl Queue {
         }
     }
 
-    /// Returns the last LSN.
+    /// Appends a group's fragments from LSN `first` on, and returns the last LSN.
     fn append(&self, first: Lsn, bytes: &[u8]) -> Result<Lsn> {
         let last = first + self.fragments(bytes).count() as u64 - 1;
         for (lsn, bytes) in (first..).zip(self.fragments(bytes)) {
@@ -224,7 +236,7 @@ impl Queue {
         Ok(last)
     }
 
-    /// An empty group has one.
+    /// Cuts a group into fragments. An empty group has one, since it must reach the log too.
     fn fragments<'a>(&self, bytes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         bytes.chunks(self.log.fragment_size_max()).chain(bytes.is_empty().then_some(bytes))
     }

@@ -6,7 +6,7 @@ use super::Fragment;
 use crate::codec::{crc32, crc64, put_at, u32_at, u64_at};
 
 pub const HEADER_SIZE: usize = 24;
-/// Of CRC-64/NVME, reflected.
+/// The polynomial of CRC-64/NVME, reflected.
 const POLYNOMIAL: u64 = 0x9a6c_9329_ac4b_c9b5;
 
 pub type HeaderBytes = [u8; HEADER_SIZE];
@@ -24,7 +24,7 @@ impl Header {
         let mut header = [0; HEADER_SIZE];
         put_at(&mut header, 4, &crc64(bytes).to_le_bytes());
         put_at(&mut header, 12, &(bytes.len() as u32 | u32::from(flags) << 24).to_le_bytes());
-        // Big-endian, so that the header's zeros are one run, which compresses.
+        // The LSN is big-endian, so that the header's zeros are one run, which compresses.
         put_at(&mut header, 16, &lsn.to_be_bytes());
         let checksum = header_checksum(&header, salt, offset);
         put_at(&mut header, 0, &checksum.to_le_bytes());
@@ -39,7 +39,7 @@ impl Header {
         (u32_at(header, 0) == header_checksum(header, salt, offset)).then_some(Header { lsn, flags, size, checksum })
     }
 
-    /// As if one of its bits had flipped.
+    /// Decodes a header in which exactly one bit has flipped.
     pub fn mend(header: &HeaderBytes, salt: u64, offset: u64) -> Option<Header> {
         (0..8 * HEADER_SIZE).find_map(|bit| {
             let mut mended = *header;
@@ -65,7 +65,7 @@ impl Header {
     }
 }
 
-/// With the database's id and the record's place, so that no value can pose as a record.
+/// The checksum also covers the database's id and the record's offset, so that no value can pose as a record.
 fn header_checksum(header: &HeaderBytes, salt: u64, offset: u64) -> u32 {
     let mut covered = [0; HEADER_SIZE + 12];
     put_at(&mut covered, 0, &salt.to_le_bytes());

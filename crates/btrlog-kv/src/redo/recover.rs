@@ -20,12 +20,12 @@ use crate::{Error, Result};
 struct Reader<'a> {
     log: &'a LocalLog,
     buffer: AlignedBuffer,
-    /// The offset of the segment in it.
+    /// The offset of the segment that the buffer holds.
     loaded: Option<u64>,
 }
 
 impl Reader<'_> {
-    /// From `offset` to the end of its segment.
+    /// Returns the bytes from `offset` to the end of its segment.
     fn at(&mut self, offset: u64) -> Result<&mut [u8]> {
         let within = offset % self.log.segment_size as u64;
         if self.loaded != Some(offset - within) {
@@ -65,6 +65,8 @@ impl LocalLog {
         if found.range(lsn..).next().is_some() {
             return Err(lost(lsn));
         }
+        // The last record may have a flipped bit in its header, and so be missing from the index. It can only be right
+        // behind the one before, or at the start of a segment.
         let next = found.get(&(lsn - 1)).map(|(offset, header)| offset + self.footprint(header.size));
         let next = next.filter(|offset| offset % self.segment_size as u64 != 0);
         let next = next.map(|offset| reader.header(offset).map(|it| it.map(|it| (offset, it)))).transpose()?.flatten();
@@ -79,7 +81,7 @@ impl LocalLog {
         Ok(())
     }
 
-    /// The start of each segment that has ever been used.
+    /// Reads the first header of each segment that has ever been used.
     fn read_heads(&self) -> Result<Vec<(u64, HeaderBytes)>> {
         let mut heads = Vec::new();
         for offset in (0..self.segment_count()).map(|segment| segment * self.segment_size as u64) {
@@ -92,7 +94,7 @@ impl LocalLog {
         Ok(heads)
     }
 
-    /// Every header from `checkpoint` on. Those can only be in the last segment that starts at or before it, in
+    /// Finds every header from `checkpoint` on. Those can only be in the last segment that starts at or before it, in
     /// segments that start later, and in those whose start is unreadable.
     fn index(
         &self,

@@ -1,24 +1,22 @@
 //! A node as it is stored: a whole **base**, and perhaps a **delta** of all the segments that have changed since.
 
-use super::{PageId, Place, Slot, Storage};
+use super::{MapEntry, Slot, Storage};
 use crate::codec::{BLOCK, crc32, put_at, u16_at, u32_at, u64_at, with_buffer};
-use crate::tree::{GRAIN, Page};
+use crate::page::{GRAIN, Page, PageId, STAMP_SIZE};
 use crate::{Error, Policy, Result};
 
-/// Checksum, write count, kind and epoch. In memory these bytes of a page are zero, so they are never a change.
-pub const STAMP_SIZE: usize = 16;
 const BITMAP_AT: usize = 32;
 
 /// What has been written since a page's last base, in bytes that are not zero: a guess at their size once compressed.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Cycle {
+pub struct WriteCosts {
     base_cost: u16,
     deltas: u16,
     deltas_cost: u32,
 }
 
-impl Cycle {
-    /// A delta repeats all before it, so there comes a point where it costs more than the cycle's average write.
+impl WriteCosts {
+    /// A delta repeats all before it, so there comes a point where it costs more than the average write since the base.
     fn is_worth(self, cost: usize) -> bool {
         let total = u64::from(self.base_cost) + u64::from(self.deltas_cost);
         self.deltas < u16::MAX && cost as u64 * (u64::from(self.deltas) + 1) <= total
@@ -29,8 +27,8 @@ impl Cycle {
 #[derive(Clone, Copy, Debug)]
 pub struct Image {
     pub id: PageId,
-    /// The page's place once it is written.
-    pub place: Place,
+    /// The page's entry in the map once it is written.
+    pub entry: MapEntry,
     pub slot: Slot,
 }
 
@@ -39,28 +37,29 @@ impl Storage {
     /// where a tear is harmless.
     pub fn encode(
         &self,
-        (id, committed, working): (PageId, Place, Place),
-        (page, cycle): (&mut Page, &mut Cycle),
+        (id, committed, working): (PageId, MapEntry, MapEntry),
+        (page, costs): (&mut Page, &mut WriteCosts),
         (policy, epoch): (Policy, u64),
         buffer: &mut [u8],
     ) -> Image {
         let slot = match working.base() {
-            Some(base) if encode_delta(page, cycle, policy, &mut buffer[..BLOCK]) => {
+            Some(base) if encode_delta(page, costs, policy, &mut buffer[..BLOCK]) => {
                 Slot::Delta(committed.delta().map_or(base, |side| 1 - side))
             }
             _ => {
                 buffer[..self.page_size].copy_from_slice(page.bytes());
-                *cycle = Cycle { base_cost: cost(page.bytes()) as u16, ..Cycle::default() };
+                *costs = WriteCosts { base_cost: cost(page.bytes()) as u16, ..WriteCosts::default() };
                 page.forget_changes();
                 Slot::Base(committed.base().map_or(0, |side| 1 - side))
             }
         };
-        let (place, block) = (working.after(slot), &mut buffer[..self.span(slot).len()]);
-        put_at(block, 4, &[place.count(), kind(slot), 0, 0]);
+        assert!(!committed.names(slot), "nothing overwrites a slot of the last durable checkpoint");
+        let (entry, block) = (working.after(slot), &mut buffer[..self.span(slot).len()]);
+        put_at(block, 4, &[entry.count(), kind(slot), 0, 0]);
         put_at(block, 8, &epoch.to_le_bytes());
         let checksum = self.checksum(id, block);
         put_at(block, 0, &checksum.to_le_bytes());
-        Image { id, place, slot }
+        Image { id, entry, slot }
     }
 
     pub fn write(&self, image: Image, buffer: &[u8]) -> Result<()> {
@@ -69,10 +68,10 @@ impl Storage {
     }
 
     /// Reads and verifies a node, which no epoch after `epoch` can have written.
-    pub fn load(&self, id: PageId, place: Place, epoch: u64, page: &mut Page) -> Result<Cycle> {
+    pub fn load(&self, id: PageId, entry: MapEntry, epoch: u64, page: &mut Page) -> Result<WriteCosts> {
         let damaged = |why: &str| Error::damaged(format!("page {id} {why}"));
-        let base = Slot::Base(place.base().ok_or_else(|| damaged("is in the tree and not in the map"))?);
-        let last = place.delta().map_or(base, Slot::Delta);
+        let base = Slot::Base(entry.base().ok_or_else(|| damaged("is in the tree and not in the map"))?);
+        let last = entry.delta().map_or(base, Slot::Delta);
         let (start, end) =
             (self.span(base).start.min(self.span(last).start), self.span(base).end.max(self.span(last).end));
         with_buffer(end - start, |buffer| {
@@ -82,17 +81,17 @@ impl Storage {
                 if u32_at(block, 0) != self.checksum(id, block) || block[5] != kind(slot) {
                     return Err(damaged("has a wrong checksum"));
                 }
-                if u64_at(block, 8) > epoch || slot == last && block[4] != place.count() {
+                if u64_at(block, 8) > epoch || slot == last && block[4] != entry.count() {
                     return Err(damaged("is not the copy that the map names"));
                 }
                 Ok(block)
             };
             page.load(verified(base)?);
-            let cycle = match last {
-                Slot::Base(_) => Cycle { base_cost: cost(page.bytes()) as u16, ..Cycle::default() },
+            let costs = match last {
+                Slot::Base(_) => WriteCosts { base_cost: cost(page.bytes()) as u16, ..WriteCosts::default() },
                 Slot::Delta(_) => patch(page, verified(last)?).ok_or_else(|| damaged("has another base's delta"))?,
             };
-            if page.node().is_sound() { Ok(cycle) } else { Err(damaged("is malformed")) }
+            if page.node().is_sound() { Ok(costs) } else { Err(damaged("is malformed")) }
         })
     }
 
@@ -111,8 +110,8 @@ fn cost(bytes: &[u8]) -> usize {
     bytes.chunks(128).map(|chunk| usize::from(count(chunk))).sum()
 }
 
-/// False if the policy wants a base.
-fn encode_delta(page: &Page, cycle: &mut Cycle, policy: Policy, block: &mut [u8]) -> bool {
+/// Fills `block` with the page's delta, or returns false if the policy wants a base.
+fn encode_delta(page: &Page, costs: &mut WriteCosts, policy: Policy, block: &mut [u8]) -> bool {
     let (segment_size, threshold) = match policy {
         Policy::Adaptive => (GRAIN, BLOCK),
         Policy::Paper { threshold, segment_size } => (segment_size, threshold),
@@ -134,21 +133,22 @@ fn encode_delta(page: &Page, cycle: &mut Cycle, policy: Policy, block: &mut [u8]
     }
     // A header has about as many bytes that are not zero as its stamp is long.
     let cost = STAMP_SIZE + cost(&block[..end]);
-    if policy == Policy::Adaptive && !cycle.is_worth(cost) {
+    if policy == Policy::Adaptive && !costs.is_worth(cost) {
         return false;
     }
-    cycle.deltas = cycle.deltas.saturating_add(1);
-    cycle.deltas_cost = cycle.deltas_cost.saturating_add(cost as u32);
+    costs.deltas = costs.deltas.saturating_add(1);
+    costs.deltas_cost = costs.deltas_cost.saturating_add(cost as u32);
     put_at(block, 16, &crc32(page.bytes()).to_le_bytes());
-    put_at(block, 20, &cycle.base_cost.to_le_bytes());
-    put_at(block, 22, &cycle.deltas.to_le_bytes());
-    put_at(block, 24, &cycle.deltas_cost.to_le_bytes());
+    put_at(block, 20, &costs.base_cost.to_le_bytes());
+    put_at(block, 22, &costs.deltas.to_le_bytes());
+    put_at(block, 24, &costs.deltas_cost.to_le_bytes());
     block[28] = segment_size.ilog2() as u8;
     true
 }
 
-/// The checksum of the result ties a delta to its base.
-fn patch(page: &mut Page, block: &[u8]) -> Option<Cycle> {
+/// Applies a delta, or returns `None` if it does not belong to this page. The checksum of the result ties a delta to
+/// its base.
+fn patch(page: &mut Page, block: &[u8]) -> Option<WriteCosts> {
     let segment_size = (4..=10).contains(&block[28]).then(|| 1usize << block[28])?;
     let (bitmap, segments) = block[BITMAP_AT..].split_at(page.bytes().len() / segment_size / 8);
     let mut segments = segments.chunks_exact(segment_size);
@@ -158,5 +158,5 @@ fn patch(page: &mut Page, block: &[u8]) -> Option<Cycle> {
         }
     }
     let (base_cost, deltas) = (u16_at(block, 20) as u16, u16_at(block, 22) as u16);
-    (crc32(page.bytes()) == u32_at(block, 16)).then(|| Cycle { base_cost, deltas, deltas_cost: u32_at(block, 24) })
+    (crc32(page.bytes()) == u32_at(block, 16)).then(|| WriteCosts { base_cost, deltas, deltas_cost: u32_at(block, 24) })
 }

@@ -2,8 +2,7 @@
 //! reason to read the other one.
 
 use crate::codec::BLOCK;
-
-pub type PageId = u32;
+use crate::page::PageId;
 
 /// One of the four parts of a page's stride. The number is its side, 0 or 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +25,7 @@ impl Slots {
         }
     }
 
-    /// In the file's order.
+    /// Yields the slots in the order in which the file has them.
     pub fn iter(self) -> impl Iterator<Item = Slot> {
         let all = [Slot::Base(0), Slot::Delta(0), Slot::Delta(1), Slot::Base(1)];
         all.into_iter().filter(move |&slot| self.0 & Slots::of(slot).0 != 0)
@@ -36,20 +35,20 @@ impl Slots {
 /// A page's byte in the map. The low three bits say what it is. The rest count its writes, as the slot written last
 /// does too, which catches most writes that a drive has lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place(pub u8);
+pub struct MapEntry(pub u8);
 
 const FREE: u8 = 0;
 const VALUE: u8 = 1;
-/// Plus 3 for base 1, and 1 or 2 for delta 0 or 1.
+/// A node's kind is this, plus 3 for base 1, plus 1 or 2 for delta 0 or 1.
 const NODE: u8 = 2;
 
-impl Place {
+impl MapEntry {
     fn kind(self) -> u8 {
         self.0 & 7
     }
 
-    fn with_kind(self, kind: u8) -> Place {
-        Place(self.0 & !7 | kind)
+    fn with_kind(self, kind: u8) -> MapEntry {
+        MapEntry(self.0 & !7 | kind)
     }
 
     pub fn count(self) -> u8 {
@@ -72,13 +71,17 @@ impl Place {
         (self.kind().checked_sub(NODE)? % 3).checked_sub(1)
     }
 
-    /// After a write to `slot`.
-    pub fn after(self, slot: Slot) -> Place {
+    /// Returns the entry that the page has after a write to `slot`.
+    pub fn after(self, slot: Slot) -> MapEntry {
         let kind = match slot {
             Slot::Base(side) => NODE + 3 * side,
             Slot::Delta(side) => NODE + 3 * self.base().expect("a delta has a base") + 1 + side,
         };
-        Place(self.0.wrapping_add(8)).with_kind(kind)
+        MapEntry(self.0.wrapping_add(8)).with_kind(kind)
+    }
+
+    pub fn names(self, slot: Slot) -> bool {
+        self.slots() & Slots::of(slot).0 != 0
     }
 
     fn slots(self) -> u8 {
@@ -89,19 +92,19 @@ impl Place {
 
 #[derive(Debug)]
 pub struct Maps {
-    /// The last durable checkpoint's.
+    /// The map of the last durable checkpoint.
     committed: Vec<u8>,
     /// Where pages are now. A node appears at its first write; large values and freed pages at the next checkpoint.
     working: Vec<u8>,
     /// The slots that have been written and not released.
     written: Vec<u8>,
-    /// For each block of the map, a bit for each of the two files that lacks it.
+    /// Each block of the map has a bit here for each of the two files that lacks it.
     stale: Vec<u8>,
 }
 
 impl Maps {
     pub fn new(map: Vec<u8>) -> Maps {
-        let written = map.iter().map(|&place| Place(place).slots()).collect();
+        let written = map.iter().map(|&entry| MapEntry(entry).slots()).collect();
         Maps { stale: vec![0b11; map.len() / BLOCK], working: map.clone(), committed: map, written }
     }
 
@@ -111,18 +114,18 @@ impl Maps {
         self.stale.resize(size / BLOCK, 0b11);
     }
 
-    pub fn committed(&self, id: PageId) -> Place {
-        Place(self.committed[id as usize])
+    pub fn committed(&self, id: PageId) -> MapEntry {
+        MapEntry(self.committed[id as usize])
     }
 
-    /// A damaged node may point anywhere.
-    pub fn working(&self, id: PageId) -> Place {
-        Place(self.working.get(id as usize).copied().unwrap_or(FREE))
+    /// A page beyond the map counts as free, since a damaged node may point anywhere.
+    pub fn working(&self, id: PageId) -> MapEntry {
+        MapEntry(self.working.get(id as usize).copied().unwrap_or(FREE))
     }
 
-    pub fn set(&mut self, id: PageId, place: Place) {
-        self.working[id as usize] = place.0;
-        self.written[id as usize] |= place.slots();
+    pub fn set(&mut self, id: PageId, entry: MapEntry) {
+        self.working[id as usize] = entry.0;
+        self.written[id as usize] |= entry.slots();
         self.stale[id as usize / BLOCK] = 0b11;
     }
 

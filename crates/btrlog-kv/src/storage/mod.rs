@@ -2,7 +2,6 @@
 //!
 //! Everything rests on one rule: nothing overwrites or releases a slot that the last durable checkpoint names.
 
-mod file;
 mod image;
 mod map;
 mod space;
@@ -12,31 +11,31 @@ mod value;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use file::Named;
-pub use image::{Cycle, Image, STAMP_SIZE};
-pub use map::{Maps, PageId, Place, Slot, Slots};
-pub use space::{Changes, Run, Space};
+pub use image::{Image, WriteCosts};
+pub use map::{MapEntry, Maps, Slot, Slots};
+pub use space::{MapChanges, Run, Space};
 pub use superblock::{Redo, Superblock};
 pub use value::LargeValue;
 
 use crate::codec::{BLOCK, crc32, with_buffer};
-use crate::disk::{Disk, names};
+use crate::disk::{Disk, NamedFile, names};
+use crate::page::PageId;
 use crate::{Error, Release, Result};
 
 #[derive(Debug)]
 pub struct Storage {
-    pub pages: Named,
-    pub maps: [Named; 2],
+    pub pages: NamedFile,
+    pub maps: [NamedFile; 2],
     pub page_size: usize,
-    /// In every page's checksum, so that no other database's page passes.
+    /// It goes into every page's checksum, so that no other database's page passes.
     salt: u32,
     /// Holds the directory's lock.
     _disk: Arc<dyn Disk>,
 }
 
 impl Storage {
-    pub fn new(disk: Arc<dyn Disk>, pages: Named, superblock: &Superblock) -> Result<Storage> {
-        let maps = [Named::open(&*disk, names::MAPS[0])?, Named::open(&*disk, names::MAPS[1])?];
+    pub fn new(disk: Arc<dyn Disk>, pages: NamedFile, superblock: &Superblock) -> Result<Storage> {
+        let maps = [NamedFile::open(&*disk, names::MAPS[0])?, NamedFile::open(&*disk, names::MAPS[1])?];
         Ok(Storage { pages, maps, page_size: superblock.page_size, salt: superblock.id as u32, _disk: disk })
     }
 
@@ -49,7 +48,7 @@ impl Storage {
         u64::from(id) * self.stride() as u64
     }
 
-    /// Within the stride.
+    /// Where a slot lies within its page's stride.
     fn span(&self, slot: Slot) -> Range<usize> {
         let (start, size) = match slot {
             Slot::Base(side) => (usize::from(side) * (self.page_size + 2 * BLOCK), self.page_size),
@@ -58,11 +57,11 @@ impl Storage {
         start..start + size
     }
 
-    pub fn map_of(&self, epoch: u64) -> &Named {
+    pub fn map_of(&self, epoch: u64) -> &NamedFile {
         &self.maps[(epoch % 2) as usize]
     }
 
-    /// The checkpoint's map, in whole blocks.
+    /// Reads and verifies the checkpoint's map, in whole blocks.
     pub fn read_map(&self, superblock: &Superblock) -> Result<Vec<u8>> {
         let file = self.map_of(superblock.epoch);
         let mut map = Vec::new();

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use super::{PageId, Place};
+use super::MapEntry;
+use crate::page::PageId;
 
 /// Consecutive pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +43,7 @@ impl Runs {
         self.runs.insert(start, count);
     }
 
-    /// Up to `count_max` pages, from the lowest run that has `count_min`.
+    /// Takes up to `count_max` pages, from the lowest run that has `count_min`.
     pub fn take(&mut self, count_min: u32, count_max: u32) -> Option<Run> {
         let (&start, &size) = self.runs.iter().find(|(_, size)| **size >= count_min)?;
         let count = size.min(count_max);
@@ -54,7 +55,7 @@ impl Runs {
         Some(Run { start, count })
     }
 
-    /// Up to `count` pages.
+    /// Takes up to `count` pages, the lowest first.
     pub fn take_lowest(&mut self, count: u32) -> Runs {
         let mut taken = Runs::default();
         while taken.count < count
@@ -72,10 +73,10 @@ impl Runs {
 
 /// What the next checkpoint has to enter in the map.
 #[derive(Debug, Default)]
-pub struct Changes {
-    /// By their starts.
+pub struct MapChanges {
+    /// The runs of new large values, by their first pages.
     pub values: BTreeMap<PageId, Run>,
-    /// With the version that freed each.
+    /// The runs that were freed, each with the version that freed it.
     pub freed: Vec<(u64, Run)>,
     pub freed_count: u64,
 }
@@ -83,22 +84,22 @@ pub struct Changes {
 /// A freed page is used again only when no checkpoint names it and no view can read it.
 #[derive(Debug, Default)]
 pub struct Space {
-    /// These have their space on the disk.
+    /// The free pages that have their space on the disk.
     pub free: Runs,
-    /// Free too, but with holes.
-    pub hollow: Runs,
+    /// The free pages that have holes, and must be written in full before they are used.
+    pub free_with_holes: Runs,
     pub page_count: u32,
-    pub changes: Changes,
-    /// Free in the last checkpoint, oldest first.
-    retired: VecDeque<(u64, Run)>,
+    pub changes: MapChanges,
+    /// The runs that are free in the last checkpoint, but that a view may still read, oldest first.
+    awaiting_views: VecDeque<(u64, Run)>,
 }
 
 impl Space {
     pub fn new(map: &[u8], page_count: u32) -> Space {
         let mut space = Space { page_count, ..Space::default() };
         let mut start = 0;
-        for same in map[..page_count as usize].chunk_by(|&a, &b| Place(a).is_free() == Place(b).is_free()) {
-            if Place(same[0]).is_free() {
+        for same in map[..page_count as usize].chunk_by(|&a, &b| MapEntry(a).is_free() == MapEntry(b).is_free()) {
+            if MapEntry(same[0]).is_free() {
                 space.free.give(Run { start, count: same.len() as u32 });
             }
             start += same.len() as u32;
@@ -107,7 +108,7 @@ impl Space {
     }
 
     pub fn used_count(&self) -> u32 {
-        self.page_count - self.free.count - self.hollow.count
+        self.page_count - self.free.count - self.free_with_holes.count
     }
 
     pub fn grow(&mut self, page_count: u32) {
@@ -123,13 +124,13 @@ impl Space {
     }
 
     /// The checkpoint with these changes is durable.
-    pub fn retire(&mut self, changes: Changes) {
-        self.retired.extend(changes.freed);
+    pub fn note_checkpointed(&mut self, changes: MapChanges) {
+        self.awaiting_views.extend(changes.freed);
     }
 
-    /// A run that no view from `floor` on can read. The caller gives it back.
-    pub fn take_retired(&mut self, floor: u64) -> Option<Run> {
-        self.retired.front().filter(|(version, _)| *version <= floor)?;
-        self.retired.pop_front().map(|(_, run)| run)
+    /// Takes a run that no view from `oldest_readable` on can read. The caller adds it to the free pages.
+    pub fn take_reusable(&mut self, oldest_readable: u64) -> Option<Run> {
+        self.awaiting_views.front().filter(|(version, _)| *version <= oldest_readable)?;
+        self.awaiting_views.pop_front().map(|(_, run)| run)
     }
 }

@@ -3,9 +3,9 @@
 
 use btrlog::Lsn;
 
-use super::Named;
 use crate::codec::{BLOCK, crc32, put_at, u16_at, u32_at, u64_at, with_buffer};
-use crate::redo::Position;
+use crate::disk::NamedFile;
+use crate::redo::{LocalLayout, Position};
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"btrlogkv";
@@ -18,15 +18,15 @@ const OPENINGS_AT: usize = 1032;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Superblock {
-    /// Drawn for each directory.
+    /// A random number, drawn for each new directory.
     pub id: u64,
     /// Counts checkpoints. At 0 the database is still being created or restored, and holds nothing.
     pub epoch: u64,
     /// The checkpoint is exactly the result of the log's records up to this one.
     pub lsn: Lsn,
-    /// Their size.
+    /// The size of the log up to `lsn`.
     pub log_bytes: u64,
-    /// Of that record.
+    /// The session that wrote the record at `lsn`.
     pub session: u64,
     /// How often a btrlog log's primary had been opened, when this directory last was.
     pub openings: u64,
@@ -36,9 +36,10 @@ pub struct Superblock {
     pub redo: Redo,
 }
 
+/// The redo log that a database was created with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Redo {
-    Local { segment_size: usize, is_packed: bool, file_size: u64 },
+    Local(LocalLayout),
     Remote { id: u64, name: String },
 }
 
@@ -50,7 +51,7 @@ impl Superblock {
     fn encode(&self, block: &mut [u8]) {
         block.fill(0);
         put_at(block, 4, MAGIC);
-        let version = if matches!(self.redo, Redo::Local { .. }) { LOCAL_VERSION } else { VERSION };
+        let version = if matches!(self.redo, Redo::Local(_)) { LOCAL_VERSION } else { VERSION };
         put_at(block, 12, &version.to_le_bytes());
         for (at, field) in [(16, self.id), (24, self.epoch), (32, self.lsn), (40, self.log_bytes)] {
             put_at(block, at, &field.to_le_bytes());
@@ -59,7 +60,7 @@ impl Superblock {
             put_at(block, at, &field.to_le_bytes());
         }
         match &self.redo {
-            Redo::Local { segment_size, is_packed, file_size } => {
+            Redo::Local(LocalLayout { segment_size, is_packed, file_size }) => {
                 block[60] = u8::from(*is_packed);
                 put_at(block, 64, &file_size.to_le_bytes());
                 put_at(block, 72, &(*segment_size as u32).to_le_bytes());
@@ -92,7 +93,7 @@ impl Superblock {
             kind @ (0 | 1) => {
                 let is_valid = |size: &usize| size.is_multiple_of(4 * BLOCK) && (1..=32 << 20).contains(size);
                 let segment_size = Some(u32_at(block, 72) as usize).filter(is_valid)?;
-                Redo::Local { segment_size, is_packed: kind == 1, file_size: u64_at(block, 64) }
+                Redo::Local(LocalLayout { segment_size, is_packed: kind == 1, file_size: u64_at(block, 64) })
             }
             2 => {
                 let name = std::str::from_utf8(block[NAME_AT..].get(..u16_at(block, 72))?).ok()?;
@@ -115,8 +116,8 @@ impl Superblock {
         })
     }
 
-    /// Both copies, or `None` for one that is torn, damaged or missing.
-    pub fn read_copies(file: &Named) -> Result<[Option<Superblock>; 2]> {
+    /// Reads both copies, with `None` for one that is torn, damaged or missing.
+    pub fn read_copies(file: &NamedFile) -> Result<[Option<Superblock>; 2]> {
         let size = file.size()?;
         let read = |offset: u64| match offset + BLOCK as u64 <= size {
             true => with_buffer(BLOCK, |block| file.read(offset, block).and_then(|()| Superblock::decode(block))),
@@ -125,14 +126,14 @@ impl Superblock {
         Ok([read(0)?, read(BLOCK as u64)?])
     }
 
-    /// The newest copy, and its place.
-    pub fn read(file: &Named) -> Result<Option<(usize, Superblock)>> {
+    /// Returns the index of the newest valid copy, and that copy.
+    pub fn read(file: &NamedFile) -> Result<Option<(usize, Superblock)>> {
         let copies = Superblock::read_copies(file)?.into_iter().enumerate().rev();
         Ok(copies.filter_map(|(copy, found)| Some((copy, found?))).max_by_key(|(_, found)| found.epoch))
     }
 
-    /// One copy at a time, so that a crash tears one at most. `last` must be a valid one, if there is any.
-    pub fn write(&self, file: &Named, last: usize) -> Result<()> {
+    /// Writes one copy at a time, so that a crash tears one at most. `last` must be a valid one, if there is any.
+    pub fn write(&self, file: &NamedFile, last: usize) -> Result<()> {
         with_buffer(BLOCK, |block| {
             self.encode(block);
             [1 - last, last].into_iter().try_for_each(|copy| {

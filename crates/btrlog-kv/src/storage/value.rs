@@ -4,7 +4,7 @@ use super::{Run, Storage};
 use crate::codec::{crc32, u32_at};
 use crate::{Error, Result, VALUE_SIZE_MAX};
 
-/// What the leaf holds instead.
+/// The reference that a leaf holds in place of a large value.
 #[derive(Debug)]
 pub struct LargeValue {
     pub size: usize,
@@ -13,7 +13,7 @@ pub struct LargeValue {
 }
 
 impl LargeValue {
-    /// So that the reference fits a leaf beside the longest key.
+    /// A value has at most this many runs, so that the reference fits a leaf beside the longest key.
     pub const RUNS_MAX: u32 = 32;
 
     pub fn new(value: &[u8]) -> LargeValue {
@@ -48,7 +48,7 @@ impl Storage {
         })
     }
 
-    /// Appends it to `output`.
+    /// Reads and verifies a value, and appends it to `output`.
     pub fn read_value(&self, large: &LargeValue, output: &mut Vec<u8>) -> Result<()> {
         let (start, end) = (output.len(), output.len() + large.size);
         output.reserve_exact(large.size);

@@ -1,22 +1,23 @@
 //! Finding pages: growing the file ahead of need, and placing large values.
 
 use super::Tree;
-use super::node::fits_leaf;
 use crate::cache::Pin;
+use crate::page::{PageId, fits_leaf};
 use crate::redo::Ops;
-use crate::storage::{LargeValue, PageId, Run};
+use crate::storage::{LargeValue, Run};
 use crate::{ErrorKind, Release, Result};
 
-/// Enough for one split of every level.
+/// This many pages are enough for one split of every level.
 const SPLIT_RESERVE: usize = 16;
 /// Each put may split a full leaf. Reserving for more than these would let one transaction double the file.
 const LEAF_SPLITS_MAX: usize = 4096;
 
-/// A commit's large values, which are written before it takes its turn. Those that it does not use are free again.
+/// A commit's large values, which are written before it takes the commit lock. Those that it does not use are free
+/// again.
 #[derive(Debug)]
 pub struct Staged<'a> {
     tree: &'a Tree,
-    /// The last is needed first.
+    /// The values are in reverse order, so that each is popped when it is needed.
     values: Vec<LargeValue>,
     /// A generous guess at the pages that its splits will take.
     pub nodes: u32,
@@ -132,9 +133,9 @@ impl Tree {
         self.grow_by(count.max(step))
     }
 
-    /// Adds free pages: hollow ones first, and then new ones. The caller holds `growth`.
+    /// Adds free pages: those with holes first, and then new ones. The caller holds `growth`.
     pub(super) fn grow_by(&self, count: u32) -> Result<()> {
-        let count = count - self.fill_hollow(count)?;
+        let count = count - self.fill_free_pages(count)?;
         if count == 0 {
             return Ok(());
         }
@@ -155,7 +156,7 @@ impl Tree {
 
     /// Frees the pages that no checkpoint names and no view can read any more.
     pub fn reclaim(&self, release: Release) -> Result<()> {
-        let next = || self.space.lock().take_retired(self.history.floor());
+        let next = || self.space.lock().take_reusable(self.history.oldest_readable());
         std::iter::from_fn(next).try_for_each(|run| {
             if self.holes.may_exist() {
                 return self.release_among_holes(run, release);
@@ -168,7 +169,7 @@ impl Tree {
     }
 }
 
-/// An eighth of the file, but never more than the disk writes in a few milliseconds.
+/// The file grows by an eighth, but never more than the disk writes in a few milliseconds.
 pub(super) fn growth_step(page_count: u32) -> u32 {
     (page_count / 8).clamp(32, 128)
 }

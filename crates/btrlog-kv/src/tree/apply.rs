@@ -1,9 +1,9 @@
 //! Putting a commit into the leaves. Recovery and restore come the same way.
 
-use super::node::{Cell, fits_leaf};
 use super::reshape::is_underfull;
-use super::{Leaf, Staged, Stored, Tree};
+use super::{Leaf, Staged, Tree};
 use crate::Result;
+use crate::page::{Cell, LeafValue, fits_leaf};
 use crate::redo::Ops;
 use crate::storage::LargeValue;
 
@@ -15,13 +15,13 @@ impl Tree {
         let may_draw = staged.nodes == 0;
         for (index, (key, value)) in ops.enumerate() {
             if index > 0 {
-                self.cache.relieve()?;
+                self.cache.write_back_excess()?;
             }
             let is_underfull = match value {
                 Some(value) if !fits_leaf(self.storage.page_size, key, value) => {
-                    self.change(version, key, Some(Stored { bytes: &staged.next().encode(), is_large: true }))?
+                    self.change(version, key, Some(LeafValue { bytes: &staged.next().encode(), is_large: true }))?
                 }
-                _ => self.change(version, key, value.map(Stored::plain))?,
+                _ => self.change(version, key, value.map(LeafValue::plain))?,
             };
             if is_underfull {
                 self.merge(key, may_draw)?;
@@ -30,9 +30,9 @@ impl Tree {
         Ok(())
     }
 
-    /// For changes from before anybody could read.
+    /// Applies changes during recovery. They get version 0, since no view can be older.
     pub fn replay(&self, ops: Ops<'_>) -> Result<()> {
-        self.cache.relieve()?;
+        self.cache.write_back_excess()?;
         self.apply(0, ops.clone(), self.stage(ops)?)
     }
 
@@ -43,7 +43,7 @@ impl Tree {
     }
 
     /// Returns whether the leaf has shrunk so far that it should be merged.
-    fn change(&self, version: u64, key: &[u8], value: Option<Stored<'_>>) -> Result<bool> {
+    fn change(&self, version: u64, key: &[u8], value: Option<LeafValue<'_>>) -> Result<bool> {
         let (frame, mut body) = loop {
             let Leaf { frame, body } = self.find(key)?;
             let id = body.id;
@@ -73,7 +73,7 @@ impl Tree {
             (None, Ok(index)) => body.page.remove(index),
             _ => {}
         }
-        self.cache.touch(frame, &mut body);
+        self.cache.mark_dirty(frame, &mut body);
         Ok(body.page.node().used() < used && is_underfull(&body.page))
     }
 }

@@ -1,7 +1,8 @@
 //! Verifying a checkpoint on the disk, past the cache.
 
-use super::{Page, ROOT, misplaced};
-use crate::storage::{LargeValue, PageId, Place, Storage, Superblock};
+use super::{ROOT, Tree, misplaced};
+use crate::page::{Page, PageId};
+use crate::storage::{LargeValue, MapEntry, Storage, Superblock};
 use crate::{Checked, Error, Result};
 
 struct Walk<'a> {
@@ -12,13 +13,13 @@ struct Walk<'a> {
     found: Checked,
 }
 
-impl Storage {
+impl Tree {
     /// No later checkpoint may commit meanwhile.
     pub fn check(&self, superblock: &Superblock) -> Result<Checked> {
-        let (map, epoch) = (self.read_map(superblock)?, superblock.epoch);
-        let mut walk = Walk { storage: self, epoch, map, found: Checked::default() };
+        let (map, epoch) = (self.storage.read_map(superblock)?, superblock.epoch);
+        let mut walk = Walk { storage: &self.storage, epoch, map, found: Checked::default() };
         walk.visit(ROOT, None, (&[], None))?;
-        match walk.map.iter().position(|&place| !Place(place).is_free()) {
+        match walk.map.iter().position(|&entry| !MapEntry(entry).is_free()) {
             Some(id) => Err(Error::damaged(format!("page {id} is in the map and not in the tree"))),
             None => Ok(walk.found),
         }
@@ -26,9 +27,9 @@ impl Storage {
 }
 
 impl Walk<'_> {
-    fn take(&mut self, id: PageId) -> Place {
+    fn take(&mut self, id: PageId) -> MapEntry {
         self.found.pages += 1;
-        Place(self.map.get_mut(id as usize).map_or(0, std::mem::take))
+        MapEntry(self.map.get_mut(id as usize).map_or(0, std::mem::take))
     }
 
     fn visit(&mut self, id: PageId, level: Option<u8>, (low, high): (&[u8], Option<&[u8]>)) -> Result<()> {

@@ -14,8 +14,9 @@ use parking_lot::Mutex;
 
 use super::allocate::growth_step;
 use super::{ROOT, Tree};
+use crate::page::PageId;
 use crate::redo::Ops;
-use crate::storage::{PageId, Run};
+use crate::storage::Run;
 use crate::{ErrorKind, Release, Result};
 
 /// One page of the reserve is enough for a node, unless somebody else takes the space first.
@@ -27,10 +28,10 @@ const TRIMS_PER_REFILL: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fill {
     Unknown,
-    /// Only the slots that it needs.
-    Bare,
+    /// Only the slots that the maps name have space.
+    Trimmed,
     Whole,
-    /// Whole, and it must stay so in this round.
+    /// It is whole, and must stay so until the round ends.
     Claimed,
 }
 
@@ -87,7 +88,7 @@ impl Holes {
     }
 }
 
-/// Whether it has worked. A full disk is no error.
+/// Turns a full disk into `false`, and success into `true`.
 pub fn found_room(result: Result<()>) -> Result<bool> {
     match result {
         Err(error) if error.kind() == ErrorKind::DiskFull => Ok(false),
@@ -126,8 +127,8 @@ impl Tree {
         Ok(())
     }
 
-    /// Claims the nodes that these changes cannot do without. Only the holder of the turn may draw on the reserve, since
-    /// a commit counts on the free pages from then on.
+    /// Claims the nodes that these changes cannot do without. Only the holder of the commit lock may draw on the
+    /// reserve, since a commit counts on the free pages from then on.
     #[inline]
     pub fn claim(&self, ops: Ops<'_>, may_draw: bool) -> Result<()> {
         if self.holes.may_exist() { self.claim_paths(ops, may_draw) } else { Ok(()) }
@@ -156,7 +157,7 @@ impl Tree {
         Ok(())
     }
 
-    /// For a merge, which can be left out. False if there is no room.
+    /// Claims the nodes of a merge. Returns false if there is no room, and then the merge is left out.
     pub(super) fn try_claim(&self, ids: &[PageId], may_draw: bool) -> Result<bool> {
         // A replay repeats what its commits have claimed.
         if !self.holes.may_exist() || self.cache.is_replaying() {
@@ -186,7 +187,7 @@ impl Tree {
     fn fill_node(&self, id: PageId) -> Result<()> {
         let mut fills = self.holes.fills.lock();
         let fill = fills.at(id);
-        if matches!(fill, Fill::Unknown | Fill::Bare) {
+        if matches!(fill, Fill::Unknown | Fill::Trimmed) {
             // A failure may have got part of the way.
             *fill = Fill::Unknown;
             self.storage.pages.allocate(self.storage.offset(id), self.storage.stride() as u64)?;
@@ -200,7 +201,7 @@ impl Tree {
         growth_step(space.page_count).saturating_sub(space.free.count())
     }
 
-    /// As far as the disk allows.
+    /// Brings the reserve back to its size, as far as the disk allows.
     pub(super) fn refill_reserve(&self) -> Result<()> {
         if self.holes.may_exist() {
             let _growth = self.growth.lock();
@@ -241,12 +242,13 @@ impl Tree {
         }
         let before = std::mem::replace(fill, Fill::Unknown);
         let is_node = self.cache.release_superseded(id, Release::Trim)?;
-        *fill = if is_node { Fill::Bare } else { before };
+        *fill = if is_node { Fill::Trimmed } else { before };
         Ok(is_node)
     }
 
-    /// Turns the free pages beyond the reserve into holes. `turn` is let go once they are out of every commit's reach.
-    pub fn trim_free<Turn>(&self, turn: Turn) -> Result<()> {
+    /// Turns the free pages beyond the reserve into holes. `commit_lock` is let go once they are out of every commit's
+    /// reach.
+    pub fn trim_free<Guard>(&self, commit_lock: Guard) -> Result<()> {
         // Whoever finds no page meanwhile waits here, and does not grow the file.
         let _growth = self.growth.lock();
         let surplus = {
@@ -254,8 +256,8 @@ impl Tree {
             let reserve = space.free.take_lowest(growth_step(space.page_count));
             std::mem::replace(&mut space.free, reserve)
         };
-        drop(turn);
-        // Each of them, even after a failure, so that none is lost.
+        drop(commit_lock);
+        // Each run is tried, even after a failure, so that none is lost.
         surplus.into_runs().map(|run| self.punch(run)).fold(Ok(()), Result::and)
     }
 
@@ -264,7 +266,7 @@ impl Tree {
         if release == Release::Trim {
             return self.punch(run);
         }
-        self.sort(run)?.into_iter().try_for_each(|(part, is_whole)| match is_whole {
+        self.split_at_holes(run)?.into_iter().try_for_each(|(part, is_whole)| match is_whole {
             true => self.storage.release_run(part, release).map(|()| self.space.lock().free.give(part)),
             false => self.punch(part),
         })
@@ -272,17 +274,17 @@ impl Tree {
 
     fn punch(&self, run: Run) -> Result<()> {
         let mut fills = self.holes.fills.lock();
-        fills.of(run).fill(Fill::Bare);
+        fills.of(run).fill(Fill::Trimmed);
         let trimmed = self.storage.release_run(run, Release::Trim);
-        self.space.lock().hollow.give(run);
+        self.space.lock().free_with_holes.give(run);
         trimmed
     }
 
-    /// Makes up to `count` hollow pages fit for use, and returns how many. The caller holds `growth`.
-    pub(super) fn fill_hollow(&self, count: u32) -> Result<u32> {
+    /// Makes up to `count` free pages with holes fit for use, and returns how many. The caller holds `growth`.
+    pub(super) fn fill_free_pages(&self, count: u32) -> Result<u32> {
         let mut filled = 0;
         while filled < count {
-            let Some(run) = self.space.lock().hollow.take(1, count - filled) else { break };
+            let Some(run) = self.space.lock().free_with_holes.take(1, count - filled) else { break };
             let written = self.storage.fill_run(run);
             self.holes.fills.lock().of(run).fill(if written.is_ok() { Fill::Whole } else { Fill::Unknown });
             self.give_as_found(run).and(written)?;
@@ -292,16 +294,16 @@ impl Tree {
     }
 
     fn give_as_found(&self, run: Run) -> Result<()> {
-        let parts = self.sort(run).inspect_err(|_| self.space.lock().hollow.give(run))?;
+        let parts = self.split_at_holes(run).inspect_err(|_| self.space.lock().free_with_holes.give(run))?;
         let space = &mut *self.space.lock();
         for (part, is_whole) in parts {
-            if is_whole { space.free.give(part) } else { space.hollow.give(part) }
+            if is_whole { space.free.give(part) } else { space.free_with_holes.give(part) }
         }
         Ok(())
     }
 
     /// Cuts a run into parts, and says of each whether its pages are whole.
-    fn sort(&self, run: Run) -> Result<Vec<(Run, bool)>> {
+    fn split_at_holes(&self, run: Run) -> Result<Vec<(Run, bool)>> {
         let (mut fills, mut parts, mut hole) = (self.holes.fills.lock(), Vec::<(Run, bool)>::new(), None);
         for (id, fill) in run.ids().zip(fills.of(run)) {
             if *fill == Fill::Unknown {

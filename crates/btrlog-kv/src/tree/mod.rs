@@ -4,25 +4,24 @@ mod allocate;
 mod apply;
 mod check;
 mod holes;
-mod node;
-mod page;
 mod reshape;
+mod view;
 
 use std::sync::Arc;
 
 pub use allocate::Staged;
+use holes::Holes;
 pub use holes::found_room;
-pub use node::{CELL_HEADER, Node, Stored};
-pub use page::{GRAIN, Page};
 use parking_lot::{Mutex, RwLockReadGuard};
+pub use view::View;
 
 use crate::cache::{Body, Cache, Frame, Lookup};
 use crate::codec::BLOCK;
 use crate::error::Health;
 use crate::history::History;
-use crate::storage::{Maps, PageId, Space, Storage, Superblock};
+use crate::page::{Node, Page, PageId};
+use crate::storage::{Maps, Space, Storage, Superblock};
 use crate::{Error, Options, Result};
-use holes::Holes;
 
 /// The root never moves: when it splits, both halves do.
 const ROOT: PageId = 0;
@@ -52,20 +51,20 @@ impl Leaf<'_> {
 }
 
 impl Tree {
-    /// For `is_frugal`, see [`Tree::give_all_back`].
+    /// With `is_short_of_room`, it first gives all spare room back; see [`Tree::give_all_back`].
     pub fn open(
         storage: Storage,
         superblock: &Superblock,
         options: &Options,
         health: Arc<Health>,
-        is_frugal: bool,
+        is_short_of_room: bool,
     ) -> Result<Tree> {
         let (map, storage) = (storage.read_map(superblock)?, Arc::new(storage));
         let space = Mutex::new(Space::new(&map, superblock.page_count));
         let cache = Cache::new(options, storage.clone(), Maps::new(map), superblock.epoch + 1, health.clone());
         let history = History::new(options.history_size);
         let tree = Tree { storage, cache, space, history, holes: Holes::default(), growth: Mutex::new(()), health };
-        if is_frugal {
+        if is_short_of_room {
             tree.give_all_back()?;
         }
         tree.storage.pages.confirm_growth(tree.storage.offset(superblock.page_count), |_| true)?;
@@ -76,7 +75,7 @@ impl Tree {
             let root = tree.new_node()?;
             tree.install(vec![(root, Some(Page::build(superblock.page_size, 0, &[])))]);
         }
-        if !is_frugal {
+        if !is_short_of_room {
             tree.find_holes(options.release)?;
         }
         Ok(tree)

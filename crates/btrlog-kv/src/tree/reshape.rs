@@ -1,10 +1,10 @@
 //! Splits and merges. Each is worked out on copies, with its pages pinned, and then shown to readers in one step.
 
-use super::node::{Cell, capacity, with_cell};
-use super::{Page, ROOT, Stored, Tree, misplaced};
+use super::{ROOT, Tree, misplaced};
 use crate::Result;
 use crate::cache::Pin;
-use crate::storage::{PageId, Run};
+use crate::page::{Cell, LeafValue, Page, PageId, capacity, with_cell};
+use crate::storage::Run;
 
 /// A page and its new contents, or `None` if it leaves the tree.
 type Edit<'a> = (Pin<'a>, Option<Page>);
@@ -19,7 +19,7 @@ impl Tree {
         let (mut path, mut edits) = (self.pin_path(cell.key)?, Vec::new());
         let mut raised: Option<(Vec<u8>, [u8; 4])> = None;
         while let Some(pin) = path.pop() {
-            let cell = raised.as_ref().map_or(cell, |(key, child)| Cell { key, value: Stored::plain(child) });
+            let cell = raised.as_ref().map_or(cell, |(key, child)| Cell { key, value: LeafValue::plain(child) });
             let mut page = copy(&pin);
             let place = page.node().search(cell.key);
             if page.put(place, cell) {
@@ -34,7 +34,7 @@ impl Tree {
                 let left_pin = self.new_node()?;
                 let left_id = left_pin.id.to_le_bytes();
                 let children = [(&[][..], &left_id), (&separator, &right_id)];
-                let cells = children.map(|(key, child)| Cell { key, value: Stored::plain(child) });
+                let cells = children.map(|(key, child)| Cell { key, value: LeafValue::plain(child) });
                 let root = Page::build(self.storage.page_size, page.node().level() + 1, &cells);
                 edits.extend([(left_pin, Some(left)), (pin, Some(root))]);
             } else {
@@ -103,7 +103,7 @@ impl Tree {
             match page {
                 Some(page) => {
                     body.page.write(0, page.bytes());
-                    self.cache.touch(pin.frame, body);
+                    self.cache.mark_dirty(pin.frame, body);
                 }
                 None => {
                     self.cache.discard(pin.frame, body);
@@ -114,7 +114,7 @@ impl Tree {
         }
     }
 
-    /// From the root to the leaf.
+    /// Pins every node from the root to the leaf that covers `key`.
     fn pin_path(&self, key: &[u8]) -> Result<Vec<Pin<'_>>> {
         let mut path = vec![self.pin(ROOT)?];
         loop {

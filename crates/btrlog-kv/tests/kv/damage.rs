@@ -7,7 +7,7 @@ use btrlog_kv::{ErrorKind, Options};
 
 use crate::dice::{Dice, for_seeds};
 use crate::disk::{Call, FILES, Fault, SimDisk, Trap};
-use crate::medium::BLOCK;
+use crate::file::BLOCK;
 use crate::model::{self, Map, refusal};
 use crate::tally::Tally;
 use crate::workload::{Layout, Workload, fill, new_disk, numbered, plain_options, threaded_options, wait_until};

@@ -75,5 +75,9 @@ pub fn for_seeds(count: u64, mut test: impl FnMut(Dice)) -> bool {
         let _running = Running(seed);
         test(Dice::new(seed));
     }
-    seeds.start == 0 && seeds.end >= count
+    let is_whole = seeds.start == 0 && seeds.end >= count;
+    if !is_whole {
+        println!("the seeds 0..{count} have not all run, so nothing checks that the rare cases were reached");
+    }
+    is_whole
 }

@@ -9,7 +9,7 @@ use btrlog_kv::internal::{Disk, File, OptionsExt, names};
 use btrlog_kv::{Db, Options, Result};
 
 use crate::dice::Dice;
-use crate::medium::{BLOCK, Medium};
+use crate::file::{BLOCK, SimFile};
 use crate::tally::Tally;
 
 pub const FILES: [&str; 5] = [names::SUPER, names::PAGES, names::MAPS[0], names::MAPS[1], names::REDO];
@@ -59,7 +59,7 @@ impl Trap {
 #[derive(Clone)]
 struct State {
     dice: Dice,
-    files: BTreeMap<String, Medium>,
+    files: BTreeMap<String, SimFile>,
     unsynced_names: BTreeSet<String>,
     /// Handles from before the last crash have a lower one.
     life: u64,
@@ -74,12 +74,12 @@ struct State {
 }
 
 impl State {
-    fn file(&mut self, name: &str) -> &mut Medium {
+    fn file(&mut self, name: &str) -> &mut SimFile {
         self.files.get_mut(name).expect("the file exists")
     }
 
     fn space(&self) -> usize {
-        self.files.values().map(Medium::space).sum()
+        self.files.values().map(SimFile::space).sum()
     }
 
     fn spring(&mut self, name: &str, call: Call) -> Option<Fault> {
@@ -276,7 +276,7 @@ impl Disk for Handle {
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
         let mut state = self.state()?;
         if !state.files.contains_key(name) {
-            state.files.insert(name.into(), Medium::default());
+            state.files.insert(name.into(), SimFile::default());
             state.unsynced_names.insert(name.into());
         }
         Ok(Arc::new(Handle { disk: SimDisk(self.disk.0.clone()), life: self.life, name: name.into() }))

@@ -12,11 +12,11 @@ use tempfile::TempDir;
 use crate::model::{self, refusal};
 
 /// A store with the log `shop`, and directories beside it.
-struct Site(TempDir);
+struct Setup(TempDir);
 
-impl Site {
-    fn new() -> Site {
-        Site(tempfile::tempdir().unwrap())
+impl Setup {
+    fn new() -> Setup {
+        Setup(tempfile::tempdir().unwrap())
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -78,88 +78,88 @@ fn letters(db: &Db) -> String {
 }
 
 /// `old` has `a`, and then `xyz`, which the store has lost.
-fn with_lost_commits() -> Site {
-    let site = Site::new();
-    put(&site.open("old").unwrap(), "a");
-    site.copy("store", "backup");
-    put(&site.open("old").unwrap(), "xyz");
-    site.copy("backup", "store");
-    site
+fn with_lost_commits() -> Setup {
+    let setup = Setup::new();
+    put(&setup.open("old").unwrap(), "a");
+    setup.copy("store", "backup");
+    put(&setup.open("old").unwrap(), "xyz");
+    setup.copy("backup", "store");
+    setup
 }
 
 #[test]
 fn a_directory_with_lost_commits_is_refused_before_anybody_is_fenced() {
     // The log is shorter, as long and longer. A snapshot may have trimmed it right after the directory's last LSN.
     for (later, has_snapshot) in [("", false), ("b", false), ("bcd", false), ("bcd", true), ("bcdef", false)] {
-        let site = with_lost_commits();
-        refusal(site.open("old"), Corrupt, "no longer has");
-        let primary = site.take_over("new").unwrap();
+        let setup = with_lost_commits();
+        refusal(setup.open("old"), Corrupt, "no longer has");
+        let primary = setup.take_over("new").unwrap();
         put(&primary, later);
         if has_snapshot {
             assert_eq!(primary.upload_snapshot().unwrap().lsn, 4);
         }
-        refusal(site.take_over("old"), Corrupt, "no longer has");
-        refusal(site.read("old"), Corrupt, "open_without_log");
+        refusal(setup.take_over("old"), Corrupt, "no longer has");
+        refusal(setup.read("old"), Corrupt, "open_without_log");
         put(&primary, "p");
         primary.upload_snapshot().unwrap();
         drop(primary);
-        assert_eq!(letters(&site.open("new").unwrap()), format!("a{later}p"));
-        assert_eq!(letters(&Options::default().open_without_log(site.path("old")).unwrap()), "axyz");
+        assert_eq!(letters(&setup.open("new").unwrap()), format!("a{later}p"));
+        assert_eq!(letters(&Options::default().open_without_log(setup.path("old")).unwrap()), "axyz");
     }
 }
 
 #[test]
 fn the_same_commit_at_the_same_lsn_does_not_hide_another_past() {
-    let site = with_lost_commits();
-    put(&site.take_over("new").unwrap(), "bcz");
-    refusal(site.take_over("old"), Corrupt, "no longer has");
+    let setup = with_lost_commits();
+    put(&setup.take_over("new").unwrap(), "bcz");
+    refusal(setup.take_over("old"), Corrupt, "no longer has");
 }
 
 #[test]
 fn the_same_stray_record_does_not_hide_another_past() {
-    let site = Site::new();
-    put(&site.open("old").unwrap(), "a");
-    site.copy("store", "backup");
+    let setup = Setup::new();
+    put(&setup.open("old").unwrap(), "a");
+    setup.copy("store", "backup");
     for (name, letter) in [("old", "x"), ("new", "b")] {
-        site.copy("backup", "store");
-        put(&site.take_over(name).unwrap(), letter);
-        let writer = site.log().open().unwrap();
+        setup.copy("backup", "store");
+        put(&setup.take_over(name).unwrap(), letter);
+        let writer = setup.log().open().unwrap();
         writer.append(b"stray").and_then(|_| writer.close()).unwrap();
-        site.open(name).unwrap();
+        setup.open(name).unwrap();
     }
-    refusal(site.take_over("old"), Corrupt, "no longer has");
+    refusal(setup.take_over("old"), Corrupt, "no longer has");
 }
 
 #[test]
 fn a_directory_from_before_the_loss_catches_up() {
-    let site = Site::new();
-    put(&site.open("old").unwrap(), "a");
-    site.copy("store", "backup");
-    site.copy("old", "early");
-    put(&site.open("old").unwrap(), "xyz");
-    site.copy("backup", "store");
-    put(&site.take_over("new").unwrap(), "b");
-    assert_eq!(letters(&site.take_over("early").unwrap()), "ab");
+    let setup = Setup::new();
+    put(&setup.open("old").unwrap(), "a");
+    setup.copy("store", "backup");
+    setup.copy("old", "early");
+    put(&setup.open("old").unwrap(), "xyz");
+    setup.copy("backup", "store");
+    put(&setup.take_over("new").unwrap(), "b");
+    assert_eq!(letters(&setup.take_over("early").unwrap()), "ab");
 }
 
 #[test]
 fn a_snapshot_with_lost_commits_is_refused_before_anybody_is_fenced() {
     for later in ["", "bcd", "bcdef"] {
-        let site = Site::new();
-        put(&site.open("old").unwrap(), "a");
-        site.copy("store", "backup");
-        let db = site.open("old").unwrap();
+        let setup = Setup::new();
+        put(&setup.open("old").unwrap(), "a");
+        setup.copy("store", "backup");
+        let db = setup.open("old").unwrap();
         put(&db, "xyz");
         db.upload_snapshot().unwrap();
         drop(db);
-        site.copy(&site.attachments("store"), "lost");
-        site.copy("backup", "store");
-        let primary = site.take_over("new").unwrap();
+        setup.copy(&setup.attachments("store"), "lost");
+        setup.copy("backup", "store");
+        let primary = setup.take_over("new").unwrap();
         put(&primary, later);
-        site.copy("lost", &site.attachments("store"));
+        setup.copy("lost", &setup.attachments("store"));
 
-        refusal(site.take_over("third"), Corrupt, "that its snapshot holds");
-        let problems = verify(&site.log()).unwrap().unwrap().problems;
+        refusal(setup.take_over("third"), Corrupt, "that its snapshot holds");
+        let problems = verify(&setup.log()).unwrap().unwrap().problems;
         assert!(problems.len() == 1 && problems[0].contains("that its snapshot holds"), "{problems:?}");
         put(&primary, "p");
     }
@@ -167,53 +167,53 @@ fn a_snapshot_with_lost_commits_is_refused_before_anybody_is_fenced() {
 
 #[test]
 fn a_copy_is_read_up_to_the_logs_end_and_becomes_the_primary_only_by_a_takeover() {
-    let site = Site::new();
-    put(&site.open("live").unwrap(), "a");
-    site.copy("live", "closed");
-    refusal(site.open("closed"), Fenced, "another copy");
-    let primary = site.open("live").unwrap();
-    site.copy("live", "running");
+    let setup = Setup::new();
+    put(&setup.open("live").unwrap(), "a");
+    setup.copy("live", "closed");
+    refusal(setup.open("closed"), Fenced, "another copy");
+    let primary = setup.open("live").unwrap();
+    setup.copy("live", "running");
     put(&primary, "b");
     for name in ["closed", "running"] {
-        refusal(site.open(name), Fenced, "another copy");
-        refusal(site.options().open_existing(site.path(name)), Fenced, "another copy");
-        let reader = site.read(name).unwrap();
+        refusal(setup.open(name), Fenced, "another copy");
+        refusal(setup.options().open_existing(setup.path(name)), Fenced, "another copy");
+        let reader = setup.read(name).unwrap();
         assert_eq!((letters(&reader), reader.check().unwrap().entries), ("ab".into(), 2));
     }
-    refusal(site.read("absent"), InUse, "restore");
-    assert!(!site.path("absent").exists());
+    refusal(setup.read("absent"), InUse, "restore");
+    assert!(!setup.path("absent").exists());
     put(&primary, "c");
     primary.upload_snapshot().unwrap();
-    refusal(site.read("closed"), Trimmed, "open_without_log");
+    refusal(setup.read("closed"), Trimmed, "open_without_log");
     drop(primary);
 
-    site.copy("live", "heir");
-    put(&site.take_over("heir").unwrap(), "d");
-    refusal(site.open("live"), Fenced, "heir");
-    assert_eq!(letters(&site.open("heir").unwrap()), "abcd");
+    setup.copy("live", "heir");
+    put(&setup.take_over("heir").unwrap(), "d");
+    refusal(setup.open("live"), Fenced, "heir");
+    assert_eq!(letters(&setup.open("heir").unwrap()), "abcd");
 }
 
 #[test]
 fn a_renamed_primary_goes_on_and_an_old_copy_in_its_place_does_not() {
-    let site = Site::new();
-    put(&site.open("first").unwrap(), "a");
-    site.copy("first", "backup");
-    fs::rename(site.path("first"), site.path("second")).unwrap();
-    site.copy("second", "first");
-    refusal(site.open("first"), Fenced, "another copy");
-    put(&site.open("second").unwrap(), "b");
+    let setup = Setup::new();
+    put(&setup.open("first").unwrap(), "a");
+    setup.copy("first", "backup");
+    fs::rename(setup.path("first"), setup.path("second")).unwrap();
+    setup.copy("second", "first");
+    refusal(setup.open("first"), Fenced, "another copy");
+    put(&setup.open("second").unwrap(), "b");
     // With the same inodes, as on a cloned disk.
-    site.copy("backup", "second");
-    refusal(site.open("second"), Fenced, "another copy");
-    assert_eq!(letters(&site.take_over("second").unwrap()), "ab");
+    setup.copy("backup", "second");
+    refusal(setup.open("second"), Fenced, "another copy");
+    assert_eq!(letters(&setup.take_over("second").unwrap()), "ab");
 }
 
 #[test]
 fn a_primary_outlives_a_trim_that_ignores_its_hold_and_a_snapshot_mends_that() {
-    let (site, problems) = (Site::new(), |site: &Site| verify(&site.log()).unwrap().unwrap().problems);
-    put(&site.open("db").unwrap(), "ab");
-    site.log().release("kv").and_then(|()| site.log().trim(3)).unwrap();
-    assert!(problems(&site)[0].contains("a restore needs every record after 0"));
-    site.open("db").unwrap().upload_snapshot().unwrap();
-    assert!(problems(&site).is_empty());
+    let (setup, problems) = (Setup::new(), |setup: &Setup| verify(&setup.log()).unwrap().unwrap().problems);
+    put(&setup.open("db").unwrap(), "ab");
+    setup.log().release("kv").and_then(|()| setup.log().trim(3)).unwrap();
+    assert!(problems(&setup)[0].contains("a restore needs every record after 0"));
+    setup.open("db").unwrap().upload_snapshot().unwrap();
+    assert!(problems(&setup).is_empty());
 }

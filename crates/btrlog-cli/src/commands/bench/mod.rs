@@ -2,6 +2,7 @@
 
 mod append;
 mod idle;
+mod plot;
 mod scan;
 mod sweep;
 mod takeover;
@@ -37,6 +38,8 @@ pub enum Bench {
     WriteAmp(write_amp::WriteAmp),
     /// Measure the key-value engine with YCSB's workloads, on each kind of redo log
     Ycsb(ycsb::Ycsb),
+    #[command(hide = true)]
+    Plot(plot::PlotChart),
 }
 
 impl Bench {
@@ -49,6 +52,7 @@ impl Bench {
             Bench::Idle(idle) => idle.run(global),
             Bench::WriteAmp(write_amp) => write_amp.run(global),
             Bench::Ycsb(ycsb) => ycsb.run(global),
+            Bench::Plot(plot) => plot.run(),
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use btrlog_bench::kv::write_amp::{Amplification, Report, WriteAmp as Workload};
+use btrlog_bench::kv::{Records, ScratchDirectory};
 use btrlog_bench::{bars_svg, figure};
 use btrlog_kv::Options;
 use btrlog_kv::internal::Tuning;
-use btrlog_kv_bench::write_amp::{Amplification, Report, WriteAmp as Workload};
-use btrlog_kv_bench::{Records, ScratchDirectory};
 use clap::ValueEnum;
 use serde_json::json;
 

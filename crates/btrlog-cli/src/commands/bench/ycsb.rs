@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use btrlog::{ErrorKind, Mode};
+use btrlog_bench::kv::ycsb::{Data, Distribution, Report, Run, Workload};
+use btrlog_bench::kv::{Records, ScratchDirectory, load_db};
 use btrlog_bench::{Setup, bars_svg, figure, with_log};
 use btrlog_kv::Options;
-use btrlog_kv_bench::ycsb::{Data, Distribution, Report, Run, Workload};
-use btrlog_kv_bench::{Records, ScratchDirectory, kv_error, load_db};
 use clap::ValueEnum;
 use serde_json::json;
 
@@ -134,7 +134,7 @@ impl Ycsb {
         };
         let reports = self.runs().map(run).collect::<btrlog_bench::Result<_>>()?;
         let verified = data.verify(&db, stop)?;
-        db.close().map_err(kv_error)?;
+        db.close()?;
         Ok((reports, verified))
     }
 }

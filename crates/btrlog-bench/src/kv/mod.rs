@@ -1,0 +1,24 @@
+//! Workloads for btrlog-kv, and a meter of what a compressing drive would write.
+
+mod buffered;
+mod engine;
+mod records;
+mod scratch;
+pub mod write_amp;
+pub mod ycsb;
+
+pub use engine::{Engine, load_db};
+pub use records::{Key, Records};
+pub use scratch::ScratchDirectory;
+
+use crate::{Error, Result, require};
+
+const THREADS_MAX: usize = 512;
+
+fn check_threads(threads: usize) -> Result<()> {
+    require((1..=THREADS_MAX).contains(&threads), format!("--threads must be from 1 to {THREADS_MAX}"))
+}
+
+fn wrong_data(what: impl std::fmt::Display) -> Error {
+    Error::new(btrlog::ErrorKind::Corrupt, format!("the database does not hold what was written: {what}"))
+}

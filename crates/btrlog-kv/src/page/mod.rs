@@ -1,0 +1,95 @@
+//! A page in memory. Its bytes are private, so that no change can escape the record of changes.
+
+mod node;
+
+use std::ops::Range;
+
+pub use node::{CELL_HEADER, Cell, LeafValue, Node, capacity, fits_leaf, with_cell};
+
+pub type PageId = u32;
+
+/// Each slot starts with a stamp: its checksum, write count, kind and epoch. In memory these bytes of a page are zero,
+/// so they are never a change.
+pub const STAMP_SIZE: usize = 16;
+/// Changes are recorded in pieces of this size.
+pub const GRAIN: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct Page {
+    bytes: Box<[u8]>,
+    /// A bit for each grain that may differ from the stored base.
+    changed: Box<[u64]>,
+}
+
+impl Page {
+    pub fn zeroed(size: usize) -> Page {
+        Page { bytes: vec![0; size].into(), changed: vec![0; size / GRAIN / 64].into() }
+    }
+
+    /// What [`Page::zeroed`] allocates, with the allocator's overhead.
+    pub fn footprint(size: usize) -> usize {
+        size + size / GRAIN / 8 + 32
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    #[inline]
+    pub fn node(&self) -> Node<'_> {
+        Node::new(&self.bytes)
+    }
+
+    pub fn load(&mut self, base: &[u8]) {
+        self.bytes.copy_from_slice(base);
+        self.bytes[..STAMP_SIZE].fill(0);
+        self.forget_changes();
+    }
+
+    pub fn forget_changes(&mut self) {
+        self.changed.fill(0);
+    }
+
+    /// Only bytes that differ count as changed.
+    pub fn write(&mut self, at: usize, bytes: &[u8]) {
+        let (head, rest) = bytes.split_at(bytes.len().min(at.next_multiple_of(GRAIN) - at));
+        let (grains, tail) = rest.as_chunks::<GRAIN>();
+        let (first, tail_at) = ((at + head.len()) / GRAIN, at + bytes.len() - tail.len());
+        for (grain, new) in (first..).zip(grains) {
+            if self.bytes[grain * GRAIN..][..GRAIN] != *new {
+                self.mark(grain);
+            }
+        }
+        for (at, part) in [(at, head), (tail_at, tail)] {
+            if !part.is_empty() && self.bytes[at..at + part.len()] != *part {
+                self.mark(at / GRAIN);
+            }
+        }
+        self.bytes[at..at + bytes.len()].copy_from_slice(bytes);
+    }
+
+    /// Dead bytes are cleared at once: they would be stored, and cost as much as live ones.
+    pub fn clear(&mut self, range: Range<usize>) {
+        self.write(range.start, &[0; 8192][..range.len()]);
+    }
+
+    pub fn shift(&mut self, from: Range<usize>, to: usize) {
+        if !from.is_empty() {
+            (to / GRAIN..(to + from.len()).div_ceil(GRAIN)).for_each(|grain| self.mark(grain));
+            self.bytes.copy_within(from, to);
+        }
+    }
+
+    /// Yields the grains that may have changed since the base, in ascending order.
+    pub fn changed_grains(&self) -> impl Iterator<Item = usize> {
+        self.changed.iter().enumerate().flat_map(|(index, &word)| {
+            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+            rests.take_while(|&rest| rest != 0).map(move |rest| index * 64 + rest.trailing_zeros() as usize)
+        })
+    }
+
+    fn mark(&mut self, grain: usize) {
+        self.changed[grain / 64] |= 1 << (grain % 64);
+    }
+}
