@@ -10,8 +10,8 @@
 compile_error!("the C API reports a panic as an error, so build it with panic = \"unwind\"");
 
 mod arguments;
-mod bell;
 mod handle;
+mod notifier;
 mod options;
 
 // In the order of the header. The blank lines keep rustfmt from sorting them.

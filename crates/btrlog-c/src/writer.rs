@@ -5,12 +5,11 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
 
 use btrlog::blocking;
-use btrlog::internal::WriterExt;
 
 use crate::arguments::{out, record};
-use crate::bell::Bell;
 use crate::client::Log;
 use crate::handle;
+use crate::notifier::Notifier;
 use crate::status::{BTRLOG_OK, Result, Status, guard, other};
 
 /// The one writer of a log.
@@ -18,25 +17,25 @@ use crate::status::{BTRLOG_OK, Result, Status, guard, other};
 pub struct Writer {
     pub(crate) inner: blocking::Writer,
     /// Made on demand, so that a host with many logs and no event loop spends no descriptors.
-    bell: OnceLock<Arc<Bell>>,
+    notifier: OnceLock<Arc<Notifier>>,
     /// The size of the smallest record that is waiting for room.
     refused: Mutex<Option<usize>>,
 }
 
 impl Writer {
-    fn bell(&self) -> Result<&Arc<Bell>> {
-        if let Some(bell) = self.bell.get() {
-            return Ok(bell);
+    fn notifier(&self) -> Result<&Arc<Notifier>> {
+        if let Some(notifier) = self.notifier.get() {
+            return Ok(notifier);
         }
-        let bell = Bell::new()
+        let notifier = Notifier::new()
             .map_err(|error| other(format!("the writer cannot get a descriptor: {error}; check `ulimit -n`")))?;
-        Ok(self.bell.get_or_init(|| Arc::new(bell)))
+        Ok(self.notifier.get_or_init(|| Arc::new(notifier)))
     }
 
     /// Has the event loop call [`btrlog_poll`], which sends and starts to watch.
-    fn ring(&self) {
-        if let Some(bell) = self.bell.get() {
-            bell.ring();
+    fn notify(&self) {
+        if let Some(notifier) = self.notifier.get() {
+            notifier.notify();
         }
     }
 
@@ -44,12 +43,12 @@ impl Writer {
         self.refused.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Only a change rings, or a host that tries again after every poll would spin.
+    /// Only a change notifies, or a host that tries again after every poll would spin.
     fn wait_for_room(&self, size: usize) {
         let mut refused = self.refused();
         if refused.is_none_or(|smallest| size < smallest) {
             *refused = Some(size);
-            self.ring();
+            self.notify();
         }
     }
 }
@@ -80,7 +79,7 @@ pub unsafe extern "C" fn btrlog_take_over(log: *const Log, term: u64, writer: *m
         // SAFETY: the host keeps the header's rules.
         let (writer, log) = unsafe { (out("writer", writer)?, handle::get("log", log)?) };
         let inner = log.0.take_over_in_term(term)?;
-        *writer = handle::new(Writer { inner, bell: OnceLock::new(), refused: Mutex::new(None) });
+        *writer = handle::new(Writer { inner, notifier: OnceLock::new(), refused: Mutex::new(None) });
         Ok(())
     })
 }
@@ -110,7 +109,9 @@ pub unsafe extern "C" fn btrlog_append(
 ) -> Status {
     // SAFETY: the host keeps the header's rules.
     unsafe {
-        answer(writer, "lsn", lsn, |writer| Ok(writer.inner.append(record(data, size)?).inspect(|_| writer.ring())?))
+        answer(writer, "lsn", lsn, |writer| {
+            Ok(writer.inner.append(record(data, size)?).inspect(|_| writer.notify())?)
+        })
     }
 }
 
@@ -134,7 +135,7 @@ pub unsafe extern "C" fn btrlog_try_append(
         // SAFETY: the host keeps the header's rules.
         let lsn = writer.inner.try_append(unsafe { record(data, size) }?)?;
         match lsn {
-            Some(_) => writer.ring(),
+            Some(_) => writer.notify(),
             None => writer.wait_for_room(size),
         }
         Ok(lsn.unwrap_or(0))
@@ -151,7 +152,7 @@ pub unsafe extern "C" fn btrlog_try_append(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn btrlog_writer_fd(writer: *const Writer, fd: *mut c_int) -> Status {
     // SAFETY: the host keeps the header's rules.
-    let status = unsafe { answer(writer, "fd", fd, |writer| Ok(writer.bell()?.fd())) };
+    let status = unsafe { answer(writer, "fd", fd, |writer| Ok(writer.notifier()?.fd())) };
     if status != BTRLOG_OK && !fd.is_null() {
         // SAFETY: as above.
         unsafe { fd.write(-1) };
@@ -169,11 +170,15 @@ pub unsafe extern "C" fn btrlog_poll(writer: *const Writer, committed: *mut u64)
     guard(|| {
         // SAFETY: the host keeps the header's rules.
         let (committed, writer) = unsafe { (out("committed", committed)?, handle::get("writer", writer)?) };
-        let bell = writer.bell()?;
-        bell.silence();
-        let (lsn, health) = writer.inner.watch(&Waker::from(bell.clone()), &mut writer.refused());
-        *committed = lsn;
-        Ok(health?)
+        let notifier = writer.notifier()?;
+        notifier.clear();
+        let mut refused = writer.refused();
+        let progress = writer.inner.watch(&Waker::from(notifier.clone()), *refused);
+        if progress.may_retry {
+            *refused = None;
+        }
+        *committed = progress.committed_lsn;
+        progress.error.map_or(Ok(()), |error| Err(error.into()))
     })
 }
 

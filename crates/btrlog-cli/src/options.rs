@@ -6,17 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use btrlog::blocking::{Client, Log};
-use btrlog::internal::{ClientExt, LogExt};
 use btrlog::{ClientOptions, ErrorKind};
 use btrlog_cost::Prices;
-use btrlog_proto::client::Machine;
-use btrlog_proto::secure::Rights;
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use serde_json::Value;
 
 use crate::failure::{Failure, Result};
-use crate::{output, paths, shards, units};
+use crate::{output, paths, units};
 
 pub const STORE_DEFAULT: &str = "./btrlog-data";
 
@@ -53,24 +50,6 @@ impl Global {
 
     pub fn log(&self, name: &str) -> Result<Log> {
         Ok(self.connect()?.log(name)?)
-    }
-
-    /// Runs an operator's machine on each shard that `target` means, and reports each result with the shard's name.
-    pub fn operate<M: Machine<Output: Send>>(
-        &self,
-        target: &Target,
-        rights: Rights,
-        machine: impl Fn(&Log) -> M + Sync,
-        report: impl Fn(&str, M::Output) -> Result<()>,
-    ) -> Result<()> {
-        let client = self.connect()?;
-        let log = target.find(&client)?;
-        client
-            .authorize(rights, Some(&log.to_ref().name))
-            .map_err(|error| Failure::from(error).about_log(log.name()))?;
-        let work =
-            |shard: &Log| client.run(machine(shard)).map_err(|error| Failure::from(error).about_log(shard.name()));
-        shards::visit(&log, work, |shard, output| report(shard.name(), output))
     }
 
     /// Prints one line in the form that was asked for.

@@ -2,25 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use btrlog::ErrorKind;
-use btrlog_proto::Nonce;
+use btrlog::{ErrorKind, Nonce};
 
 use crate::archive::{Archive, Backup, Catalog, OBJECT_SIZE, Tar};
 use crate::server::{BackupPart, Identity, Server};
 use crate::stream::check_system;
 use crate::{Error, Event, Observer, Position, Result, Source, Time};
 
-/// Not the bridge's name, which would make this connection count as the synchronous standby.
+/// This differs from the bridge's name, which would make the connection count as the synchronous standby.
 const APPLICATION: &str = "btrlog backup";
-/// For a bridge that was started just before.
+/// How long a backup waits for the server to appear in the catalog, in case its bridge was started just before.
 const BRIDGE_PATIENCE: Duration = Duration::from_secs(5);
-/// The end of a backup's WAL. In all but a busy server's, that has its checkpoint, and in that one's it has commits.
+/// This much of the end of a backup's WAL is compared with the log's. It holds the backup's checkpoint or, on a busy
+/// server, commits, and either tells a server from its copy.
 const SAMPLE_SIZE: u64 = 1 << 20;
 const POLL_PERIOD: Duration = Duration::from_millis(50);
-
-pub fn nonce() -> Result<Nonce> {
-    getrandom::u64().map(Nonce).map_err(|error| Error::new(ErrorKind::Other, format!("no random number: {error}")))
-}
 
 /// The backup enters the catalog once the log has all the WAL that it needs. That may stall for `timeout`.
 pub fn back_up(archive: &Archive, source: &Source, timeout: Duration, observe: Observer<'_>) -> Result<Backup> {
@@ -30,12 +26,12 @@ pub fn back_up(archive: &Archive, source: &Source, timeout: Duration, observe: O
     })?;
     let host = server.host.clone();
     let (timeline, start) = server.start_backup().map_err(|error| error.about(&host))?;
-    let (id, finished_at) = (nonce()?, Time::now());
+    let (id, finished_at) = (Nonce::random()?, Time::now());
     let mut backup = Backup { id, timeline, start, end: start, finished_at, size: 0, tars: Vec::new() };
     let copied = copy(archive, &mut server, &mut backup, observe);
     let completed = copied.and_then(|()| await_wal(archive, &mut server, &identity, &backup, timeout));
     server.relay_warnings(observe);
-    // Not so after a failure to publish, whose outcome is unknown. What stays is left to `prune`.
+    // The objects are discarded only up to here: a failure to publish has an unknown outcome, so `prune` handles those.
     completed.inspect_err(|_| _ = archive.discard(&backup))?;
     archive.update(|catalog| publish(archive, catalog, &backup))?;
     Ok(backup)

@@ -4,15 +4,14 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use btrlog::ErrorKind;
+use btrlog::{Document, ErrorKind};
 
 use crate::archive::{Archive, Catalog, Patches};
 use crate::position::WalFile;
 use crate::{Error, Position, Result};
-use btrlog_proto::format::document::Document;
-use std::os::unix::fs::FileExt;
 
 const PATCHES_SIZE_MAX: usize = 64 << 20;
 
@@ -66,7 +65,7 @@ fn segment(
 ) -> Result<bool> {
     let size = catalog.system.segment_size;
     let Some(timeline) = catalog.timeline(id) else {
-        // Either an ancestor that was passed over, or one that is needed and gone.
+        // The timeline is either an ancestor that was passed over, or one that recovery needs and a prune has removed.
         return match start < catalog.timelines[0].start && id < catalog.timelines[0].id {
             true => Err(archive.refuse(ErrorKind::Trimmed, format!("it no longer keeps timeline {id}: restore again"))),
             false => Ok(false),
@@ -97,5 +96,5 @@ fn segment(
 
 fn load_patches(path: &Path) -> Result<Patches> {
     let bytes = btrlog_io::read_small(path, PATCHES_SIZE_MAX).map_err(Error::file("read", path))?;
-    Ok(Patches::decode(&path.display().to_string(), &bytes).map_err(btrlog::internal::error)?)
+    Ok(Patches::decode(&path.display().to_string(), &bytes)?)
 }

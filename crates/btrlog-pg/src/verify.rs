@@ -9,7 +9,7 @@ use crate::{Error, Result};
 #[derive(Debug, Default)]
 pub struct Verified {
     pub backups: u64,
-    /// Those of backups.
+    /// How many objects of backups were read.
     pub objects: u64,
     pub problems: Vec<String>,
 }

@@ -15,7 +15,7 @@ const FIRST_LINE: &str = "btrlog-slatedb 1";
 pub(crate) struct Binding {
     log_name: String,
     log_id: u64,
-    /// Is in each of the database's records.
+    /// Each of the database's records carries this, which tells them from any others.
     pub(crate) tag: u64,
     /// A record's WAL ID is this plus its LSN. IDs up to here are files of SlateDB's own WAL.
     pub(crate) base: u64,
@@ -34,7 +34,7 @@ impl Binding {
     fn encode(&self) -> String {
         let Binding { log_name, log_id, tag, base } = self;
         let text = format!("{FIRST_LINE}\nlog {log_name}\nid {log_id:016x}\ntag {tag:016x}\nbase {base}\n");
-        format!("{text}crc {:08x}\n", crc32c::crc32c(text.as_bytes()))
+        format!("{text}crc {:08x}\n", crc_fast::crc32_iscsi(text.as_bytes()))
     }
 
     fn decode(bytes: &[u8]) -> Option<Binding> {

@@ -30,7 +30,7 @@ pub(crate) fn of_log(error: btrlog::Error) -> WalError {
 }
 
 impl Wal {
-    /// Going on could lose writes.
+    /// The error for a state in which going on could lose writes.
     pub(crate) fn refuse(&self, reason: impl AsRef<str>) -> WalError {
         let (path, log, reason) = (&self.path, self.log_name(), reason.as_ref());
         WalError::DataError(message(format!("database \"{path}\" with log {log:?}: {reason}")))

@@ -122,7 +122,7 @@ impl Wal {
         format!("{}{}", self.log_prefix, self.path)
     }
 
-    /// The latest one, if there is no `id`.
+    /// Reads the manifest with this `id`, or without one the latest.
     async fn manifest(&self, id: Option<u64>) -> Result<Option<VersionedManifest>> {
         let admin = Admin::builder(self.path.clone(), self.store()).build();
         admin.read_manifest(id).await.map_err(error::unavailable)

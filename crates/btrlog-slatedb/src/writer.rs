@@ -30,7 +30,7 @@ struct Batch {
 
 #[derive(Clone, Copy)]
 struct Receipt {
-    /// That of the batch's last record.
+    /// The WAL ID of the batch's last record.
     id: u64,
     seq: u64,
     rows: usize,
@@ -44,7 +44,7 @@ struct Progress {
 }
 
 impl Progress {
-    /// Nothing changes after the close.
+    /// Changes the status and tells the listeners, unless the WAL has closed: that status is final.
     fn announce(&self, event: fn(WalStatus) -> WalEvent, change: impl FnOnce(&mut WalStatus)) {
         let listeners = self.listeners.lock().unwrap();
         if self.status().is_ok() {
@@ -92,7 +92,7 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    /// The replay point `guarded` has its guard.
+    /// Starts the task that appends and confirms. `guarded` is the replay point whose guard is already in place.
     pub(crate) fn start(wal: Wal, binding: &Binding, log: btrlog::Writer, folder: Folder, guarded: u64) -> Writer {
         let last_id = binding.id(log.next_lsn() - 1);
         let status = watch::Sender::new(WalStatus {

@@ -81,7 +81,7 @@ impl Log {
     }
 
     /// Waits until a chain's background work is done, or stuck.
-    pub(crate) async fn finish_chores(&self) {
+    pub(crate) async fn finish_housekeeping(&self) {
         if let Some(appender) = self.appender.get() {
             appender
                 .wait(Wait::NEWS, |appender, _| if appender.is_idle() { Poll::Ready(()) } else { Poll::Pending })

@@ -9,7 +9,7 @@ use btrlog_proto::format::keys;
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::settings::LogSettings;
-use btrlog_proto::secure::{Rights, Scope};
+use btrlog_proto::secure::Rights;
 
 use crate::driver::Connection;
 use crate::{ClientOptions, Error, Log, LogOptions, Result};
@@ -41,12 +41,6 @@ impl Client {
         let connection = options.into_settings().and_then(|it| Connection::open(store, it, key_file));
         let connection = connection.map_err(Error)?;
         Ok(Client { trusts_store: Arc::new(connection.store().is_directory().into()), connection })
-    }
-
-    /// Returns the key's scope, if there is a key.
-    pub(crate) async fn authorize(&self, rights: Rights, log: Option<&LogName>) -> btrlog_proto::Result<Option<Scope>> {
-        self.connection.check_rights(rights, log)?;
-        self.connection.admission().await.map(|()| self.connection.scope())
     }
 
     /// Creates a log, or fails with [`Conflict`](crate::ErrorKind::Conflict) if it exists. Before a client's first
@@ -86,7 +80,7 @@ impl Client {
         let create = CreateLog::new(checked.clone(), choices.over(LogSettings::DEFAULT));
         let create = if choices.mode.is_none() { create.choosing_mode() } else { create };
         create.check().map_err(&about)?;
-        self.authorize(Rights::Write, Some(&checked)).await.map_err(&about)?;
+        self.connection.authorize(Rights::Write, Some(&checked)).await.map_err(&about)?;
         if !self.trusts_store.load(Ordering::Relaxed) {
             match self.connection.run(FindLog::new(checked.clone())).await {
                 Ok((log, settings)) => return Ok((Log::new(self.connection.clone(), log, settings), false)),
@@ -121,7 +115,7 @@ impl Client {
     }
 
     pub(crate) async fn list_manifests(&self, prefix: &str) -> Result<Vec<(LogName, Option<Manifest>)>> {
-        let scope = self.authorize(Rights::Read, None).await.map_err(Error)?;
+        let scope = self.connection.authorize(Rights::Read, None).await.map_err(Error)?;
         let prefix = scope.as_ref().map_or(Ok(prefix), |scope| scope.narrow(prefix)).map_err(Error)?;
         let list = ListLogs::new(prefix).without_shards().within(scope.as_ref().map(|scope| scope.prefix.clone()));
         self.connection.run(list).await.map_err(Error)

@@ -31,9 +31,12 @@
 
 #![warn(missing_docs)]
 
+mod admin;
 mod append;
+mod attachments;
 pub mod blocking;
 mod client;
+mod document;
 mod driver;
 mod error;
 mod info;
@@ -48,14 +51,17 @@ mod stats;
 pub mod testing;
 mod writer;
 
+pub use admin::{Drained, ForceClosed, NodeLoad, NodeStatus, Tidied, Verified};
+pub use attachments::Attachments;
 pub use client::Client;
+pub use document::{Document, Nonce};
 pub use error::{Error, ErrorKind, Result};
 pub use info::{LogInfo, Member};
 pub use log::Log;
 pub use options::{ClientOptions, LogOptions, Mode};
 pub use scan::{Record, Scan};
 pub use stats::{ClientStats, NodeStats};
-pub use writer::Writer;
+pub use writer::{Progress, Writer};
 
 /// A record's position in its log. LSNs start at 1 and have no gaps; 0 stands for "no record yet".
 pub type Lsn = u64;

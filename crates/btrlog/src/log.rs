@@ -1,31 +1,30 @@
-//! A log, and all that can be done to it without being its writer.
+//! The handle of a log, and what decides which of its records are kept. Other modules add reading and writing.
 
-use std::ops::{Bound, RangeBounds};
 use std::sync::{Arc, OnceLock};
 
 use btrlog_proto::admin::{Fence, Hold, Trim};
 use btrlog_proto::chain::Appender;
 use btrlog_proto::client::Machine;
 use btrlog_proto::format::keys::LogRef;
-use btrlog_proto::format::settings::LogSettings;
-use btrlog_proto::reader::{Extension, Selection, Watermark};
+use btrlog_proto::format::settings::{LogSettings, Mode};
+use btrlog_proto::reader::Watermark;
 use btrlog_proto::secure::Rights;
 use btrlog_proto::{self as proto, ErrorKind};
 
 use crate::driver::{Connection, Owned};
-use crate::{Error, Lsn, Record, Result, Scan, Writer};
+use crate::{Error, Lsn, Result};
 
 /// A log. If it is deleted, this handle does not pass to a later log of the same name.
 #[derive(Clone, Debug)]
 pub struct Log {
     pub(crate) connection: Connection,
     pub(crate) log: LogRef,
-    /// As of when it was found. Only the number of shards, and whether it is a chain, cannot have changed.
+    /// The settings when it was found. Only the number of shards, and whether it is a chain, cannot have changed since.
     pub(crate) settings: LogSettings,
     pub(crate) appender: Arc<OnceLock<Owned<Appender>>>,
 }
 
-/// LSNs from users may be any number.
+/// Limits an LSN from a user, which may be any number, so that arithmetic on it cannot overflow.
 pub(crate) fn clamp(lsn: Lsn) -> proto::Lsn {
     proto::Lsn(lsn).min(proto::Lsn::MAX)
 }
@@ -43,6 +42,16 @@ impl Log {
     /// A random number from the log's creation. Keep it to tell this log from another of the same name.
     pub fn id(&self) -> u64 {
         self.log.id.0
+    }
+
+    /// Fails with [`Invalid`](crate::ErrorKind::Invalid) if the log is a chain or has shards. Any other has one writer
+    /// at a time and one run of LSNs, as a database needs. That never changes, so this sends no request.
+    pub fn check_single_writer(&self) -> Result<()> {
+        if self.settings.shards > 1 || self.settings.mode == Mode::Chain {
+            let problem = "it is a chain or has shards: use a log in mode quorum or bucket, without shards";
+            return Err(self.error(ErrorKind::Invalid.because(problem)));
+        }
+        Ok(())
     }
 
     pub(crate) fn error(&self, error: proto::Error) -> Error {
@@ -69,102 +78,10 @@ impl Log {
         core.client.writers_of(self.log.id).map(|writer| writer.watermark()).max_by_key(|watermark| watermark.epoch)
     }
 
-    /// Becomes the writer, or fails with [`Conflict`](crate::ErrorKind::Conflict) if the last one has not closed.
-    ///
-    /// A [`Chain`](crate::Mode::Chain) log has no owner, so there it always succeeds. Its writer is fenced as soon as anybody
-    /// else appends, since the LSNs that it has given out no longer hold; [`append`](Self::append) has no such limit.
-    pub async fn open(&self) -> Result<Writer> {
-        Writer::open(self.clone(), false, 0).await
-    }
-
-    /// Becomes the writer, whoever was. The last writer can commit nothing more, and all that it did commit lies
-    /// below [`Writer::next_lsn`]. So may some records whose outcome it never learned.
-    ///
-    /// ```
-    /// # let cluster = btrlog::testing::Cluster::with_nodes(0).unwrap();
-    /// # pollster::block_on(async {
-    /// # let client = btrlog::Client::connect(cluster.store()).await?;
-    /// # let log = client.create("accounts", Default::default()).await?;
-    /// let old = log.open().await?;
-    /// old.sync(old.append(b"acknowledged").await?).await?;
-    ///
-    /// let new = log.take_over().await?;
-    /// assert_eq!(new.next_lsn(), 2);
-    /// assert_eq!(old.confirm().await.unwrap_err().kind(), btrlog::ErrorKind::Fenced);
-    /// # btrlog::Result::<()>::Ok(())
-    /// # }).unwrap();
-    /// ```
-    pub async fn take_over(&self) -> Result<Writer> {
-        self.take_over_in_term(0).await
-    }
-
-    /// Like [`take_over`](Self::take_over), for an application that numbers its own leaders. If the log has had a
-    /// writer of a higher term, this fails with [`Fenced`](crate::ErrorKind::Fenced) and that writer goes on, so a
-    /// deposed leader that starts late cannot evict its successor. An equal term takes over.
-    ///
-    /// The other ways to become the writer count as term 0. Logs in mode [`Chain`](crate::Mode::Chain) have no other.
-    pub async fn take_over_in_term(&self, term: u64) -> Result<Writer> {
-        Writer::open(self.clone(), true, term).await
-    }
-
     /// Evicts the writer without becoming one, and returns the log's last LSN. After that, the store alone has the
     /// whole log.
     pub async fn fence(&self) -> Result<Lsn> {
         Ok(self.change(Fence::new(self.log.clone(), false)).await?.end.0)
-    }
-
-    /// One committed record. An archived one costs the download of its segment, so use a scan for many.
-    pub async fn read(&self, lsn: Lsn) -> Result<Record> {
-        let absent = || self.error(ErrorKind::NotFound.because(format!("it has no committed record at LSN {lsn}")));
-        self.scan(lsn..=lsn).next().await?.ok_or_else(absent)
-    }
-
-    /// The records in `range`, up to at least the last one that was acknowledged before this call. With no lower bound,
-    /// it starts at the first record that has not been trimmed.
-    ///
-    /// It gives them all, or it fails: with [`Unavailable`](crate::ErrorKind::Unavailable) if the nodes cannot say in
-    /// time how far the log reaches, and with [`NotFound`](crate::ErrorKind::NotFound) if `range` starts more than one
-    /// past the log's end. Just after a writer's death, it waits a second or two for the nodes to settle the end.
-    pub fn scan(&self, range: impl RangeBounds<Lsn>) -> Scan {
-        self.select(range, Extension::Whole)
-    }
-
-    /// Like [`scan`](Self::scan), but content with the records that are known to be committed and can be had now, such
-    /// as those in the store while the nodes are down. [`Scan::is_complete`] says whether that was all.
-    pub fn scan_partial(&self, range: impl RangeBounds<Lsn>) -> Scan {
-        self.select(range, Extension::Partial)
-    }
-
-    /// Like [`scan`](Self::scan), but waits for records that are not committed yet, across changes of writer.
-    ///
-    /// ```
-    /// # let cluster = btrlog::testing::Cluster::with_nodes(0).unwrap();
-    /// # pollster::block_on(async {
-    /// # let client = btrlog::Client::connect(cluster.store()).await?;
-    /// # let log = client.create("accounts", Default::default()).await?;
-    /// let mut follower = log.follow(..);
-    /// let writer = log.open().await?;
-    /// writer.append(b"news").await?;
-    /// assert_eq!(follower.next().await?.unwrap().data(), b"news");
-    /// # btrlog::Result::<()>::Ok(())
-    /// # }).unwrap();
-    /// ```
-    pub fn follow(&self, range: impl RangeBounds<Lsn>) -> Scan {
-        self.select(range, Extension::Follow)
-    }
-
-    fn select(&self, range: impl RangeBounds<Lsn>, extension: Extension) -> Scan {
-        let from = match range.start_bound() {
-            Bound::Included(&lsn) => Some(clamp(lsn)),
-            Bound::Excluded(&lsn) => Some(clamp(lsn) + 1),
-            Bound::Unbounded => None,
-        };
-        let until = match range.end_bound() {
-            Bound::Included(&lsn) => clamp(lsn) + 1,
-            Bound::Excluded(&lsn) => clamp(lsn),
-            Bound::Unbounded => proto::Lsn::MAX,
-        };
-        Scan::new(self.clone(), Selection { from, until, extension }, self.watermark())
     }
 
     /// Drops the records below `before`, which must all be committed, and returns the first LSN that is left. That is

@@ -1,14 +1,16 @@
 //! Reading records in order.
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use btrlog_proto::format::segment::Batch;
-use btrlog_proto::reader::{Reader, Selection, Watermark};
+use btrlog_proto::reader::{Extension, Reader, Selection};
+use btrlog_proto::{self as proto, ErrorKind};
 use bytes::Bytes;
 
 use crate::driver::{Owned, Wait};
+use crate::log::clamp;
 use crate::{Log, Lsn, Result};
 
 /// One record of a log. It shares memory with those that were fetched with it, so copy the data to keep it for long.
@@ -69,16 +71,70 @@ impl Record {
 pub struct Scan {
     log: Log,
     reader: Owned<Reader>,
-    /// With its bytes, as its records share them.
+    /// The batch that is being read, with the bytes that its records share.
     batch: Option<(Batch, Arc<Bytes>)>,
 }
 
-impl Scan {
-    pub(crate) fn new(log: Log, selection: Selection, known: Option<Watermark>) -> Scan {
-        let reader = log.connection.start(|_| Reader::new(log.log.clone(), selection, known));
-        Scan { log, reader, batch: None }
+impl Log {
+    /// One committed record. An archived one costs the download of its segment, so use a scan for many.
+    pub async fn read(&self, lsn: Lsn) -> Result<Record> {
+        let absent = || self.error(ErrorKind::NotFound.because(format!("it has no committed record at LSN {lsn}")));
+        self.scan(lsn..=lsn).next().await?.ok_or_else(absent)
     }
 
+    /// The records in `range`, up to at least the last one that was acknowledged before this call. With no lower bound,
+    /// it starts at the first record that has not been trimmed.
+    ///
+    /// It gives them all, or it fails: with [`Unavailable`](crate::ErrorKind::Unavailable) if the nodes cannot say in
+    /// time how far the log reaches, and with [`NotFound`](crate::ErrorKind::NotFound) if `range` starts more than one
+    /// past the log's end. Just after a writer's death, it waits a second or two for the nodes to settle the end.
+    pub fn scan(&self, range: impl RangeBounds<Lsn>) -> Scan {
+        self.select(range, Extension::Whole)
+    }
+
+    /// Like [`scan`](Self::scan), but content with the records that are known to be committed and can be had now, such
+    /// as those in the store while the nodes are down. [`Scan::is_complete`] says whether that was all.
+    pub fn scan_partial(&self, range: impl RangeBounds<Lsn>) -> Scan {
+        self.select(range, Extension::Partial)
+    }
+
+    /// Like [`scan`](Self::scan), but waits for records that are not committed yet, across changes of writer.
+    ///
+    /// ```
+    /// # let cluster = btrlog::testing::Cluster::with_nodes(0).unwrap();
+    /// # pollster::block_on(async {
+    /// # let client = btrlog::Client::connect(cluster.store()).await?;
+    /// # let log = client.create("accounts", Default::default()).await?;
+    /// let mut follower = log.follow(..);
+    /// let writer = log.open().await?;
+    /// writer.append(b"news").await?;
+    /// assert_eq!(follower.next().await?.unwrap().data(), b"news");
+    /// # btrlog::Result::<()>::Ok(())
+    /// # }).unwrap();
+    /// ```
+    pub fn follow(&self, range: impl RangeBounds<Lsn>) -> Scan {
+        self.select(range, Extension::Follow)
+    }
+
+    fn select(&self, range: impl RangeBounds<Lsn>, extension: Extension) -> Scan {
+        let from = match range.start_bound() {
+            Bound::Included(&lsn) => Some(clamp(lsn)),
+            Bound::Excluded(&lsn) => Some(clamp(lsn) + 1),
+            Bound::Unbounded => None,
+        };
+        let until = match range.end_bound() {
+            Bound::Included(&lsn) => clamp(lsn) + 1,
+            Bound::Excluded(&lsn) => clamp(lsn),
+            Bound::Unbounded => proto::Lsn::MAX,
+        };
+        let known = self.watermark();
+        let selection = Selection { from, until, extension };
+        let reader = self.connection.start(|_| Reader::new(self.log.clone(), selection, known));
+        Scan { log: self.clone(), reader, batch: None }
+    }
+}
+
+impl Scan {
     pub(crate) fn log(&self) -> &Log {
         &self.log
     }
@@ -90,10 +146,10 @@ impl Scan {
         Ok(if self.has_fetched() || self.fetch().await? { Some(self.take_fetched()) } else { None })
     }
 
-    /// Waits until the next record is here. False at the end.
+    /// Waits until the next record is here. Returns false at the end.
     pub(crate) async fn fetch(&mut self) -> Result<bool> {
         while !self.has_fetched() {
-            // Its memory can take the next download meanwhile.
+            // Dropping the finished batch first lets the next download reuse its memory.
             self.batch = None;
             let batch = self.reader.wait(Wait::NEWS, |reader, cx| reader.next_batch(cx)).await;
             let Some(batch) = batch.map_err(|error| self.log.error(error))? else { return Ok(false) };
@@ -121,7 +177,7 @@ impl Scan {
         Record { lsn: lsn.0, data: Part { whole: Arc::clone(bytes), range } }
     }
 
-    /// The reader fails in its turn if no other object has the record.
+    /// Has the reader look for the damaged record elsewhere. If no other object has it, the next fetch fails.
     #[cold]
     fn pass_over_damage(&mut self, error: btrlog_proto::Error) {
         let (mut core, (batch, _)) = (self.log.connection.lock(), self.batch.take().expect("its record has failed"));

@@ -35,7 +35,7 @@ impl Log {
         Ok(Log::new(self.connection.clone(), shard, settings))
     }
 
-    /// Empty for a log without shards.
+    /// The log's shards. A log that is not split has none.
     fn shard_refs(&self) -> Result<Vec<LogRef>> {
         let indexes = (0..self.shards()).filter(|_| self.shards() > 1);
         indexes.map(|index| self.log.shard(index).map_err(|error| self.error(error))).collect()
@@ -53,7 +53,7 @@ impl Log {
         let outcomes = self.connection.run_all(shards.iter().cloned().map(machine).collect()).await;
         shards.iter().zip(outcomes).try_for_each(|(shard, outcome)| match outcome {
             Err(error) if error.kind != ErrorKind::NotFound => {
-                // Other shards may have been changed.
+                // `Invalid` promises that nothing has happened, but other shards may have been changed.
                 let kind = if error.kind == ErrorKind::Invalid { ErrorKind::Other } else { error.kind };
                 Err(Error::about(shard.name.as_str())(proto::Error { kind, ..error }))
             }

@@ -36,7 +36,7 @@ const NODES_MAX: usize = 64;
 /// nodes and removes that directory. Clusters share nothing, so tests can run in parallel.
 #[derive(Debug)]
 pub struct Cluster {
-    /// Before `root`, so that they stop before their files go.
+    /// This field comes before `root`, so that the nodes stop before their files go.
     nodes: Vec<Option<Node>>,
     store: String,
     root: TempDir,
@@ -105,7 +105,7 @@ impl Cluster {
             config.journal_size = Some(*JOURNAL_SIZES.start());
             // On a loaded machine a node can miss heartbeats, which must not change what is archived.
             config.settings.degraded_flush_age = config.settings.flush_age;
-            // So that a test meets both drivers, where io_uring is allowed.
+            // One node differs, so that a test meets both drivers where io_uring is allowed.
             config.io = if index == 0 { DriverKind::Portable } else { DriverKind::Auto };
             self.nodes[index] = Some(Node::start(config).map_err(Error)?);
         }

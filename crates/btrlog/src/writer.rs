@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::driver::{Owned, Wait};
 use crate::log::clamp;
-use crate::{Log, Lsn, Record, Result};
+use crate::{Error, Log, Lsn, Record, Result};
 
 /// The one writer of a log, from [`Log::open`] or [`Log::take_over`]. Threads and tasks may share it.
 ///
@@ -19,12 +19,64 @@ pub struct Writer {
     machine: Owned<Machine>,
 }
 
+/// How far a writer has come, from [`Writer::watch`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// This record and all before it are durable, even if there is an error.
+    pub committed_lsn: Lsn,
+    /// Whether the record that was refused should be tried again, because the window has room or the writer has ended.
+    pub may_retry: bool,
+    /// The error in which a [`sync`](Writer::sync) of the next record would end.
+    pub error: Option<Error>,
+}
+
 fn ready<T>(value: Option<T>) -> Poll<T> {
     value.map_or(Poll::Pending, Poll::Ready)
 }
 
+impl Log {
+    /// Becomes the writer, or fails with [`Conflict`](crate::ErrorKind::Conflict) if the last one has not closed.
+    ///
+    /// A [`Chain`](crate::Mode::Chain) log has no owner, so there it always succeeds. Its writer is fenced as soon as anybody
+    /// else appends, since the LSNs that it has given out no longer hold; [`append`](Self::append) has no such limit.
+    pub async fn open(&self) -> Result<Writer> {
+        Writer::open(self.clone(), false, 0).await
+    }
+
+    /// Becomes the writer, whoever was. The last writer can commit nothing more, and all that it did commit lies
+    /// below [`Writer::next_lsn`]. So may some records whose outcome it never learned.
+    ///
+    /// ```
+    /// # let cluster = btrlog::testing::Cluster::with_nodes(0).unwrap();
+    /// # pollster::block_on(async {
+    /// # let client = btrlog::Client::connect(cluster.store()).await?;
+    /// # let log = client.create("accounts", Default::default()).await?;
+    /// let old = log.open().await?;
+    /// old.sync(old.append(b"acknowledged").await?).await?;
+    ///
+    /// let new = log.take_over().await?;
+    /// assert_eq!(new.next_lsn(), 2);
+    /// assert_eq!(old.confirm().await.unwrap_err().kind(), btrlog::ErrorKind::Fenced);
+    /// # btrlog::Result::<()>::Ok(())
+    /// # }).unwrap();
+    /// ```
+    pub async fn take_over(&self) -> Result<Writer> {
+        self.take_over_in_term(0).await
+    }
+
+    /// Like [`take_over`](Self::take_over), for an application that numbers its own leaders. If the log has had a
+    /// writer of a higher term, this fails with [`Fenced`](crate::ErrorKind::Fenced) and that writer goes on, so a
+    /// deposed leader that starts late cannot evict its successor. An equal term takes over.
+    ///
+    /// The other ways to become the writer count as term 0. Logs in mode [`Chain`](crate::Mode::Chain) have no other.
+    pub async fn take_over_in_term(&self, term: u64) -> Result<Writer> {
+        Writer::open(self.clone(), true, term).await
+    }
+}
+
 impl Writer {
-    pub(crate) async fn open(log: Log, take_over: bool, term: u64) -> Result<Writer> {
+    async fn open(log: Log, take_over: bool, term: u64) -> Result<Writer> {
         log.check_writable()?;
         let machine = log.connection.start(|rng| Machine::in_term(log.log.clone(), take_over, term, rng));
         machine.wait(Wait::NEWS, |writer, _| ready(writer.opened())).await.map_err(|error| log.error(error))?;
@@ -115,11 +167,13 @@ impl Writer {
         self.machine.get(Machine::commits)
     }
 
-    /// For an event loop. Sends what has been appended, and returns the commit point with the error that a `sync` of
-    /// the next record would end in. While any is uncommitted, it wakes `waker` when either may have changed.
+    /// Takes the place of [`sync`](Self::sync) in an event loop, and never waits. It sends what has been appended, and
+    /// says how far that has come. While any record is uncommitted, it wakes `waker` when the answer may have changed.
+    /// Call it again then, and after each batch of appends. Only the last call's waker is kept.
     ///
-    /// `refused` is the size of a record that found no room. Once there is some, it is cleared, and `waker` woken.
-    pub(crate) fn watch(&self, waker: &Waker, refused: &mut Option<usize>) -> (Lsn, Result<()>) {
+    /// `refused` is the size of a record for which [`try_append`](Self::try_append) found no room. `waker` is then
+    /// woken once there is some.
+    pub fn watch(&self, waker: &Waker, mut refused: Option<usize>) -> Progress {
         let was_refused = refused.is_some();
         let (commit, health) = self.machine.watch(waker, |writer, cx| {
             if writer.commit() + 1 < writer.next_lsn() {
@@ -136,10 +190,11 @@ impl Writer {
             // The wait began with the last progress, since an event loop is always waiting.
             ((commit, writer.check_patience(cx, proto::Instant(0))), Some(wait.with_timeout()))
         });
-        if was_refused && refused.is_none() {
+        let may_retry = was_refused && refused.is_none();
+        if may_retry {
             waker.wake_by_ref();
         }
-        (commit.0, health.map_err(|error| self.log.error(error)))
+        Progress { committed_lsn: commit.0, may_retry, error: health.err().map(|error| self.log.error(error)) }
     }
 
     /// Waits for as long as the writer makes progress.
@@ -171,7 +226,8 @@ impl Writer {
     /// Commits all that was appended, puts the rest of the log in the store, and lets the next writer open it.
     ///
     /// If the quorum has been lost for the length of the timeout, it closes the log at the last committed record, and
-    /// fails with [`Fenced`](crate::ErrorKind::Fenced), as does a `sync` of any later record. If it fails because the store is down, it can be called again.
+    /// fails with [`Fenced`](crate::ErrorKind::Fenced), as does a `sync` of any later record. If it fails because the
+    /// store is down, it can be called again.
     pub async fn close(&self) -> Result<()> {
         let mut has_begun = false;
         let closed = self.machine.wait(Wait::NEWS, |writer, cx| {

@@ -43,7 +43,7 @@ pub(super) fn chain(site: &Site<'_>, shards: usize) -> Result<Row> {
         }
     });
     // Even after a failure, or a write might land behind the clean-up.
-    logs.iter().for_each(Log::finish_chores);
+    logs.iter().for_each(Log::finish_housekeeping);
     outcome?;
     check(site, window.row(), &(0..shards).map(|index| lane(index).1).collect::<Vec<_>>())
 }

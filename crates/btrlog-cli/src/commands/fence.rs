@@ -1,10 +1,8 @@
 //! `fence` and `force-close`.
 
-use btrlog::ErrorKind;
 use btrlog::blocking::Log;
 use btrlog::internal::LogExt;
-use btrlog_proto::admin::{Fence, Fenced};
-use btrlog_proto::secure::Rights;
+use btrlog::{ErrorKind, ForceClosed};
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
@@ -39,18 +37,19 @@ impl ForceClose {
                            try `btrlog fence` first, and add --yes if those nodes will never come back";
             return Err(Failure::new(ErrorKind::Invalid, message).about_log(&self.target.name));
         }
-        let report = |name: &str, fenced: Fenced| {
-            let verdict = match fenced.is_forced {
+        let report = |log: &Log, ForceClosed { end_lsn, loss_possible, .. }| {
+            let name = log.name();
+            let verdict = match loss_possible {
                 true => {
                     "too few nodes answered or an object is damaged, so later records may have been acknowledged and are lost"
                 }
                 false => "no force was needed, and nothing is lost",
             };
             global.report(
-                json!({ "name": name, "end_lsn": fenced.end.0, "loss_possible": fenced.is_forced }),
-                format!("closed {name} at LSN {}: {verdict}", fenced.end),
+                json!({ "name": name, "end_lsn": end_lsn, "loss_possible": loss_possible }),
+                format!("closed {name} at LSN {end_lsn}: {verdict}"),
             )
         };
-        global.operate(&self.target, Rights::Admin, |log| Fence::new(log.to_ref(), true), report)
+        shards::visit(&self.target.find(&global.connect()?)?, |log| Ok(log.force_close()?), report)
     }
 }

@@ -1,14 +1,13 @@
 //! Commands that decide what is kept: `trim`, `hold`, `delete` and `tidy`.
 
-use btrlog::internal::LogExt;
-use btrlog::{ErrorKind, Lsn};
-use btrlog_proto::archive::{Tidied, Tidy};
-use btrlog_proto::secure::Rights;
+use btrlog::blocking::Log;
+use btrlog::{ErrorKind, Lsn, Tidied};
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
 use crate::options::{Global, Target};
 use crate::output::{self, counted};
+use crate::shards;
 
 #[derive(Debug, clap::Args)]
 pub struct Trim {
@@ -111,11 +110,12 @@ impl Delete {
 }
 
 pub fn tidy(global: &Global, target: &Target) -> Result<()> {
-    let report = |name: &str, Tidied { merged, removed, .. }| {
+    let report = |log: &Log, Tidied { merged, removed, .. }| {
+        let name = log.name();
         global.report(
             json!({ "name": name, "merged": merged, "removed": removed }),
             format!("tidied {name}: {}, {} removed", counted(merged, "merge"), counted(removed, "object")),
         )
     };
-    global.operate(target, Rights::Write, |log| Tidy::new(log.to_ref().name), report)
+    shards::visit(&target.find(&global.connect()?)?, |log| Ok(log.tidy()?), report)
 }

@@ -1,10 +1,7 @@
 //! `verify`: reads a log's records, and whatever else a restore needs from the store.
 
-use btrlog::ErrorKind;
 use btrlog::blocking::Log;
-use btrlog::internal::{ClientExt, LogExt};
-use btrlog_proto::admin::{Verified, Verify};
-use btrlog_proto::secure::Rights;
+use btrlog::{ErrorKind, Verified};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
@@ -52,26 +49,20 @@ fn verify_server(log: &Log) -> Result<Option<Backups>> {
 }
 
 pub fn verify(global: &Global, target: &Target) -> Result<()> {
-    let client = global.connect()?;
-    let log = target.find(&client)?;
-    let about = |log: &Log, error: btrlog::Error| Failure::from(error).about_log(log.name());
-    client.authorize(Rights::Read, Some(&log.to_ref().name)).map_err(|error| about(&log, error))?;
-    let work = |shard: &Log| {
-        let records = client.run(Verify::new(shard.to_ref())).map_err(|error| about(shard, error))?;
-        Ok((records, verify_backups(shard)?))
-    };
+    let log = target.find(&global.connect()?)?;
+    let work = |shard: &Log| Ok((shard.verify()?, verify_backups(shard)?));
     visit(&log, work, |shard, (records, backups)| report(global, shard.name(), records, backups))
 }
 
 fn report(global: &Global, name: &str, records: Verified, backups: Vec<Backups>) -> Result<()> {
     let mut problems = Vec::new();
     for (lsns, problem) in &records.problems {
-        let (first, last) = (lsns.start.0, (lsns.end - 1).0);
+        let (first, last) = (lsns.start, lsns.end.saturating_sub(1));
         output::note(format!("error: log {name:?}: records {first}..{last}: {problem}"));
         problems.push(json!({ "first_lsn": first, "last_lsn": last, "problem": problem }));
     }
 
-    let (first, last) = (records.lsns.start.0, (records.lsns.end - 1).0);
+    let (first, last) = (records.lsns.start, records.lsns.end.saturating_sub(1));
     let count = records.problem_count + backups.iter().map(|it| it.problem_count).sum::<u64>();
     let mut json = json!({
         "name": name, "ok": count == 0, "first_lsn": first, "last_lsn": last, "objects": records.objects,

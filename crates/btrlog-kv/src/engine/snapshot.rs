@@ -5,7 +5,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use btrlog_proto::Nonce;
+use btrlog::Nonce;
 
 use super::Engine;
 use crate::codec::random;

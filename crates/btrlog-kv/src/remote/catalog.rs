@@ -1,8 +1,6 @@
 //! The document that names a log's primary and its newest snapshot.
 
-use btrlog::Lsn;
-use btrlog_proto::Nonce;
-use btrlog_proto::format::document::{Document, Revised};
+use btrlog::{Document, Lsn, Nonce};
 use serde::{Deserialize, Serialize};
 
 use super::Home;
@@ -12,7 +10,7 @@ pub const CATALOG: &str = "catalog";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Catalog {
-    /// So that no two versions have the same bytes.
+    /// This rises with each write, so that no two versions have the same bytes.
     pub revision: u64,
     #[serde(flatten)]
     pub owner: Owner,
@@ -22,10 +20,10 @@ pub struct Catalog {
 /// The primary.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
-    /// Of its directory, and of every copy of that.
+    /// The id of the primary's directory, which every copy of that directory shares.
     #[serde(rename = "owner")]
     pub id: Nonce,
-    /// Its latest. Version 1 has none.
+    /// The primary's latest opening. A catalog of version 1 has none.
     #[serde(default)]
     pub opening: Option<Opening>,
 }
@@ -42,7 +40,7 @@ pub struct Opening {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub lsn: Lsn,
-    /// Of the record at `lsn`.
+    /// The session that wrote the record at `lsn`.
     #[serde(default)]
     pub session: Nonce,
     pub until: Lsn,
@@ -52,7 +50,7 @@ pub struct Snapshot {
     pub log_bytes: u64,
     pub id: Nonce,
     pub entries: u64,
-    /// The size and checksum of each.
+    /// Each object's size and checksum.
     pub objects: Vec<(u64, u32)>,
 }
 
@@ -72,10 +70,8 @@ impl Document for Catalog {
         let openings = self.owner.opening.as_ref().map_or(0, |opening| opening.count);
         self.revision.max(openings) < 1 << 62 && self.snapshot.as_ref().is_none_or(is_sound)
     }
-}
 
-impl Revised for Catalog {
-    fn revision_mut(&mut self) -> &mut u64 {
-        &mut self.revision
+    fn revise(&mut self) {
+        self.revision += 1;
     }
 }

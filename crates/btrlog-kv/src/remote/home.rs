@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use btrlog_proto::Nonce;
+use btrlog::Nonce;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{crc32, crc64};
@@ -16,9 +16,9 @@ use crate::disk::names;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Home {
     pub path: String,
-    /// A checksum, since a machine's id should stay on it.
+    /// A checksum of the machine's id, since the id itself should not leave the machine.
     machine: u32,
-    /// Of the superblocks' file.
+    /// A checksum of the inode number and time of birth of the superblocks' file.
     file: Nonce,
 }
 

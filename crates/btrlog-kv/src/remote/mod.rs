@@ -13,7 +13,6 @@ mod verify;
 
 use btrlog::Lsn;
 use btrlog::blocking::{Log, Writer};
-use btrlog::internal::LogExt;
 pub use catalog::Snapshot;
 pub use home::Home;
 pub use primary::{Candidate, Primary};

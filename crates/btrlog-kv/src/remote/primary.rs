@@ -3,8 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use btrlog::{Lsn, Mode};
-use btrlog_proto::Nonce;
+use btrlog::{Lsn, Mode, Nonce};
 
 use super::catalog::{CATALOG, Catalog, Opening, Owner};
 use super::source::Found;
@@ -15,7 +14,7 @@ use crate::start::Start;
 use crate::storage::Superblock;
 use crate::{Error, ErrorKind, Result};
 
-/// So that the catalog stays within the 8 MiB that a store reads of a document.
+/// This keeps the catalog within the 8 MiB that a store reads of a document.
 const OBJECTS_MAX: usize = 300_000;
 
 /// A directory as it was found, and how it is being opened.
@@ -27,7 +26,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// It holds nothing yet.
+    /// Whether the directory holds nothing yet.
     fn is_new(&self) -> bool {
         self.superblock.epoch == 0
     }
@@ -186,7 +185,7 @@ impl Primary {
         Ok(RemoteLog { writer, tag: source.tag, session: self.opening.session.0, groups_in_flight_max })
     }
 
-    /// Returns the newest snapshot.
+    /// Fails if another directory has claimed the catalog. Otherwise it returns the newest snapshot.
     pub fn check_owner(&self) -> Result<Option<Snapshot>> {
         Ok(self.update(|catalog| self.owned(catalog))?.snapshot)
     }

@@ -1,8 +1,7 @@
 //! A snapshot's objects: puts in key order, compressed.
 
-use btrlog::Lsn;
-use btrlog::internal::in_parallel;
-use btrlog_proto::Nonce;
+use btrlog::blocking::in_parallel;
+use btrlog::{Lsn, Nonce};
 
 use super::{Primary, Snapshot, Source};
 use crate::codec::{crc32, u32_at};
@@ -69,7 +68,7 @@ impl Source {
         let get = |(index, &(size, checksum)): (usize, &(u64, u32))| {
             let name = format!("{folder}{index:08}");
             let key = self.attachments.key(&name);
-            // Generous, so that an object of the wrong size is reported as damaged.
+            // The limit is generous, so that an object of the wrong size is reported as damaged.
             let size_max = size.saturating_add(1 << 20);
             let Some(object) = self.attachments.get(&name, size_max)? else {
                 return Err(damaged(&key, "is missing"));
@@ -103,6 +102,6 @@ impl Primary {
         self.source.log.trim(newest.lsn + 1)?;
         let own = Upload { lsn: newest.lsn, id: newest.id }.folder();
         let end = format!("snapshot/{:020}", newest.lsn + 1);
-        Ok(self.source.attachments.sweep("snapshot/", &end, |name| name.starts_with(&own))?)
+        Ok(self.source.attachments.delete_before("snapshot/", &end, |name| name.starts_with(&own))?)
     }
 }

@@ -5,8 +5,7 @@
 //! log, and never uses an LSN twice. Two histories with the same session at one LSN are therefore the same up to there.
 
 use btrlog::Lsn;
-use btrlog::blocking::{Log, Scan};
-use btrlog::internal::{Attachments, LogExt};
+use btrlog::blocking::{Attachments, Log, Scan};
 
 use super::catalog::{CATALOG, Catalog, Snapshot};
 use super::record::Tag;
@@ -160,8 +159,8 @@ impl Source {
 
 #[cfg(test)]
 mod tests {
+    use btrlog::Nonce;
     use btrlog::blocking::Client;
-    use btrlog_proto::Nonce;
 
     use super::*;
     use crate::redo::Fragment;

@@ -1,7 +1,6 @@
 //! A restore that keeps nothing: it reads the same objects and records, with no directory and no right to write.
 
 use btrlog::blocking::Log;
-use btrlog::internal::LogExt;
 
 use super::{HOLD, Snapshot, Source};
 use crate::redo::{Ops, Replay};
@@ -14,11 +13,11 @@ const ATTEMPTS_MAX: usize = 5;
 /// What a restore would meet.
 #[derive(Clone, Debug, Default)]
 pub struct Verified {
-    /// The one that it would start from.
+    /// The snapshot that it would start from.
     pub snapshot: Option<SnapshotInfo>,
     /// Each names its cause and the next step.
     pub problems: Vec<String>,
-    /// With those that are not listed.
+    /// How many problems there are, including those that are not listed.
     pub problem_count: u64,
 }
 
@@ -50,7 +49,7 @@ pub fn verify(log: &Log) -> Result<Option<Verified>> {
             Some(None) => return verified.note::<()>(Err(source.missing())).map(|_| Some(verified)),
             None => return Ok(Some(verified)),
         };
-        source.rehearse(snapshot.as_ref(), &mut verified)?;
+        source.check_restore(snapshot.as_ref(), &mut verified)?;
         // A newer snapshot removes this one, and the records after it.
         if verified.problem_count == 0 || source.catalog()?.and_then(|catalog| catalog.snapshot) == snapshot {
             return Ok(Some(verified));
@@ -60,7 +59,7 @@ pub fn verify(log: &Log) -> Result<Option<Verified>> {
 }
 
 impl Source {
-    fn rehearse(&self, snapshot: Option<&Snapshot>, verified: &mut Verified) -> Result<()> {
+    fn check_restore(&self, snapshot: Option<&Snapshot>, verified: &mut Verified) -> Result<()> {
         verified.snapshot = snapshot.map(Snapshot::info);
         if let Some(snapshot) = snapshot {
             self.download(snapshot, |ops| verified.note(ops).map(drop))?;

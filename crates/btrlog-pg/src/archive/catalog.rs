@@ -2,9 +2,7 @@
 
 use std::ops::Range;
 
-use btrlog::Lsn;
-use btrlog_proto::Nonce;
-use btrlog_proto::format::document::{Document, Revised};
+use btrlog::{Document, Lsn, Nonce};
 use serde::{Deserialize, Serialize};
 
 use crate::history::History;
@@ -29,7 +27,7 @@ pub struct Catalog {
 /// What `initdb` has fixed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct System {
-    /// In decimal.
+    /// The system identifier, in decimal as the server gives it.
     pub id: String,
     pub major_version: u32,
     pub segment_size: u64,
@@ -60,7 +58,7 @@ pub struct Backup {
     pub start: Position,
     pub end: Position,
     pub finished_at: Time,
-    /// Before compression.
+    /// The size of its files before compression.
     pub size: u64,
     pub(crate) tars: Vec<Tar>,
 }
@@ -68,7 +66,7 @@ pub struct Backup {
 /// The files of the data directory, or of a tablespace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tar {
-    /// Its OID, and where it was.
+    /// The tablespace's OID and its path on the old server. `None` stands for the data directory.
     pub tablespace: Option<(u32, String)>,
     pub objects: u64,
 }
@@ -76,7 +74,7 @@ pub struct Tar {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reservation {
     pub id: Nonce,
-    /// The one that the restored server will start.
+    /// The timeline that the restored server will start.
     pub timeline: u32,
     pub backup: Nonce,
     /// Known once the old primary is fenced. Only a server that forks just there may leave WAL behind.
@@ -115,23 +113,21 @@ impl Document for Catalog {
             && self.backups.is_sorted_by_key(Backup::order)
             && self.backups.iter().all(is_sound)
     }
-}
 
-impl Revised for Catalog {
-    fn revision_mut(&mut self) -> &mut u64 {
-        &mut self.revision
+    fn revise(&mut self) {
+        self.revision += 1;
     }
 }
 
 impl Backup {
-    /// By the place of its WAL in the log.
+    /// Backups sort by the place of their WAL in the log.
     pub(crate) fn order(&self) -> (u32, Position) {
         (self.timeline, self.start)
     }
 }
 
 impl Catalog {
-    /// The one that the log's last records belong to.
+    /// The timeline that the log's last records belong to.
     pub fn current(&self) -> &Timeline {
         self.timelines.last().expect("a catalog has a timeline")
     }
@@ -180,7 +176,7 @@ mod tests {
     #[test]
     fn golden_bytes() {
         let catalog = Catalog::decode("catalog", GOLDEN.as_bytes()).unwrap();
-        assert_eq!(catalog.encode(), GOLDEN);
+        assert_eq!(catalog.encode(), GOLDEN.as_bytes());
         let old = Catalog::decode("catalog", include_bytes!("catalog-1.golden")).unwrap();
         assert_eq!((&old.backups, old.timelines.len()), (&catalog.backups, 3));
         assert_eq!(old.reservation.map(|it| (it.timeline, it.branch)), Some((6, None)));

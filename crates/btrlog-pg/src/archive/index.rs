@@ -53,7 +53,7 @@ impl Archive {
     pub(super) fn sweep_index(&self, oldest: &Timeline) -> Result<()> {
         let own = folder(oldest.id);
         let is_needed = |name: &str| name.starts_with(&own) && parse(name).is_some_and(|it| it.0 >= oldest.start);
-        Ok(self.attachments.sweep("index/", &format!("{own}~"), is_needed)?)
+        Ok(self.attachments.delete_before("index/", &format!("{own}~"), is_needed)?)
     }
 }
 

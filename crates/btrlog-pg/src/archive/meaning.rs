@@ -14,7 +14,7 @@ pub const CHECKSUM_OFFSET: usize = 20;
 const OF_THE_WAL: u8 = 0;
 const OF_TRANSACTIONS: u8 = 1;
 const OF_TABLESPACES: u8 = 5;
-/// The same from version 15 to 18.
+/// The size of a checkpoint record's data, which is the same from version 15 to 18.
 const CHECKPOINT_SIZE: usize = 88;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ pub fn number<const N: usize>(bytes: &[u8], offset: usize) -> Option<u64> {
     Some(bytes.get(offset..offset + N)?.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
 }
 
-/// Who replays it, and which of that one's records it is.
+/// The record's resource manager, and its type among that manager's records.
 fn kind(head: &[u8]) -> Option<(u8, u8)> {
     Some((*head.get(17)?, head[16] & 0xf0))
 }

@@ -5,20 +5,19 @@ mod index;
 mod meaning;
 mod objects;
 mod patches;
+mod probe;
 mod read;
 pub mod record;
-mod roll_call;
 mod walk;
 
 use btrlog::ErrorKind;
-use btrlog::blocking::Log;
-use btrlog::internal::{Attachments, LogExt};
+use btrlog::blocking::{Attachments, Log};
 pub use catalog::{Backup, Branch, Catalog, Reservation, System, Tar, Timeline};
 pub use meaning::{Meaning, NewTablespace};
 pub use objects::OBJECT_SIZE;
 pub use patches::Patches;
+pub use probe::Probe;
 pub use read::End;
-pub use roll_call::RollCall;
 pub use walk::{Walker, starts_segment};
 
 use crate::{Error, Result};
@@ -77,7 +76,7 @@ impl Archive {
     }
 
     /// Stores the first catalog, unless another bridge has been quicker.
-    pub(crate) fn found(&self, catalog: &Catalog) -> Result<()> {
+    pub(crate) fn create_catalog(&self, catalog: &Catalog) -> Result<()> {
         self.log.hold(HOLD, 1)?;
         self.attachments.update(CATALOG, |known| Ok(known.unwrap_or_else(|| catalog.clone()))).map(drop)
     }

@@ -1,14 +1,15 @@
 //! A base backup's objects: pieces of its tar files, compressed.
 
 use btrlog::ErrorKind;
-use btrlog::internal::in_parallel;
+use btrlog::blocking::in_parallel;
 
 use super::{Archive, Backup};
 use crate::{Error, Position, Result};
 
 const MAGIC: &[u8; 8] = b"btrpgobj";
 const VERSION: u32 = 1;
-/// The most that one holds, before compression.
+const LISTING_SIZE: usize = 1000;
+/// The most that an object holds, before compression.
 pub const OBJECT_SIZE: usize = 8 << 20;
 
 /// The start leads, so that one listing finds all older backups first.
@@ -24,7 +25,7 @@ fn name(backup: &Backup, tar: usize, index: u64) -> String {
     format!("{}{tar:04}-{index:08}", folder(backup))
 }
 
-/// It covers the name, so that no object can stand in for another.
+/// The checksum covers the name, so that no object can stand in for another.
 fn checksum(name: &str, body: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(name.as_bytes()) ^ crc_fast::crc32_iscsi(body)
 }
@@ -80,10 +81,17 @@ impl Archive {
         let tars = backup.tars.iter().enumerate();
         let mut wanted =
             tars.flat_map(|(tar, it)| (0..it.objects).map(move |index| name(backup, tar, index))).peekable();
-        self.attachments.pages(&folder(backup), "~", |names| {
-            names.iter().for_each(|name| drop(wanted.next_if_eq(name)));
-            Ok(())
-        })?;
+        let mut after = None;
+        loop {
+            let names = self.attachments.list(&folder(backup), after.as_deref(), LISTING_SIZE)?;
+            for name in &names {
+                wanted.next_if_eq(name);
+            }
+            after = names.into_iter().nth(LISTING_SIZE - 1);
+            if after.is_none() {
+                break;
+            }
+        }
         wanted.next().map_or(Ok(()), |name| Err(self.unusable(&name, "is missing")))
     }
 
@@ -93,12 +101,12 @@ impl Archive {
     }
 
     pub(crate) fn discard(&self, backup: &Backup) -> Result<()> {
-        Ok(self.attachments.sweep(&folder(backup), "~", |_| false)?)
+        Ok(self.attachments.delete_before(&folder(backup), "~", |_| false)?)
     }
 
     /// Deletes the backups that start before this, unfinished ones too.
     pub(super) fn sweep_backups(&self, kept_from: (u32, Position)) -> Result<()> {
-        Ok(self.attachments.sweep("backup/", &stem(kept_from), |_| false)?)
+        Ok(self.attachments.delete_before("backup/", &stem(kept_from), |_| false)?)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Bytes that a restored server gets in place of the log's, which stays as it is.
 
-use btrlog_proto::format::document::Document;
+use btrlog::Document;
 use serde::{Deserialize, Serialize};
 
 use crate::Position;
@@ -14,14 +14,10 @@ impl Document for Patches {
     const KIND: &'static str = "pg-patches";
     const REMEDY: &'static str = "empty the directory, and restore again";
     const VERSION: u8 = 2;
-
-    fn is_consistent(&self) -> bool {
-        true
-    }
 }
 
 impl Patches {
-    /// Those for the `size` bytes from `start`, each with its offset there.
+    /// The patches to the `size` bytes from `start`, each with its offset there.
     pub fn within(&self, start: Position, size: u64) -> impl Iterator<Item = (u64, u8)> {
         self.bytes.iter().filter(move |it| (start..start + size).contains(&it.0)).map(move |it| (it.0 - start, it.1))
     }

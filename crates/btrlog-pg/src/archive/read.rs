@@ -11,12 +11,12 @@ use crate::{Position, Result};
 /// What a walk up to some end has found.
 #[derive(Debug)]
 pub struct Tail {
-    /// Of the walk.
+    /// Where the walk began.
     pub start: Position,
     pub walker: Walker,
     /// The start of the last record that ends a transaction.
     pub last_commit: Option<Position>,
-    /// All that a restore might make in it.
+    /// All the patches that a restore might apply to this WAL.
     pub patches: Patches,
 }
 
@@ -29,7 +29,7 @@ pub struct End {
 }
 
 impl Archive {
-    /// As far as is known without waiting.
+    /// The timeline's end in the log, as far as that is known without waiting for the nodes.
     pub fn end_of(&self, timeline: &Timeline) -> Result<End> {
         self.known_end_of(timeline).map(|(end, _)| end)
     }

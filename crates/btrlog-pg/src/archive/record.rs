@@ -14,7 +14,7 @@ pub struct Run<'a> {
     pub bytes: &'a [u8],
 }
 
-/// The bytes follow it.
+/// Starts a record. The caller appends the WAL from `start` on.
 pub fn write_header(record: &mut Vec<u8>, timeline: u32, start: Position) {
     record.extend(MAGIC);
     record.push(VERSION);

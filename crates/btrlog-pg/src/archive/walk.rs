@@ -14,10 +14,10 @@ use crate::{Error, Position, Result};
 
 const ALIGNMENT: u64 = 8;
 const PAGE_HEADER_SIZE: usize = 24;
-/// That of a segment's first page.
+/// The size of the header on a segment's first page.
 const LONG_PAGE_HEADER_SIZE: usize = 40;
 const PAGE_CONTINUES_RECORD: u8 = 1;
-/// Enough for a record with the longest path.
+/// This much of each record is kept, which is enough for one that creates a tablespace with the longest path.
 const HEAD_SIZE: usize = 1100;
 
 #[derive(Debug)]
@@ -43,7 +43,7 @@ pub struct Walker {
     page_header: Vec<u8>,
     /// The first bytes of the record.
     head: Vec<u8>,
-    /// Of the bytes after its header.
+    /// The checksum of the record's bytes after its header.
     checksum: Digest,
     state: State,
     last: Option<Range<Position>>,
@@ -71,7 +71,7 @@ impl Walker {
         }
     }
 
-    /// Of the next byte to feed.
+    /// The position of the next byte to feed.
     pub fn position(&self) -> Position {
         self.position
     }

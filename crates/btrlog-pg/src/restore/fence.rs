@@ -1,9 +1,8 @@
 //! Taking the log from the old primary, and keeping it for the restored one.
 
-use btrlog::ErrorKind;
+use btrlog::{ErrorKind, Nonce};
 
 use crate::archive::{Archive, Backup, Branch, Catalog, Reservation};
-use crate::backup::nonce;
 use crate::{Error, Result};
 
 fn replaced(archive: &Archive) -> Error {
@@ -13,7 +12,7 @@ fn replaced(archive: &Archive) -> Error {
 /// Reserves a timeline for the new server, and makes that the log's term. No bridge of an older server can then
 /// commit or come back. `planned` is the catalog that the restore has gone by.
 pub fn fence(archive: &Archive, planned: &Catalog, backup: &Backup) -> Result<Reservation> {
-    let (id, term, mut before) = (nonce()?, archive.log.info()?.term, None);
+    let (id, term, mut before) = (Nonce::random()?, archive.log.info()?.term, None);
     let own = |catalog: &Catalog| catalog.reservation.clone().filter(|it| it.id == id);
     let reserved = archive.update(|catalog| {
         if own(catalog).is_some() {
@@ -33,8 +32,8 @@ pub fn fence(archive: &Archive, planned: &Catalog, backup: &Backup) -> Result<Re
         Ok(())
     })?;
     let reservation = own(&reserved).ok_or_else(|| replaced(archive))?;
-    // Or the old primary's bridge would be refused, with no server to replace it. Should the takeover have landed
-    // after all, the term refuses it.
+    // A failed takeover withdraws the reservation, or the old primary's bridge would be refused with no server to
+    // replace it. Should the takeover have landed after all, the term refuses that bridge.
     let withdraw = |catalog: &mut Catalog| {
         if own(catalog).is_some() {
             catalog.reservation = before.clone().filter(|it| it.timeline > catalog.current().id);

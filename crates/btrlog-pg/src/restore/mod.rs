@@ -4,18 +4,18 @@ mod config;
 mod directory;
 mod fence;
 mod plan;
+mod primary_check;
 mod replay;
 mod settings;
 mod unpack;
-mod vacancy;
 
 use std::path::{Path, PathBuf};
 
 use directory::Directories;
-use plan::Course;
+use plan::Plan;
 pub use plan::Target;
+use primary_check::{NoPrimary, PrimaryCheck};
 use replay::{Replay, Stop};
-use vacancy::{Inquiry, Vacancy};
 
 use crate::archive::{Archive, Backup, Branch, Catalog, Patches, Reservation};
 
@@ -41,13 +41,13 @@ pub struct Restore {
 #[derive(Debug)]
 pub struct Restored {
     pub backup: Backup,
-    /// The one that recovery follows.
+    /// The timeline that recovery follows.
     pub timeline: u32,
     /// Recovery reads no further.
     pub until: Position,
     /// Whether it replays all that the timeline has.
     pub reaches_end: bool,
-    /// `None` for a copy.
+    /// The timeline that is reserved for the restored server. A copy gets none.
     pub new_timeline: Option<u32>,
 }
 
@@ -55,29 +55,29 @@ impl Restore {
     /// The old primary is fenced last, when all else has been read, checked and written.
     pub fn run(&self, archive: &Archive, observe: Observer<'_>) -> Result<Restored> {
         let catalog = archive.catalog()?;
-        let course = Course::choose(archive, &catalog, self)?;
+        let plan = Plan::choose(archive, &catalog, self)?;
         settings::check(self, archive.log.name())?;
         let mut directories = Directories::prepare(&self.directory)?;
-        archive.check_presence(&course.backup)?;
-        let inquiry = (!self.is_copy && !self.takes_over).then(|| Inquiry::begin(archive)).transpose()?;
-        let mut replay = Replay::new(archive, &catalog, &course, self.target);
+        archive.check_presence(&plan.backup)?;
+        let check = (!self.is_copy && !self.takes_over).then(|| PrimaryCheck::begin(archive)).transpose()?;
+        let mut replay = Replay::new(archive, &catalog, &plan, self.target);
         let stop = replay.advance(&catalog)?;
-        directories.add_tablespaces(self, &course.backup, &stop)?;
-        let vacancy = inquiry.map(Inquiry::conclude).transpose()?;
+        directories.add_tablespaces(self, &plan.backup, &stop)?;
+        let no_primary = check.map(PrimaryCheck::conclude).transpose()?;
         self.warn(archive, &catalog, observe)?;
-        let control_file = unpack::unpack(archive, &course.backup, &directories, observe)?;
-        let mut work = Work { restore: self, archive, course: &course, directories, control_file, observe };
+        let control_file = unpack::unpack(archive, &plan.backup, &directories, observe)?;
+        let mut work = Work { restore: self, archive, plan: &plan, directories, control_file, observe };
         if self.is_copy {
             return work.finish(&catalog, stop, None);
         }
 
         work.directories.sync()?;
-        vacancy.map(Vacancy::confirm).transpose()?;
-        let reservation = fence::fence(archive, &catalog, &course.backup)?;
+        no_primary.map(NoPrimary::confirm).transpose()?;
+        let reservation = fence::fence(archive, &catalog, &plan.backup)?;
         let fenced_at = Time::now();
         let mut complete = || {
             let stop = replay.advance(&catalog)?;
-            work.directories.add_tablespaces(self, &course.backup, &stop)?;
+            work.directories.add_tablespaces(self, &plan.backup, &stop)?;
             let branch = Branch { parent: stop.timeline, fork: stop.last.end, fenced_at };
             let catalog = fence::record_branch(archive, &reservation, branch)?;
             work.finish(&catalog, stop, Some(reservation.timeline))
@@ -108,7 +108,7 @@ impl Restore {
 struct Work<'a> {
     restore: &'a Restore,
     archive: &'a Archive,
-    course: &'a Course,
+    plan: &'a Plan,
     directories: Directories,
     control_file: Vec<u8>,
     observe: Observer<'a>,
@@ -116,7 +116,7 @@ struct Work<'a> {
 
 impl Work<'_> {
     fn finish(&mut self, catalog: &Catalog, stop: Stop, new_timeline: Option<u32>) -> Result<Restored> {
-        let Work { restore, archive, course: Course { backup, timeline }, observe, .. } = *self;
+        let Work { restore, archive, plan: Plan { backup, timeline }, observe, .. } = *self;
         let moved = stop.tablespaces.iter().map(|it| &it.1).filter(|it| self.directories.has_moved(it));
         let patches = Patches { bytes: moved.flat_map(|it| it.patches.bytes.clone()).collect() };
         let patches = Some(&patches).filter(|it| !it.bytes.is_empty());

@@ -20,13 +20,13 @@ pub enum Target {
 }
 
 #[derive(Debug)]
-pub struct Course {
+pub struct Plan {
     pub backup: Backup,
     pub timeline: Timeline,
 }
 
-impl Course {
-    pub fn choose(archive: &Archive, catalog: &Catalog, restore: &Restore) -> Result<Course> {
+impl Plan {
+    pub fn choose(archive: &Archive, catalog: &Catalog, restore: &Restore) -> Result<Plan> {
         let now = Time::now();
         if let Target::Time(time) = restore.target
             && time > now
@@ -50,7 +50,7 @@ impl Course {
         };
         let candidates = catalog.backups.iter().filter(is_wanted);
         match candidates.clone().rfind(|backup| catalog.leads_to(backup, timeline) && is_before_target(backup)) {
-            Some(backup) => Ok(Course { backup: backup.clone(), timeline: timeline.clone() }),
+            Some(backup) => Ok(Plan { backup: backup.clone(), timeline: timeline.clone() }),
             None => Err(missing(match (candidates.count(), wanted) {
                 (0, None) => "it has no base backup, which `btrlog pg backup` takes".into(),
                 (0, Some(id)) => format!("it has no backup {id:?}"),

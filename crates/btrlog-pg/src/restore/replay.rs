@@ -4,17 +4,17 @@ use std::ops::Range;
 
 use btrlog::ErrorKind;
 
-use super::plan::{Course, Target};
+use super::plan::{Plan, Target};
 use crate::archive::{Archive, Catalog, Meaning, NewTablespace, Walker};
 use crate::{Position, Result};
 use std::collections::BTreeMap;
 
-/// Made since the backup.
+/// This bounds the memory for the tablespaces that have been created since the backup.
 const TABLESPACES_MAX: usize = 100_000;
 
 pub struct Replay<'a> {
     archive: &'a Archive,
-    course: &'a Course,
+    plan: &'a Plan,
     walker: Walker,
     progress: Progress,
 }
@@ -26,7 +26,7 @@ struct Progress {
     last: Option<Range<Position>>,
     has_passed_target: bool,
     tablespaces: Vec<(Position, NewTablespace)>,
-    /// By OID.
+    /// Where the WAL drops each tablespace, by OID.
     drops: BTreeMap<u32, Position>,
 }
 
@@ -36,9 +36,9 @@ pub struct Stop {
     pub last: Range<Position>,
     /// Whether that is the timeline's last whole record.
     pub is_end: bool,
-    /// The timeline that `last` belongs to, which may be an ancestor of the course's.
+    /// The timeline that `last` belongs to, which may be an ancestor of the plan's.
     pub timeline: u32,
-    /// Those that the replay makes, and where.
+    /// The tablespaces that the replay creates, each with the position of its record.
     pub tablespaces: Vec<(Position, NewTablespace)>,
     /// Where it drops each, by OID.
     pub drops: BTreeMap<u32, Position>,
@@ -69,17 +69,23 @@ impl Progress {
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(archive: &'a Archive, catalog: &Catalog, course: &'a Course, target: Target) -> Replay<'a> {
-        let backup = course.backup.start..course.backup.end;
+    pub fn new(archive: &'a Archive, catalog: &Catalog, plan: &'a Plan, target: Target) -> Replay<'a> {
+        let backup = plan.backup.start..plan.backup.end;
         let walker = Walker::new(&catalog.system, backup.start.floor(catalog.system.segment_size));
-        let (tablespaces, drops) = Default::default();
-        let progress = Progress { target, backup, last: None, has_passed_target: false, tablespaces, drops };
-        Replay { archive, course, walker, progress }
+        let progress = Progress {
+            target,
+            backup,
+            last: None,
+            has_passed_target: false,
+            tablespaces: Default::default(),
+            drops: BTreeMap::new(),
+        };
+        Replay { archive, plan, walker, progress }
     }
 
     /// Goes on to the target, or over all that was acknowledged before this call.
     pub fn advance(&mut self, catalog: &Catalog) -> Result<Stop> {
-        let timeline = &self.course.timeline;
+        let timeline = &self.plan.timeline;
         // A target in what the store has needs no node.
         let known = self.archive.end_of(timeline)?;
         self.walk(catalog, known.position)?;
@@ -90,11 +96,11 @@ impl<'a> Replay<'a> {
     }
 
     fn walk(&mut self, catalog: &Catalog, end: Position) -> Result<()> {
-        let Replay { archive, course, walker, progress } = self;
+        let Replay { archive, plan, walker, progress } = self;
         if progress.has_passed_target || end <= walker.position() {
             return Ok(());
         }
-        archive.read_while(catalog, &course.timeline, walker.position()..end, |bytes| {
+        archive.read_while(catalog, &plan.timeline, walker.position()..end, |bytes| {
             let fed = walker.feed(bytes, |record, meaning| progress.take(record, meaning));
             if progress.tablespaces.len() > TABLESPACES_MAX {
                 let problem = format!("it makes over {TABLESPACES_MAX} tablespaces: restore from a later backup");
@@ -105,7 +111,7 @@ impl<'a> Replay<'a> {
     }
 
     fn stop(&self) -> Result<Stop> {
-        let (Progress { target, has_passed_target, .. }, Course { backup, timeline }) = (&self.progress, self.course);
+        let (Progress { target, has_passed_target, .. }, Plan { backup, timeline }) = (&self.progress, self.plan);
         let Some(last) = self.progress.last.clone().filter(|last| last.end >= backup.end) else {
             let (kind, problem) = match has_passed_target {
                 true => (ErrorKind::NotFound, "by the server's clock, the target lies before the end of"),

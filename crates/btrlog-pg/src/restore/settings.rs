@@ -8,7 +8,7 @@ use std::io::Write as _;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use btrlog_proto::format::document::Document;
+use btrlog::Document;
 
 use super::{Restore, config};
 use crate::archive::{Archive, Catalog, Patches};
@@ -66,7 +66,7 @@ pub fn recovery(restore: &Restore, log: &str, timeline: u32, last: Position, bou
         ("recovery_end_command", &format!("rm -f {FILE} {PATCHES_FILE}")),
         ("archive_cleanup_command", ""),
         ("recovery_min_apply_delay", "0"),
-        // Or clients could read while commits are still missing.
+        // A hot standby would let clients read while commits are still missing.
         ("hot_standby", "off"),
         // The server has no slot until its bridge connects. This holds until its next reload.
         ("wal_keep_size", "1GB"),
@@ -75,19 +75,19 @@ pub fn recovery(restore: &Restore, log: &str, timeline: u32, last: Position, bou
     lines(settings.into_iter().chain(bounds.patches.map(|_| ("allow_in_place_tablespaces", "on"))))
 }
 
-/// Those that stay after recovery.
+/// The settings that stay after recovery.
 pub fn lasting(restore: &Restore, archive: &Archive, catalog: &Catalog) -> String {
     match restore.is_copy {
         true => lines([
             ("synchronous_standby_names", ""),
-            // The log refuses it by this.
+            // A bridge knows a copy by this name, and refuses to stream it into the original's log.
             ("cluster_name", &archive.name_of_copies()),
             (LOG_SETTING, ""),
             // The rest is all that a server does outside its own directory without being asked.
             ("archive_mode", "off"),
             ("primary_conninfo", ""),
             ("max_logical_replication_workers", "0"),
-            // Those of extensions run jobs, and replicate.
+            // The workers of extensions would run jobs and replicate, as if the copy were the original.
             ("max_worker_processes", "0"),
             ("log_directory", "log"),
             ("external_pid_file", "external.pid"),

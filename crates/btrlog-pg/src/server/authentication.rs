@@ -32,7 +32,7 @@ enum Binding {
 
 #[derive(Clone, Debug)]
 pub struct Demands {
-    /// Those that the server may ask for.
+    /// The methods that the server may ask for.
     methods: Vec<&'static str>,
     binding: Binding,
 }
@@ -100,7 +100,7 @@ pub fn authenticate(wire: &mut Wire, source: &Source, host: &Host) -> Result<()>
             return Err(refused("btrlog lacks its method of authentication: use scram-sha-256 or cert in pg_hba.conf"));
         }
     };
-    // Before anything that derives from the password is sent.
+    // The method is checked before anything that derives from the password is sent.
     source.authentication.check(method)?;
     if code == ACCEPTED {
         return Ok(());

@@ -44,7 +44,7 @@ fn modernize((key, value): (String, String), is_uri: bool) -> (String, String) {
 
 fn is_sound(key: &str, value: &str) -> bool {
     let is_word = (1..40).contains(&key.len()) && key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
-    // As after `host=$UNSET password=x`.
+    // In `host=$UNSET password=x`, the password becomes the host's value, which messages would show.
     let has_swallowed_password = key != "password" && value.starts_with("password=");
     is_word && !has_swallowed_password && !value.contains('\0')
 }

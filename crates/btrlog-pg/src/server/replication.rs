@@ -24,7 +24,7 @@ const ROWS_MAX: usize = 10_000;
 const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(3600);
 const BACKUP_PATIENCE: Duration = Duration::from_secs(600);
 
-/// A primary.
+/// A replication connection to a primary.
 #[derive(Debug)]
 pub struct Server {
     wire: Wire,
@@ -111,7 +111,7 @@ impl Server {
             });
             match judged {
                 Ok(accepted) => return Ok(accepted),
-                // That a host is down says least.
+                // That a host is down says least about the cause, so any other host's error is preferred.
                 Err(error) if error.is_transient() && !error.has_state(state::STARTING) => {
                     _ = failure.get_or_insert(error)
                 }
@@ -263,7 +263,7 @@ impl Server {
             Ok(())
         })?;
         match self.rows(b'Z') {
-            // It has run on beyond what was wanted.
+            // The server has run on beyond the WAL that was wanted, so this error takes nothing from the sample.
             Err(error) if error.has_state(state::WAL_REMOVED) => self.rows(b'Z').map(drop),
             outcome => outcome.map(drop),
         }

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 
 /// A server sends WAL and backups in far smaller messages, and only a history in one that may be large.
 const MESSAGE_SIZE_MAX: usize = 8 << 20;
-/// Between two calls of `take_warnings`.
+/// At most this many warnings are kept between two calls of `take_warnings`.
 const WARNINGS_MAX: usize = 1000;
 const READ_SIZE: usize = 256 << 10;
 
@@ -29,7 +29,7 @@ pub struct Wire {
     /// How long `receive` waits.
     pub patience: Duration,
     warnings: Vec<String>,
-    /// Those that came while `warnings` was full.
+    /// How many warnings came while `warnings` was full.
     dropped_warnings: u64,
     /// What the server last reported of `default_transaction_read_only`.
     pub is_read_only: bool,
@@ -51,7 +51,7 @@ pub fn broken(error: io::Error) -> Error {
     Error::new(ErrorKind::Unavailable, format!("{error}: check that the server is running and can be reached"))
 }
 
-/// That is how a socket's timeout shows.
+/// Whether the error is one of those in which a socket's timeout shows.
 pub fn is_timeout(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::WouldBlock
 }
@@ -174,7 +174,7 @@ impl Wire {
                     return Err(report(body).map(|(state, message)| Error::of_server(&state, message))?);
                 }
                 b'N' => match report(body)? {
-                    // A mere notice.
+                    // This state means success, so the message is a notice and no warning.
                     (state, _) if state == "00000" => {}
                     (_, warning) => self.warn(warning),
                 },

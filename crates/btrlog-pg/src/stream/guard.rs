@@ -15,7 +15,7 @@ pub struct Guard<'a> {
     /// The warnings that have been given, and still hold.
     said: BTreeSet<String>,
     lapsed_at: Option<Instant>,
-    /// Of reviews, in a row.
+    /// How many reviews in a row have failed.
     failures: u32,
     /// Why the bridge must end.
     pub verdict: Option<Error>,

@@ -2,12 +2,12 @@
 
 mod admit;
 mod advice;
-mod chores;
 mod claim;
 mod compare;
+mod forwarder;
 mod guard;
-mod pump;
 mod retries;
+mod store_worker;
 mod watch;
 
 use std::sync::Arc;
@@ -19,12 +19,12 @@ use admit::{Plan, admit};
 use advice::{Review, always_waits_for, parse_list};
 use btrlog::ErrorKind;
 use btrlog::blocking::Writer;
-use chores::Chores;
 pub use claim::LOG_SETTING;
+use forwarder::Forwarder;
 use guard::Guard;
-use pump::Pump;
 use retries::Retries;
-use watch::Watch;
+use store_worker::StoreWorker;
+use watch::SettingsWatch;
 
 use crate::archive::{Archive, Catalog, Timeline};
 use crate::error::state;
@@ -50,11 +50,11 @@ pub struct Bridge {
 }
 
 /// The log, for as long as it is this bridge's.
-struct Lease {
+struct OwnedLog {
     writer: Arc<Writer>,
     /// The server's timeline, so that an older primary's bridge can never take the log back.
     term: u32,
-    chores: Chores,
+    store_worker: StoreWorker,
 }
 
 struct Run<'a> {
@@ -62,7 +62,7 @@ struct Run<'a> {
     archive: &'a Archive,
     stop: &'a AtomicBool,
     observe: Observer<'a>,
-    lease: Option<Lease>,
+    owned: Option<OwnedLog>,
     /// How often streaming has begun.
     sessions: u64,
     guard: Guard<'a>,
@@ -104,10 +104,10 @@ impl Bridge {
     /// Streams until `stop` is set, and then closes the log.
     pub fn run(&self, archive: &Archive, stop: &AtomicBool, observe: Observer<'_>) -> Result<()> {
         let guard = Guard::new((!self.is_asynchronous).then_some(self.timeout), observe);
-        let mut run = Run { bridge: self, archive, stop, observe, lease: None, sessions: 0, guard };
+        let mut run = Run { bridge: self, archive, stop, observe, owned: None, sessions: 0, guard };
         let outcome = run.retry();
-        let Some(lease) = run.lease else { return outcome };
-        let closed = outcome.and_then(|()| Ok(lease.writer.close()?));
+        let Some(owned) = run.owned else { return outcome };
+        let closed = outcome.and_then(|()| Ok(owned.writer.close()?));
         closed.and_then(|()| run.guard.verdict.map_or(Ok(()), Err)).map_err(|error| match error.kind {
             ErrorKind::Fenced => archive.refuse(
                 ErrorKind::Fenced,
@@ -118,7 +118,7 @@ impl Bridge {
     }
 }
 
-impl Lease {
+impl OwnedLog {
     fn may_hold(&self) -> bool {
         self.writer.confirm().map_err(Error::from).err().is_none_or(|error| error.is_transient())
     }
@@ -130,7 +130,7 @@ impl Run<'_> {
         while !self.stop.load(Relaxed) && self.guard.verdict.is_none() {
             let sessions = self.sessions;
             let Err(error) = self.session() else { continue };
-            self.lease.iter().try_for_each(|lease| lease.chores.check())?;
+            self.owned.iter().try_for_each(|owned| owned.store_worker.check())?;
             if self.sessions > sessions {
                 retries = Retries::new(self.observe);
             }
@@ -138,7 +138,7 @@ impl Run<'_> {
             let goes_on = match self.sessions {
                 0 => retries.allows(&error, self.bridge.timeout),
                 // While the log is this bridge's, what has been replaced is only the server that has answered.
-                _ if error.kind == ErrorKind::Fenced => self.lease.as_ref().is_some_and(Lease::may_hold),
+                _ if error.kind == ErrorKind::Fenced => self.owned.as_ref().is_some_and(OwnedLog::may_hold),
                 _ => !matches!(error.kind, ErrorKind::Conflict | ErrorKind::Corrupt),
             };
             if !goes_on {
@@ -153,7 +153,7 @@ impl Run<'_> {
     fn session(&mut self) -> Result<()> {
         let Bridge { source, application, .. } = self.bridge;
         // What the last session left in flight decides where this one starts.
-        self.lease.iter().try_for_each(|lease| lease.writer.sync(lease.writer.next_lsn() - 1))?;
+        self.owned.iter().try_for_each(|owned| owned.writer.sync(owned.writer.next_lsn() - 1))?;
         // A server that does not belong here must not evict the bridge of one that does.
         let (mut server, (term, plan)) =
             Server::connect(source, application, SESSION_SETTINGS, self.observe, |it| self.examine(it))?;
@@ -164,11 +164,11 @@ impl Run<'_> {
 
     fn stream(&mut self, server: &mut Server, Plan { catalog, identity, span, start }: &Plan) -> Result<()> {
         let Bridge { source, application, slot, .. } = self.bridge;
-        let (lease, host) = (self.lease.as_ref().expect("the log has been taken"), server.host.clone());
+        let (owned, host) = (self.owned.as_ref().expect("the log has been taken"), server.host.clone());
         if !self.guard.judge(Ok(Review::of(server, application)?)) {
             return Ok(());
         }
-        let watch = Watch::start(source, server, application)?;
+        let watch = SettingsWatch::start(source, server, application)?;
         server.start_streaming(slot, span.timeline, *start).map_err(|error| error.about(&host))?;
         if self.sessions == 0 && !catalog.backups.iter().any(|backup| catalog.leads_to(backup, catalog.current())) {
             let warning = "the log has no base backup, so nothing can be restored yet: run `btrlog pg backup`";
@@ -177,11 +177,11 @@ impl Run<'_> {
         self.sessions += 1;
         (self.observe)(Event::Streaming { timeline: span.timeline, position: *start });
 
-        let pump = Pump::new(server, lease, &identity.system, span.timeline, *start..span.range.end);
+        let forwarder = Forwarder::new(server, owned, &identity.system, span.timeline, *start..span.range.end);
         let goes_on = || !self.stop.load(Relaxed) && watch.news().is_none_or(|review| self.guard.judge(review));
-        lease.chores.pulse.is_streaming.store(true, Relaxed);
-        let outcome = pump.run(goes_on, self.observe);
-        lease.chores.pulse.is_streaming.store(false, Relaxed);
+        owned.store_worker.liveness.is_streaming.store(true, Relaxed);
+        let outcome = forwarder.run(goes_on, self.observe);
+        owned.store_worker.liveness.is_streaming.store(false, Relaxed);
         outcome
             .map_err(|error| if error.has_state(state::WAL_REMOVED) { admit::gap(self.archive, *start) } else { error })
     }
@@ -223,12 +223,12 @@ impl Run<'_> {
         {
             align(server, plan)?;
         }
-        if self.lease.as_ref().is_none_or(|lease| lease.term != term) {
-            self.lease.iter().try_for_each(|lease| lease.writer.confirm())?;
+        if self.owned.as_ref().is_none_or(|owned| owned.term != term) {
+            self.owned.iter().try_for_each(|owned| owned.writer.confirm())?;
             let writer = Arc::new(archive.log.take_over_in_term(term.into())?);
-            self.lease = Some(Lease { chores: Chores::start(archive, &writer)?, writer, term });
+            self.owned = Some(OwnedLog { store_worker: StoreWorker::start(archive, &writer)?, writer, term });
         }
-        let lease = self.lease.as_ref().expect("it has just been set");
+        let owned = self.owned.as_ref().expect("it has just been set");
         let is_new_slot = first_plan.is_none() && reserve(server)?;
         // The server's other standbys cannot be counted on to follow a restored one.
         let standby_names = format!("\"{}\"", self.bridge.application);
@@ -236,10 +236,10 @@ impl Run<'_> {
             // Only now has the log's end stopped moving.
             let plan = admit(archive, server)?;
             // Were the log another's by now, the end that this has seen would not be this writer's.
-            lease.writer.confirm()?;
-            let next_lsn = lease.writer.next_lsn();
+            owned.writer.confirm()?;
+            let next_lsn = owned.writer.next_lsn();
             match plan {
-                None => found(archive, server.identify()?, &standby_names, next_lsn)?,
+                None => create_catalog(archive, server.identify()?, &standby_names, next_lsn)?,
                 Some(plan) if next_lsn < plan.catalog.current().first_lsn => {
                     return Err(admit::gap(archive, plan.start));
                 }
@@ -264,11 +264,11 @@ fn timeline(identity: &Identity, id: u32, start: Position, first_lsn: btrlog::Ls
 }
 
 /// `identity` is from after the slot was made, so the slot keeps its segment.
-fn found(archive: &Archive, identity: Identity, standby_names: &str, next_lsn: btrlog::Lsn) -> Result<()> {
+fn create_catalog(archive: &Archive, identity: Identity, standby_names: &str, next_lsn: btrlog::Lsn) -> Result<()> {
     let start = identity.position.floor(identity.system.segment_size);
     let timelines = vec![timeline(&identity, identity.timeline, start, next_lsn)];
     let (system, standby_names) = (identity.system, standby_names.into());
-    archive.found(&Catalog {
+    archive.create_catalog(&Catalog {
         revision: 0,
         system,
         standby_names,

@@ -18,14 +18,20 @@
 //! # Ok::<(), btrlog::Error>(())
 //! ```
 
+mod attachments;
 mod scan;
 
 use std::ops::{Range, RangeBounds};
+use std::task::Waker;
 use std::time::Duration;
 
+pub use attachments::{Attachments, in_parallel};
 pub use scan::{Canceller, Scan};
 
-use crate::{ClientOptions, ClientStats, LogInfo, LogOptions, Lsn, Record, Result};
+use crate::{
+    ClientOptions, ClientStats, Drained, ForceClosed, LogInfo, LogOptions, Lsn, NodeStatus, Progress, Record, Result,
+    Tidied, Verified,
+};
 
 /// See [`crate::Client`].
 #[derive(Clone, Debug)]
@@ -62,6 +68,21 @@ impl Client {
         self.0.connection.serve(self.0.list(prefix))
     }
 
+    /// See [`crate::Client::nodes`].
+    pub fn nodes(&self) -> Result<Vec<NodeStatus>> {
+        self.0.connection.serve(self.0.nodes())
+    }
+
+    /// See [`crate::Client::drain_node`].
+    pub fn drain_node(&self, node_id: &str) -> Result<Drained> {
+        self.0.connection.serve(self.0.drain_node(node_id))
+    }
+
+    /// See [`crate::Client::forget_node`].
+    pub fn forget_node(&self, node_id: &str) -> Result<Drained> {
+        self.0.connection.serve(self.0.forget_node(node_id))
+    }
+
     /// See [`crate::Client::stats`].
     pub fn stats(&self) -> ClientStats {
         self.0.stats()
@@ -83,6 +104,16 @@ impl Log {
         self.0.id()
     }
 
+    /// See [`crate::Log::check_single_writer`].
+    pub fn check_single_writer(&self) -> Result<()> {
+        self.0.check_single_writer()
+    }
+
+    /// See [`crate::Log::attachments`].
+    pub fn attachments(&self, application: &str) -> Attachments {
+        Attachments(self.0.attachments(application))
+    }
+
     /// See [`crate::Log::open`].
     pub fn open(&self) -> Result<Writer> {
         self.0.connection.serve(self.0.open()).map(Writer)
@@ -101,6 +132,21 @@ impl Log {
     /// See [`crate::Log::fence`].
     pub fn fence(&self) -> Result<Lsn> {
         self.0.connection.serve(self.0.fence())
+    }
+
+    /// See [`crate::Log::force_close`].
+    pub fn force_close(&self) -> Result<ForceClosed> {
+        self.0.connection.serve(self.0.force_close())
+    }
+
+    /// See [`crate::Log::verify`].
+    pub fn verify(&self) -> Result<Verified> {
+        self.0.connection.serve(self.0.verify())
+    }
+
+    /// See [`crate::Log::tidy`].
+    pub fn tidy(&self) -> Result<Tidied> {
+        self.0.connection.serve(self.0.tidy())
     }
 
     /// See [`crate::Log::read`].
@@ -213,6 +259,11 @@ impl Writer {
     /// rounded to milliseconds. The writer keeps trying. With a timeout of zero, it sends and receives without waiting.
     pub fn sync_timeout(&self, lsn: Lsn, timeout: Duration) -> Result<bool> {
         Ok(self.0.log().connection.serve_for(self.0.sync(lsn), timeout).transpose()?.is_some())
+    }
+
+    /// See [`crate::Writer::watch`].
+    pub fn watch(&self, waker: &Waker, refused: Option<usize>) -> Progress {
+        self.0.watch(waker, refused)
     }
 
     /// See [`crate::Writer::confirm`].

@@ -99,7 +99,7 @@ impl Scan {
         Poll::Ready(Some(Ok(self.scan.take_fetched())))
     }
 
-    /// False at the end.
+    /// Waits until the next record is here. Returns false at the end, or once the scan is cancelled.
     fn fetch(&mut self, timeout: Option<Duration>) -> Poll<Result<bool>> {
         let (connection, canceller) = (self.scan.log().connection.clone(), &self.canceller);
         let mut next = pin!(self.scan.fetch());

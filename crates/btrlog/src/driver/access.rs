@@ -14,7 +14,7 @@ use btrlog_proto::{ErrorKind, Result};
 use super::core::Guard;
 use super::{Connection, Driver, Wait};
 
-/// Less than a client waits before it believes that the nodes refuse its key.
+/// This is less than a client waits before it believes that the nodes refuse its key, so a replaced key comes in time.
 const RELOAD_INTERVAL: Duration = Duration::from_millis(400);
 
 pub(super) fn read_key(path: &Path) -> Result<Keyring> {
@@ -25,8 +25,8 @@ pub(super) fn read_key(path: &Path) -> Result<Keyring> {
     })
 }
 
-/// On a thread of its own, so that a slow file system delays no commit. A file that is half written or gone changes
-/// nothing.
+/// Rereads the key's file on a thread of its own, so that a slow file system delays no commit. A file that is half
+/// written or gone changes nothing.
 pub(super) fn follow_key(driver: &Arc<Driver>, path: PathBuf) -> std::io::Result<()> {
     // A pipe can be read only once.
     if !path.is_file() {
@@ -48,12 +48,19 @@ pub(super) fn follow_key(driver: &Arc<Driver>, path: PathBuf) -> std::io::Result
 }
 
 impl Connection {
-    /// `None` without a key.
+    /// Fails unless the key has these rights and the registry accepts it. Returns the key's scope, if there is a key.
+    pub async fn authorize(&self, rights: Rights, log: Option<&LogName>) -> Result<Option<Scope>> {
+        self.check_rights(rights, log)?;
+        self.admission().await.map(|()| self.scope())
+    }
+
+    /// What the key allows, or `None` without a key.
     pub fn scope(&self) -> Option<Scope> {
         Some(self.lock().client.keys()?.0.first()?.scope.clone())
     }
 
-    /// Without a log, for the whole cluster. The nodes and the store enforce it; this only spares the wait.
+    /// Checks the key's rights to a log, or without one to the whole cluster. The nodes and the store enforce them, so
+    /// this only spares the wait for their refusal.
     pub fn check_rights(&self, rights: Rights, log: Option<&LogName>) -> Result<()> {
         self.scope().map_or(Ok(()), |scope| scope.check(rights, log))
     }

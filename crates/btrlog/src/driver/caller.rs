@@ -8,7 +8,7 @@ use std::thread::{self, Thread};
 pub(super) struct Caller {
     pub thread: Thread,
     pub is_woken: AtomicBool,
-    /// How many have ended.
+    /// How many of its sleeps have ended, which tells a stale entry among the sleepers from a current one.
     pub sleeps: AtomicU64,
     /// Set while it sleeps on a socket, where unparking would not reach it.
     alarm: Mutex<Option<btrlog_io::Waker>>,
@@ -16,8 +16,12 @@ pub(super) struct Caller {
 
 impl Caller {
     pub fn new() -> Caller {
-        let (is_woken, sleeps, alarm) = Default::default();
-        Caller { thread: thread::current(), is_woken, sleeps, alarm }
+        Caller {
+            thread: thread::current(),
+            is_woken: AtomicBool::new(false),
+            sleeps: AtomicU64::new(0),
+            alarm: Mutex::new(None),
+        }
     }
 
     pub fn set_alarm(&self, alarm: Option<btrlog_io::Waker>) {

@@ -30,7 +30,7 @@ const RECEIVE_ROUNDS_MAX: usize = 8;
 
 pub(crate) struct Core {
     pub client: Client,
-    /// As of taking the lock.
+    /// The time at which the lock was taken. The clock is read only once for all that is done under it.
     pub now: Instant,
     pub(super) waiters: Waiters,
     pub(super) readers: Readers,
@@ -93,12 +93,12 @@ thread_local! {
     static SPARE: Cell<Vec<Waker>> = const { Cell::new(Vec::new()) };
 }
 
-/// Those who are due.
+/// The tasks and threads that work under the lock has made ready. They are woken when this is dropped.
 struct Wakeups<'a> {
     wakers: Vec<Waker>,
-    /// It is to read the socket.
+    /// A sleeping caller that must take over the socket, because nobody reads it.
     reader: Option<Thread>,
-    /// It is to send.
+    /// The thread that must send the records that were held back, because nobody else is about to.
     sender: Option<&'a btrlog_io::Waker>,
 }
 
@@ -115,9 +115,9 @@ impl Drop for Wakeups<'_> {
 pub(crate) struct Guard<'a> {
     driver: &'a Arc<Driver>,
     core: MutexGuard<'a, Core>,
-    /// Dropped after `core`: a waker may run its task at once, and that task may take the lock.
+    /// This is dropped after `core`, because a waker may run its task at once, and that task may take the lock.
     wakeups: Wakeups<'a>,
-    /// The same for a subscriber, which may also be slow.
+    /// These are logged after the lock is released too, because a subscriber may call the client, or be slow.
     events: Events,
 }
 
@@ -209,7 +209,7 @@ impl<'a> Guard<'a> {
         (self.send_at, self.unsent_size) = (Instant::NEVER, 0);
     }
 
-    /// For whoever reads the socket, or is about to wait.
+    /// Sends, unless records should wait for those of other callers. Whoever reads the socket or is about to wait calls it.
     pub(super) fn send_unless_held(&mut self) {
         self.collect_news();
         if self.group.holds() {
@@ -221,7 +221,8 @@ impl<'a> Guard<'a> {
         self.send_now();
     }
 
-    /// After an append. Holding it back lets the records of one transaction share a datagram and a disk write.
+    /// Schedules the send of a record that has just been appended. Holding it back lets the records of one transaction
+    /// share a datagram and a disk write.
     pub(crate) fn send_soon(&mut self, writer: TaskId, size: usize) {
         let begins_frame = self.appender.replace(writer) != Some(writer);
         self.unsent_size += if begins_frame { size + FRAME_WORK } else { size };
@@ -238,8 +239,8 @@ impl<'a> Guard<'a> {
         self.send_unless_held();
     }
 
-    /// After a caller has stopped waiting. Others may have held back for it, and it need not return. If it does so at
-    /// once, it is quicker than the thread that this wakes, and its next record leaves with theirs.
+    /// Arranges a send when a caller stops waiting, because others may have held back for it and it may never return.
+    /// If it returns at once, it is quicker than the thread that this wakes, and its next record leaves with theirs.
     pub(super) fn send_after_leaving(&mut self) {
         if self.group.holds() && self.group.is_waking() {
             // The timer is for a caller that never runs. While they do, it would only split their send.
@@ -288,7 +289,7 @@ impl Drop for Guard<'_> {
         self.events.0.extend(std::iter::from_fn(|| client.poll_event()));
         // After a panic, everybody must find the lock poisoned rather than wait for ever.
         group.wake(waiters.wake_overdue(if is_panicking { Instant::NEVER } else { *now }, &mut self.wakeups.wakers));
-        // One who is waking is likely to come back, and to take the socket with no wake-up.
+        // A caller that has been woken is likely to come back, and then takes the socket with no further wake-up.
         if !group.is_waking() {
             self.wakeups.reader = readers.offer_socket();
         }

@@ -3,14 +3,15 @@
 //! Each send costs a packet and a disk write on every node. So a caller holds its records back while others are sure
 //! to give cause for a send soon, and never otherwise: a lone caller sends at once.
 
-/// So many callers take turns with the round trips. Two send as they come, since each would wait only for the other.
+/// From this many waiting callers on, new records wait for the round trip that is under way. Two callers send as they
+/// come, since each would wait only for the other.
 const CROWD: usize = 3;
 
 #[derive(Debug, Default)]
 pub(super) struct Group {
     /// Callers that wait for a commit.
     waiting: usize,
-    /// Some of them have records that have not left.
+    /// Whether any waiting caller has records that have not been sent.
     has_held: bool,
     /// Callers that have been woken, and have not run yet. Most will append again at once.
     waking: usize,

@@ -36,14 +36,14 @@ struct Driver {
     /// Wakes the caller that is reading the socket.
     reader_waker: Waker,
 
-    /// The registry has had no objection to the key, or to there being none.
+    /// Whether the registry has accepted the key, or the lack of one. It is asked only until it has.
     is_admitted: AtomicBool,
 }
 
 /// Stops the helper thread when the last user has gone.
-struct Lease(Arc<Driver>);
+struct HelperGuard(Arc<Driver>);
 
-impl Drop for Lease {
+impl Drop for HelperGuard {
     fn drop(&mut self) {
         if let Ok(mut core) = self.0.core.lock() {
             core.is_closed = true;
@@ -53,7 +53,7 @@ impl Drop for Lease {
 }
 
 #[derive(Clone)]
-pub(crate) struct Connection(Arc<Lease>);
+pub(crate) struct Connection(Arc<HelperGuard>);
 
 impl std::fmt::Debug for Connection {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -84,7 +84,7 @@ impl Connection {
         let for_helper = driver.clone();
         let thread = std::thread::Builder::new().name("btrlog-client".into());
         btrlog_io::without_signals(|| thread.spawn(move || helper::run(&for_helper))).map_err(failed)?;
-        Ok(Connection(Arc::new(Lease(driver))))
+        Ok(Connection(Arc::new(HelperGuard(driver))))
     }
 
     fn driver(&self) -> &Arc<Driver> {

@@ -42,7 +42,7 @@ pub(super) struct Readers {
     handover_at: Option<Instant>,
     /// Callers that wait while another reads.
     sleepers: Vec<Sleeper>,
-    /// It has been roused to read the socket.
+    /// The sleeper that has been woken to take over the socket. Until it has run, no second one is woken for that.
     successor: Option<Sleeper>,
 }
 
@@ -66,7 +66,7 @@ impl Readers {
         self.helper_listens
     }
 
-    /// Returns whether the helper has to be woken for that.
+    /// Gives the socket to the helper without the usual delay. Returns whether the helper has to be woken for that.
     pub fn hand_over_now(&mut self) -> bool {
         self.handover_at = None;
         !self.is_reading && !self.helper_listens
@@ -163,7 +163,7 @@ impl Readers {
         self.sleepers.push(Sleeper { caller: caller.clone(), sleep: caller.sleeps.load(SeqCst) });
     }
 
-    /// Who should be roused to read the socket, if nobody does. The last to come is likely to stay the longest.
+    /// Picks a sleeper to read the socket, if nobody does. It takes the last to come, which is likely to stay longest.
     pub fn offer_socket(&mut self) -> Option<Thread> {
         if self.is_reading || self.successor.as_ref().is_some_and(Sleeper::is_asleep) {
             return None;

@@ -11,7 +11,7 @@ use btrlog_proto::{Instant, Lsn};
 use super::Connection;
 use super::core::Core;
 
-/// A refusal brings no news, and should not take a long timeout to show.
+/// A waiter is polled at least this often, because a refusal wakes nobody and should not take a long timeout to show.
 const LOOK_INTERVAL_MAX: Duration = Duration::from_millis(500);
 
 /// When a waiting future wants to be polled again.
@@ -22,15 +22,15 @@ pub(crate) struct Wait {
 }
 
 impl Wait {
-    /// On any news of the task.
+    /// Wakes the future on any news of its task.
     pub const NEWS: Wait = Wait { commit: Lsn(0), has_timeout: false };
 
-    /// Not before a writer has committed `commit` or has finished, so that a commit wakes only those whom it concerns.
+    /// Wakes it only once the writer has committed `commit` or has finished, so that a commit wakes no other futures.
     pub fn for_commit(commit: Lsn) -> Wait {
         Wait { commit, has_timeout: false }
     }
 
-    /// Also a few times within each timeout, to look whether that has passed.
+    /// Also wakes it a few times within each timeout, so that it can see whether that has passed.
     pub fn with_timeout(self) -> Wait {
         Wait { has_timeout: true, ..self }
     }
@@ -58,7 +58,7 @@ pub(super) struct Waiters {
     /// The entries of event loops, which have no future to keep their key.
     watchers: foldhash::HashMap<TaskId, Key>,
     count: u64,
-    /// No later than the earliest deadline.
+    /// This is no later than the earliest waiter's deadline. It may be earlier, since a removal does not update it.
     deadline: Instant,
 }
 
@@ -91,7 +91,8 @@ impl Waiters {
         queue.remove(queue.binary_search_by_key(&key, |waiter| waiter.key).ok()?)
     }
 
-    /// `commit` is asked only if somebody waits. Returns how many callers are among those who are due.
+    /// Moves the wakers that the task's commit point satisfies to `due`, and returns how many belong to callers.
+    /// `commit` is asked only if somebody waits.
     pub fn wake(&mut self, task: TaskId, commit: impl FnOnce() -> Lsn, due: &mut Vec<Waker>) -> usize {
         let Some(queue) = self.queues.get_mut(&task).filter(|queue| !queue.is_empty()) else { return 0 };
         let (commit, mut callers) = (commit(), 0);
@@ -129,7 +130,7 @@ impl Core {
         self.waiters.add(task, wait.commit, waker.clone(), deadline, is_caller)
     }
 
-    /// For a future. The entry is gone already if it has been woken.
+    /// Ends a future's wait. Its entry is gone already if it has been woken.
     fn remove_waiter(&mut self, task: TaskId, key: Key) -> Option<Waiter> {
         let waiter = self.waiters.remove(task, key);
         if key.is_caller {
@@ -181,7 +182,7 @@ impl<T: Task> Owned<T> {
     pub async fn wait<R>(&self, wait: Wait, mut poll: impl FnMut(&mut T, &mut Context<'_>) -> Poll<R>) -> R {
         let mut registration = Registration(&self.connection, self.handle.id(), None);
         poll_fn(|future| {
-            // Declared first, to be dropped after the lock.
+            // The old waker may own a task, so it is declared first, to be dropped after the lock.
             let _stale;
             let mut core = self.connection.lock();
             let now = core.now;
@@ -223,7 +224,7 @@ impl<T> Drop for Owned<T> {
         if let Ok(mut core) = self.connection.driver().core.lock() {
             core.client.remove(self.handle.id());
             core.waiters.watchers.remove(&self.handle.id());
-            // As above, for the waker of a future that was leaked.
+            // The waker of a leaked future may own a task, so the queue is dropped outside the lock.
             let queue = core.waiters.queues.remove(&self.handle.id());
             queue.iter().flatten().filter(|it| it.key.is_caller).for_each(|_| core.group.end_waiting(false));
             drop((core, queue));

@@ -132,3 +132,32 @@ fn threads_share_writers_and_logs_share_a_client() {
     assert!(writers.iter().all(|writer| writer.committed_lsn() == 200));
     assert_eq!(client.list("shop/").unwrap(), ["shop/0", "shop/1", "shop/2"]);
 }
+
+#[test]
+fn an_event_loop_is_woken_for_a_commit_and_for_a_fence() {
+    struct Notify(std::sync::mpsc::Sender<()>);
+    impl std::task::Wake for Notify {
+        fn wake(self: std::sync::Arc<Self>) {
+            let _ = self.0.send(());
+        }
+    }
+    let (sender, wakeups) = std::sync::mpsc::channel();
+    let waker = std::sync::Arc::new(Notify(sender)).into();
+    let cluster = Cluster::start().unwrap();
+    let writer = cluster.create(Default::default()).open().unwrap();
+    let commit = |data: &[u8]| {
+        let lsn = writer.try_append(data)?.expect("the window is empty");
+        loop {
+            let progress = writer.watch(&waker, None);
+            match progress.error {
+                Some(error) => return Err(error),
+                None if progress.committed_lsn == lsn => return Ok(lsn),
+                None => wakeups.recv_timeout(std::time::Duration::from_secs(60)).unwrap(),
+            }
+        }
+    };
+    assert_eq!(commit(b"first").unwrap(), 1);
+    assert!(writer.watch(&waker, Some(100)).may_retry);
+    cluster.log().fence().unwrap();
+    assert_eq!(commit(b"second").unwrap_err().kind(), btrlog::ErrorKind::Fenced);
+}

@@ -139,7 +139,7 @@ impl Append {
         }
         let printed = if count > 0 || outcome.is_ok() { self.summarise(global, log, span, count) } else { Ok(()) };
         if outcome.is_ok() {
-            log.finish_chores();
+            log.finish_housekeeping();
         }
         outcome.and(printed).and_then(|()| inbox.intake.conclude(count))
     }

@@ -21,9 +21,9 @@ use crate::server::options::Options;
 use crate::{Error, Result};
 
 const WHAT: &str = "revocation list";
-/// In `sslcrldir`.
+/// The most files that are read from `sslcrldir`.
 const FILES_MAX: usize = 1000;
-/// Of all lists together.
+/// The most bytes that all lists together may have.
 const SIZE_MAX: usize = 64 << 20;
 
 /// The `TBSCertList` of RFC 5280. That of `x509-cert` demands the version.

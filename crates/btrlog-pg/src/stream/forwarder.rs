@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use btrlog::{ErrorKind, Lsn};
 
-use super::Lease;
+use super::OwnedLog;
 use crate::archive::{System, record, starts_segment};
 use crate::server::{Server, Streamed};
 use crate::{Error, Event, Observer, Position, Result};
@@ -25,9 +25,9 @@ const STATUS_PERIOD: Duration = Duration::from_secs(2);
 const SILENCE_MAX: Duration = Duration::from_secs(15);
 const STALL_WARNING: Duration = Duration::from_secs(5);
 
-pub struct Pump<'a> {
+pub struct Forwarder<'a> {
     server: &'a mut Server,
-    lease: &'a Lease,
+    owned: &'a OwnedLog,
     system: &'a System,
     timeline: u32,
     /// Where a descendant leaves the timeline.
@@ -43,11 +43,11 @@ pub struct Pump<'a> {
     owes_status: bool,
 }
 
-impl<'a> Pump<'a> {
-    /// The log has all before `range`.
+impl<'a> Forwarder<'a> {
+    /// Prepares to forward the WAL in `range`. The log must have all that comes before it.
     pub fn new(
         server: &'a mut Server,
-        lease: &'a Lease,
+        owned: &'a OwnedLog,
         system: &'a System,
         timeline: u32,
         range: Range<Position>,
@@ -55,17 +55,29 @@ impl<'a> Pump<'a> {
         let Range { start, end } = range;
         let (durable, appended, received) = (start, start, start);
         let (record, in_flight) = (Vec::new(), VecDeque::new());
-        Pump { server, lease, system, timeline, end, durable, appended, received, record, in_flight, owes_status: true }
+        Forwarder {
+            server,
+            owned,
+            system,
+            timeline,
+            end,
+            durable,
+            appended,
+            received,
+            record,
+            in_flight,
+            owes_status: true,
+        }
     }
 
     /// Returns once it is to stop, or the timeline is in the log whole.
     pub fn run(mut self, mut goes_on: impl FnMut() -> bool, observe: Observer<'_>) -> Result<()> {
-        let pulse = &self.lease.chores.pulse;
+        let liveness = &self.owned.store_worker.liveness;
         let now = Instant::now();
         let (mut heard_at, mut reported_at, mut stalled_since) = (now, now, Some(now));
         while self.durable < self.end && goes_on() {
-            let wants_pulse = pulse.is_wanted.load(Relaxed);
-            self.lease.chores.check()?;
+            let is_probed = liveness.is_wanted.load(Relaxed);
+            self.owned.store_worker.check()?;
             let is_busy = self.durable < self.received;
             let wait = if is_busy || self.owes_status { Duration::ZERO } else { IDLE_SLICE };
             let has_heard = self.receive(wait).map_err(|error| error.about(&self.server.host))?;
@@ -78,13 +90,13 @@ impl<'a> Pump<'a> {
             if has_heard {
                 heard_at = now;
                 self.server.relay_warnings(observe);
-                if wants_pulse {
-                    pulse.is_wanted.store(false, Relaxed);
+                if is_probed {
+                    liveness.is_wanted.store(false, Relaxed);
                 }
             } else if now - heard_at > SILENCE_MAX {
                 return Err(Error::new(ErrorKind::Unavailable, "it has fallen silent").about(&self.server.host));
             }
-            let pings = wants_pulse && !has_heard;
+            let pings = is_probed && !has_heard;
             if has_committed || self.owes_status || pings || now - reported_at > STATUS_PERIOD {
                 let reported = self.server.report(self.durable, pings || now - heard_at > STATUS_PERIOD);
                 reported.map_err(|error| error.about(&self.server.host))?;
@@ -139,7 +151,7 @@ impl<'a> Pump<'a> {
     /// With a full window the record stays here and grows, and then the server's socket fills.
     fn append(&mut self) -> Result<()> {
         if self.appended < self.received
-            && let Some(lsn) = self.lease.writer.try_append(&self.record)?
+            && let Some(lsn) = self.owned.writer.try_append(&self.record)?
         {
             self.in_flight.push_back((lsn, self.received));
             self.appended = self.received;
@@ -150,7 +162,7 @@ impl<'a> Pump<'a> {
 
     /// Returns whether `durable` has moved.
     fn await_commit(&mut self, slice: Duration) -> Result<bool> {
-        let (writer, before) = (&self.lease.writer, self.durable);
+        let (writer, before) = (&self.owned.writer, self.durable);
         let Some(&(oldest, _)) = self.in_flight.front() else {
             if self.appended < self.received {
                 std::thread::sleep(SLICE);
@@ -165,7 +177,7 @@ impl<'a> Pump<'a> {
         while let Some(&(lsn, end)) = self.in_flight.front().filter(|oldest| oldest.0 <= committed) {
             let size = self.system.segment_size;
             for segment in (self.durable.0.next_multiple_of(size)..end.0).step_by(size as usize) {
-                self.lease.chores.index(self.timeline, Position(segment), lsn);
+                self.owned.store_worker.index(self.timeline, Position(segment), lsn);
             }
             self.durable = end;
             self.in_flight.pop_front();

@@ -4,16 +4,17 @@
 
 use std::time::Duration;
 
-use btrlog_proto::format::document::{Document, Revised};
+use btrlog::Document;
 use serde::{Deserialize, Serialize};
 
 use super::Archive;
 use crate::Result;
 
+/// The document's name in the store, which is part of the format.
 const NAME: &str = "roll-call";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RollCall {
+pub struct Probe {
     revision: u64,
     /// The number of the last question, and of the last that has an answer.
     asked: u64,
@@ -21,7 +22,7 @@ pub struct RollCall {
     is_streaming: bool,
 }
 
-impl Document for RollCall {
+impl Document for Probe {
     const KIND: &'static str = "pg-roll-call";
     const REMEDY: &'static str = "delete it";
     const VERSION: u8 = 2;
@@ -29,15 +30,13 @@ impl Document for RollCall {
     fn is_consistent(&self) -> bool {
         self.revision < 1 << 62 && self.asked < 1 << 62
     }
-}
 
-impl Revised for RollCall {
-    fn revision_mut(&mut self) -> &mut u64 {
-        &mut self.revision
+    fn revise(&mut self) {
+        self.revision += 1;
     }
 }
 
-impl RollCall {
+impl Probe {
     /// A bridge looks for a question this often.
     pub const PERIOD: Duration = Duration::from_secs(2);
     /// It then waits at most this long for a word from its server.
@@ -53,29 +52,29 @@ impl RollCall {
 }
 
 impl Archive {
-    pub(crate) fn roll_call(&self) -> Result<RollCall> {
+    pub(crate) fn probe(&self) -> Result<Probe> {
         Ok(self.attachments.load(NAME)?.unwrap_or_default())
     }
 
     /// Returns the question's number.
     pub(crate) fn ask_for_bridge(&self) -> Result<u64> {
-        let question = self.roll_call()?.asked + 1;
-        self.change_roll_call(|call| call.asked = call.asked.max(question)).map(|()| question)
+        let question = self.probe()?.asked + 1;
+        self.change_probe(|probe| probe.asked = probe.asked.max(question)).map(|()| question)
     }
 
     pub(crate) fn answer(&self, question: u64, is_streaming: bool) -> Result<()> {
-        self.change_roll_call(|call| {
-            if call.answered < question {
-                (call.answered, call.is_streaming) = (question, is_streaming);
+        self.change_probe(|probe| {
+            if probe.answered < question {
+                (probe.answered, probe.is_streaming) = (question, is_streaming);
             }
         })
     }
 
-    fn change_roll_call(&self, change: impl Fn(&mut RollCall)) -> Result<()> {
-        let changed = self.attachments.update(NAME, |call| {
-            let mut call = call.unwrap_or_default();
-            change(&mut call);
-            Ok(call)
+    fn change_probe(&self, change: impl Fn(&mut Probe)) -> Result<()> {
+        let changed = self.attachments.update(NAME, |probe| {
+            let mut probe = probe.unwrap_or_default();
+            change(&mut probe);
+            Ok(probe)
         });
         changed.map(drop)
     }

@@ -8,37 +8,37 @@ use std::time::{Duration, Instant};
 use btrlog::blocking::Writer;
 use btrlog::{ErrorKind, Lsn};
 
-use crate::archive::{Archive, RollCall};
+use crate::archive::{Archive, Probe};
 use crate::{Error, Position, Result};
 
-/// A server that has only dropped the connection is back sooner.
+/// A server that has only dropped the connection is back within this time, so it is not reported as dead.
 const RECONNECTION_PATIENCE: Duration = Duration::from_secs(1);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// Further entries are dropped, which the index allows.
 const ENTRIES_MAX: usize = 1024;
 
-/// How the chores learn from the pump whether the server lives.
+/// How the worker learns from the forwarder whether the server lives.
 #[derive(Debug, Default)]
-pub struct Pulse {
+pub struct Liveness {
     pub is_streaming: AtomicBool,
-    /// The pump clears it when it next hears from the server.
+    /// The forwarder clears it when it next hears from the server.
     pub is_wanted: AtomicBool,
 }
 
 /// The thread ends when this is dropped.
-pub struct Chores {
+pub struct StoreWorker {
     entries: SyncSender<(u32, Position, Lsn)>,
     fence: Arc<OnceLock<Error>>,
-    pub pulse: Arc<Pulse>,
+    pub liveness: Arc<Liveness>,
 }
 
-impl Pulse {
-    fn is_felt(&self) -> bool {
+impl Liveness {
+    fn server_answers(&self) -> bool {
         let began = Instant::now();
         self.is_wanted.store(true, Relaxed);
         while self.is_wanted.load(Relaxed) {
             let is_streaming = self.is_streaming.load(Relaxed);
-            if began.elapsed() > if is_streaming { RollCall::SERVER_PATIENCE } else { RECONNECTION_PATIENCE } {
+            if began.elapsed() > if is_streaming { Probe::SERVER_PATIENCE } else { RECONNECTION_PATIENCE } {
                 return false;
             }
             std::thread::sleep(POLL_PERIOD);
@@ -47,21 +47,21 @@ impl Pulse {
     }
 }
 
-fn answer_roll_call(archive: &Archive, writer: &Writer, pulse: &Pulse) -> Result<()> {
-    let Some(question) = archive.roll_call()?.open_question() else { return Ok(()) };
-    let is_streaming = pulse.is_felt();
+fn answer_probe(archive: &Archive, writer: &Writer, liveness: &Liveness) -> Result<()> {
+    let Some(question) = archive.probe()?.open_question() else { return Ok(()) };
+    let is_streaming = liveness.server_answers();
     // A bridge that has been replaced does not speak for the log.
     writer.confirm()?;
     archive.answer(question, is_streaming)
 }
 
-impl Chores {
-    pub fn start(archive: &Archive, writer: &Arc<Writer>) -> Result<Chores> {
+impl StoreWorker {
+    pub fn start(archive: &Archive, writer: &Arc<Writer>) -> Result<StoreWorker> {
         let (entries, queue) = mpsc::sync_channel(ENTRIES_MAX);
-        let chores = Chores { entries, fence: Arc::default(), pulse: Arc::default() };
-        let (archive, writer, fence, pulse) =
-            (archive.clone(), writer.clone(), chores.fence.clone(), chores.pulse.clone());
-        let (mut committed, mut round_at) = (writer.committed_lsn(), Instant::now() + RollCall::PERIOD);
+        let store_worker = StoreWorker { entries, fence: Arc::default(), liveness: Arc::default() };
+        let (archive, writer, fence, liveness) =
+            (archive.clone(), writer.clone(), store_worker.fence.clone(), store_worker.liveness.clone());
+        let (mut committed, mut round_at) = (writer.committed_lsn(), Instant::now() + Probe::PERIOD);
         let work = move || {
             loop {
                 match queue.recv_timeout(round_at.saturating_duration_since(Instant::now())) {
@@ -72,9 +72,9 @@ impl Chores {
                 if Instant::now() < round_at {
                     continue;
                 }
-                round_at = Instant::now() + RollCall::PERIOD;
+                round_at = Instant::now() + Probe::PERIOD;
                 // A failure is tried again in the next round.
-                _ = answer_roll_call(&archive, &writer, &pulse);
+                _ = answer_probe(&archive, &writer, &liveness);
                 // An idle bridge must learn of a takeover too, since its successor needs the slot.
                 let is_idle = std::mem::replace(&mut committed, writer.committed_lsn()) == committed;
                 if let Some(Err(error)) = is_idle.then(|| writer.confirm())
@@ -84,7 +84,7 @@ impl Chores {
                 }
             }
         };
-        std::thread::Builder::new().name("pg-chores".into()).spawn(work).map(|_| chores).map_err(Error::no_thread)
+        std::thread::Builder::new().name("pg-store".into()).spawn(work).map(|_| store_worker).map_err(Error::no_thread)
     }
 
     /// Record `lsn` has committed, and holds the first byte of `segment`.

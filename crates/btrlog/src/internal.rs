@@ -1,10 +1,6 @@
-//! For the other crates of btrlog, which are released together with this one. Not part of the stable API.
+//! For the command line, its benchmarks and checks, and tests, which are released together with this crate. It is not
+//! part of the stable API, and no integration uses it.
 
-mod attachments;
-
-use std::task::Waker;
-
-pub use attachments::{Attachments, in_parallel};
 use btrlog_proto::client::{Machine, Traffic};
 use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::format::manifest::Manifest;
@@ -15,9 +11,9 @@ use btrlog_proto::{self as proto, NodeId};
 use btrlog_store::Store;
 
 use crate::blocking::{Client, Log, Writer};
-use crate::{Error, Lsn, Result};
+use crate::{Error, Result};
 
-/// A `From` would be public.
+/// Wraps the protocol's error. This is a function because a `From` would be part of the public API.
 pub fn error(error: proto::Error) -> Error {
     Error(error)
 }
@@ -51,7 +47,7 @@ impl ClientExt for Client {
     }
 
     fn authorize(&self, rights: Rights, log: Option<&LogName>) -> Result<Option<Scope>> {
-        self.0.connection.serve(self.0.authorize(rights, log)).map_err(Error)
+        self.0.connection.serve(self.0.connection.authorize(rights, log)).map_err(Error)
     }
 
     fn prefix(&self) -> String {
@@ -71,15 +67,10 @@ pub trait LogExt {
     /// How the machines of [`ClientExt::run`] name it.
     fn to_ref(&self) -> LogRef;
 
-    fn attachments(&self, application: &str) -> Attachments;
-
     fn is_chain(&self) -> bool;
 
-    /// Refuses a log that cannot be a database's, which needs one writer and one run of LSNs.
-    fn check_single_writer(&self) -> Result<()>;
-
     /// Waits for the folding and tidying that appends to a chain have left to do.
-    fn finish_chores(&self);
+    fn finish_housekeeping(&self);
 }
 
 impl LogExt for Log {
@@ -87,32 +78,16 @@ impl LogExt for Log {
         self.0.log.clone()
     }
 
-    fn attachments(&self, application: &str) -> Attachments {
-        Attachments::new(self.0.clone(), application)
-    }
-
     fn is_chain(&self) -> bool {
         self.0.settings.mode == Mode::Chain
     }
 
-    fn check_single_writer(&self) -> Result<()> {
-        if self.shards() > 1 || self.is_chain() {
-            let problem = "it is a chain or has shards: use a log in mode quorum or bucket, without shards";
-            return Err(self.0.error(proto::ErrorKind::Invalid.because(problem)));
-        }
-        Ok(())
-    }
-
-    fn finish_chores(&self) {
-        self.0.connection.serve(self.0.finish_chores())
+    fn finish_housekeeping(&self) {
+        self.0.connection.serve(self.0.finish_housekeeping())
     }
 }
 
 pub trait WriterExt {
-    /// For an event loop: sends what is waiting, and returns the commit point and the writer's health. `refused` is the
-    /// size of a record that found no room.
-    fn watch(&self, waker: &Waker, refused: &mut Option<usize>) -> (Lsn, Result<()>);
-
     /// The slots or swaps that have been acknowledged in this epoch, in the modes that have them.
     fn commits(&self) -> u64;
 
@@ -121,10 +96,6 @@ pub trait WriterExt {
 }
 
 impl WriterExt for Writer {
-    fn watch(&self, waker: &Waker, refused: &mut Option<usize>) -> (Lsn, Result<()>) {
-        self.0.watch(waker, refused)
-    }
-
     fn commits(&self) -> u64 {
         self.0.commits()
     }

@@ -1,0 +1,104 @@
+//! What an application keeps beside its log, for threads.
+
+use std::collections::VecDeque;
+use std::thread::{self, ScopedJoinHandle};
+
+use btrlog_proto::ErrorKind;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Writer;
+use crate::{Document, Error, Result};
+
+const TRANSFERS_MAX: usize = 4;
+
+/// See [`crate::Attachments`].
+#[derive(Clone, Debug)]
+pub struct Attachments(pub(super) crate::Attachments);
+
+impl Attachments {
+    fn serve<T>(&self, future: impl Future<Output = T>) -> T {
+        self.0.log.connection.serve(future)
+    }
+
+    /// See [`crate::Attachments::key`].
+    pub fn key(&self, name: &str) -> String {
+        self.0.key(name)
+    }
+
+    /// See [`crate::Attachments::create`].
+    pub fn create(&self, name: &str, body: Vec<u8>) -> Result<()> {
+        self.serve(self.0.create(name, body))
+    }
+
+    /// See [`crate::Attachments::get`].
+    pub fn get(&self, name: &str, size_max: u64) -> Result<Option<Vec<u8>>> {
+        self.serve(self.0.get(name, size_max))
+    }
+
+    /// See [`crate::Attachments::list`].
+    pub fn list(&self, folder: &str, after: Option<&str>, limit: usize) -> Result<Vec<String>> {
+        self.serve(self.0.list(folder, after, limit))
+    }
+
+    /// See [`crate::Attachments::delete_before`].
+    pub fn delete_before(&self, folder: &str, end: &str, keep: impl Fn(&str) -> bool) -> Result<()> {
+        self.serve(self.0.delete_before(folder, end, keep))
+    }
+
+    /// See [`crate::Attachments::catalog`].
+    pub fn catalog<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.serve(self.0.catalog())
+    }
+
+    /// See [`crate::Attachments::claim_catalog`].
+    pub fn claim_catalog<T: DeserializeOwned>(&self, writer: &Writer) -> Result<Option<T>> {
+        self.serve(self.0.claim_catalog(&writer.0))
+    }
+
+    /// See [`crate::Attachments::publish_catalog`].
+    pub fn publish_catalog<T: Serialize + ?Sized>(&self, writer: &Writer, value: &T) -> Result<()> {
+        self.serve(self.0.publish_catalog(&writer.0, value))
+    }
+
+    /// See [`crate::Attachments::load`].
+    pub fn load<D: Document>(&self, name: &str) -> Result<Option<D>> {
+        self.serve(self.0.load(name))
+    }
+
+    /// See [`crate::Attachments::update`]. `change` may make blocking calls of its own.
+    pub fn update<D: Document, E: From<Error>>(
+        &self,
+        name: &str,
+        change: impl FnMut(Option<D>) -> Result<D, E>,
+    ) -> Result<D, E> {
+        self.serve(self.0.update(name, change))
+    }
+}
+
+/// Overlaps the uploads or downloads of a snapshot's objects, as async code would with a buffered stream.
+///
+/// It runs `work` on a few inputs at once, each on a thread, and hands the results to `finish` in the inputs' order. It
+/// takes an input only shortly before its turn, so memory stays bounded, and it stops at the first error.
+pub fn in_parallel<I: Send, O: Send, E: From<Error> + Send>(
+    inputs: impl Iterator<Item = Result<I, E>>,
+    work: impl Fn(I) -> Result<O, E> + Sync,
+    mut finish: impl FnMut(O) -> Result<(), E>,
+) -> Result<(), E> {
+    fn join<O>(running: ScopedJoinHandle<'_, O>) -> O {
+        running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+    let work = &work;
+    let no_thread = |error| Error(ErrorKind::Other.because(format!("cannot start a thread: {error}")));
+    thread::scope(|scope| {
+        let mut running = VecDeque::new();
+        for input in inputs {
+            if running.len() == TRANSFERS_MAX {
+                finish(join(running.pop_front().expect("it is full"))?)?;
+            }
+            let input = input?;
+            running.push_back(thread::Builder::new().spawn_scoped(scope, move || work(input)).map_err(no_thread)?);
+        }
+        running.into_iter().try_for_each(|running| finish(join(running)?))
+    })
+}
