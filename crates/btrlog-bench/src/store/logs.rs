@@ -40,7 +40,7 @@ pub(super) fn chain(context: &PhaseContext<'_>, shards: usize) -> Result<Row> {
         }
     });
     // This happens even after a failure, or a write might land behind the clean-up.
-    logs.iter().for_each(Log::finish_chores);
+    logs.iter().for_each(Log::finish_housekeeping);
     outcome?;
     check(context, window.row(), &(0..shards).map(|index| worker(index).1).collect::<Vec<_>>())
 }
