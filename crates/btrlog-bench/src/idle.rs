@@ -34,7 +34,8 @@ impl IdleWorkload {
     pub fn run(&self, setup: &Setup, on_start: impl FnOnce()) -> Result<IdleReport> {
         check_log_count(self.logs)?;
         check_duration(self.duration)?;
-        let (client, start) = (setup.connect()?, Instant::now());
+        let client = setup.connect()?;
+        let start = Instant::now();
         let (opened_at, mode, (acked, verified)) = Scratch::with(setup, &client, self.logs, |scratch| {
             for (log, writer) in scratch.logs.iter().zip(&scratch.writers) {
                 writer.append(Payloads::new(log.name(), RECORD_SIZE).get(1))?;

@@ -60,7 +60,8 @@ impl ScanWorkload {
             scratch.fill(records, self.record_size, &setup.stop)?;
             // Comparing comes first: it is not timed, and leaves the store's own caches alike for both sides.
             let (_, verified) = scratch.close_and_verify(self.record_size, &setup.stop)?;
-            let (log, mode) = (&scratch.logs[0], scratch.mode()?);
+            let log = &scratch.logs[0];
+            let mode = scratch.mode()?;
             let scan_time = self.time_scan(setup, log.name(), records)?;
             let mut rounds = Vec::new();
             for &width in &self.widths {
@@ -87,7 +88,8 @@ impl ScanWorkload {
 
     /// Times a scan by a new client, which has no connection and no record yet.
     fn time_scan(&self, setup: &Setup, name: &str, records: u64) -> Result<Duration> {
-        let (client, start) = (setup.connect()?, Instant::now());
+        let client = setup.connect()?;
+        let start = Instant::now();
         let (mut count, mut size) = (0, 0);
         for record in client.log(name)?.scan(..) {
             check_stop(&setup.stop)?;
@@ -127,7 +129,8 @@ fn list_objects(store: &Store, log: &Log) -> Result<Vec<Entry>> {
 /// Times the downloads on new connections, as the scan has. The listing is not timed.
 fn time_gets(setup: &Setup, log: &Log, width: usize) -> Result<(Duration, Vec<Entry>)> {
     let objects = list_objects(&Store::open(&setup.store)?, log)?;
-    let (store, start) = (Store::open(&setup.store)?, Instant::now());
+    let store = Store::open(&setup.store)?;
+    let start = Instant::now();
     parallel::for_each(objects.len(), width, |index| {
         check_stop(&setup.stop)?;
         let Entry { key, size } = &objects[index];

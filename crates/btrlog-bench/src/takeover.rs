@@ -41,7 +41,8 @@ impl TakeoverWorkload {
         require(encoded_size < self.segment_size, "a record must be smaller than a segment: lower --size")?;
         require(SEGMENT_SIZES.contains(&self.segment_size), "--segment-size must be from 1 KiB to 256 MiB")?;
         let records = (self.segment_size - 1) / encoded_size;
-        let (client, mut tail_size) = (setup.connect()?, records * encoded_size);
+        let client = setup.connect()?;
+        let mut tail_size = records * encoded_size;
         let mut file_time = self.time_file(tail_size)?;
 
         Scratch::with(setup, &client, 1, |scratch| {
@@ -83,7 +84,8 @@ impl TakeoverWorkload {
         };
         let mut file = tempfile::NamedTempFile::new_in(&self.directory).map_err(unusable)?;
         let mut payloads = Payloads::new("", size as usize);
-        let (bytes, start) = (payloads.get(1), Instant::now());
+        let bytes = payloads.get(1);
+        let start = Instant::now();
         file.write_all(bytes).and_then(|()| file.as_file().sync_all()).map_err(unusable)?;
         Ok(start.elapsed())
     }

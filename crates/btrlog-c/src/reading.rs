@@ -26,7 +26,9 @@ unsafe fn copy_out(data: *mut *mut c_void, size: *mut usize, read: impl FnOnce()
     guard(|| {
         // SAFETY: the host keeps the header's rules.
         let (data, size) = unsafe { (out("data", data), out("size", size)) };
-        let (data, size, record) = (data?, size?, read()?);
+        let data = data?;
+        let size = size?;
+        let record = read()?;
         let bytes = record.data();
         // SAFETY: the block is new, and is written only if it exists, within its size.
         unsafe {
@@ -35,7 +37,8 @@ unsafe fn copy_out(data: *mut *mut c_void, size: *mut usize, read: impl FnOnce()
                 return Err(other(format!("there is no memory for a record of {} bytes", bytes.len())));
             }
             copy.copy_from_nonoverlapping(bytes.as_ptr().cast(), bytes.len());
-            (*data, *size) = (copy, bytes.len());
+            *data = copy;
+            *size = bytes.len();
         }
         Ok(())
     })

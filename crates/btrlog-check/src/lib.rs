@@ -169,7 +169,8 @@ impl Check {
         }
         let open = |url: &str| Store::open(url).map_err(|failure| btrlog::internal::error(failure.into()));
         let nonce = getrandom::u64().map_err(|cause| error(ErrorKind::Other, format!("no randomness: {cause}")))?;
-        let (root, prefix) = (open(&self.store)?, format!("{}{nonce:016x}/", keys::CHECKS));
+        let root = open(&self.store)?;
+        let prefix = format!("{}{nonce:016x}/", keys::CHECKS);
         let probe = Probe::new(open(&format!("{}/{prefix}", root.url()))?, self);
         let mut recorder = Recorder { observer, findings: Vec::new() };
         let outcome = reach(&probe).and_then(|()| self.examine(&probe, &mut recorder));

@@ -31,7 +31,8 @@ pub(crate) fn none_left(probe: &Probe, logs: &[ScratchLog<'_>]) -> GateResult {
 }
 
 fn collect(probe: &Probe, scratch: &ScratchLog<'_>) -> GateResult<()> {
-    let (log, mut passes) = (scratch.log.to_ref(), 0);
+    let log = scratch.log.to_ref();
+    let mut passes = 0;
     loop {
         probe.await_abandoned();
         probe.store.run(Tidy::new(log.name.clone()), probe.timeout).map_err(btrlog::internal::error)?;
@@ -47,7 +48,8 @@ fn collect(probe: &Probe, scratch: &ScratchLog<'_>) -> GateResult<()> {
 }
 
 fn orphans(probe: &Probe, log: &LogRef) -> GateResult<Vec<String>> {
-    let (folder, manifest_key) = (keys::folder(&log.name), keys::manifest(&log.name));
+    let folder = keys::folder(&log.name);
+    let manifest_key = keys::manifest(&log.name);
     let (body, _) =
         probe.load(&manifest_key)?.ok_or_else(|| GateError::Violation(format!("{manifest_key} is gone")))?;
     let manifest = Manifest::decode(&manifest_key, &body).map_err(btrlog::internal::error)?;

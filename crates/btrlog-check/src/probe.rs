@@ -60,8 +60,9 @@ impl Probe {
 
     /// Waits for a future, and returns `None` if it is not ready within `time_max`.
     pub fn wait<T>(&self, time_max: Duration, future: impl Future<Output = T>) -> GateResult<Option<T>> {
-        let (began, waker, mut future) =
-            (Instant::now(), Waker::from(Arc::new(Unpark(thread::current()))), pin!(future));
+        let began = Instant::now();
+        let waker = Waker::from(Arc::new(Unpark(thread::current())));
+        let mut future = pin!(future);
         loop {
             self.check_stop()?;
             match future.as_mut().poll(&mut Context::from_waker(&waker)) {
@@ -81,7 +82,8 @@ impl Probe {
 
     /// Makes one attempt at a request. Its outcome comes with the time that it took.
     pub fn send(&self, request: Request) -> Receiver<(Outcome, Duration)> {
-        let ((report, answer), began) = (mpsc::sync_channel(1), Instant::now());
+        let (report, answer) = mpsc::sync_channel(1);
+        let began = Instant::now();
         self.store.submit(request, move |outcome| _ = report.send((outcome, began.elapsed())));
         answer
     }
@@ -99,7 +101,8 @@ impl Probe {
 
     /// Waits for requests that have been abandoned, since they may still leave a key.
     pub fn await_abandoned(&self) {
-        let (began, stores) = (Instant::now(), self.stores.lock().unwrap_or_else(PoisonError::into_inner));
+        let began = Instant::now();
+        let stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner);
         while !stores.iter().all(Store::is_idle) && began.elapsed() < ABANDONED_WAIT_MAX {
             thread::sleep(TICK);
         }
@@ -112,7 +115,9 @@ impl Probe {
     /// Repeats a request until it gets an answer, and also says whether it took more than one attempt.
     fn ask_counting(&self, request: Request) -> GateResult<(Response, bool)> {
         self.check_stop()?;
-        let (began, mut delay, mut cause) = (Instant::now(), TICK, None);
+        let began = Instant::now();
+        let mut delay = TICK;
+        let mut cause = None;
         while let Some((outcome, _)) = self.receive(&self.send(request.clone()), began)? {
             match outcome {
                 Ok(response) => return Ok((response, cause.is_some())),

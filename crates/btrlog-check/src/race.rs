@@ -90,8 +90,11 @@ impl<'a> Races<'a> {
     }
 
     pub fn run(&mut self, kind: RaceKind, progress: &mut dyn FnMut(usize, usize)) -> GateResult {
-        let (probe, Check { rounds, race_time, .. }, began) = (self.probe, self.check, Instant::now());
-        let (has_time, mut tally) = (|| began.elapsed() < *race_time, Tally::default());
+        let probe = self.probe;
+        let Check { rounds, race_time, .. } = self.check;
+        let began = Instant::now();
+        let has_time = || began.elapsed() < *race_time;
+        let mut tally = Tally::default();
         for first in (0..*rounds).step_by(BATCH_SIZE).take_while(|_| has_time()) {
             let batch = in_parallel(BATCH_SIZE.min(rounds - first), |index| Round::new(probe, kind, first + index))?;
             overlap(probe, &batch, &has_time, |result, attempts| {
@@ -151,7 +154,8 @@ fn overlap(
 ) -> GateResult<()> {
     let running_max = if probe.store.is_directory() { ROUNDS_AT_ONCE_IN_DIRECTORY_MAX } else { ROUNDS_AT_ONCE_MAX };
     thread::scope(|scope| {
-        let ((report, results), mut running) = (mpsc::sync_channel(running_max), 0);
+        let (report, results) = mpsc::sync_channel(running_max);
+        let mut running = 0;
         for round in rounds.iter().take_while(|_| has_time()) {
             let report = report.clone();
             scope.spawn(move || _ = report.send(round.play(probe, has_time)));

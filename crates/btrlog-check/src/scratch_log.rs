@@ -88,7 +88,8 @@ impl ScratchLog<'_> {
     fn race_appenders(&self) -> GateResult<Vec<(Lsn, Vec<u8>)>> {
         let began = Instant::now();
         let written = in_parallel(APPENDERS, |_| {
-            let (log, mut written) = (self.client.log(self.log.name())?, Vec::new());
+            let log = self.client.log(self.log.name())?;
+            let mut written = Vec::new();
             for round in (0..APPENDS_MAX).take_while(|&round| round == 0 || began.elapsed() < APPEND_TIME_MAX) {
                 self.probe.check_stop()?;
                 let payloads = [self.payload(round == 0), self.payload(false)];
@@ -101,7 +102,8 @@ impl ScratchLog<'_> {
 
     fn write_epoch(&mut self) -> GateResult<Vec<(Lsn, Vec<u8>)>> {
         self.writer.take().map_or(Ok(()), |writer| writer.close())?;
-        let (writer, mut written) = (self.log.open()?, Vec::new());
+        let writer = self.log.open()?;
+        let mut written = Vec::new();
         for index in 0..WRITER_RECORDS {
             self.probe.check_stop()?;
             let payload = self.payload(index % 16 == 0);

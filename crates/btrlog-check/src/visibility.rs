@@ -9,12 +9,14 @@ const KEYS: usize = 32;
 
 pub(crate) fn read_after_write(probe: &Probe) -> GateResult {
     in_parallel(KEYS, |index| {
-        let (key, body) = (format!("read/object-{index}"), format!("object {index}"));
+        let key = format!("read/object-{index}");
+        let body = format!("object {index}");
         require(probe.get(&key)?.is_none(), "a read found a key that was never written")?;
         probe.create_new(&key, &body)?;
         require(probe.get(&key)?.is_some_and(|found| found == body), "a read did not show a new key")?;
 
-        let (document, [old, new]) = (format!("read/document-{index}"), [1, 2].map(|it| format!("{index} {it}")));
+        let document = format!("read/document-{index}");
+        let [old, new] = [1, 2].map(|it| format!("{index} {it}"));
         let first = probe.replace(&document, None, &old)?;
         require(probe.load(&document)? == Some((old.into(), first.clone())), "a read did not show a new key")?;
         let version = probe.replace(&document, Some(&first), &new)?;

@@ -52,7 +52,8 @@ impl InputProgress {
     /// whatever stopped it would have, so that no script takes a part for the whole.
     pub fn conclude(&self, committed: u64) -> Result<()> {
         output::settle()?;
-        let (began, is_even) = (Instant::now(), || self.count.load(SeqCst) == committed);
+        let began = Instant::now();
+        let is_even = || self.count.load(SeqCst) == committed;
         loop {
             // A signal counts even at the end of the input, which the same signal may have caused.
             if let Some(signal) = stop_signal::received() {

@@ -112,7 +112,8 @@ impl Line {
         let mut text = match format {
             Format::Text => format!("{time} {level:>5} {}", printable(&self.message)),
             Format::Json => {
-                let (level, message) = (level.as_str().to_lowercase(), json(&self.message.into()));
+                let level = level.as_str().to_lowercase();
+                let message = json(&self.message.into());
                 format!(r#"{{"time":"{time}","level":"{level}","message":{message}"#)
             }
         };

@@ -103,7 +103,8 @@ impl Target {
     pub fn one(&self, client: &Client) -> Result<Log> {
         let log = self.find(client)?;
         if log.shards() > 1 {
-            let (count, last) = (log.shards(), log.shards() - 1);
+            let count = log.shards();
+            let last = log.shards() - 1;
             let message = format!("it has {count} shards: choose one with --shard-key KEY, or --shard 0 to {last}");
             return Err(Failure::new(ErrorKind::Invalid, message).about_log(&self.name));
         }

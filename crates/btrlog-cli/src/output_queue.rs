@@ -133,7 +133,8 @@ impl OutputQueue {
 
     /// Gives the reader until `deadline` to take what is queued, which an exit would lose.
     pub fn flush(&self, deadline: Instant) {
-        let (state, timeout) = (self.lock(), deadline.saturating_duration_since(Instant::now()));
+        let state = self.lock();
+        let timeout = deadline.saturating_duration_since(Instant::now());
         let is_due = |state: &mut State| !state.is_idle() && state.failure != Some(Errno::PIPE);
         drop(self.changed.wait_timeout_while(state, timeout, is_due));
     }
@@ -163,7 +164,8 @@ impl OutputQueue {
     }
 
     fn wait_until(&self, is_done: impl Fn(&State) -> bool) -> io::Result<MutexGuard<'_, State>> {
-        let (mut state, mut signalled_at) = (self.lock(), None);
+        let mut state = self.lock();
+        let mut signalled_at = None;
         while state.failure.is_none() && !is_done(&state) {
             if stop_signal::received().is_some()
                 && signalled_at.get_or_insert_with(Instant::now).elapsed() > SIGNAL_TIMEOUT
@@ -191,7 +193,8 @@ impl OutputQueue {
                 reported = dropped;
             }
             let mut state = self.lock();
-            (state.is_writing, state.failure) = (false, state.failure.or(written.err()));
+            state.is_writing = false;
+            state.failure = state.failure.or(written.err());
             self.changed.notify_all();
         }
     }

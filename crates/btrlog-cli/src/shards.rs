@@ -32,7 +32,9 @@ pub fn in_order<T: Send>(
     work: impl Fn(usize) -> Result<T> + Sync,
     mut report: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
-    let (work, mut waiting, mut first) = (&work, 0..count, Ok(()));
+    let work = &work;
+    let mut waiting = 0..count;
+    let mut first = Ok(());
     thread::scope(|scope| {
         let mut running = VecDeque::new();
         loop {

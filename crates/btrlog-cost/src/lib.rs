@@ -32,7 +32,8 @@ fn require(is_valid: bool, problem: impl Into<String>) -> Result<()> {
 pub fn estimate(workload: &Workload, prices: &Prices, provider: &str) -> Result<Vec<Bill>> {
     workload.check()?;
     let store = prices.store(provider)?;
-    let (bucket, chain) = (modes::bucket(workload, prices, store), modes::chain(workload, prices, store));
+    let bucket = modes::bucket(workload, prices, store);
+    let chain = modes::chain(workload, prices, store);
     let mut bills = Vec::new();
     for zones in [1, 3] {
         let modes = [modes::quorum(workload, prices, store, zones), bucket.clone(), chain.clone()];

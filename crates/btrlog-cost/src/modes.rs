@@ -22,7 +22,9 @@ const GET: Usage = Usage { gets: 1.0, ..NOTHING };
 const EAGER_POLLS: f64 = 6.0;
 
 pub(crate) fn quorum(workload: &Workload, prices: &Prices, store: &StorePrices, zones: u32) -> Bill {
-    let (bytes, followers, replicas) = (workload.log_bytes_per_s(), f64::from(workload.followers), workload.replicas);
+    let bytes = workload.log_bytes_per_s();
+    let followers = f64::from(workload.followers);
+    let replicas = workload.replicas;
     let full = bytes / (workload.segment_size as f64).max(workload.stored_record_size());
     // The age counts from a segment's first record.
     let aged = 1.0 / (node::Settings::default().flush_age.as_secs_f64() + 1.0 / workload.log_rate());
@@ -57,8 +59,10 @@ pub(crate) fn bucket(workload: &Workload, prices: &Prices, store: &StorePrices) 
         commits_per_s_max: workload.puts_per_second.into(),
         round_trips: 1,
     };
-    let (pace, bytes) = (pipeline.pace(store), workload.log_bytes_per_s());
-    let (commits, settings) = (pace.commits_per_s, Settings::default());
+    let pace = pipeline.pace(store);
+    let bytes = workload.log_bytes_per_s();
+    let commits = pace.commits_per_s;
+    let settings = Settings::default();
     let folds = (commits / settings.fold_commits as f64).max(bytes / workload.segment_size as f64).min(commits);
     let floor_moves = folds.min(1.0 / settings.floor_interval.as_secs_f64());
     let usage = Usage { puts: commits, bytes_put: bytes, ..NOTHING }
@@ -74,7 +78,8 @@ pub(crate) fn bucket(workload: &Workload, prices: &Prices, store: &StorePrices) 
 }
 
 pub(crate) fn chain(workload: &Workload, prices: &Prices, store: &StorePrices) -> Bill {
-    let (bytes, settings) = (workload.log_bytes_per_s(), Settings::default());
+    let bytes = workload.log_bytes_per_s();
+    let settings = Settings::default();
     let commits_per_s_max = store.key_writes_per_s_max.map_or(f64::INFINITY, |limit| limit.0);
     let inline = Pipeline { rate: workload.log_rate(), in_flight: 1, commits_per_s_max, round_trips: 1 };
     let mut pace = inline.pace(store);
@@ -124,14 +129,15 @@ fn followers(workload: &Workload, gets: f64, bytes: f64) -> Usage {
 fn in_store(name: &str, workload: &Workload, prices: &Prices, store: &StorePrices, usage: Usage) -> Bill {
     let logs = f64::from(workload.logs);
     let kept = logs * workload.log_bytes_per_s() * workload.retention.as_secs_f64();
-    let (requests, storage) = (usage.cost(prices, store) * logs * MONTH_S, prices.gb(kept) * store.gb_month.0);
+    let requests = usage.cost(prices, store) * logs * MONTH_S;
+    let storage = prices.gb(kept) * store.gb_month.0;
     Bill { name: name.into(), requests, storage, ..Bill::default() }
 }
 
 /// A writer stops taking records while its window is full of uncommitted ones.
 fn paced(bill: Bill, workload: &Workload, pace: Pace) -> Bill {
-    let (waiting, window) =
-        (workload.log_bytes_per_s() * pace.delay_s / MIB, Settings::default().window_size as f64 / MIB);
+    let waiting = workload.log_bytes_per_s() * pace.delay_s / MIB;
+    let window = Settings::default().window_size as f64 / MIB;
     Bill { commits_per_s: Some(pace.commits_per_s), ..bill }.unless(waiting > window, || {
         format!("{waiting:.0} MiB of a log would await a commit, and a writer's window has {window} MiB: use more logs")
     })

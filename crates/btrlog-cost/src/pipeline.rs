@@ -33,7 +33,8 @@ impl Pipeline {
     /// A commit takes all records that are waiting. The store's latencies are log-normal.
     pub fn pace(&self, store: &StorePrices) -> Pace {
         let mut rng = Rng::from_seed(1);
-        let (median_s, sigma) = (store.put_p50_ms.0 / 1000.0, (store.put_p99_ms.0 / store.put_p50_ms.0).ln() / Z_99);
+        let median_s = store.put_p50_ms.0 / 1000.0;
+        let sigma = (store.put_p99_ms.0 / store.put_p50_ms.0).ln() / Z_99;
         // Counted from the start of the latest commit, so that long idle times cost no precision.
         let mut ends = VecDeque::from(vec![0.0f64; self.in_flight]);
         let (mut waited, mut delayed) = (0.0, 0.0);

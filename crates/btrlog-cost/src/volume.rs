@@ -7,9 +7,11 @@ use crate::{Bill, MIB, Prices, Workload};
 const WRITE_SIZE_MAX: f64 = 256.0 * 1024.0;
 
 pub(crate) fn bill(workload: &Workload, prices: &Prices, name: &str, volume: &Volume, zones: u32) -> Bill {
-    let (bytes, batch) = (workload.log_bytes_per_s(), f64::from(workload.volume_batch));
+    let bytes = workload.log_bytes_per_s();
+    let batch = f64::from(workload.volume_batch);
     let writes = workload.log_rate() / batch * (batch * workload.stored_record_size() / WRITE_SIZE_MAX).ceil();
-    let (iops, mib_per_s) = (writes.ceil().max(volume.iops_min.0), (bytes / MIB).ceil());
+    let iops = writes.ceil().max(volume.iops_min.0);
+    let mib_per_s = (bytes / MIB).ceil();
     // The least IOPS come with any size.
     let gb_for_iops = if iops > volume.iops_min.0 { iops / volume.iops_per_gb_max.0 } else { 0.0 };
     let gb = prices.gb(bytes * workload.retention.as_secs_f64()).max(gb_for_iops).max(volume.gb_min.0).ceil();

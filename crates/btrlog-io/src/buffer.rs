@@ -40,7 +40,8 @@ impl AlignedBuffer {
     /// Uses huge pages, if the kernel has some. A direct write then pins one page, and reaches the device in one piece.
     pub fn contiguous(len: usize) -> AlignedBuffer {
         let mut buffer = AlignedBuffer::zeroed(len.next_multiple_of(HUGE_PAGE_SIZE) + HUGE_PAGE_SIZE);
-        (buffer.start, buffer.len) = (buffer.start.map_addr(|start| start.next_multiple_of(HUGE_PAGE_SIZE)), len);
+        buffer.start = buffer.start.map_addr(|start| start.next_multiple_of(HUGE_PAGE_SIZE));
+        buffer.len = len;
         // SAFETY: the range is within our own mapping, and this advice leaves its contents alone. Failure is harmless.
         let _ = unsafe { madvise(buffer.start.cast(), len.next_multiple_of(HUGE_PAGE_SIZE), Advice::LinuxHugepage) };
         buffer

@@ -55,6 +55,10 @@ impl Disk {
             }
         }
         let direct = enable_direct(&file)?;
+        if !direct {
+            // After a failed sync the cache keeps pages that the disk lacks, and no later sync writes them.
+            rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+        }
         Ok(Disk { file, direct, device })
     }
 

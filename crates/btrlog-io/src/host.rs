@@ -26,7 +26,8 @@ impl SocketBuffers {
         socket.set_recv_buffer_size(KERNEL_BUFFER_SIZE)?;
         socket.set_send_buffer_size(KERNEL_BUFFER_SIZE)?;
         // The kernel doubles what it grants, for its own bookkeeping.
-        let (receive, send) = (socket.recv_buffer_size()? / 2, socket.send_buffer_size()? / 2);
+        let receive = socket.recv_buffer_size()? / 2;
+        let send = socket.send_buffer_size()? / 2;
         Ok(SocketBuffers { wanted: KERNEL_BUFFER_SIZE, receive, send })
     }
 }
@@ -83,7 +84,8 @@ impl FileSystem {
         let available = usage.f_bavail.saturating_mul(usage.f_frsize);
 
         let read = |path: &str| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-        let (info, mounts) = (read(&format!("/proc/self/fdinfo/{descriptor}")), read("/proc/self/mountinfo"));
+        let info = read(&format!("/proc/self/fdinfo/{descriptor}"));
+        let mounts = read("/proc/self/mountinfo");
         let id = field(&info, "mnt_id:");
         let mount = mounts.lines().find(|line| line.split(' ').next() == id).and_then(|line| line.split_once(" - "));
         // The type, the source and the options follow the dash.
@@ -96,7 +98,8 @@ impl FileSystem {
 
 /// The name of the process's effective user, if the system knows one.
 pub fn user_name() -> Option<String> {
-    let (mut texts, mut found) = (vec![0; 16 << 10], std::ptr::null_mut());
+    let mut texts = vec![0; 16 << 10];
+    let mut found = std::ptr::null_mut();
     // SAFETY: zero is valid for its integers and pointers. The call gets the true size of `texts`, and if it finds the
     // user, `pw_name` points to a terminated string in there.
     unsafe {

@@ -19,7 +19,8 @@ impl Drop for Restore {
 pub fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
     // SAFETY: a set is an array of integers, and the pointers are to live locals. With these arguments no call fails.
     let _restore = unsafe {
-        let (mut blocked, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        let mut blocked = std::mem::zeroed();
+        let mut before = std::mem::zeroed();
         libc::sigfillset(&mut blocked);
         for signal in FAULTS {
             libc::sigdelset(&mut blocked, signal);

@@ -85,7 +85,8 @@ impl History {
         if version <= self.oldest_readable() {
             return;
         }
-        let (key, is_large) = (Arc::<[u8]>::from(key), old.is_some_and(|old| old.is_large));
+        let key = Arc::<[u8]>::from(key);
+        let is_large = old.is_some_and(|old| old.is_large);
         let old = OldValue { version, value: old.map(|old| old.bytes.into()), is_large };
         let mut old_values = self.old_values.write();
         assert!(old_values.by_age.back().is_none_or(|(last, _)| *last <= version), "commits are applied in order");

@@ -109,7 +109,8 @@ impl<'db> WriteTransaction<'db> {
         if writes.is_empty() {
             return Ok(None);
         }
-        let (mut batch, reads) = (Batch::default(), reads.into_inner());
+        let mut batch = Batch::default();
+        let reads = reads.into_inner();
         writes.into_iter().for_each(|(key, value)| batch.push(&key, value.as_deref()));
         self.engine.enqueue(batch, (!reads.is_empty()).then_some((self.view.version, &reads))).map(Some)
     }

@@ -26,7 +26,8 @@ pub fn back_up(archive: &Archive, source: &Source, timeout: Duration, observe: O
     })?;
     let host = server.host.clone();
     let (timeline, start) = server.start_backup().map_err(|error| error.about(&host))?;
-    let (id, finished_at) = (Nonce::random()?, Time::now());
+    let id = Nonce::random()?;
+    let finished_at = Time::now();
     let mut backup = Backup { id, timeline, start, end: start, finished_at, size: 0, tars: Vec::new() };
     let copied = copy(archive, &mut server, &mut backup, observe);
     let completed = copied.and_then(|()| await_wal(archive, &mut server, &identity, &backup, timeout));
@@ -56,7 +57,10 @@ fn await_timeline(archive: &Archive, identity: &Identity, patience: Duration) ->
 }
 
 fn copy(archive: &Archive, server: &mut Server, backup: &mut Backup, observe: Observer<'_>) -> Result<()> {
-    let (name, mut buffer, mut part, mut is_done) = (backup.clone(), Vec::new(), None, false);
+    let name = backup.clone();
+    let mut buffer = Vec::new();
+    let mut part = None;
+    let mut is_done = false;
     let mut next_piece = || {
         while !is_done {
             let next = part.take().map_or_else(|| server.next_backup_part(), Ok);
@@ -65,7 +69,9 @@ fn copy(archive: &Archive, server: &mut Server, backup: &mut Backup, observe: Ob
             let fits = matches!(&next, BackupPart::Bytes(bytes) if buffer.len() + bytes.len() <= OBJECT_SIZE);
             let count = backup.tars.len();
             if let Some(tar) = backup.tars.last_mut().filter(|_| !fits && !buffer.is_empty()) {
-                (part, tar.objects, backup.size) = (Some(next), tar.objects + 1, backup.size + buffer.len() as u64);
+                part = Some(next);
+                tar.objects += 1;
+                backup.size += buffer.len() as u64;
                 observe(Event::Copied(backup.size));
                 return Ok(Some((count - 1, tar.objects - 1, std::mem::take(&mut buffer))));
             }
@@ -73,7 +79,9 @@ fn copy(archive: &Archive, server: &mut Server, backup: &mut Backup, observe: Ob
                 BackupPart::Tar(tablespace) => backup.tars.push(Tar { tablespace, objects: 0 }),
                 BackupPart::Bytes(bytes) if count > 0 => buffer.extend_from_slice(&bytes),
                 BackupPart::End(end) if count > 0 && end > backup.start => {
-                    (backup.end, backup.finished_at, is_done) = (end, Time::now(), true);
+                    backup.end = end;
+                    backup.finished_at = Time::now();
+                    is_done = true;
                 }
                 _ => return Err(Error::new(ErrorKind::Other, "its backup is malformed").about(&server.host)),
             }
@@ -93,7 +101,8 @@ fn await_wal(
 ) -> Result<()> {
     let range = Position(backup.end.0.saturating_sub(SAMPLE_SIZE)).max(backup.start)..backup.end;
     let sample = server.sample(backup.timeline, range.clone()).map_err(|error| error.about(&server.host))?;
-    let (mut reached, mut moved_at) = (Position(0), Instant::now());
+    let mut reached = Position(0);
+    let mut moved_at = Instant::now();
     loop {
         let catalog = archive.catalog()?;
         check_system(archive, &catalog, identity)?;
@@ -106,7 +115,8 @@ fn await_wal(
             };
         }
         if end > reached {
-            (reached, moved_at) = (end, Instant::now());
+            reached = end;
+            moved_at = Instant::now();
         } else if moved_at.elapsed() > timeout {
             let needed = backup.end;
             let problem =

@@ -31,7 +31,9 @@ impl History {
     /// A recovery that stops early names ancestors that it never reached, so a later fork may lie before an earlier
     /// one. The later one counts, and those ancestors have no span.
     pub fn lineage(&self, timeline: u32) -> Vec<Span> {
-        let (mut spans, mut child, mut end) = (Vec::new(), timeline, Position::MAX);
+        let mut spans = Vec::new();
+        let mut child = timeline;
+        let mut end = Position::MAX;
         for fork in self.0.iter().rev() {
             if fork.at < end {
                 spans.push(Span { timeline: child, range: fork.at..end });
@@ -59,7 +61,8 @@ impl TryFrom<String> for History {
     fn try_from(text: String) -> Result<History, Self::Error> {
         let parse = |line: &str| {
             let mut fields = line.splitn(3, ['\t', ' ']);
-            let (timeline, at) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+            let timeline = fields.next()?.parse().ok()?;
+            let at = fields.next()?.parse().ok()?;
             (at < Position::MAX).then(|| Fork { timeline, at, reason: fields.next().unwrap_or_default().into() })
         };
         let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));

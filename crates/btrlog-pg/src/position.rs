@@ -85,7 +85,8 @@ impl WalFile {
         if &name[8..] == ".history" {
             return Some(WalFile::History { timeline });
         }
-        let (high, low) = (u64::from(field(1)?) << 32, u64::from(field(2)?) * segment_size);
+        let high = u64::from(field(1)?) << 32;
+        let low = u64::from(field(2)?) * segment_size;
         let start = Position::new(high | low).filter(|_| name.len() == 24 && low < 1 << 32)?;
         Some(WalFile::Segment { timeline, start })
     }

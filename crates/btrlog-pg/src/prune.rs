@@ -43,6 +43,7 @@ fn forget(archive: &Archive, catalog: &mut Catalog, keep: usize) -> Result<()> {
     };
     catalog.timelines.retain(|timeline| timeline.id >= id);
     let oldest = &mut catalog.timelines[0];
-    (oldest.first_lsn, oldest.start) = (archive.locate(oldest, start)?, start);
+    oldest.first_lsn = archive.locate(oldest, start)?;
+    oldest.start = start;
     Ok(())
 }

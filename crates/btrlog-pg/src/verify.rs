@@ -69,7 +69,8 @@ fn check_backup(archive: &Archive, catalog: &Catalog, backup: &Backup, objects: 
 }
 
 fn check_wal(archive: &Archive, catalog: &Catalog, timeline: &Timeline) -> Result<()> {
-    let (mut walker, end) = (Walker::new(&catalog.system, timeline.start), archive.settled_end_of(timeline)?);
+    let mut walker = Walker::new(&catalog.system, timeline.start);
+    let end = archive.settled_end_of(timeline)?;
     archive.read(catalog, timeline, timeline.start..end, |bytes| {
         walker.feed(bytes, |_, _| ()).map_err(|error| error.about(format_args!("timeline {}", timeline.id)))
     })

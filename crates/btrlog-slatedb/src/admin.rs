@@ -45,7 +45,8 @@ impl WalAdmin for Wal {
 
     /// The clone gets a log of its own, unless there is nothing to copy. A second attempt goes on where the first ended.
     async fn clone_wal(&self, from: &Path, manifest: VersionedManifest, to: &Path) -> Result<(u64, u64)> {
-        let (first, until) = (manifest.replay_after_wal_id() + 1, manifest.next_wal_sst_id());
+        let first = manifest.replay_after_wal_id() + 1;
+        let until = manifest.next_wal_sst_id();
         let mut source = self.at(from).batches(first, Some(until)).await?;
         let mut next = rows_after(&mut source, manifest.last_l0_seq()).await?;
         if next.is_none() {

@@ -48,7 +48,8 @@ impl Wal {
     }
 
     async fn unbind(&self, latest: &VersionedManifest) -> Result<()> {
-        let (folder, replay_after) = (self.folder().await?, latest.replay_after_wal_id());
+        let folder = self.folder().await?;
+        let replay_after = latest.replay_after_wal_id();
         for (&id, _) in folder.0.range(..=replay_after).filter(|(_, file)| file.kind == Kind::Guard) {
             self.remove(&self.file_path(id)).await?;
         }

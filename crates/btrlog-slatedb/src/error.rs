@@ -32,7 +32,9 @@ pub(crate) fn of_log(error: btrlog::Error) -> WalError {
 impl Wal {
     /// The error for a state in which going on could lose writes.
     pub(crate) fn refuse(&self, reason: impl AsRef<str>) -> WalError {
-        let (path, log, reason) = (&self.path, self.log_name(), reason.as_ref());
+        let path = &self.path;
+        let log = self.log_name();
+        let reason = reason.as_ref();
         WalError::DataError(message(format!("database \"{path}\" with log {log:?}: {reason}")))
     }
 }

@@ -68,7 +68,8 @@ pub struct Wal {
 impl Wal {
     /// For the database at `path` in `store`. The first writer creates the log, and ties the database to it.
     pub fn new(client: Client, path: impl Into<Path>, store: Arc<dyn ObjectStore>) -> Wal {
-        let (log_prefix, log_options) = ("slatedb/".into(), LogOptions::default());
+        let log_prefix = "slatedb/".into();
+        let log_options = LogOptions::default();
         let objects = Retrying { store, retries_max: None };
         Wal { client, path: path.into(), objects, log_prefix, log_options, last_binding: Arc::default() }
     }

@@ -41,7 +41,8 @@ impl Wal {
         let log = self.bound_log(&binding).await?;
         let writer = log.take_over_in_term(manifest.writer_epoch()).await.map_err(of_log)?;
 
-        let (last_id, last_seen) = (binding.id(writer.next_lsn() - 1), manifest.next_wal_sst_id() - 1);
+        let last_id = binding.id(writer.next_lsn() - 1);
+        let last_seen = manifest.next_wal_sst_id() - 1;
         if last_id < last_seen.max(replay_after) {
             return Err(self.refuse(format!(
                 "its manifest has seen WAL ID {last_seen}, but the log ends at {last_id}. If it has used SlateDB's own \
@@ -75,7 +76,8 @@ impl Wal {
 
     /// Fences SlateDB's own WAL, and binds a log to go on from there.
     async fn adopt(&self, held: &mut WriterManifest) -> Result<Binding> {
-        let (manifest, log) = (held.manifest(), self.unused_log().await?);
+        let manifest = held.manifest();
+        let log = self.unused_log().await?;
         let mut id = self.folder().await?.free_after(manifest.replay_after_wal_id());
         if id < manifest.next_wal_sst_id() {
             return Err(self.refuse(format!(

@@ -157,7 +157,8 @@ pub(crate) struct Logged {
 
 impl Logged {
     pub(crate) fn new(wal: &Wal, binding: Binding, log: Log, from: u64, until: Option<u64>) -> Logged {
-        let (next, until) = (binding.lsn(from).max(1), until.map(|id| binding.lsn(id)));
+        let next = binding.lsn(from).max(1);
+        let until = until.map(|id| binding.lsn(id));
         Logged { wal: wal.clone(), binding, log, scan: None, next, until, partial: None }
     }
 
@@ -174,18 +175,23 @@ impl Logged {
                 _ if part.index == 0 => Vec::new(),
                 Some((body, index)) if index == part.index => body,
                 None if u64::from(part.index) < lsn => {
-                    (self.next, self.partial) = (lsn - u64::from(part.index), Some((Vec::new(), 0)));
+                    self.next = lsn - u64::from(part.index);
+                    self.partial = Some((Vec::new(), 0));
                     continue;
                 }
                 _ => return Err(refuse("continues a batch that does not precede it; the log is damaged")),
             };
             body.extend_from_slice(part.body);
             if !part.is_last {
-                (self.scan, self.next, self.partial) = (scan, lsn + 1, Some((body, part.index + 1)));
+                self.scan = scan;
+                self.next = lsn + 1;
+                self.partial = Some((body, part.index + 1));
                 continue;
             }
             let rows = record::decode(body.into()).ok_or_else(|| refuse("ends a batch that is damaged"))?;
-            (self.scan, self.next, self.partial) = (scan, lsn + 1, Some((Vec::new(), 0)));
+            self.scan = scan;
+            self.next = lsn + 1;
+            self.partial = Some((Vec::new(), 0));
             return Ok(Some(WalRows { rows, last_consumed_wal_file_id: self.binding.id(lsn) }));
         }
         Ok(None)

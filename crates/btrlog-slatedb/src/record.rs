@@ -51,7 +51,9 @@ pub(crate) struct Part<'a> {
 pub(crate) fn parse(tag: u64, record: &[u8]) -> Result<Part<'_>, &'static str> {
     const FOREIGN: &str = "was not written by this database; give each database a log that nothing else writes to";
     let (mut header, body) = record.split_at_checked(HEADER_SIZE).ok_or(FOREIGN)?;
-    let (version, last, index) = (header.get_u8(), header.get_u8(), header.get_u32_le());
+    let version = header.get_u8();
+    let last = header.get_u8();
+    let index = header.get_u32_le();
     match (header.get_u64_le() == tag, version, last) {
         (false, ..) => Err(FOREIGN),
         (_, VERSION, 0 | 1) => Ok(Part { index, is_last: last == 1, body }),
@@ -69,7 +71,8 @@ pub(crate) fn decode(mut body: Bytes) -> Option<Vec<RowEntry>> {
     while let Ok(flags) = body.try_get_u8() {
         let seq = body.try_get_u64_le().ok()?;
         let mut time = |flag| (flags & flag != 0).then(|| body.try_get_i64_le()).transpose().ok();
-        let (create_ts, expire_ts) = (time(HAS_CREATE_TIME)?, time(HAS_EXPIRY)?);
+        let create_ts = time(HAS_CREATE_TIME)?;
+        let expire_ts = time(HAS_EXPIRY)?;
         let key = bytes(&mut body)?;
         let value = match flags & !(HAS_CREATE_TIME | HAS_EXPIRY) {
             VALUE => ValueDeletable::Value(bytes(&mut body)?),

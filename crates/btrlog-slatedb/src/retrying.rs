@@ -35,7 +35,8 @@ impl Retrying {
                 outcome => return outcome,
             }
             tokio::time::sleep(pause).await;
-            (retries_left, pause) = (retries_left.map(|left| left - 1), PAUSE_MAX.min(2 * pause));
+            retries_left = retries_left.map(|left| left - 1);
+            pause = PAUSE_MAX.min(2 * pause);
         }
     }
 }
@@ -71,8 +72,10 @@ impl ObjectStore for Retrying {
             if options.head {
                 return Ok(found);
             }
-            let (meta, range) = (found.meta.clone(), found.range.clone());
-            let (attributes, extensions) = (found.attributes.clone(), found.extensions.clone());
+            let meta = found.meta.clone();
+            let range = found.range.clone();
+            let attributes = found.attributes.clone();
+            let extensions = found.extensions.clone();
             let payload = GetResultPayload::Stream(stream::iter([Ok(found.bytes().await?)]).boxed());
             Ok(GetResult { payload, meta, range, attributes, extensions })
         })
@@ -89,7 +92,8 @@ impl ObjectStore for Retrying {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (this, prefix) = (self.clone(), prefix.cloned());
+        let this = self.clone();
+        let prefix = prefix.cloned();
         let all = async move { this.retry(|| this.store.list(prefix.as_ref()).try_collect::<Vec<_>>()).await };
         all.map_ok(|objects| stream::iter(objects).map(Ok)).try_flatten_stream().boxed()
     }

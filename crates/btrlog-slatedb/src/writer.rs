@@ -102,7 +102,8 @@ impl Writer {
             last_flushed_seq: None,
             buffered_wal_entries_count: 0,
         });
-        let (log, progress) = (Arc::new(log), Progress { status, listeners: Arc::default() });
+        let log = Arc::new(log);
+        let progress = Progress { status, listeners: Arc::default() };
         let pipeline = Pipeline { wal, binding: binding.clone(), log: log.clone(), folder, progress: progress.clone() };
         let (batches, to_feed) = unbounded_channel();
         let task = tokio::spawn(async move {
@@ -236,7 +237,8 @@ impl Pipeline {
                 durable = Receipt { rows: durable.rows + later.rows, size: durable.size + later.size, ..later };
             }
             self.progress.announce(WalEvent::WalFlushed, |status| {
-                (status.last_flushed_wal_id, status.last_flushed_seq) = (durable.id, Some(durable.seq));
+                status.last_flushed_wal_id = durable.id;
+                status.last_flushed_seq = Some(durable.seq);
                 status.estimated_bytes -= durable.size;
                 status.buffered_wal_entries_count -= durable.rows;
             });

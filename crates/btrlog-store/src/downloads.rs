@@ -46,7 +46,8 @@ impl Downloads {
         if !(SIZE_MIN as u64..=RESERVED_SIZE_MAX).contains(&size) {
             return Ok(Download::Growing(Vec::with_capacity(size.min(RESERVED_SIZE_MAX) as usize)));
         }
-        let (size, mut current) = (size as usize, lock(&self.0));
+        let size = size as usize;
+        let mut current = lock(&self.0);
         let spares = current.upgrade().unwrap_or_default();
         *current = Arc::downgrade(&spares);
         let mut all = lock(&spares);

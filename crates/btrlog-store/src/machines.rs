@@ -19,7 +19,8 @@ pub fn new_rng() -> Result<Rng> {
 impl Store {
     /// Runs `machine` on this thread, with the client's retries. `timeout` is how long it waits without progress.
     pub fn run<M: Machine>(&self, machine: M, timeout: Duration) -> Result<M::Output> {
-        let (origin, (report, outcomes)) = (Instant::now(), mpsc::channel());
+        let origin = Instant::now();
+        let (report, outcomes) = mpsc::channel();
         let now = || btrlog_proto::Instant(0) + origin.elapsed();
         let mut client = Client::new(Settings { timeout, ..Settings::default() }, new_rng()?);
         let handle = client.run(now(), machine);

@@ -103,7 +103,8 @@ impl Shared {
                 return;
             } else {
                 let (guard, wait) = self.wake.wait_timeout(state, IDLE_MAX).unwrap_or_else(PoisonError::into_inner);
-                (state, rested) = (guard, wait.timed_out());
+                state = guard;
+                rested = wait.timed_out();
             }
         }
     }

@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 use std::ops::Range;
 
-use btrlog_proto::{ErrorKind, NodeId};
 use btrlog_proto::admin::{Drain, Fence, Status, Verify};
 use btrlog_proto::runtime::Machine;
 use btrlog_proto::secure::Rights;
 use btrlog_proto::tidy::Tidy;
+use btrlog_proto::{ErrorKind, NodeId};
 
 use crate::{Client, Error, Log, Lsn, Result};
 

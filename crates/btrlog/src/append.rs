@@ -47,7 +47,9 @@ impl Log {
     async fn append_to_chain(&self, lsn: Option<Lsn>, records: &[impl AsRef<[u8]>]) -> Result<Lsn> {
         self.check_writable()?;
         let appender = self.appender.get_or_init(|| self.connection.start(|_| Appender::new(self.log.clone())));
-        let (condition, mut promise, mut began_at) = (Condition { lsn: lsn.map(clamp), epoch: None }, None, None);
+        let condition = Condition { lsn: lsn.map(clamp), epoch: None };
+        let mut promise = None;
+        let mut began_at = None;
         let first = appender.wait(Wait::NEWS.with_timeout(), |appender, cx| {
             if promise.is_none() {
                 promise = appender.submit(cx, records.iter().map(AsRef::as_ref), condition)?;

@@ -76,7 +76,8 @@ impl Client {
 
     async fn try_create(&self, name: &str, options: LogOptions) -> Result<(Log, bool)> {
         let about = Error::about(name);
-        let (checked, choices) = (LogName::new(name).map_err(&about)?, options.into_choices().map_err(&about)?);
+        let checked = LogName::new(name).map_err(&about)?;
+        let choices = options.into_choices().map_err(&about)?;
         let create = CreateLog::new(checked.clone(), choices.over(LogSettings::DEFAULT));
         let create = if choices.mode.is_none() { create.choosing_mode() } else { create };
         create.check().map_err(&about)?;
@@ -103,7 +104,8 @@ impl Client {
         let about = Error::about(name);
         let checked = LogName::new(name).map_err(&about)?;
         self.connection.check_rights(Rights::Read, Some(&checked)).map_err(&about)?;
-        let (admission, found) = (self.connection.admission(), self.connection.run(FindLog::new(checked)).await);
+        let admission = self.connection.admission();
+        let found = self.connection.run(FindLog::new(checked)).await;
         let (log, settings) = admission.await.and(found).map_err(&about)?;
         Ok(Log::new(self.connection.clone(), log, settings))
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+use btrlog_proto::format::manifest::EpochKind;
 use btrlog_proto::reader::{Demand, Extent, Survey};
 
 use crate::{Log, Lsn, Mode, Result};
@@ -67,10 +68,14 @@ impl Log {
     /// Asks the store and the nodes about the log.
     pub async fn info(&self) -> Result<LogInfo> {
         let extent = self.run(Survey::new(self.log.clone(), self.watermark(), Demand::Prompt)).await?;
-        let (is_complete, Extent { manifest, committed, archived, .. }) = (extent.is_complete(), extent);
+        let is_complete = extent.is_complete();
+        let Extent { manifest, committed, archived, .. } = extent;
         let mode = Mode::of(manifest.settings.mode);
-        let active_mode =
-            manifest.open.as_ref().map_or(mode, |it| if it.members.is_empty() { Mode::Bucket } else { Mode::Quorum });
+        let active_mode = match manifest.epoch_kind() {
+            EpochKind::Quorum(_) => Mode::Quorum,
+            EpochKind::Bucket { .. } => Mode::Bucket,
+            EpochKind::Closed | EpochKind::Chain => mode,
+        };
         let members = manifest.open.into_iter().flat_map(|open| open.members);
         Ok(LogInfo {
             mode,

@@ -1,7 +1,6 @@
 //! For the command line, its benchmarks and checks, and tests, which are released together with this crate. It is not
 //! part of the stable API, and no integration uses it.
 
-use btrlog_proto::{NodeId, self as proto};
 use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::name::LogName;
@@ -9,10 +8,11 @@ use btrlog_proto::format::settings::Mode;
 use btrlog_proto::net::Traffic;
 use btrlog_proto::runtime::Machine;
 use btrlog_proto::secure::{Rights, Scope};
+use btrlog_proto::{self as proto, NodeId};
 use btrlog_store::Store;
 
-use crate::{Error, Result};
 use crate::blocking::{Client, Log, Writer};
+use crate::{Error, Result};
 
 /// Wraps the protocol's error. This is a function because a `From` would be part of the public API.
 pub fn error(error: proto::Error) -> Error {

@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, OnceLock};
 
-use btrlog_proto::{ErrorKind, self as proto};
 use btrlog_proto::admin::{Fence, Hold, Trim};
 use btrlog_proto::chain::Appender;
 use btrlog_proto::format::keys::LogRef;
@@ -10,9 +9,10 @@ use btrlog_proto::format::settings::{LogSettings, Mode};
 use btrlog_proto::reader::Watermark;
 use btrlog_proto::runtime::Machine;
 use btrlog_proto::secure::Rights;
+use btrlog_proto::{self as proto, ErrorKind};
 
-use crate::{Error, Lsn, Result};
 use crate::driver::{Connection, Owned};
+use crate::{Error, Lsn, Result};
 
 /// A log. If it is deleted, this handle does not pass to a later log of the same name.
 #[derive(Clone, Debug)]

@@ -143,12 +143,12 @@ impl Scan {
     ///
     /// It is cancel-safe, and after an error the next call tries the same record again.
     pub async fn next(&mut self) -> Result<Option<Record>> {
-        Ok(if self.has_fetched() || self.fetch().await? { Some(self.take_fetched()) } else { None })
+        Ok(if self.check_fetched() || self.fetch().await? { Some(self.take_fetched()) } else { None })
     }
 
     /// Waits until the next record is here. Returns false at the end.
     pub(crate) async fn fetch(&mut self) -> Result<bool> {
-        while !self.has_fetched() {
+        while !self.check_fetched() {
             // Dropping the finished batch first lets the next download reuse its memory.
             self.batch = None;
             let batch = self.reader.wait(Wait::NEWS, |reader, cx| reader.next_batch(cx)).await;
@@ -159,11 +159,11 @@ impl Scan {
         Ok(true)
     }
 
-    /// Whether the next record is here, and intact.
+    /// Checks the next record if it is here, and returns whether it can be taken.
     #[inline]
-    pub(crate) fn has_fetched(&mut self) -> bool {
+    pub(crate) fn check_fetched(&mut self) -> bool {
         let Some((batch, _)) = &mut self.batch else { return false };
-        batch.has_next().unwrap_or_else(|error| {
+        batch.check_next().unwrap_or_else(|error| {
             self.pass_over_damage(error);
             false
         })
@@ -180,7 +180,8 @@ impl Scan {
     /// Has the reader look for the damaged record elsewhere. If no other object has it, the next fetch fails.
     #[cold]
     fn pass_over_damage(&mut self, error: btrlog_proto::Error) {
-        let (mut core, (batch, _)) = (self.log.connection.lock(), self.batch.take().expect("its record has failed"));
+        let mut core = self.log.connection.lock();
+        let (batch, _) = self.batch.take().expect("its record has failed");
         let now = core.now;
         core.client.with(now, self.reader.handle(), |reader, cx| reader.handle_damage(cx, &batch, error));
     }

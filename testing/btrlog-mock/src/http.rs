@@ -132,8 +132,10 @@ fn accept(listener: TcpListener, connections: Arc<Connections>, handler: Arc<Han
         };
         if table.open.len() < CONNECTIONS_MAX {
             table.accepted += 1;
-            let (id, served) = (table.accepted, Arc::clone(&stream));
-            let (connections, handler) = (Arc::clone(&connections), Arc::clone(&handler));
+            let id = table.accepted;
+            let served = Arc::clone(&stream);
+            let connections = Arc::clone(&connections);
+            let handler = Arc::clone(&handler);
             let work = move || {
                 let _ = serve(&served, id, &*handler);
                 connections.lock().open.remove(&id);
@@ -147,7 +149,8 @@ fn accept(listener: TcpListener, connections: Arc<Connections>, handler: Arc<Han
 
 fn serve(stream: &TcpStream, connection: u64, handler: &Handler) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let (mut reader, mut head) = (BufReader::new(stream), Vec::new());
+    let mut reader = BufReader::new(stream);
+    let mut head = Vec::new();
     loop {
         let call = match read_call(&mut reader, &mut head) {
             Err(error) if error.kind() == ErrorKind::InvalidData => {
@@ -175,7 +178,8 @@ fn read_call(reader: &mut impl BufRead, head: &mut Vec<u8>) -> io::Result<Call> 
             return Err(if head.is_empty() { ErrorKind::UnexpectedEof.into() } else { invalid("the head has no end") });
         }
     }
-    let (at, mut headers) = (Instant::now(), [httparse::EMPTY_HEADER; HEADERS_MAX]);
+    let at = Instant::now();
+    let mut headers = [httparse::EMPTY_HEADER; HEADERS_MAX];
     let mut request = httparse::Request::new(&mut headers);
     request.parse(head).map_err(|error| invalid(&error.to_string()))?;
     let (method, target) = request.method.zip(request.path).ok_or_else(|| invalid("the head is incomplete"))?;

@@ -83,7 +83,8 @@ impl Audit {
         for (index, member) in members().into_iter().enumerate() {
             let answer = match self.answers.get(index) {
                 Some(Answer { image: Some(image), .. }) => {
-                    let (last, state) = (image.replica().last(), image.replica().state);
+                    let last = image.replica().last();
+                    let state = image.replica().state;
                     audit::Answer::Held(Held { assignment: state.assignment, commit: state.commit, last })
                 }
                 Some(Answer { is_store_behind: true, .. }) => audit::Answer::StoreIsBehind,
@@ -100,7 +101,8 @@ impl Audit {
     }
 
     fn list(&self) -> Findings {
-        let (log, manifest) = (LogRef { name: name(), id: LOG }, &*self.loaded);
+        let log = LogRef { name: name(), id: LOG };
+        let manifest = &*self.loaded;
         let rest = match manifest.floor {
             Some(floor) => log.before_slot(manifest.epoch, floor.slot),
             None => log.before_slot(manifest.epoch.next(), 0),
@@ -114,7 +116,8 @@ impl Audit {
             };
             is_listed.then_some(entry)
         });
-        let (mut entries, mut findings) = (listed.collect::<Vec<_>>(), Findings::new(manifest));
+        let mut entries = listed.collect::<Vec<_>>();
+        let mut findings = Findings::new(manifest);
         entries.sort_by(|a, b| a.key.cmp(&b.key));
         entries.into_iter().for_each(|entry| findings.add(&log, manifest, entry));
         findings

@@ -45,7 +45,8 @@ pub(crate) struct Image {
 }
 
 fn new_replica(opening: Opening) -> Replica {
-    let ((epoch, nonce), write_quorum) = (opening.id(), LogSettings::default().write_quorum);
+    let (epoch, nonce) = opening.id();
+    let write_quorum = LogSettings::default().write_quorum;
     let open = OpenEpoch { epoch, nonce, first: lsn(opening.first), members: members(), write_quorum };
     Replica::new(LOG, Assignment { name: name(), open }, NodeId(0))
 }
@@ -77,8 +78,10 @@ impl Image {
     pub fn replica(self) -> Replica {
         let mut replica = new_replica(self.opening());
         let state = &mut replica.state;
-        (state.sealed, state.closed) = (self.sealed, self.closed);
-        (state.floor, state.commit) = (lsn(self.floor), lsn(self.commit));
+        state.sealed = self.sealed;
+        state.closed = self.closed;
+        state.floor = lsn(self.floor);
+        state.commit = lsn(self.commit);
         replica.records = self.records.encode(self.epoch);
         replica
     }

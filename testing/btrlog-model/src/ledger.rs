@@ -21,7 +21,8 @@ impl Ledger {
     }
 
     pub fn suspect(&mut self) {
-        (self.has_struck, self.is_suspect) = (true, true);
+        self.has_struck = true;
+        self.is_suspect = true;
     }
 
     pub fn is_in_log(&self, has: impl Fn(u8, u8) -> bool) -> bool {

@@ -53,9 +53,11 @@ impl Disk {
     /// Leaves anything or nothing of the write that is under way, as a power cut or a failed sync does. Returns whether
     /// there was one.
     pub fn tear(&mut self, rng: &mut Rng) -> bool {
-        (self.may_rot_outside, self.has_rotted) = (None, false);
+        self.may_rot_outside = None;
+        self.has_rotted = false;
         let Some((offset, bytes)) = self.pending.take() else { return false };
-        let (kept_percent, garbage_percent) = (rng.pick(&[0, 0, 50, 90, 100]), rng.pick(&[0, 10]));
+        let kept_percent = rng.pick(&[0, 0, 50, 90, 100]);
+        let garbage_percent = rng.pick(&[0, 10]);
         let unit = rng.pick(&[SECTOR_SIZE, BLOCK_SIZE]);
         for (old, new) in self.bytes[offset..].chunks_mut(unit).zip(bytes.chunks(unit)) {
             if rng.chance(garbage_percent) {

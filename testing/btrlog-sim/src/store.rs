@@ -42,7 +42,10 @@ fn version(body: &[u8]) -> Version {
 
 impl Store {
     pub fn heal(&mut self) {
-        (self.ambiguous_percent, self.error_percent, self.is_down, self.fails_swaps) = (0, 0, false, false);
+        self.ambiguous_percent = 0;
+        self.error_percent = 0;
+        self.is_down = false;
+        self.fails_swaps = false;
         self.repeat_percent = 0;
         self.unreachable_from.clear();
         self.hangs_for.clear();

@@ -52,9 +52,10 @@ impl Callers {
 impl Shared {
     fn new(workload: &AppendWorkload, setup: &Setup) -> Arc<Shared> {
         let measurement = Measurement { elapsed: workload.duration, ..Measurement::default() };
-        let (start, results) =
-            (Instant::now() + WARM_UP, Mutex::new((measurement, vec![Digest::default(); workload.logs])));
-        let (end, stop) = (start + workload.duration, setup.stop.clone());
+        let start = Instant::now() + WARM_UP;
+        let results = Mutex::new((measurement, vec![Digest::default(); workload.logs]));
+        let end = start + workload.duration;
+        let stop = setup.stop.clone();
         Arc::new(Shared { start, end, stop, has_failed: AtomicBool::new(false), results })
     }
 

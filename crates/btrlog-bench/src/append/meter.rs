@@ -69,8 +69,13 @@ impl Meter {
     pub fn restart(&mut self, start: Instant, interval: Option<Duration>) {
         let total = &mut self.total;
         [&mut total.latencies, &mut total.lags, &mut self.recent].into_iter().for_each(Latencies::clear);
-        (total.commits, total.offered, total.shed, total.stall_max) = (0, 0, 0, Duration::ZERO);
-        (self.start, self.wall_start, self.interval) = (start, SystemTime::now(), interval);
+        total.commits = 0;
+        total.offered = 0;
+        total.shed = 0;
+        total.stall_max = Duration::ZERO;
+        self.start = start;
+        self.wall_start = SystemTime::now();
+        self.interval = interval;
     }
 
     /// `lag` is `None` for an arrival that was shed.
@@ -98,7 +103,9 @@ impl Meter {
     /// Later commits count for latency, but not for throughput. A last, partial interval is dropped.
     pub fn stop(&mut self, now: Instant) {
         self.end_intervals(now);
-        (self.total.elapsed, self.interval, self.is_stopped) = (now - self.start, None, true);
+        self.total.elapsed = now - self.start;
+        self.interval = None;
+        self.is_stopped = true;
     }
 
     pub fn finish(self) -> Measurement {
@@ -110,7 +117,8 @@ impl Meter {
         let mut offset = length * self.total.intervals.len() as u32;
         while self.start + offset + length <= now {
             let [p50_us, p99_us, max_us] = [0.5, 0.99, 1.0].map(|quantile| self.recent.quantile_us(quantile));
-            let (started_at, commits) = (self.wall_start + offset, self.recent.count());
+            let started_at = self.wall_start + offset;
+            let commits = self.recent.count();
             self.total.intervals.push(Interval { started_at, commits, p50_us, p99_us, max_us });
             self.recent.clear();
             offset += length;

@@ -111,7 +111,8 @@ impl<'a> Outstanding<'a> {
             // The clock is read after the commit point, so that no latency comes out too short.
             let now = Instant::now();
             meter.commit(now, log.waiting_since, log.due_times.drain(..count as usize));
-            (log.committed, log.waiting_since) = (log.committed + count, now);
+            log.committed += count;
+            log.waiting_since = now;
             self.advanced.push(index);
         }
         self.missed.drain(..).rev().for_each(|index| self.busy.push_front(index));

@@ -67,7 +67,9 @@ impl<'a> PhaseContext<'a> {
     /// Sends a request from the caller's thread, so that a round trip is the store's alone. Also says whether it took
     /// several attempts.
     pub fn ask(&self, store: &Store, request: Request) -> Result<(Response, bool)> {
-        let (began, mut delay, timeout) = (Instant::now(), RETRY_FIRST, self.bench.timeout);
+        let began = Instant::now();
+        let mut delay = RETRY_FIRST;
+        let timeout = self.bench.timeout;
         loop {
             check_stop(&self.bench.stop)?;
             match store.execute(request.clone()) {

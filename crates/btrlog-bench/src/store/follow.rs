@@ -36,7 +36,8 @@ pub(super) fn run(context: &PhaseContext<'_>, mode: Mode) -> Result<Row> {
     with_writer(context, mode, |writer| {
         let last = Arc::new(AtomicU64::new(Lsn::MAX));
         let deliveries = start_follower(context.connect()?.log(NAME)?, last.clone())?;
-        let (window, payloads) = (Window::start(context), Payloads::new(NAME, RECORD_SIZE));
+        let window = Window::start(context);
+        let payloads = Payloads::new(NAME, RECORD_SIZE);
         let mut lags =
             Lags { context, window: &window, deliveries, payloads, delivered: 0, ack_times: VecDeque::new() };
         open_loop::drive(context, &window, writer, RATE, |_, acked_at| {

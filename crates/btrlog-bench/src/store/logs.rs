@@ -48,7 +48,8 @@ pub(super) fn chain(context: &PhaseContext<'_>, shards: usize) -> Result<Row> {
 /// Its operations are slots, however many records each holds.
 pub(super) fn bucket(context: &PhaseContext<'_>) -> Result<Row> {
     with_writer(context, Mode::Bucket, |writer| {
-        let (window, mut counted) = (Window::start(context), 0);
+        let window = Window::start(context);
+        let mut counted = 0;
         open_loop::drive(context, &window, writer, SATURATING_RATE, |due_at, acked_at| {
             let commits = writer.commits();
             window.count(commits.saturating_sub(std::mem::replace(&mut counted, commits)));

@@ -75,7 +75,8 @@ impl StoreBench {
     pub fn run(&self, observer: &dyn Observer) -> Result<(Vec<Row>, Usage)> {
         self.bound()?;
         let nonce = getrandom::u64().map_err(|error| Error::other(format!("no randomness: {error}")))?;
-        let (root, prefix) = (Store::open(&self.store)?, format!("bench-{nonce:016x}/"));
+        let root = Store::open(&self.store)?;
+        let prefix = format!("bench-{nonce:016x}/");
         let url = format!("{}/{prefix}", root.url());
         observer.progress("reaching the store");
         // Wrong settings show here, with nothing written that would have to be removed.
@@ -102,7 +103,8 @@ impl StoreBench {
         if !scratch.is_directory() {
             scratch.run(CheckStore::new("check/"), self.timeout)?;
         }
-        let (mut rows, mut sent) = (Vec::new(), Usage::default());
+        let mut rows = Vec::new();
+        let mut sent = Usage::default();
         for &phase in &self.phases {
             check_stop(&self.stop)?;
             let context = PhaseContext::new(self, phase, scratch.url(), observer);

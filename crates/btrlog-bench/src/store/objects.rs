@@ -36,7 +36,9 @@ pub(super) fn write_and_read(context: &PhaseContext<'_>, size: usize, read_name:
 }
 
 fn write(context: &PhaseContext<'_>, size: usize) -> Result<(Row, u64)> {
-    let (store, payloads, next) = (context.open()?, payloads(context, size), AtomicU64::new(0));
+    let store = context.open()?;
+    let payloads = payloads(context, size);
+    let next = AtomicU64::new(0);
     let window = Window::start(context);
     window.repeat(WRITERS, |worker| {
         let number = next.fetch_add(1, Relaxed);
@@ -53,7 +55,9 @@ fn write(context: &PhaseContext<'_>, size: usize) -> Result<(Row, u64)> {
 /// Each object is read for the first time, on new connections. So there is no warm-up.
 fn read(context: &PhaseContext<'_>, size: usize, acked: u64, name: &str) -> Result<Row> {
     context.progress(&format!("reading {acked} objects back"));
-    let (store, payloads, latencies) = (context.open()?, payloads(context, size), Mutex::new(Latencies::default()));
+    let store = context.open()?;
+    let payloads = payloads(context, size);
+    let latencies = Mutex::new(Latencies::default());
     let read_share = |worker: usize| {
         (worker as u64..acked).step_by(WRITERS).try_for_each(|number| {
             let ((response, _), latency) = timed(|| context.ask(&store, Request::get(key(number))))?;
@@ -85,7 +89,8 @@ fn count_orphans(context: &PhaseContext<'_>, acked: u64) -> Result<u64> {
 
 /// Replaces one document again and again. Only its last body is left to verify.
 pub(super) fn swap(context: &PhaseContext<'_>) -> Result<Row> {
-    let (store, key) = (context.open()?, key(0));
+    let store = context.open()?;
+    let key = key(0);
     let load = || Ok::<_, crate::Error>(context.ask(&store, Request::Load { key: key.clone() })?.0);
     let state = Mutex::new((Payloads::new(context.phase.name, RECORD_SIZE), 0, None));
     let window = Window::start(context);

@@ -26,12 +26,16 @@ pub(super) fn drive(
     rate: f64,
     mut on_commit: impl FnMut(Instant, Instant) -> Result<()>,
 ) -> Result<()> {
-    let (mut payloads, mut arrivals) = (Payloads::new(NAME, RECORD_SIZE), Arrivals::new(SEED, rate, 1, Instant::now()));
+    let mut payloads = Payloads::new(NAME, RECORD_SIZE);
+    let mut arrivals = Arrivals::new(SEED, rate, 1, Instant::now());
     // The writer's window bounds this queue.
     let mut due_times = VecDeque::new();
-    let (mut committed, mut progress_at, timeout) = (0, Instant::now(), context.bench.timeout);
+    let mut committed = 0;
+    let mut progress_at = Instant::now();
+    let timeout = context.bench.timeout;
     loop {
-        let (is_open, now) = (window.is_open()?, Instant::now());
+        let is_open = window.is_open()?;
+        let now = Instant::now();
         let wait = if is_open { (arrivals.next_at() - now).min(WAIT_MAX) } else { WAIT_MAX };
         if let Some((due_at, _)) = arrivals.take_due(now).filter(|_| is_open) {
             let lsn = writer.append(payloads.get(committed + due_times.len() as u64 + 1))?;
@@ -47,10 +51,12 @@ pub(super) fn drive(
             return Ok(());
         }
         // The clock is read second, so that no latency comes out too short.
-        let (count, now) = (writer.committed_lsn() - committed, Instant::now());
+        let count = writer.committed_lsn() - committed;
+        let now = Instant::now();
         due_times.drain(..count as usize).try_for_each(|due_at| on_commit(due_at, now))?;
         if count > 0 {
-            (committed, progress_at) = (committed + count, now);
+            committed += count;
+            progress_at = now;
         } else if !due_times.is_empty() && now - progress_at > timeout {
             let message = format!("phase {} committed nothing for {timeout:?}: check the store", context.phase.name);
             return Err(Error::new(ErrorKind::Unavailable, message));

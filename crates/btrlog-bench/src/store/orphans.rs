@@ -12,12 +12,13 @@ use crate::Result;
 /// Only these may be there: the manifest, what it names, seals, and segments that no other contains.
 pub(super) fn count(context: &PhaseContext<'_>, client: &Client, log: &Log) -> Result<u64> {
     let log = log.to_ref();
-    let (manifest, folder) =
-        (client.run(Survey::new(log.clone(), None, Demand::Anything))?.manifest, keys::folder(&log.name));
+    let manifest = client.run(Survey::new(log.clone(), None, Demand::Anything))?.manifest;
+    let folder = keys::folder(&log.name);
     let blobs = manifest.links.iter().filter_map(|link| log.blob_of(link));
     let tails = manifest.tails().map(|(epoch, nonce, _)| log.tail(epoch, nonce));
     let named: Vec<String> = blobs.chain(tails).chain([keys::manifest(&log.name)]).collect();
-    let (mut orphans, mut segments) = (0, Vec::new());
+    let mut orphans = 0;
+    let mut segments = Vec::new();
     context.list(client.store(), &folder, |entry| match keys::parse(&folder, &entry.key) {
         Some((id, ObjectKey::Slot(..))) if id == log.id && entry.size == SEAL_SIZE => {}
         Some((id, ObjectKey::Segment(it))) if id == log.id && it.lsns.end <= manifest.end() => segments.push(it.lsns),

@@ -104,7 +104,8 @@ impl Phase {
 
     /// The limit, and what it takes to stop, to read back and to clean up.
     pub(super) fn bound(&self, bench: &StoreBench) -> Usage {
-        let (limit, (workers, size)) = (self.limit(bench), self.shape());
+        let limit = self.limit(bench);
+        let (workers, size) = self.shape();
         let logs = if let Kind::Chain { shards } = self.kind { shards as f64 } else { 1.0 };
         let fixed = PHASE_REQUESTS + LOG_REQUESTS * logs + OVERRUN * workers;
         // An open loop may fill its writer's window before the first commit, and again before it stops.

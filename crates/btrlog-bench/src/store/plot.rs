@@ -25,7 +25,8 @@ const COLUMNS: [Column; 3] = [
 
 /// The bars are logarithmic, since the phases differ by several powers of ten.
 pub fn runs_svg(runs: &[Run]) -> Result<String> {
-    let (names, lines) = (Run::row_names(runs), runs.len() as i32);
+    let names = Run::row_names(runs);
+    let lines = runs.len() as i32;
     let header = MARGIN + lines * LINE_HEIGHT + 2 * GAP;
     let top = |index: usize| header + LINE_HEIGHT + GAP + index as i32 * (lines * LINE_HEIGHT + GAP);
     canvas((WIDTH as u32, (top(names.len()) + MARGIN) as u32), |area| {
@@ -51,7 +52,8 @@ pub fn runs_svg(runs: &[Run]) -> Result<String> {
             for (index, name) in names.iter().enumerate() {
                 for ((line, run), colour) in (0..).zip(runs).zip(COLOURS) {
                     let Some(value) = run.row(name).map(value) else { continue };
-                    let (y, length) = (top(index) + line * LINE_HEIGHT, (share(value) * BAR_LENGTH_MAX) as i32);
+                    let y = top(index) + line * LINE_HEIGHT;
+                    let length = (share(value) * BAR_LENGTH_MAX) as i32;
                     bar((x, y), length, colour)?;
                     write(&figure(value), (x + length + GAP / 2, y + 1))?;
                 }

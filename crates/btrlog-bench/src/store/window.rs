@@ -36,7 +36,8 @@ pub(super) struct Window<'a> {
 
 impl<'a> Window<'a> {
     pub fn start(context: &'a PhaseContext<'a>) -> Window<'a> {
-        let (now, latencies) = (Instant::now(), Latencies::default());
+        let now = Instant::now();
+        let latencies = Latencies::default();
         let state = State { stage: Stage::WarmUp, since: now, shown_at: now, operations: 0, latencies };
         Window {
             context,
@@ -54,14 +55,17 @@ impl<'a> Window<'a> {
     pub fn is_open(&self) -> Result<bool> {
         let bench = self.context.bench;
         check_stop(&bench.stop)?;
-        let (sent, mut state) = (self.context.sent(), self.lock());
+        let sent = self.context.sent();
+        let mut state = self.lock();
         let has_spent = |share: f64| !sent.fits_in(&(self.prepared + self.limit * share));
-        let (now, warm_up_share) = (Instant::now(), bench.warm_up.div_duration_f64(bench.warm_up + bench.duration));
+        let now = Instant::now();
+        let warm_up_share = bench.warm_up.div_duration_f64(bench.warm_up + bench.duration);
         let elapsed = now - state.since;
         let (doing, length) = match state.stage {
             Stage::Over { .. } => return Ok(false),
             Stage::WarmUp if elapsed >= bench.warm_up || has_spent(warm_up_share) => {
-                (state.stage, state.since) = (Stage::Measuring, now);
+                state.stage = Stage::Measuring;
+                state.since = now;
                 return Ok(true);
             }
             // However short it is, it waits for something to measure.

@@ -13,7 +13,8 @@ use super::{Diagnosis, Report};
 pub(super) fn examine(nodes: &[(Registration, Option<NodeLoad>)], report: Report<'_>) {
     let LogSettings { replicas, write_quorum, .. } = LogSettings::DEFAULT;
     let serving: Vec<_> = nodes.iter().filter(|(node, _)| !node.draining).collect();
-    let (count, up) = (serving.len(), serving.iter().filter(|(_, load)| load.is_some()).count());
+    let count = serving.len();
+    let up = serving.iter().filter(|(_, load)| load.is_some()).count();
     let on_disk = serving.iter().filter(|(node, _)| !node.memory_only).count();
     let state = format!("{up} of {count} up and not draining");
     let size = match failures_tolerated(nodes, replicas, write_quorum) {

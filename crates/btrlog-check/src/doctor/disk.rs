@@ -52,7 +52,8 @@ pub(super) fn examine(directory: Option<&Path>, report: Report<'_>) {
 fn open_scratch(directory: &Path) -> io::Result<Disk> {
     let nonce = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
     let path = directory.join(format!(".btrlog-doctor-{nonce:016x}"));
-    let (disk, removal) = (Disk::open(&path), fs::remove_file(&path));
+    let disk = Disk::open(&path);
+    let removal = fs::remove_file(&path);
     disk.and_then(|disk| removal.map(|()| disk))
 }
 
@@ -60,7 +61,9 @@ fn open_scratch(directory: &Path) -> io::Result<Disk> {
 /// sorted.
 fn time_writes(disk: &Disk) -> io::Result<Vec<Duration>> {
     disk.prewrite(0..(WRITES_MAX * BLOCK_SIZE) as u64)?;
-    let (mut block, mut times, began) = (AlignedBuffer::zeroed(BLOCK_SIZE), Vec::new(), Instant::now());
+    let mut block = AlignedBuffer::zeroed(BLOCK_SIZE);
+    let mut times = Vec::new();
+    let began = Instant::now();
     while times.len() < WRITES_MAX && (times.is_empty() || began.elapsed() < DURATION_MAX) {
         block.fill(times.len() as u8 | 1);
         let start = Instant::now();
@@ -102,7 +105,8 @@ fn judge_file_system(place: &str, system: &FileSystem, is_direct: bool, has_jour
 }
 
 fn judge_times(times: &[Duration], is_memory: bool) -> Diagnosis {
-    let (median, tail) = (percentile(times, 50), percentile(times, 99));
+    let median = percentile(times, 50);
+    let tail = percentile(times, 99);
     let detail =
         format!("p50 {}, p99 {} over {} synced writes of 4 KiB", show_time(median), show_time(tail), times.len());
     let warn = |flaw, fix| Diagnosis::ok("disk-sync", format!("{detail}: {flaw}")).graded(Grade::Warning, fix);

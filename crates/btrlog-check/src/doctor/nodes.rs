@@ -32,7 +32,8 @@ pub(super) fn examine(client: &Client, report: Report<'_>) {
         }
     };
     for (node, load) in &nodes {
-        let (address, path) = (node.member.address, paths.as_ref().and_then(|paths| path_to(paths, node)));
+        let address = node.member.address;
+        let path = paths.as_ref().and_then(|paths| path_to(paths, node));
         let mut report = |diagnosis| report(Diagnosis { node: Some(node.member.clone()), ..diagnosis });
         report(match (load, &paths) {
             (Some(_), None) => Diagnosis::ok("node", "it answers"),
@@ -79,7 +80,8 @@ fn probe(client: &Client, nodes: &[(Registration, Option<NodeLoad>)]) -> btrlog:
 }
 
 fn judge_answer(node: &Registration, load: Option<NodeLoad>, path: Option<Path>) -> Diagnosis {
-    let (id, port) = (node.member.id, node.member.address.port());
+    let id = node.member.id;
+    let port = node.member.address.port();
     let (load, Path { round_trip, .. }) = match (load, path) {
         (Some(load), Some(path)) => (load, path),
         (None, None) if node.draining => {
@@ -127,7 +129,8 @@ fn judge_path(address: SocketAddr, kernel: Option<usize>, path: Option<Path>) ->
         return Diagnosis::failure(CHECK, "there is no route to it", "add one, or correct the node's --advertise");
     };
     let headers = if address.ip().to_canonical().is_ipv4() { 28 } else { 48 };
-    let (mtu, ip) = (kernel + headers, address.ip());
+    let mtu = kernel + headers;
+    let ip = address.ip();
     let diagnosis = match path.map(|path| (path.datagram_size_seen, path.datagram_size_expected.min(kernel))) {
         _ if kernel < *DATAGRAM_SIZES.start() => Diagnosis::failure(
             CHECK,

@@ -60,7 +60,8 @@ fn writes(client: &Client) -> Diagnosis {
         Ok(nonce) => nonce,
         Err(error) => return Diagnosis::failure(WRITES, format!("no randomness: {error}"), "allow getrandom"),
     };
-    let (store, prefix) = (client.store(), format!("{}{nonce:016x}/", keys::CHECKS));
+    let store = client.store();
+    let prefix = format!("{}{nonce:016x}/", keys::CHECKS);
     let verdict = client.run(CheckStore::new(&prefix));
     if store.is_directory() {
         // It deletes no document on request. What cannot be removed could not be written, which the verdict says.
@@ -88,7 +89,8 @@ fn leftovers(store: &Store, prefix: String) -> Diagnosis {
 
 /// The connection is open by now, so this times requests alone.
 fn latency(client: &Client) -> Diagnosis {
-    let (mut times, began) = (Vec::new(), Instant::now());
+    let mut times = Vec::new();
+    let began = Instant::now();
     while times.len() < READS_MAX && (times.is_empty() || began.elapsed() < DURATION_MAX) {
         let start = Instant::now();
         if let Err(error) = client.run(LoadRegistry::default()) {
@@ -97,7 +99,8 @@ fn latency(client: &Client) -> Diagnosis {
         times.push(start.elapsed());
     }
     times.sort_unstable();
-    let (median, worst) = (percentile(&times, 50), percentile(&times, 100));
+    let median = percentile(&times, 50);
+    let worst = percentile(&times, 100);
     let detail = format!("p50 {}, at most {} over {} reads", show_time(median), show_time(worst), times.len());
     let diagnosis = Diagnosis::ok(LATENCY, detail).with("p50_us", micros(median)).with("max_us", micros(worst));
     match median > SLOW {

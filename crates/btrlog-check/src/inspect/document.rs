@@ -29,7 +29,8 @@ pub(super) fn current_body(path: &Path, remarks: &mut Remarks) -> Result<Option<
     let versions = fs::read_dir(&folder).map_err(unreadable)?.filter_map(|entry| {
         let name = entry.ok()?.file_name().into_string().ok()?;
         let (role, version) = name.split_once('-').filter(|(role, _)| ["head", "body"].contains(role))?;
-        let (number, body) = (version.split_once('-')?.0.parse::<u64>().ok()?, folder.join(format!("body-{version}")));
+        let number = version.split_once('-')?.0.parse::<u64>().ok()?;
+        let body = folder.join(format!("body-{version}"));
         body.exists().then_some((role == "head", number, body))
     });
     let Some((is_head, _, body)) = versions.max() else {

@@ -37,7 +37,8 @@ impl InOrder<'_> {
             self.next = lsn + 1;
             pass_on(lsn, data)?;
             while let Some((lsn, data)) = self.due().and_then(|due| self.waiting.remove_entry(&due)) {
-                (self.next, self.size) = (lsn + 1, self.size - data.len() - OVERHEAD);
+                self.next = lsn + 1;
+                self.size = self.size - data.len() - OVERHEAD;
                 pass_on(lsn, &data)?;
             }
         } else if lsn >= self.next && self.expected.contains(lsn) && !self.waiting.contains_key(&lsn) {

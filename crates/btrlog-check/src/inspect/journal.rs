@@ -94,7 +94,8 @@ impl Region {
         source: &Source,
         mut visit: impl FnMut(Entry<'_>) -> ControlFlow<()>,
     ) -> Result<Option<Recovered>> {
-        let (mut recovery, mut buffer) = (Recovery::new(self.geometry, self.trusted_from), vec![0; START_SIZE]);
+        let mut recovery = Recovery::new(self.geometry, self.trusted_from);
+        let mut buffer = vec![0; START_SIZE];
         let mut goes_on = true;
         while goes_on && let Some((offset, size)) = recovery.poll_read(buffer.len()) {
             source.read_blocks(self.offset + offset, &mut buffer[..size])?;

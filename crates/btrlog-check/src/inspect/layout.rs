@@ -49,7 +49,8 @@ pub(super) fn discover(source: &Source, nonce: Nonce) -> Result<(u64, usize)> {
 }
 
 fn survey(source: &Source, nonce: Nonce) -> Result<Survey> {
-    let (mut survey, mut blocks) = (Survey::default(), vec![0; START_SIZE]);
+    let mut survey = Survey::default();
+    let mut blocks = vec![0; START_SIZE];
     let end = (source.size - source.size % BLOCK).min(*JOURNAL_SIZES.end());
     for start in (0..end).step_by(START_SIZE) {
         if start > survey.extent + FOREIGN_SIZE_MAX && source.is_device {
@@ -64,7 +65,8 @@ fn survey(source: &Source, nonce: Nonce) -> Result<Survey> {
                 }
                 continue;
             };
-            (survey.extent, survey.regions_seen) = (offset + BLOCK, survey.regions_seen.max(region + 1));
+            survey.extent = offset + BLOCK;
+            survey.regions_seen = survey.regions_seen.max(region + 1);
             if region == 0 {
                 survey.add(offset, label);
             } else if label.is_witness {

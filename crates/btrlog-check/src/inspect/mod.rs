@@ -117,7 +117,8 @@ impl Inspection {
 
 fn node(directory: &Path, remarks: &mut Remarks) -> Result<Subject> {
     let is_there = |path: &Path| path.try_exists().map_err(source::unreadable);
-    let (identity_path, default_path) = (directory.join(IDENTITY), directory.join(JOURNAL));
+    let identity_path = directory.join(IDENTITY);
+    let default_path = directory.join(JOURNAL);
     let identity = if is_there(&identity_path)? {
         document::read::<Identity>(&Source::open(&identity_path)?, "the identity file", remarks)?
     } else if is_there(&default_path)? && Source::open(&default_path).is_ok_and(|it| journal::is_recognised(&it)) {

@@ -14,7 +14,8 @@ const WAITING_SIZE_MAX: usize = 64 << 20;
 
 pub(super) fn records(journal: &Journal, log: Option<&str>, sink: Sink<'_>) -> Result<Vec<String>> {
     let Some((id, holding)) = choose(journal, log)? else { return Ok(vec!["the journal holds no records".into()]) };
-    let (wanted, mut order) = (Stamp { log: id, epoch: holding.epoch }, InOrder::new(&holding.held, WAITING_SIZE_MAX));
+    let wanted = Stamp { log: id, epoch: holding.epoch };
+    let mut order = InOrder::new(&holding.held, WAITING_SIZE_MAX);
     let mut pass_on = |lsn, data: &[u8]| sink(Salvaged { lsn, data, is_known_committed: Some(lsn <= holding.commit) });
     while let Some(due) = order.due() {
         let pass = journal.regions[holding.region].recover(&journal.source, |entry| match entry {
@@ -52,7 +53,8 @@ fn choose<'a>(journal: &'a Journal, log: Option<&str>) -> Result<Option<(LogId, 
                 Some(name) => format!("{name:?}"),
                 None => id.to_string(),
             };
-            let (count, some) = (several.len(), several.iter().take(5).map(show).collect::<Vec<_>>().join(", "));
+            let count = several.len();
+            let some = several.iter().take(5).map(show).collect::<Vec<_>>().join(", ");
             Err(ErrorKind::Invalid.because(format!(
                 "{count} logs have records in the journal; choose with --log, for example from {some}"
             )))
@@ -61,7 +63,8 @@ fn choose<'a>(journal: &'a Journal, log: Option<&str>) -> Result<Option<(LogId, 
 }
 
 fn warnings(holding: &Holding) -> Vec<String> {
-    let (mut warnings, floor) = (Vec::new(), holding.state.as_ref().map(|state| state.floor));
+    let mut warnings = Vec::new();
+    let floor = holding.state.as_ref().map(|state| state.floor);
     let Some(last) = holding.held.ranges().last() else {
         return vec!["the journal holds no records of this log: the store has all that it had".into()];
     };

@@ -103,7 +103,8 @@ impl Segment {
     }
 
     fn walk(&self, visit: &mut dyn FnMut(Found<'_>) -> ControlFlow<()>) -> Result<()> {
-        let (mut reader, mut buffer) = (BufReader::with_capacity(BUFFER_SIZE, &self.source.file), Vec::new());
+        let mut reader = BufReader::with_capacity(BUFFER_SIZE, &self.source.file);
+        let mut buffer = Vec::new();
         reader.rewind().map_err(unreadable)?;
         for section in &self.header.sections {
             // Seeking drops what is buffered, and a chain has a section for each commit.

@@ -25,7 +25,8 @@ impl Completions {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut super::Arguments::command(), "btrlog", &mut script);
         if global.json {
-            let (shell, script) = (self.shell.to_string(), String::from_utf8_lossy(&script));
+            let shell = self.shell.to_string();
+            let script = String::from_utf8_lossy(&script);
             return output::line(serde_json::json!({ "shell": shell, "script": script }));
         }
         output::write(&script).map(drop)

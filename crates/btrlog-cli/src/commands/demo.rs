@@ -46,7 +46,8 @@ fn is_in_memory(path: &Path) -> bool {
 
 /// Latencies mean something only on a disk, and `/tmp` often is none.
 fn scratch_parent() -> PathBuf {
-    let (usual, lasting) = (std::env::temp_dir(), Path::new("/var/tmp"));
+    let usual = std::env::temp_dir();
+    let lasting = Path::new("/var/tmp");
     let is_writable = rustix::fs::access(lasting, rustix::fs::Access::WRITE_OK).is_ok();
     if std::env::var_os("TMPDIR").is_none() && is_in_memory(&usual) && is_writable { lasting.into() } else { usual }
 }
@@ -90,7 +91,8 @@ impl Demo<'_> {
         let log = connect()?.log(LOG)?;
         let began = Instant::now();
         let second = log.take_over()?;
-        let (takeover_ms, next) = (began.elapsed().as_micros() as f64 / 1000.0, second.next_lsn());
+        let takeover_ms = began.elapsed().as_micros() as f64 / 1000.0;
+        let next = second.next_lsn();
         global.report(
             json!({ "event": "took_over", "takeover_ms": takeover_ms, "next_lsn": next }),
             format!("4. A second writer took the log over in {takeover_ms:.1} ms, and continues at LSN {next}."),
@@ -105,24 +107,29 @@ impl Demo<'_> {
             json!({ "event": "verified", "verified": verified }),
             format!("6. Read the log back and verified it: all {verified} acknowledged records, and no others."),
         )?;
-        let (p50, p99) = (healthy.quantile_us(0.5), healthy.quantile_us(0.99));
+        let p50 = healthy.quantile_us(0.5);
+        let p99 = healthy.quantile_us(0.99);
         Ok(json!({ "event": "done", "acked": acked, "verified": verified, "p50_us": p50, "p99_us": p99 }))
     }
 
     fn append(&mut self, writer: &Writer) -> Result<Latencies> {
-        let (began, first, mut latencies) = (Instant::now(), writer.next_lsn(), Latencies::default());
+        let began = Instant::now();
+        let first = writer.next_lsn();
+        let mut latencies = Latencies::default();
         for lsn in first..first + RECORDS_PER_STEP {
             if self.stop.load(Ordering::Relaxed) {
                 return Err(interrupted());
             }
-            let (payload, appended_at) = (self.payloads.get(lsn), Instant::now());
+            let payload = self.payloads.get(lsn);
+            let appended_at = Instant::now();
             writer.sync(writer.append(payload)?)?;
             latencies.record(appended_at.elapsed());
             if began.elapsed() > STEP_DURATION_MAX {
                 break;
             }
         }
-        let (last, [p50, p99, max]) = (writer.committed_lsn(), [0.5, 0.99, 1.0].map(|it| latencies.quantile_us(it)));
+        let last = writer.committed_lsn();
+        let [p50, p99, max] = [0.5, 0.99, 1.0].map(|it| latencies.quantile_us(it));
         self.global.report(
             json!({
                 "event": "appended", "first_lsn": first, "last_lsn": last, "p50_us": p50, "p99_us": p99, "max_us": max,

@@ -53,7 +53,8 @@ fn mode_row(info: &LogInfo) -> String {
 
 /// A log with shards has no LSNs of its own, so it shows those of each.
 fn sharded_info(global: &Global, log: &Log) -> Result<()> {
-    let (info, mut shards) = (log.info()?, Vec::new());
+    let info = log.info()?;
+    let mut shards = Vec::new();
     let keep = |shard: &Log, info| {
         shards.push((shard.name().to_owned(), info));
         Ok(())
@@ -81,7 +82,8 @@ pub fn info(global: &Global, target: &Target) -> Result<()> {
     if log.shards() > 1 {
         return sharded_info(global, &log);
     }
-    let (name, info) = (log.name(), log.info()?);
+    let name = log.name();
+    let info = log.info()?;
     if global.json {
         return output::line(info_json(name, &info));
     }

@@ -21,7 +21,8 @@ pub struct Doctor {
 impl Doctor {
     pub fn run(self, global: &Global) -> Result<()> {
         signals::survive_file_size_limit()?;
-        let (mut grades, mut printed) = (Vec::new(), Ok(()));
+        let mut grades = Vec::new();
+        let mut printed = Ok(());
         let mut report = |diagnosis: Diagnosis| {
             output::progress("");
             grades.push((diagnosis.check, diagnosis.grade));

@@ -141,7 +141,9 @@ fn describe(file: &KeyFile) -> (Value, String) {
             (json!({ "kind": "secret", "fingerprint": newest, "fingerprints": all }), format!("secret {newest}{older}"))
         }
         KeyFile::Key(key) => {
-            let (id, rights, prefix) = (key.scope.id, key.scope.rights.to_string(), &key.scope.prefix);
+            let id = key.scope.id;
+            let rights = key.scope.rights.to_string();
+            let prefix = &key.scope.prefix;
             let logs = if prefix.is_empty() { "all logs".into() } else { prefix.describe() };
             (
                 json!({ "kind": "key", "id": id, "rights": rights, "prefix": prefix, "fingerprint": key.secret }),

@@ -43,7 +43,8 @@ pub fn start(
     stop: &AtomicBool,
 ) -> Result<Option<Vec<LocalNode>>> {
     let program = std::env::current_exe().map_err(failed("this program's own file cannot be found"))?;
-    let (mut nodes, mut readers) = (Vec::new(), Vec::new());
+    let mut nodes = Vec::new();
+    let mut readers = Vec::new();
     for number in 1..=count {
         let mut command = Command::new(&program);
         command.args(["node", "--json", "--exit-with-stdin", "--log-level=warn", "--store", store]).args(arguments);

@@ -124,7 +124,9 @@ impl Node {
 
         let node = btrlog_node::Node::start(Config { dropped_log_lines, ..self.into_config(global) })?;
         control.get_or_init(|| (node.id, node.control()));
-        let (node_id, address, io) = (node.id.to_string(), node.address.to_string(), node.driver.to_string());
+        let node_id = node.id.to_string();
+        let address = node.address.to_string();
+        let io = node.driver.to_string();
         let threads = counted(node.ports.len() as u64, "thread");
         let mut text = format!("node {node_id} is ready on {address}, with {threads} and {io} I/O");
         let mut json = json!(Ready { node_id, address, io, pid: std::process::id() });
@@ -166,7 +168,8 @@ impl Node {
         config.first_journal_size = self.first_journal_size.unwrap_or(config.first_journal_size);
         config.settings.flush_age = self.flush_age.unwrap_or(config.settings.flush_age);
         if self.restless {
-            (config.settings.is_restless, config.settings.balance_interval) = (true, Duration::from_millis(10));
+            config.settings.is_restless = true;
+            config.settings.balance_interval = Duration::from_millis(10);
         }
         config
     }

@@ -58,8 +58,9 @@ impl Read {
         let log = self
             .target
             .one(&Client::connect_with(&global.store, global.client_options().poll_interval(self.poll_interval))?)?;
-        let (mut from, mut to, mut is_complete) =
-            (self.from.map(|from| from.max(1)), self.to.unwrap_or(Lsn::MAX), true);
+        let mut from = self.from.map(|from| from.max(1));
+        let mut to = self.to.unwrap_or(Lsn::MAX);
+        let mut is_complete = true;
         if let Some(count) = self.last {
             let info = log.info()?;
             let mut end = to.min(info.committed_lsn);
@@ -70,7 +71,8 @@ impl Read {
             from = Some((end + 1).saturating_sub(count).max(from.unwrap_or(info.first_lsn)));
             if !self.follow {
                 // Records that commit meanwhile would make it more than were asked for.
-                (is_complete, to) = (info.complete || end == to || !self.partial, end);
+                is_complete = info.complete || end == to || !self.partial;
+                to = end;
             }
         }
         let range = (from.map_or(Bound::Unbounded, Bound::Included), Bound::Included(to));
@@ -92,7 +94,8 @@ impl Read {
 
 /// Returns false if stdout was closed before the end.
 fn print(scan: &mut Scan, format: Format, name: &str) -> Result<bool> {
-    let (mut buffer, mut encoder) = (Vec::new(), Encoder::new(format));
+    let mut buffer = Vec::new();
+    let mut encoder = Encoder::new(format);
     while let Some(record) = scan.next() {
         let encoded = record.map_err(Failure::from).and_then(|record| {
             encoder.encode(record.lsn(), record.data(), &mut buffer).map_err(|failure| failure.about_log(name))

@@ -163,7 +163,8 @@ fn mend(
     named: bool,
     prepare: impl Fn(admin::Repair) -> admin::Repair + Sync,
 ) -> Result<Tally> {
-    let (mut tally, mut outcome) = (Tally::default(), Ok(()));
+    let mut tally = Tally::default();
+    let mut outcome = Ok(());
     while !subjects.is_empty() {
         let current = std::mem::take(&mut subjects);
         let work = |index: usize| {
@@ -193,7 +194,9 @@ fn mend(
 }
 
 fn report(global: &Global, Repaired { log, settings, is_changed, findings, lsns, missing }: &Repaired) -> Result<()> {
-    let (name, first, last) = (log.name.as_str(), lsns.start.0, (lsns.end - 1).0);
+    let name = log.name.as_str();
+    let first = lsns.start.0;
+    let last = (lsns.end - 1).0;
     let gaps: Vec<_> = missing.iter().map(|lsns| (lsns.start.0, (lsns.end - 1).0)).collect();
     let contents = match settings.shards {
         1 if last < first => "no records".into(),

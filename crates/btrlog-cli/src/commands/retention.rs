@@ -21,7 +21,8 @@ pub struct Trim {
 impl Trim {
     pub fn run(self, global: &Global) -> Result<()> {
         let log = self.target.one(&global.connect()?)?;
-        let (name, first) = (log.name(), log.trim(self.before)?);
+        let name = log.name();
+        let first = log.trim(self.before)?;
         let holds = if first < self.before { log.info()?.holds } else { Default::default() };
         let held_by: Vec<_> = holds.into_iter().filter(|(_, lsn)| *lsn <= first).map(|(hold, _)| hold).collect();
         let mut text = format!("trimmed {name}: it starts at LSN {first}");

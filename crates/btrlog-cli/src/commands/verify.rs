@@ -44,7 +44,8 @@ fn verify_database(log: &Log) -> Result<Option<Backups>> {
 
 fn verify_server(log: &Log) -> Result<Option<Backups>> {
     let Some(Found { backups, objects, problems }) = btrlog_pg::verify(log)? else { return Ok(None) };
-    let (json, summary) = (json!({ "backups": backups, "objects": objects }), counted(backups, "backup"));
+    let json = json!({ "backups": backups, "objects": objects });
+    let summary = counted(backups, "backup");
     Ok(Some(Backups { application: "pg", json, summary, problem_count: problems.len() as u64, problems }))
 }
 
@@ -57,12 +58,14 @@ pub fn verify(global: &Global, target: &Target) -> Result<()> {
 fn report(global: &Global, name: &str, records: Verified, backups: Vec<Backups>) -> Result<()> {
     let mut problems = Vec::new();
     for (lsns, problem) in &records.problems {
-        let (first, last) = (lsns.start, lsns.end.saturating_sub(1));
+        let first = lsns.start;
+        let last = lsns.end.saturating_sub(1);
         output::note(format!("error: log {name:?}: records {first}..{last}: {problem}"));
         problems.push(json!({ "first_lsn": first, "last_lsn": last, "problem": problem }));
     }
 
-    let (first, last) = (records.lsns.start, records.lsns.end.saturating_sub(1));
+    let first = records.lsns.start;
+    let last = records.lsns.end.saturating_sub(1);
     let count = records.problem_count + backups.iter().map(|it| it.problem_count).sum::<u64>();
     let mut json = json!({
         "name": name, "ok": count == 0, "first_lsn": first, "last_lsn": last, "objects": records.objects,

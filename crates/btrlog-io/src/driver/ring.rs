@@ -93,9 +93,9 @@ impl Ring {
         Some(completion)
     }
 
-    /// Whether the kernel has yet to take an operation.
-    pub fn has_queued(&mut self) -> bool {
-        !self.uring.submission().is_empty()
+    /// The operations that the kernel has yet to take.
+    pub fn count_queued(&mut self) -> usize {
+        self.uring.submission().len()
     }
 
     /// Whether every operation has had its last completion.

@@ -28,10 +28,12 @@ impl Trial {
     pub fn run(scratch: Option<(&Arc<Disk>, u64)>) -> io::Result<Trial> {
         let open = |kind| {
             let socket = Socket::bind((Ipv4Addr::LOCALHOST, 0).into())?;
-            let (address, disk) = (socket.local_address()?, scratch.map(|(disk, _)| disk.clone()));
+            let address = socket.local_address()?;
+            let disk = scratch.map(|(disk, _)| disk.clone());
             io::Result::Ok((open_driver(kind, socket.into(), disk, Waker::new()?, BLOCK_SIZE)?, address, Vec::new()))
         };
-        let (mut runners, began) = ([open(DriverKind::Uring)?, open(DriverKind::Portable)?], Instant::now());
+        let mut runners = [open(DriverKind::Uring)?, open(DriverKind::Portable)?];
+        let began = Instant::now();
         // The drivers take turns, so that both meet the same noise.
         for _ in 0..ROUNDS_MAX {
             for (driver, address, times) in &mut runners {

@@ -179,7 +179,7 @@ impl Drop for UringDriver {
                 }
             }
             let entered = self.ring.enter(None, self.is_writing());
-            refusals = if self.ring.has_queued() { refusals + 1 } else { 0 };
+            refusals = if self.ring.count_queued() > 0 { refusals + 1 } else { 0 };
             if entered.is_err() || refusals > REFUSALS_MAX {
                 // The kernel may still be writing, so the buffer and the disk's lock have to stay.
                 mem::forget(self.slot.take_if(|slot| slot.is_writing()));
@@ -223,7 +223,7 @@ mod tests {
             driver.resubmissions = resubmissions;
 
             driver.complete_write(Err(io::Error::from_raw_os_error(errno)));
-            assert_eq!(driver.ring.has_queued(), is_made && resubmissions == 0);
+            assert_eq!(driver.ring.count_queued() > 0, is_made && resubmissions == 0);
             assert!(driver.write_buffer().is_none());
             let mut results = Vec::new();
             while results.is_empty() {

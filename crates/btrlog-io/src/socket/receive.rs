@@ -122,7 +122,8 @@ impl Socket {
     /// datagrams, so the result can exceed the number of buffers.
     pub fn receive(&self, buffers: &mut ReceiveBuffers, mut each: impl FnMut(SocketAddr, &[u8])) -> io::Result<usize> {
         buffers.prepare();
-        let (headers, count) = (buffers.headers.as_mut_ptr(), buffers.headers.len());
+        let headers = buffers.headers.as_mut_ptr();
+        let count = buffers.headers.len();
         // SAFETY: each header points to its own part of `buffers`, with the right lengths, and we hold `buffers`
         // exclusively.
         let result = sys::check(unsafe {

@@ -218,7 +218,9 @@ impl Cache {
                 },
             }
         };
-        let (pin, entry, epoch) = (self.frames[index].pin(id), pool.maps.working(id), pool.epoch);
+        let pin = self.frames[index].pin(id);
+        let entry = pool.maps.working(id);
+        let epoch = pool.epoch;
         self.table.insert(id, index);
         pool.activities[index].is_loading = true;
         pool.loads_in_flight += 1;
@@ -227,7 +229,8 @@ impl Cache {
         let loaded = MutexGuard::unlocked(&mut pool, || {
             let mut page = self.take_page(pin.frame);
             let costs = self.storage.load(id, entry, epoch, &mut page);
-            let (id, version) = (costs.is_ok().then_some(id), self.version.load(Acquire));
+            let id = costs.is_ok().then_some(id);
+            let version = self.version.load(Acquire);
             *pin.frame.write() = Body { id, page, version, costs: costs.clone().unwrap_or_default(), is_dirty: false };
             costs
         });
@@ -274,7 +277,8 @@ impl Cache {
             return frame.is_hot.store(true, Relaxed);
         }
         body.is_dirty = true;
-        let (mut pool, index) = (self.pool.lock(), self.index_of(frame));
+        let mut pool = self.pool.lock();
+        let index = self.index_of(frame);
         pool.activities[index].is_queued = true;
         pool.dirty.push_back(index);
         self.dirty_count.store(pool.dirty.len(), Relaxed);

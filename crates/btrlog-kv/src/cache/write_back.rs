@@ -49,7 +49,8 @@ impl Cache {
 
     /// Writes until few changed pages are left. The limit follows their number down, so writers cannot outrun it.
     pub fn drain(&self) -> Result<()> {
-        let (mut pool, target) = (self.pool.lock(), copies_max(self.frames.len()) / 2);
+        let mut pool = self.pool.lock();
+        let target = copies_max(self.frames.len()) / 2;
         while pool.dirty.len() > target {
             self.write_one_or_wait(&mut pool)?;
             self.dirty_max.fetch_min(pool.dirty.len().max(target), Relaxed);
@@ -151,7 +152,8 @@ impl Cache {
     }
 
     fn begin_write(&self, pool: &mut Pool, index: usize) -> PendingWrite {
-        (pool.activities[index].is_queued, pool.activities[index].is_writing) = (false, true);
+        pool.activities[index].is_queued = false;
+        pool.activities[index].is_writing = true;
         pool.writes_in_flight += 1;
         self.dirty_count.store(pool.dirty.len(), Relaxed);
         let id = Some(self.table.id_in(index)).filter(|&id| id != NONE);

@@ -94,7 +94,8 @@ impl Directory {
                 return Err(Error::no_database());
             }
         }
-        let (is_read_only, locks) = (start.is_read_only(), Vec::new());
+        let is_read_only = start.is_read_only();
+        let locks = Vec::new();
         let mut directory = Directory { path: fs::canonicalize(path).map_err(failed)?, is_read_only, locks };
         // A reader cannot make a lock file that is missing, so everybody locks the superblocks too.
         for name in [names::LOCK, names::SUPER] {

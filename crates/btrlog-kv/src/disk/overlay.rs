@@ -112,7 +112,8 @@ impl File for OverlaidFile {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let (mut changes, mut blocks) = (self.changes.lock(), (offset..).step_by(BLOCK).zip(bytes.chunks(BLOCK)));
+        let mut changes = self.changes.lock();
+        let mut blocks = (offset..).step_by(BLOCK).zip(bytes.chunks(BLOCK));
         blocks.try_for_each(|(offset, block)| changes.write(offset, block)).map_err(|error| {
             io::Error::other(format!(
                 "what a reader replays has outgrown the cache, and {:?} cannot take it ({error}): set TMPDIR to a \

@@ -51,7 +51,8 @@ impl Engine {
 
     /// Asks for a checkpoint when one is due, and waits for it when it is overdue.
     pub(super) fn checkpoint_if_due(&self) -> Result<()> {
-        let (backlog, size) = (self.backlog(), self.options.checkpoint_size);
+        let backlog = self.backlog();
+        let size = self.options.checkpoint_size;
         match self.checkpoint_thread.get() {
             _ if backlog < size => {}
             Some(thread) if backlog / 2 < size => thread.unpark(),
@@ -141,7 +142,8 @@ impl Engine {
         let commit_lock = self.commit_lock.lock();
         cache.copy_and_pause(&mut checkpointer.copies)?;
         self.tree.holes.end_round();
-        let (version, position) = (self.applied.load(Relaxed), self.queue.close_open_group());
+        let version = self.applied.load(Relaxed);
+        let position = self.queue.close_open_group();
         let (changes, page_count) = {
             let mut space = space.lock();
             (std::mem::take(&mut space.changes), space.page_count)
@@ -166,7 +168,8 @@ impl Engine {
         superblock.write(&checkpointer.file, 1)?;
 
         cache.resume(page_count);
-        (checkpointer.superblock, checkpointer.version) = (superblock, Some(version));
+        checkpointer.superblock = superblock;
+        checkpointer.version = Some(version);
         // Only now may the log and the freed pages be overwritten: until here, a crash would have needed them.
         self.queue.log.release(lsn);
         self.checkpointed_bytes.store(log_bytes, Relaxed);

@@ -33,7 +33,8 @@ impl Commits {
             _ => return Ok(Commits::LeftOut),
         };
         let home = Home::of(path).map_err(|error| Error::io("examine the database's directory", error))?;
-        let (source, candidate) = (Source::new(log.clone()), Candidate { superblock: superblock.clone(), home, start });
+        let source = Source::new(log.clone());
+        let candidate = Candidate { superblock: superblock.clone(), home, start };
         match start.is_read_only() {
             true => Ok(Commits::Reader(source, candidate)),
             false => Primary::admit(source, candidate).map(Commits::Primary),
@@ -66,7 +67,8 @@ impl Engine {
         start: Start,
         is_short_of_room: bool,
     ) -> Result<Engine> {
-        let (file, pages) = (NamedFile::open(&*disk, names::SUPER)?, NamedFile::open(&*disk, names::PAGES)?);
+        let file = NamedFile::open(&*disk, names::SUPER)?;
+        let pages = NamedFile::open(&*disk, names::PAGES)?;
         let found = Superblock::read(&file)?;
         let last_copy = found.as_ref().map_or(1, |(copy, _)| *copy);
         let mut superblock = choose(found.map(|(_, found)| found), pages.size()? > 0, options, start)?;

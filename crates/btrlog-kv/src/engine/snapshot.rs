@@ -40,7 +40,8 @@ impl Engine {
 
     fn upload(&self, primary: &Primary, start: Position) -> Result<Snapshot> {
         let upload = Upload { lsn: start.lsn, id: Nonce(random()?) };
-        let (mut from, mut entries) = (Some(Bound::Unbounded), 0);
+        let mut from = Some(Bound::Unbounded);
+        let mut entries = 0;
         let objects = primary
             .source
             .upload(upload, std::iter::from_fn(|| self.next_object(&mut from, &mut entries).transpose()))?;
@@ -75,7 +76,8 @@ impl Engine {
                     entry => entry?,
                 };
                 batch.push(entry.key(), Some(entry.value()));
-                (*from, *entries) = (Some(Bound::Excluded(entry.key().to_vec())), *entries + 1);
+                *from = Some(Bound::Excluded(entry.key().to_vec()));
+                *entries += 1;
                 if batch.0.len() >= self.options.tuning.snapshot_object_size {
                     return Ok(Some(batch));
                 }

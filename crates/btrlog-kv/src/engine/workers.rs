@@ -67,7 +67,8 @@ impl Engine {
     }
 
     fn keep_checkpointing(&self) -> Result<()> {
-        let (mut last, interval) = (Instant::now(), self.options.checkpoint_interval);
+        let mut last = Instant::now();
+        let interval = self.options.checkpoint_interval;
         while self.sleep(interval.saturating_sub(last.elapsed())) {
             if last.elapsed() >= interval || self.backlog() >= self.options.checkpoint_size {
                 self.checkpoint()?;

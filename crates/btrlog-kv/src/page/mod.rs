@@ -55,7 +55,8 @@ impl Page {
     pub fn write(&mut self, at: usize, bytes: &[u8]) {
         let (head, rest) = bytes.split_at(bytes.len().min(at.next_multiple_of(GRAIN) - at));
         let (grains, tail) = rest.as_chunks::<GRAIN>();
-        let (first, tail_at) = ((at + head.len()) / GRAIN, at + bytes.len() - tail.len());
+        let first = (at + head.len()) / GRAIN;
+        let tail_at = at + bytes.len() - tail.len();
         for (grain, new) in (first..).zip(grains) {
             if self.bytes[grain * GRAIN..][..GRAIN] != *new {
                 self.mark(grain);

@@ -124,11 +124,14 @@ impl<'a> Node<'a> {
     /// Finds a key, with the result of [`slice::binary_search`].
     #[inline]
     pub fn search(self, key: &[u8]) -> Result<usize, usize> {
-        let (mut low, mut high, wanted) = (0, self.count(), head(key, key.len()));
+        let mut low = 0;
+        let mut high = self.count();
+        let wanted = head(key, key.len());
         while low < high {
             let middle = (low + high) / 2;
             let at = self.offset(middle);
-            let (size, rest) = (u16_at(self.0, at), &self.0[at + CELL_HEADER..]);
+            let size = u16_at(self.0, at);
+            let rest = &self.0[at + CELL_HEADER..];
             match head(rest, size).cmp(&wanted).then_with(|| rest[..size].cmp(key)) {
                 Ordering::Less => low = middle + 1,
                 Ordering::Greater => high = middle,
@@ -151,7 +154,9 @@ impl<'a> Node<'a> {
 
     /// Whether the other methods are safe to call. The order of keys is left to a full check.
     pub fn is_sound(self) -> bool {
-        let (size, heap, is_leaf) = (self.0.len(), self.heap(), self.level() == 0);
+        let size = self.0.len();
+        let heap = self.heap();
+        let is_leaf = self.level() == 0;
         if OFFSETS_AT + 2 * self.count() > heap || heap > size {
             return false;
         }
@@ -160,7 +165,8 @@ impl<'a> Node<'a> {
             if at < heap || at + CELL_HEADER > size {
                 return false;
             }
-            let (key, value) = (u16_at(self.0, at), u16_at(self.0, at + 2));
+            let key = u16_at(self.0, at);
+            let value = u16_at(self.0, at + 2);
             let cell = CELL_HEADER + key + (value & !LARGE);
             if at + cell > size || key > KEY_SIZE_MAX || 2 + cell > capacity(size) / 2 || !is_leaf && value != 4 {
                 return false;
@@ -204,7 +210,8 @@ impl Page {
     /// Inserts or replaces a cell at `place`, which a search for its key gave. Returns false, with nothing changed, if
     /// there is no room.
     pub fn put(&mut self, place: Result<usize, usize>, cell: Cell<'_>) -> bool {
-        let (node, page_size) = (self.node(), self.bytes().len());
+        let node = self.node();
+        let page_size = self.bytes().len();
         let old = place.ok().map(|index| (node.offset(index), node.cell(index).heap_size()));
         if let Some((at, size)) = old.filter(|&(_, size)| size >= cell.heap_size()) {
             self.write_cell(at, cell);
@@ -214,7 +221,8 @@ impl Page {
         if node.used() + cell.size() > capacity(page_size) + old.map_or(0, |(_, size)| 2 + size) {
             return false;
         }
-        let (count, heap) = (node.count() + usize::from(old.is_none()), node.heap());
+        let count = node.count() + usize::from(old.is_none());
+        let heap = node.heap();
         if OFFSETS_AT + 2 * count + cell.heap_size() > heap {
             let compacted = Page::build(page_size, node.level(), &with_cell(node, place, cell));
             self.write(0, compacted.bytes());
@@ -234,7 +242,9 @@ impl Page {
 
     pub fn remove(&mut self, index: usize) {
         let node = self.node();
-        let (at, size, count) = (node.offset(index), node.cell(index).heap_size(), node.count());
+        let at = node.offset(index);
+        let size = node.cell(index).heap_size();
+        let count = node.count();
         self.mark_dead(at, size);
         self.shift(OFFSETS_AT + 2 * (index + 1)..OFFSETS_AT + 2 * count, OFFSETS_AT + 2 * index);
         self.set(OFFSETS_AT + 2 * (count - 1), 0);

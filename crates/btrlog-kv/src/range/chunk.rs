@@ -62,7 +62,8 @@ struct Draft {
 impl Chunk {
     /// Takes the entries at one end of `rest`, which is not empty and shrinks by as much.
     pub fn fetch(view: &View<'_>, workspace: Option<&Workspace>, rest: &mut Span, end: End) -> Result<Chunk> {
-        let (tree, version) = (view.tree()?, view.version);
+        let tree = view.tree()?;
+        let version = view.version;
         let (mut draft, leaf_version) = Draft::copy_leaf(tree, rest, end)?;
         if leaf_version > version {
             let changes = tree.history.since(version)?;
@@ -84,7 +85,8 @@ impl Chunk {
 impl Draft {
     fn copy_leaf(tree: &Tree, rest: &Span, end: End) -> Result<(Draft, u64)> {
         // The leaf's own bound on the far side is the closest separator on the way down.
-        let (mut boundary, mut has_boundary) = (Vec::new(), false);
+        let mut boundary = Vec::new();
+        let mut has_boundary = false;
         let leaf = tree.descend(|node, is_root| {
             has_boundary &= !is_root;
             let child = match end {
@@ -120,7 +122,8 @@ impl Draft {
 
     /// Puts changes within its span on top of the rows.
     fn overlay<'a>(&mut self, mut changes: impl DoubleEndedIterator<Item = (&'a [u8], Option<LeafValue<'a>>)>) {
-        let (size_max, mut count) = (self.bytes.len() + OVERLAY_SIZE_MAX, 0);
+        let size_max = self.bytes.len() + OVERLAY_SIZE_MAX;
+        let mut count = 0;
         while let Some((key, value)) = if self.end == End::Front { changes.next() } else { changes.next_back() } {
             let place = self.rows.binary_search_by(|row| row.key(&self.bytes).cmp(key));
             if count == OVERLAY_COUNT_MAX || self.bytes.len() > size_max {

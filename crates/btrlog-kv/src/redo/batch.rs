@@ -75,7 +75,8 @@ impl<'a> Iterator for Ops<'a> {
     type Item = (&'a [u8], Option<&'a [u8]>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (key_size, value_size) = (self.size(KEY_SIZE_MAX)?, self.size(VALUE_SIZE_MAX + 1)?);
+        let key_size = self.size(KEY_SIZE_MAX)?;
+        let value_size = self.size(VALUE_SIZE_MAX + 1)?;
         let key = self.0.split_off(..key_size)?;
         match value_size.checked_sub(1) {
             Some(size) => Some((key, Some(self.0.split_off(..size)?))),

@@ -88,7 +88,8 @@ impl LocalLog {
     }
 
     fn grow(&self) -> Result<()> {
-        let (count, size) = (self.segment_count(), self.segment_size as u64);
+        let count = self.segment_count();
+        let size = self.segment_size as u64;
         self.file.fill(count * size..(count + 1) * size, btrlog_io::FILLER)?;
         {
             // A failed sync is reported once, and may have lost a record's write: so no record is in between.
@@ -110,7 +111,8 @@ impl LocalLog {
         }
         let (segment, last) = segments.used.back_mut()?;
         let offset = (*segment + 1) * self.segment_size as u64 - segments.left as u64;
-        (*last, segments.left) = (lsn, segments.left - size);
+        *last = lsn;
+        segments.left -= size;
         Some(offset)
     }
 }
@@ -159,8 +161,10 @@ impl RedoLog for LocalLog {
                 None => self.reserve(self.segment_size)?,
             }
         };
-        let (mut buffer, start) = (self.buffer.lock(), offset as usize % BLOCK);
-        let (end, padded) = (start + HEADER_SIZE + fragment.bytes.len(), (start + size).next_multiple_of(BLOCK));
+        let mut buffer = self.buffer.lock();
+        let start = offset as usize % BLOCK;
+        let end = start + HEADER_SIZE + fragment.bytes.len();
+        let padded = (start + size).next_multiple_of(BLOCK);
         put_at(&mut buffer, start, &Header::encode(fragment, self.salt, offset));
         put_at(&mut buffer, start + HEADER_SIZE, fragment.bytes);
         buffer[end..padded].fill(0);

@@ -111,7 +111,8 @@ impl<'a> Replay<'a> {
 
     pub fn take(&mut self, Fragment { lsn, flags, bytes }: Fragment<'_>) -> Result<()> {
         let malformed = || Error::damaged(format!("redo record {lsn} is malformed"));
-        (self.position.lsn, self.position.bytes) = (lsn, self.position.bytes + bytes.len() as u64);
+        self.position.lsn = lsn;
+        self.position.bytes += bytes.len() as u64;
         let mut group = if flags & NOT_FIRST == 0 { Vec::new() } else { self.group.take().ok_or_else(malformed)? };
         group.extend_from_slice(bytes);
         if group.len() > 2 * TRANSACTION_SIZE_MAX {

@@ -115,7 +115,8 @@ impl Queue {
         match state.groups.back_mut() {
             Some(open) if open.lsn.is_none() && open.bytes.len() + bytes.len() <= self.log.fragment_size_max() => {
                 open.bytes.extend_from_slice(&bytes);
-                (open.version, open.commits) = (version, open.commits + 1);
+                open.version = version;
+                open.commits += 1;
                 if open.commits == share && self.log.groups_in_flight_max() > 1 {
                     self.may_write.notify_all();
                 }
@@ -187,7 +188,9 @@ impl Queue {
             self.close_group(state);
         }
         let group = &mut state.groups[index];
-        let (bytes, version, lsn) = (std::mem::take(&mut group.bytes), group.version, group.lsn.expect("it is closed"));
+        let bytes = std::mem::take(&mut group.bytes);
+        let version = group.version;
+        let lsn = group.lsn.expect("it is closed");
         let last = MutexGuard::unlocked(state, || self.append(lsn, &bytes))?;
         if self.log.groups_in_flight_max() > 1 {
             let index = find(state).expect("no later group has been written");

@@ -32,7 +32,8 @@ impl Header {
     }
 
     pub fn decode(header: &HeaderBytes, salt: u64, offset: u64) -> Option<Header> {
-        let (size, flags) = (u32_at(header, 12) as usize & 0xff_ffff, header[15]);
+        let size = u32_at(header, 12) as usize & 0xff_ffff;
+        let flags = header[15];
         // The cheap tests come first, since recovery tries every place where a record could begin.
         let lsn = Some(u64_at(header, 16).swap_bytes()).filter(|lsn| flags <= 3 && (1..1 << 62).contains(lsn))?;
         let checksum = u64_at(header, 4);
@@ -55,7 +56,8 @@ impl Header {
     /// Flips the one bit that makes `bytes` match, if there is one. A checksum is linear, so its error names the bit;
     /// with 64 bits, a torn record passes by chance less than once in 10¹².
     pub fn mend_bytes(&self, bytes: &mut [u8]) -> bool {
-        let (error, mut effect) = (crc64(bytes) ^ self.checksum, 1u64);
+        let error = crc64(bytes) ^ self.checksum;
+        let mut effect = 1u64;
         let flipped = (0..8 * bytes.len()).rev().find(|_| {
             effect = effect >> 1 ^ if effect & 1 == 1 { POLYNOMIAL } else { 0 };
             effect == error

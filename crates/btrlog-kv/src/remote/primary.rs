@@ -100,7 +100,8 @@ pub struct Primary {
 impl Primary {
     /// Decides whether the directory may have the log, and changes nothing.
     pub fn admit(source: Source, candidate: Candidate) -> Result<Primary> {
-        let (catalog, at) = (source.catalog()?, candidate.superblock.position());
+        let catalog = source.catalog()?;
+        let at = candidate.superblock.position();
         source.check_claim(&candidate, catalog.as_ref())?;
         let mut has_lost_snapshot = false;
         if let Some(catalog) = catalog.as_ref().filter(|_| !candidate.is_new()) {

@@ -1,7 +1,7 @@
 //! A snapshot's objects: puts in key order, compressed.
 
-use btrlog::blocking::in_parallel;
 use btrlog::{Lsn, Nonce};
+use btrlog_io::in_parallel;
 
 use super::{Primary, Snapshot, Source};
 use crate::codec::{crc32, u32_at};
@@ -28,7 +28,8 @@ impl Upload {
 
 impl Snapshot {
     pub fn info(&self) -> SnapshotInfo {
-        let (objects, bytes) = (self.objects.len() as u64, self.objects.iter().map(|(size, _)| size).sum());
+        let objects = self.objects.len() as u64;
+        let bytes = self.objects.iter().map(|(size, _)| size).sum();
         SnapshotInfo { lsn: self.lsn, entries: self.entries, objects, bytes }
     }
 }
@@ -36,7 +37,8 @@ impl Snapshot {
 impl Source {
     /// Returns each object's size and checksum.
     pub fn upload(&self, upload: Upload, batches: impl Iterator<Item = Result<Batch>>) -> Result<Vec<(u64, u32)>> {
-        let (folder, mut objects) = (upload.folder(), Vec::new());
+        let folder = upload.folder();
+        let mut objects = Vec::new();
         let put = |(index, batch): (usize, Batch)| {
             let size = batch.0.len() as u32;
             let compressed = lz4_flex::block::compress(&batch.0);
@@ -47,10 +49,11 @@ impl Source {
             Ok::<_, Error>(summary)
         };
         let inputs = batches.enumerate().map(|(index, batch)| Ok((index, batch?)));
-        in_parallel(inputs, put, |summary| {
+        let note = |summary| {
             objects.push(summary);
             Ok(())
-        })?;
+        };
+        in_parallel(inputs, put, note, no_thread)?;
         Ok(objects)
     }
 
@@ -90,6 +93,7 @@ impl Source {
                 Ok((bytes, key)) => take(Ops::parse(&bytes).ok_or_else(|| damaged(&key, "is malformed"))),
                 Err(error) => take(Err(error)),
             },
+            no_thread,
         )
     }
 }
@@ -104,4 +108,8 @@ impl Primary {
         let end = format!("snapshot/{:020}", newest.lsn + 1);
         Ok(self.source.attachments.delete_before("snapshot/", &end, |name| name.starts_with(&own))?)
     }
+}
+
+fn no_thread(error: std::io::Error) -> Error {
+    Error::io("start a thread", error)
 }

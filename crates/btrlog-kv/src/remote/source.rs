@@ -48,7 +48,8 @@ impl Source {
                 }
                 // A stray `append` to the wrong log is no commit, and must not cost the database.
                 None => {
-                    let (log, lsn) = (self.log.name(), record.lsn());
+                    let log = self.log.name();
+                    let lsn = record.lsn();
                     tracing::warn!(log, lsn, "skipping a record that the database did not write");
                     replay.position = Position { lsn, session: 0, ..replay.position };
                 }
@@ -117,7 +118,8 @@ impl Source {
 
     /// Version 1 has no sessions, so the size of its records has to stand in for them.
     fn find_without_session(&self, at: Position, snapshot: Option<&Snapshot>, is_primary: bool) -> Result<Found> {
-        let (start, info) = (snapshot.map(Snapshot::start).unwrap_or_default(), self.log.info()?);
+        let start = snapshot.map(Snapshot::start).unwrap_or_default();
+        let info = self.log.info()?;
         if !is_primary && info.forced_ends.iter().any(|&end| end < at.lsn) {
             return Ok(Found::Other);
         }

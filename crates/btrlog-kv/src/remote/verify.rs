@@ -67,7 +67,8 @@ impl Source {
                 return Ok(());
             }
         }
-        let (start, discard) = (snapshot.map(Snapshot::start).unwrap_or_default(), |_: Ops<'_>| Ok(()));
+        let start = snapshot.map(Snapshot::start).unwrap_or_default();
+        let discard = |_: Ops<'_>| Ok(());
         let replayed = self.replay(self.log.scan(start.lsn + 1..), &mut Replay::new(start, &discard));
         let replayed = replayed.map_err(|error| match error.kind() {
             ErrorKind::Trimmed | ErrorKind::NotFound | ErrorKind::Corrupt => ErrorKind::Corrupt.because(format!(

@@ -54,7 +54,8 @@ impl Storage {
             }
         };
         assert!(!committed.names(slot), "nothing overwrites a slot of the last durable checkpoint");
-        let (entry, block) = (working.after(slot), &mut buffer[..self.span(slot).len()]);
+        let entry = working.after(slot);
+        let block = &mut buffer[..self.span(slot).len()];
         put_at(block, 4, &[entry.count(), kind(slot), 0, 0]);
         put_at(block, 8, &epoch.to_le_bytes());
         let checksum = self.checksum(id, block);
@@ -72,8 +73,8 @@ impl Storage {
         let damaged = |why: &str| Error::damaged(format!("page {id} {why}"));
         let base = Slot::Base(entry.base().ok_or_else(|| damaged("is in the tree and not in the map"))?);
         let last = entry.delta().map_or(base, Slot::Delta);
-        let (start, end) =
-            (self.span(base).start.min(self.span(last).start), self.span(base).end.max(self.span(last).end));
+        let start = self.span(base).start.min(self.span(last).start);
+        let end = self.span(base).end.max(self.span(last).end);
         with_buffer(end - start, |buffer| {
             self.pages.read(self.offset(id) + start as u64, buffer)?;
             let verified = |slot| {
@@ -121,7 +122,8 @@ fn encode_delta(page: &Page, costs: &mut WriteCosts, policy: Policy, block: &mut
     let start = BITMAP_AT + page.bytes().len() / segment_size / 8;
     let mut end = start;
     for segment in page.changed_grains().map(|grain| grain * GRAIN / segment_size) {
-        let (at, bit) = (BITMAP_AT + segment / 8, 1 << (segment % 8));
+        let at = BITMAP_AT + segment / 8;
+        let bit = 1 << (segment % 8);
         if block[at] & bit == 0 {
             if end + segment_size > BLOCK.min(start + threshold) {
                 return false;
@@ -157,6 +159,7 @@ fn patch(page: &mut Page, block: &[u8]) -> Option<WriteCosts> {
             page.write((index * 8 + bit) * segment_size, segments.next()?);
         }
     }
-    let (base_cost, deltas) = (u16_at(block, 20) as u16, u16_at(block, 22) as u16);
+    let base_cost = u16_at(block, 20) as u16;
+    let deltas = u16_at(block, 22) as u16;
     (crc32(page.bytes()) == u32_at(block, 16)).then(|| WriteCosts { base_cost, deltas, deltas_cost: u32_at(block, 24) })
 }

@@ -141,7 +141,8 @@ impl Maps {
     /// Appends a block of the working map to `output`, and returns whether the file of `epoch` needs it written.
     pub fn take_block(&mut self, block: usize, epoch: u64, output: &mut Vec<u8>) -> bool {
         output.extend_from_slice(&self.working[block * BLOCK..][..BLOCK]);
-        let (bit, stale) = (1 << (epoch % 2), self.stale[block]);
+        let bit = 1 << (epoch % 2);
+        let stale = self.stale[block];
         self.stale[block] &= !bit;
         stale & bit != 0
     }

@@ -38,7 +38,8 @@ impl Runs {
         if let Some((&before, &size)) = self.runs.range(..start).next_back()
             && before + size == start
         {
-            (start, count) = (before, count + size);
+            start = before;
+            count += size;
         }
         self.runs.insert(start, count);
     }

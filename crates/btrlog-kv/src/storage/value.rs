@@ -50,7 +50,8 @@ impl Storage {
 
     /// Reads and verifies a value, and appends it to `output`.
     pub fn read_value(&self, large: &LargeValue, output: &mut Vec<u8>) -> Result<()> {
-        let (start, end) = (output.len(), output.len() + large.size);
+        let start = output.len();
+        let end = output.len() + large.size;
         output.reserve_exact(large.size);
         for run in &large.runs {
             let size = (end - output.len()).min(run.count as usize * self.stride());

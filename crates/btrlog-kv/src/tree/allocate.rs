@@ -43,7 +43,8 @@ impl Tree {
         let mut staged = Staged { tree: self, values: Vec::new(), nodes: 0 };
         let (mut puts, mut bytes) = (0, 0);
         for (key, value) in ops.filter_map(|(key, value)| Some((key, value?))) {
-            (puts, bytes) = (puts + 1, bytes + key.len() + 32);
+            puts += 1;
+            bytes = bytes + key.len() + 32;
             if fits_leaf(self.storage.page_size, key, value) {
                 bytes += value.len();
                 continue;

@@ -16,7 +16,8 @@ struct Walk<'a> {
 impl Tree {
     /// No later checkpoint may commit meanwhile.
     pub fn check(&self, superblock: &Superblock) -> Result<Checked> {
-        let (map, epoch) = (self.storage.read_map(superblock)?, superblock.epoch);
+        let map = self.storage.read_map(superblock)?;
+        let epoch = superblock.epoch;
         let mut walk = Walk { storage: &self.storage, epoch, map, found: Checked::default() };
         walk.visit(ROOT, None, (&[], None))?;
         match walk.map.iter().position(|&entry| !MapEntry(entry).is_free()) {

@@ -145,7 +145,8 @@ impl Tree {
                 path.push(node.child(index));
                 index
             })?;
-            let (id, is_present) = (leaf.body.id.unwrap_or(ROOT), leaf.body.page.node().search(key).is_ok());
+            let id = leaf.body.id.unwrap_or(ROOT);
+            let is_present = leaf.body.page.node().search(key).is_ok();
             drop(leaf);
             if value.is_some() {
                 // A put may split every node on its way.
@@ -304,7 +305,9 @@ impl Tree {
 
     /// Cuts a run into parts, and says of each whether its pages are whole.
     fn split_at_holes(&self, run: Run) -> Result<Vec<(Run, bool)>> {
-        let (mut fills, mut parts, mut hole) = (self.holes.fills.lock(), Vec::<(Run, bool)>::new(), None);
+        let mut fills = self.holes.fills.lock();
+        let mut parts = Vec::<(Run, bool)>::new();
+        let mut hole = None;
         for (id, fill) in run.ids().zip(fills.of(run)) {
             if *fill == Fill::Unknown {
                 let start = self.storage.offset(id);

@@ -59,7 +59,8 @@ impl Tree {
         health: Arc<Health>,
         is_short_of_room: bool,
     ) -> Result<Tree> {
-        let (map, storage) = (storage.read_map(superblock)?, Arc::new(storage));
+        let map = storage.read_map(superblock)?;
+        let storage = Arc::new(storage);
         let space = Mutex::new(Space::new(&map, superblock.page_count));
         let cache = Cache::new(options, storage.clone(), Maps::new(map), superblock.epoch + 1, health.clone());
         let history = History::new(options.history_size);
@@ -118,14 +119,16 @@ impl Tree {
                     loaded = self.cache.load(id, discards)?;
                 }
             }
-            (id, parent) = (ROOT, None);
+            id = ROOT;
+            parent = None;
         }
     }
 
     /// Writes the map of checkpoint `epoch` where it differs from its file, and returns its checksum.
     pub fn write_map(&self, epoch: u64, page_count: u32) -> Result<u32> {
         const BLOCKS_AT_ONCE: usize = 64;
-        let (blocks, mut part) = ((page_count as usize).div_ceil(BLOCK), Vec::new());
+        let blocks = (page_count as usize).div_ceil(BLOCK);
+        let mut part = Vec::new();
         let mut checksum = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
         for first in (0..blocks).step_by(BLOCKS_AT_ONCE) {
             part.clear();

@@ -16,7 +16,8 @@ pub fn is_underfull(page: &Page) -> bool {
 impl Tree {
     /// Puts a cell that its leaf has no room for.
     pub(super) fn split(&self, cell: Cell<'_>) -> Result<()> {
-        let (mut path, mut edits) = (self.pin_path(cell.key)?, Vec::new());
+        let mut path = self.pin_path(cell.key)?;
+        let mut edits = Vec::new();
         let mut raised: Option<(Vec<u8>, [u8; 4])> = None;
         while let Some(pin) = path.pop() {
             let cell = raised.as_ref().map_or(cell, |(key, child)| Cell { key, value: LeafValue::plain(child) });
@@ -54,7 +55,8 @@ impl Tree {
                 break;
             }
             let page = copy(parent);
-            let (index, count) = (page.node().route(key), page.node().count());
+            let index = page.node().route(key);
+            let count = page.node().count();
             let is_merged = index > 0 && self.join(parent.id, &page, index, may_draw)?
                 || index + 1 < count && self.join(parent.id, &page, index + 1, may_draw)?;
             // An only child gets siblings once its parent is merged.
@@ -77,7 +79,8 @@ impl Tree {
     fn join(&self, parent_id: PageId, parent: &Page, index: usize, may_draw: bool) -> Result<bool> {
         let pins = [self.pin_child(parent, index - 1)?, self.pin_child(parent, index)?];
         let [left, right] = pins.each_ref().map(copy);
-        let (level, boundary) = (left.node().level(), left.node().count());
+        let level = left.node().level();
+        let boundary = left.node().count();
         let mut cells: Vec<_> = left.node().cells().chain(right.node().cells()).collect();
         if level > 0 {
             cells[boundary].key = parent.node().cell(index).key;
@@ -89,7 +92,8 @@ impl Tree {
         {
             return Ok(false);
         }
-        let (joined, mut parent) = (Page::build(self.storage.page_size, level, &cells), parent.clone());
+        let joined = Page::build(self.storage.page_size, level, &cells);
+        let mut parent = parent.clone();
         parent.remove(index);
         let [left, right] = pins;
         self.install(vec![(self.pin(parent_id)?, Some(parent)), (left, Some(joined)), (right, None)]);
@@ -146,14 +150,16 @@ fn copy(pin: &Pin<'_>) -> Page {
 
 /// The two halves of a node with one more cell, and the least key of the right one.
 fn halve(page: &Page, place: Result<usize, usize>, cell: Cell<'_>) -> (Page, Vec<u8>, Page) {
-    let (node, page_size) = (page.node(), page.bytes().len());
+    let node = page.node();
+    let page_size = page.bytes().len();
     let mut cells = with_cell(node, place, cell);
     let middle = if place == Err(node.count()) && node.is_ascending() {
         // Keys that arrive in order leave full pages behind. One old cell moves too, and takes the gap after it along:
         // keys that then descend into that gap would otherwise get a page each.
         cells.len() - 2
     } else {
-        let (total, mut left) = (cells.iter().map(Cell::size).sum::<usize>(), 0);
+        let total = cells.iter().map(Cell::size).sum::<usize>();
+        let mut left = 0;
         let larger_half = |&middle: &usize| {
             left += cells[middle - 1].size();
             usize::max(left, total - left)

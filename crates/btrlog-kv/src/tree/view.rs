@@ -26,7 +26,8 @@ impl Tree {
         self.health.check()?;
         let own = |stored: LeafValue<'_>| (stored.bytes.to_vec(), stored.is_large);
         let leaf = self.find(key)?;
-        let (node, has_changed) = (leaf.body.page.node(), leaf.body.version > version);
+        let node = leaf.body.page.node();
+        let has_changed = leaf.body.version > version;
         let mut found = node.search(key).ok().map(|index| own(node.cell(index).value));
         drop(leaf);
         // The leaf is read before the history, and a commit records an old value before it changes the leaf. So

@@ -142,7 +142,8 @@ impl Catalog {
         timeline: &Timeline,
         range: Range<Position>,
     ) -> Option<Vec<(&Timeline, Range<Position>)>> {
-        let (mut pieces, mut end) = (Vec::new(), range.end);
+        let mut pieces = Vec::new();
+        let mut end = range.end;
         for span in timeline.history.lineage(timeline.id).iter().rev() {
             if end <= range.start || end <= span.range.start {
                 continue;

@@ -66,7 +66,8 @@ fn data_offset(head: &[u8]) -> Option<usize> {
 impl Meaning {
     /// `head` is the record, or its start if it is long. `place` gives the position of an offset in it.
     pub(super) fn of(head: &[u8], place: impl Fn(usize) -> Position) -> Option<Meaning> {
-        let (kind, data) = (kind(head)?, data_offset(head)?);
+        let kind = kind(head)?;
+        let data = data_offset(head)?;
         let time = |offset| number::<8>(head, data + offset).map(|micros| Time::of_postgres(micros as i64));
         match kind {
             (OF_TRANSACTIONS, info) => match info & 0x70 {
@@ -87,7 +88,8 @@ impl Meaning {
 
 /// `None` if it has no path to begin with.
 fn new_tablespace(record: &[u8], data: usize, place: impl Fn(usize) -> Position) -> Option<NewTablespace> {
-    let (oid, path_offset) = (number::<4>(record, data)? as u32, data + 4);
+    let oid = number::<4>(record, data)? as u32;
+    let path_offset = data + 4;
     let path = record[path_offset..].split(|byte| *byte == 0).next().filter(|path| !path.is_empty())?;
     let mut covered = [&record[HEADER_SIZE..], &record[..CHECKSUM_OFFSET]].concat();
     covered[path_offset - HEADER_SIZE] = 0;

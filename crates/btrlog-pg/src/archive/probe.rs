@@ -65,7 +65,8 @@ impl Archive {
     pub(crate) fn answer(&self, question: u64, is_streaming: bool) -> Result<()> {
         self.change_probe(|probe| {
             if probe.answered < question {
-                (probe.answered, probe.is_streaming) = (question, is_streaming);
+                probe.answered = question;
+                probe.is_streaming = is_streaming;
             }
         })
     }

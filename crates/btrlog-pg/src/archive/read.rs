@@ -170,8 +170,9 @@ impl Archive {
         let (size, mut reach) = (catalog.system.segment_size, 1);
         loop {
             let start = Position(end.0.saturating_sub(reach)).max(oldest.min(end)).floor(size);
-            let (mut walker, mut last_commit, mut patches) =
-                (Walker::new(&catalog.system, start), None, Patches::default());
+            let mut walker = Walker::new(&catalog.system, start);
+            let mut last_commit = None;
+            let mut patches = Patches::default();
             self.read(catalog, timeline, start..end, |bytes| {
                 walker.feed(bytes, |record, meaning| match meaning {
                     Meaning::Transaction(_) => last_commit = Some(record.start),

@@ -12,7 +12,9 @@ fn replaced(archive: &Archive) -> Error {
 /// Reserves a timeline for the new server, and makes that the log's term. No bridge of an older server can then
 /// commit or come back. `planned` is the catalog that the restore has gone by.
 pub fn fence(archive: &Archive, planned: &Catalog, backup: &Backup) -> Result<Reservation> {
-    let (id, term, mut before) = (Nonce::random()?, archive.log.info()?.term, None);
+    let id = Nonce::random()?;
+    let term = archive.log.info()?.term;
+    let mut before = None;
     let own = |catalog: &Catalog| catalog.reservation.clone().filter(|it| it.id == id);
     let reserved = archive.update(|catalog| {
         if own(catalog).is_some() {

@@ -73,7 +73,8 @@ fn in_use_at<'a>(archive: &Archive, catalog: &'a Catalog, time: Time) -> Result<
 /// When its server began to take commits, by that server's clock. Its bridge may have come much later.
 fn opened_at(archive: &Archive, catalog: &Catalog, timeline: &Timeline) -> Result<Time> {
     let end = archive.end_of(timeline)?.position.min(timeline.start + OPENING_SIZE);
-    let (mut walker, mut first) = (Walker::new(&catalog.system, timeline.start), None);
+    let mut walker = Walker::new(&catalog.system, timeline.start);
+    let mut first = None;
     walker.feed(&archive.read_all(catalog, timeline, timeline.start..end)?, |_, meaning| {
         if let Meaning::Opening(time) | Meaning::Transaction(time) = meaning {
             first.get_or_insert(time);

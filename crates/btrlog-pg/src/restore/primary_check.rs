@@ -54,7 +54,8 @@ impl<'a> PrimaryCheck<'a> {
             }
             match halfway {
                 None if now > self.asked_at + PATIENCE / 2 => {
-                    (halfway, last_look) = (Some(committed()?), last_look.max(now + SECOND));
+                    halfway = Some(committed()?);
+                    last_look = last_look.max(now + SECOND);
                 }
                 // A bridge that is cut off from the store still commits.
                 Some(before) if now > last_look => return Ok(committed()? > before),

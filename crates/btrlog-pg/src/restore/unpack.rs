@@ -67,7 +67,8 @@ fn extract(mut pieces: impl Read, root: &Path) -> Result<Option<Vec<u8>>> {
         if !name.components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(malformed(format_args!("it has a file named {name:?}")));
         }
-        let (path, kind) = (root.join(&name), entry.header().entry_type());
+        let path = root.join(&name);
+        let kind = entry.header().entry_type();
         if kind.is_dir() {
             create_directory(&path).map_err(Error::file("create", &path))?;
         } else if name == Path::new(CONTROL_FILE) {

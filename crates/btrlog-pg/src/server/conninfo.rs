@@ -51,7 +51,8 @@ fn is_sound(key: &str, value: &str) -> bool {
 
 /// Reads up to an unescaped character for which `ends` holds. Returns the text, and what follows that character.
 pub fn unescape(text: &str, ends: impl Fn(char) -> bool) -> (String, Option<&str>) {
-    let (mut value, mut characters) = (String::new(), text.chars());
+    let mut value = String::new();
+    let mut characters = text.chars();
     while let Some(character) = characters.next() {
         match character {
             '\\' => value.extend(characters.next()),
@@ -82,7 +83,8 @@ fn parse_uri(text: &str) -> Option<Vec<(String, String)>> {
     let authority = text.split('/').next()?;
     let (login, addresses) = authority.rsplit_once('@').unwrap_or(("", authority));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let (mut hosts, mut ports) = (Vec::new(), Vec::new());
+    let mut hosts = Vec::new();
+    let mut ports = Vec::new();
     for address in addresses.split(',') {
         let (host, port) = match address.strip_prefix('[') {
             Some(bracketed) => bracketed.split_once(']').map(|(host, rest)| (host, rest.trim_start_matches(':')))?,

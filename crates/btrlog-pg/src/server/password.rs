@@ -27,7 +27,8 @@ pub fn find(source: &Source, host: &Host) -> Result<Option<Password>> {
     if path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o077 != 0) {
         return Err(Error::invalid(format!("others can read {}: run chmod 600 on it", path.display())));
     }
-    let (bytes, port) = (read_file(&path)?, host.port.to_string());
+    let bytes = read_file(&path)?;
+    let port = host.port.to_string();
     let file = String::from_utf8_lossy(&bytes);
     let names = [Some(&*host.name), host.is_local().then_some("localhost")];
     // A standby looks under "replication", and newer versions of `pg_basebackup` under the database that is named.

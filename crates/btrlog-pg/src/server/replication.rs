@@ -193,7 +193,8 @@ impl Server {
                 text.try_into().map_err(malformed)?
             }
         };
-        let (cluster_name, standby_names) = (self.show("cluster_name")?, self.show("synchronous_standby_names")?);
+        let cluster_name = self.show("cluster_name")?;
+        let standby_names = self.show("synchronous_standby_names")?;
         match system.is_supported() && history.fits(timeline) {
             true => Ok(Identity { system, timeline, history, position, cluster_name, standby_names }),
             false => Err(malformed(())),
@@ -307,7 +308,8 @@ impl Server {
             match (tag, body.try_get_u8()) {
                 (b'd', Ok(b'd')) => return Ok(BackupPart::Bytes(body)),
                 (b'd', Ok(b'n')) => {
-                    let (name, path) = (text(&mut body)?, text(&mut body)?);
+                    let name = text(&mut body)?;
+                    let path = text(&mut body)?;
                     let oid = (name != "base.tar").then(|| name.trim_end_matches(".tar").parse().map_err(malformed));
                     return Ok(BackupPart::Tar(oid.transpose()?.map(|oid| (oid, path))));
                 }

@@ -31,7 +31,8 @@ pub fn find(name: &str, home: Option<&Path>, variables: Variables<'_>) -> Result
 
 /// As in libpq, only the first section of that name counts, and in it the first value of each option.
 fn parse(text: &str, name: &str) -> Result<Option<Pairs>> {
-    let (text, header) = (text.replace("\r\n", "\n"), format!("[{name}]"));
+    let text = text.replace("\r\n", "\n");
+    let header = format!("[{name}]");
     let lines = (1..).zip(text.split(['\n', '\r']).map(str::trim_ascii));
     let is_blank = |line: &str| line.is_empty() || line.starts_with('#');
     let mut lines = lines.filter(|(_, line)| !is_blank(line)).skip_while(|(_, line)| !line.starts_with(&header));

@@ -68,7 +68,8 @@ pub fn text(body: &mut Bytes) -> Result<String> {
 
 /// The SQLSTATE and the text of an error or a notice.
 fn report(mut body: Bytes) -> Result<(String, String)> {
-    let (mut state, mut parts) = (String::new(), Vec::new());
+    let mut state = String::new();
+    let mut parts = Vec::new();
     loop {
         match body.try_get_u8().map_err(malformed)? {
             0 => return Ok((state, parts.join("; "))),

@@ -79,7 +79,8 @@ pub fn admit(archive: &Archive, server: &mut Server) -> Result<Option<Plan>> {
     if parent.history.lineage(parent.id) != identity.history.of_ancestor(parent.id).lineage(parent.id) {
         return Err(diverged(archive, format_args!("its timeline {} is another one", parent.id)));
     }
-    let (fork, parent_end) = (lineage[index].range.end, parent.end.unwrap_or(end));
+    let fork = lineage[index].range.end;
+    let parent_end = parent.end.unwrap_or(end);
     if parent.id == identity.timeline && identity.position < end {
         return Err(diverged(archive, format_args!("it ends at {}, and the log at {end}", identity.position)));
     }

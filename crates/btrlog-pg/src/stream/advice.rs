@@ -56,7 +56,8 @@ impl Review {
             let value = server.show(setting).map_err(|error| error.about(&server.host))?;
             Ok(is_wrong(&value).then(|| Advice { setting, value, harm, better: better.into() }))
         };
-        let (unsafe_commits, quoted) = ("commits can be acknowledged before the log has them", format!("\"{bridge}\""));
+        let unsafe_commits = "commits can be acknowledged before the log has them";
+        let quoted = format!("\"{bridge}\"");
         let lapses = [
             check("synchronous_standby_names", &|value| !always_waits_for(bridge, value), unsafe_commits, &quoted)?,
             check("synchronous_commit", &|value| matches!(value, "off" | "local"), unsafe_commits, "on")?,

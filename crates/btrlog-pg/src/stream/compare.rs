@@ -29,7 +29,8 @@ pub fn has_same_wal(
     let oldest = Position(common.end.0.saturating_sub(REACH)).max(common.start);
     let mut tail = archive.examine(catalog, timeline, oldest..common.end, |tail| tail.last_commit.is_some())?;
     let start = tail.last_commit.unwrap_or(tail.start).max(common.start);
-    let (host, mut end) = (server.host.clone(), common.end);
+    let host = server.host.clone();
+    let mut end = common.end;
     let mut sample = |range| server.sample(timeline.id, range).map_err(|error| error.about(&host));
     // Backwards, since the server removes its oldest segments first.
     while start < end {

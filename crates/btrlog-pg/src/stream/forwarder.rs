@@ -54,7 +54,8 @@ impl<'a> Forwarder<'a> {
     ) -> Self {
         let Range { start, end } = range;
         let (durable, appended, received) = (start, start, start);
-        let (record, in_flight) = (Vec::new(), VecDeque::new());
+        let record = Vec::new();
+        let in_flight = VecDeque::new();
         Forwarder {
             server,
             owned,
@@ -74,7 +75,9 @@ impl<'a> Forwarder<'a> {
     pub fn run(mut self, mut goes_on: impl FnMut() -> bool, observe: Observer<'_>) -> Result<()> {
         let liveness = &self.owned.store_worker.liveness;
         let now = Instant::now();
-        let (mut heard_at, mut reported_at, mut stalled_since) = (now, now, Some(now));
+        let mut heard_at = now;
+        let mut reported_at = now;
+        let mut stalled_since = Some(now);
         while self.durable < self.end && goes_on() {
             let is_probed = liveness.is_wanted.load(Relaxed);
             self.owned.store_worker.check()?;
@@ -100,7 +103,8 @@ impl<'a> Forwarder<'a> {
             if has_committed || self.owes_status || pings || now - reported_at > STATUS_PERIOD {
                 let reported = self.server.report(self.durable, pings || now - heard_at > STATUS_PERIOD);
                 reported.map_err(|error| error.about(&self.server.host))?;
-                (reported_at, self.owes_status) = (now, false);
+                reported_at = now;
+                self.owes_status = false;
             }
             if has_committed || !is_busy {
                 stalled_since = Some(now);

@@ -47,7 +47,8 @@ impl<'a> Guard<'a> {
         lapses.retain(|_| self.patience.is_some());
         let warnings: BTreeSet<_> = lapses.iter().chain(&risks).map(ToString::to_string).collect();
         warnings.difference(&self.said).for_each(|line| (self.observe)(Event::Warning(line.clone())));
-        (self.said, self.failures) = (warnings, 0);
+        self.said = warnings;
+        self.failures = 0;
         self.lapsed_at = (!lapses.is_empty()).then(|| self.lapsed_at.unwrap_or_else(Instant::now));
         if self.is_overdue() {
             let remedy: Vec<_> = lapses.iter().map(|lapse| lapse.remedy()).collect();

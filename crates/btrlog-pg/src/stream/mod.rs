@@ -84,7 +84,8 @@ impl Bridge {
         if !is_name(&slot, |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
             return Err(Error::invalid("the slot's name must have 1 to 63 lower-case letters, digits or underscores"));
         }
-        let (source, application) = (Arc::new(source), application.into());
+        let source = Arc::new(source);
+        let application = application.into();
         Ok(Bridge { source, application, slot, timeout, is_asynchronous: false, takes_slot: false })
     }
 
@@ -164,7 +165,8 @@ impl Run<'_> {
 
     fn stream(&mut self, server: &mut Server, Plan { catalog, identity, span, start }: &Plan) -> Result<()> {
         let Bridge { source, application, slot, .. } = self.bridge;
-        let (owned, host) = (self.owned.as_ref().expect("the log has been taken"), server.host.clone());
+        let owned = self.owned.as_ref().expect("the log has been taken");
+        let host = server.host.clone();
         if !self.guard.judge(Ok(Review::of(server, application)?)) {
             return Ok(());
         }
@@ -211,7 +213,9 @@ impl Run<'_> {
     }
 
     fn take_log(&mut self, server: &mut Server, term: u32, first_plan: Option<Plan>) -> Result<Plan> {
-        let (archive, host, slot) = (self.archive, server.host.clone(), &self.bridge.slot);
+        let archive = self.archive;
+        let host = server.host.clone();
+        let slot = &self.bridge.slot;
         let reserve = |server: &mut Server| server.reserve(slot).map_err(|error| error.about(&host));
         // A new slot starts at the last checkpoint. Left ahead of the log, it would pass for another log's.
         let align = |server: &mut Server, plan: &Plan| {
@@ -267,7 +271,8 @@ fn timeline(identity: &Identity, id: u32, start: Position, first_lsn: btrlog::Ls
 fn create_catalog(archive: &Archive, identity: Identity, standby_names: &str, next_lsn: btrlog::Lsn) -> Result<()> {
     let start = identity.position.floor(identity.system.segment_size);
     let timelines = vec![timeline(&identity, identity.timeline, start, next_lsn)];
-    let (system, standby_names) = (identity.system, standby_names.into());
+    let system = identity.system;
+    let standby_names = standby_names.into();
     archive.create_catalog(&Catalog {
         revision: 0,
         system,
@@ -281,7 +286,8 @@ fn create_catalog(archive: &Archive, identity: Identity, standby_names: &str, ne
 
 /// Stores a timeline's history, which must come before any of its WAL is acknowledged.
 fn add_timeline(archive: &Archive, plan: &Plan, next_lsn: btrlog::Lsn) -> Result<()> {
-    let (known, Span { timeline: id, range }) = (plan.catalog.current(), &plan.span);
+    let known = plan.catalog.current();
+    let Span { timeline: id, range } = &plan.span;
     let end = archive.end_of(known)?.position;
     let add = |catalog: &mut Catalog| {
         // Otherwise a bridge or a restore has come between, and the server is judged again.

@@ -59,9 +59,12 @@ impl StoreWorker {
     pub fn start(archive: &Archive, writer: &Arc<Writer>) -> Result<StoreWorker> {
         let (entries, queue) = mpsc::sync_channel(ENTRIES_MAX);
         let store_worker = StoreWorker { entries, fence: Arc::default(), liveness: Arc::default() };
-        let (archive, writer, fence, liveness) =
-            (archive.clone(), writer.clone(), store_worker.fence.clone(), store_worker.liveness.clone());
-        let (mut committed, mut round_at) = (writer.committed_lsn(), Instant::now() + Probe::PERIOD);
+        let archive = archive.clone();
+        let writer = writer.clone();
+        let fence = store_worker.fence.clone();
+        let liveness = store_worker.liveness.clone();
+        let mut committed = writer.committed_lsn();
+        let mut round_at = Instant::now() + Probe::PERIOD;
         let work = move || {
             loop {
                 match queue.recv_timeout(round_at.saturating_duration_since(Instant::now())) {

@@ -20,8 +20,11 @@ pub struct SettingsWatch {
 
 impl SettingsWatch {
     pub fn start(source: &Arc<Source>, server: &Server, bridge: &str) -> Result<SettingsWatch> {
-        let ((sender, reviews), (_keep_alive, dropped)) = (mpsc::sync_channel(1), mpsc::sync_channel(0));
-        let (source, host, bridge) = (source.clone(), server.host.clone(), bridge.to_owned());
+        let (sender, reviews) = mpsc::sync_channel(1);
+        let (_keep_alive, dropped) = mpsc::sync_channel(0);
+        let source = source.clone();
+        let host = server.host.clone();
+        let bridge = bridge.to_owned();
         // Each review connects anew. A connection that stayed open would keep a WAL sender from backups and standbys,
         // and look like a stuck standby.
         let review = move || Review::of(&mut Server::connect_to(&source, &host, APPLICATION, "")?, &bridge);

@@ -169,7 +169,7 @@ impl Write {
                     let expected = self.expected.clone();
                     let body = self.body.clone();
                     self.call = cx.issue(Request::Swap { key, expected, body });
-                    self.repeats = self.repeats + 1;
+                    self.repeats += 1;
                 }
                 Response::Document { .. } | Response::Missing => self.result = Some(None),
                 other => return Poll::Ready(Err(other.unexpected())),

@@ -124,7 +124,7 @@ impl Writes {
                 // Merged or trimmed just now.
                 (Response::Missing, _) if *vanishings < VANISHINGS_MAX => {
                     *call = cx.issue(request.clone());
-                    *vanishings = *vanishings + 1;
+                    *vanishings += 1;
                 }
                 (Response::Missing, Request::Create { key, .. }) => {
                     let message =

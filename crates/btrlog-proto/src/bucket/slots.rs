@@ -53,7 +53,7 @@ impl Slots {
     }
 
     pub fn skip(&mut self) {
-        self.at.slot = self.at.slot + 1;
+        self.at.slot += 1;
         self.is_adrift = true;
         self.reads.clear();
     }

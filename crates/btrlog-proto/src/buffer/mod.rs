@@ -112,8 +112,8 @@ impl RecordBuffer {
                 if lsn == held_next || ends_segment || end + record.encoded().len() > chunk.bytes.capacity() {
                     break;
                 }
-                end = end + record.encoded().len();
-                count = count + 1;
+                end += record.encoded().len();
+                count += 1;
                 ends_segment = record.ends_segment();
                 chunk.ends.push(end as u32);
             }

@@ -64,7 +64,7 @@ impl Fold {
             if size >= FOLD_SIZE_MAX {
                 break;
             }
-            size = size + link.size();
+            size += link.size();
             folded.end = lsns.end;
             folded.blobs.extend(log.blob_of(link));
         }

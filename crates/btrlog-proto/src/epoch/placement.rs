@@ -138,8 +138,8 @@ pub fn failures_tolerated(nodes: &[(&Member, bool)], replicas: usize, write_quor
     let mut zones = BTreeMap::<_, (usize, usize)>::new();
     for (member, is_up) in nodes {
         let (size, up) = zones.entry(&member.zone).or_default();
-        *size = *size + 1;
-        *up = *up + usize::from(*is_up);
+        *size += 1;
+        *up += usize::from(*is_up);
     }
     let share = zone_share(zones.values().map(|&(size, _)| size), replicas.min(nodes.len()));
     // For each number of usable nodes below a quorum, the fewest failures that leave no more in the zones so far.

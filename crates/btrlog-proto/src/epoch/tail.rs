@@ -104,7 +104,7 @@ impl Tail {
             && (size == 0 || size + run.bytes.len() <= size_max)
         {
             end = run.end();
-            size = size + run.bytes.len();
+            size += run.bytes.len();
         }
         first..end
     }

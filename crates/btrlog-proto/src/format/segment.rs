@@ -199,7 +199,7 @@ impl Batch {
         while self.lsns.start < self.wanted.start
             && let Some(record) = Record::parse(&self.bytes[self.taken..])
         {
-            self.taken = self.taken + record.encoded().len();
+            self.taken += record.encoded().len();
             self.lsns.start = self.lsns.start + 1;
         }
         let rest = &self.bytes[self.taken..];
@@ -212,9 +212,9 @@ impl Batch {
         Ok(())
     }
 
-    /// Whether there is a next record, which has then been checked.
+    /// Checks the next record, and returns false if there is none.
     #[inline]
-    pub fn has_next(&mut self) -> Result<bool> {
+    pub fn check_next(&mut self) -> Result<bool> {
         if self.lsns.start >= self.checked_end {
             if self.wanted.is_empty() {
                 return Ok(false);
@@ -225,7 +225,7 @@ impl Batch {
     }
 
     /// The next record's LSN, and where its payload lies in [`bytes`](Self::bytes). Only after
-    /// [`has_next`](Self::has_next) has said that there is one.
+    /// [`check_next`](Self::check_next) has said that there is one.
     #[inline]
     pub fn take_next(&mut self) -> (Lsn, Range<usize>) {
         assert!(self.lsns.start < self.checked_end, "only a record that has been checked is taken");
@@ -243,14 +243,14 @@ impl Batch {
 
     /// The next record's LSN and payload.
     pub fn next_record(&mut self) -> Option<Result<(Lsn, Bytes)>> {
-        let next = self.has_next().map(|has_next| has_next.then(|| self.take_next())).transpose()?;
+        let next = self.check_next().map(|has_next| has_next.then(|| self.take_next())).transpose()?;
         Some(next.map(|(lsn, at)| (lsn, self.bytes.slice(at))))
     }
 
     /// Checks the wanted records, for copying into another object.
     pub fn into_section(mut self) -> Result<Section> {
         let (mut count, mut size) = (0, 0);
-        while self.has_next()? {
+        while self.check_next()? {
             count += 1;
             size += record::HEADER_SIZE + self.take_next().1.len();
         }

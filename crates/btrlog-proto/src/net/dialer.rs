@@ -191,7 +191,7 @@ impl Dialer {
         let ((node, _), channel) = self.attempt(hello)?;
         if count > 1 && matches!(reason, Reason::UnknownKey | Reason::Revoked) {
             channel.attempt = None;
-            channel.refusals = channel.refusals + 1;
+            channel.refusals += 1;
             if channel.refusals % count > 0 {
                 channel.retry_at = Instant(0);
                 return None;

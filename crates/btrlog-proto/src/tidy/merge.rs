@@ -33,7 +33,7 @@ pub(super) fn choose_group(objects: &[Listed], segment_size: u64) -> Option<Rang
             }
             if is_small {
                 group.end = index + 1;
-                size = size + object.size;
+                size += object.size;
             }
         }
         GROUP_COUNTS.contains(&group.len()).then_some(group)

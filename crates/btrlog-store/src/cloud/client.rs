@@ -148,7 +148,8 @@ impl Attempt<'_> {
         size_max: u64,
         if_none_match: Option<String>,
     ) -> Result<Option<(Bytes, ObjectMeta)>, Error> {
-        let (path, options) = (self.path(key)?, GetOptions { if_none_match, ..GetOptions::default() });
+        let path = self.path(key)?;
+        let options = GetOptions { if_none_match, ..GetOptions::default() };
         self.client.counters.get();
         match self.timed(0, self.client.connection.service.get_opts(&path, options)).await {
             Ok(found) => {

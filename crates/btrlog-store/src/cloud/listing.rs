@@ -32,7 +32,8 @@ impl Attempt<'_> {
                 None => self.client.has_listed_out_of_order.store(true, Relaxed),
             }
         }
-        let (mut options, mut entries) = (PaginatedListOptions::default(), Vec::new());
+        let mut options = PaginatedListOptions::default();
+        let mut entries = Vec::new();
         loop {
             let page = self.page(prefix, &options).await?;
             entries.extend(self.entries(prefix, &page).filter(|entry| entry.key > after));
@@ -48,7 +49,9 @@ impl Attempt<'_> {
         // Some servers reject a starting point outside the prefix.
         let offset = after.starts_with(prefix).then(|| format!("{}{after}", self.client.bucket.prefix));
         let mut options = PaginatedListOptions { offset, ..Default::default() };
-        let (wanted, mut entries, mut last) = (limit.max(ORDERED_KEYS_MIN), Vec::new(), String::new());
+        let wanted = limit.max(ORDERED_KEYS_MIN);
+        let mut entries = Vec::new();
+        let mut last = String::new();
         while entries.len() < wanted {
             options.max_keys = Some((wanted - entries.len()).clamp(ORDERED_KEYS_MIN, PAGE_KEYS_MAX));
             let page = self.page(prefix, &options).await?;
@@ -68,7 +71,8 @@ impl Attempt<'_> {
 
     pub(super) async fn folders(&self, prefix: &str) -> Result<Vec<String>, Error> {
         let mut options = PaginatedListOptions { delimiter: Some("/".into()), ..Default::default() };
-        let (mut names, parent) = (Vec::new(), prefix.trim_end_matches(|c| c != '/'));
+        let mut names = Vec::new();
+        let parent = prefix.trim_end_matches(|c| c != '/');
         // A directory bucket takes only a prefix that ends in a slash.
         let asked = if self.client.connection.lists_in_order { prefix } else { parent };
         loop {

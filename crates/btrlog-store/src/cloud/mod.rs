@@ -53,7 +53,8 @@ impl Cloud {
         counters: Arc<Counters>,
         in_flight_max: InFlightMax,
     ) -> Result<Self, Failure> {
-        let (connection, timeouts) = (settings::connect(&bucket, variables)?, Timeouts::new(variables)?);
+        let connection = settings::connect(&bucket, variables)?;
+        let timeouts = Timeouts::new(variables)?;
         let threads = Threads::start()
             .map_err(|error| failure(FailureKind::Transient, format!("cannot start the HTTP threads: {error}")))?;
         let turns = in_flight_max.map(|permits| Arc::new(Semaphore::new(permits)));

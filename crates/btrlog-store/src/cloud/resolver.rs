@@ -55,7 +55,8 @@ impl Resolver {
     {
         let lookups = self.names.lock().unwrap_or_else(PoisonError::into_inner).entry(name.into()).or_default().clone();
         // Subscribing comes first, or the lookup that this one relies on could end unseen.
-        let (mut answers, mut is_due) = (lookups.subscribe(), false);
+        let mut answers = lookups.subscribe();
+        let mut is_due = false;
         lookups.send_if_modified(|lookups| {
             is_due = lookups.begin(now);
             false
@@ -78,7 +79,8 @@ impl Resolver {
 
 impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {
-        let (turn, host) = (self.turn.fetch_add(1, Relaxed), name.as_str().to_owned());
+        let turn = self.turn.fetch_add(1, Relaxed);
+        let host = name.as_str().to_owned();
         let answer = self.ask(name.as_str(), Instant::now(), move || (host, 0).to_socket_addrs().map(Vec::from_iter));
         Box::pin(async move {
             let mut addresses = answer.await.map_err(|error| io::Error::new(error.kind(), error))?;

@@ -118,7 +118,8 @@ impl HttpConnector for Transport {
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let has = |pair| request.uri().query().is_some_and(|query| query.split('&').any(|it| it == pair));
-        let (is_batch, is_listing) = (has("comp=batch"), has("list-type=2") || has("comp=list"));
+        let is_batch = has("comp=batch");
+        let is_listing = has("list-type=2") || has("comp=list");
         let (mut head, body) = self.exchange(request).await?.into_parts();
         if !head.status.is_success() {
             let body = match read(body).await {
@@ -146,7 +147,8 @@ fn wrap(error: impl std::error::Error + Send + Sync + 'static) -> HttpError {
 }
 
 async fn read(body: HttpResponseBody) -> Result<Vec<u8>, HttpError> {
-    let (mut parts, mut bytes) = (body.bytes_stream(), Vec::new());
+    let mut parts = body.bytes_stream();
+    let mut bytes = Vec::new();
     while let Some(part) = parts.try_next().await? {
         if bytes.len() + part.len() > ANSWER_SIZE_MAX {
             return Err(wrap(BadAnswer("its answer is too long; check that the endpoint is an object store")));

@@ -56,7 +56,8 @@ impl Folder {
     }
 
     pub fn is_same_as(&self, other: &Self) -> io::Result<bool> {
-        let (own, other) = (self.metadata()?, other.metadata()?);
+        let own = self.metadata()?;
+        let other = other.metadata()?;
         Ok((own.dev(), own.ino()) == (other.dev(), other.ino()))
     }
 

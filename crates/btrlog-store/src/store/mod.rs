@@ -123,7 +123,8 @@ impl Store {
     /// thread, so it may call [`Store::execute`] but should not wait for another callback. If too many requests are
     /// waiting, the outcome is a transient failure.
     pub fn submit(&self, request: Request, done: impl FnOnce(Outcome) + Send + 'static) {
-        let (queue, store) = (Queue::of(&request), self.clone());
+        let queue = Queue::of(&request);
+        let store = self.clone();
         let Some(place) = self.target.admission.enter(queue) else {
             let message = format!("store {} has {WAITING_MAX} requests waiting; try again later", self.url());
             return self.target.pool.run(Queue::Overflow, || done(Err(failure(FailureKind::Transient, message))));

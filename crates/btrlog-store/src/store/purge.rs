@@ -12,7 +12,9 @@ const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// Ends on an empty listing, so that it also catches a write that landed meanwhile.
 pub(crate) fn run(store: &Store, prefix: &str, timeout: Duration) -> Result<(), Failure> {
-    let (mut progress_at, mut previous, mut cause) = (Instant::now(), Vec::new(), None);
+    let mut progress_at = Instant::now();
+    let mut previous = Vec::new();
+    let mut cause = None;
     loop {
         let left = timeout.saturating_sub(progress_at.elapsed());
         let list = Request::List { prefix: prefix.into(), after: None, limit: BATCH_KEYS_MAX };

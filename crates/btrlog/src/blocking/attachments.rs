@@ -1,16 +1,10 @@
 //! What an application keeps beside its log, for threads.
 
-use std::collections::VecDeque;
-use std::thread::{self, ScopedJoinHandle};
-
-use btrlog_proto::ErrorKind;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Writer;
 use crate::{Document, Error, Result};
-
-const TRANSFERS_MAX: usize = 4;
 
 /// See [`crate::Attachments`].
 #[derive(Clone, Debug)]
@@ -74,31 +68,4 @@ impl Attachments {
     ) -> Result<D, E> {
         self.serve(self.0.update(name, change))
     }
-}
-
-/// Overlaps the uploads or downloads of a snapshot's objects, as async code would with a buffered stream.
-///
-/// It runs `work` on a few inputs at once, each on a thread, and hands the results to `finish` in the inputs' order. It
-/// takes an input only shortly before its turn, so memory stays bounded, and it stops at the first error.
-pub fn in_parallel<I: Send, O: Send, E: From<Error> + Send>(
-    inputs: impl Iterator<Item = Result<I, E>>,
-    work: impl Fn(I) -> Result<O, E> + Sync,
-    mut finish: impl FnMut(O) -> Result<(), E>,
-) -> Result<(), E> {
-    fn join<O>(running: ScopedJoinHandle<'_, O>) -> O {
-        running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    }
-    let work = &work;
-    let no_thread = |error| Error(ErrorKind::Other.because(format!("cannot start a thread: {error}")));
-    thread::scope(|scope| {
-        let mut running = VecDeque::new();
-        for input in inputs {
-            if running.len() == TRANSFERS_MAX {
-                finish(join(running.pop_front().expect("it is full"))?)?;
-            }
-            let input = input?;
-            running.push_back(thread::Builder::new().spawn_scoped(scope, move || work(input)).map_err(no_thread)?);
-        }
-        running.into_iter().try_for_each(|running| finish(join(running)?))
-    })
 }

@@ -25,7 +25,7 @@ use std::ops::{Range, RangeBounds};
 use std::task::Waker;
 use std::time::Duration;
 
-pub use attachments::{Attachments, in_parallel};
+pub use attachments::Attachments;
 pub use scan::{Canceller, Scan};
 
 use crate::{

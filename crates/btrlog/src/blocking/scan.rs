@@ -89,7 +89,7 @@ impl Scan {
         if self.is_over() {
             return Poll::Ready(None);
         }
-        if !self.scan.has_fetched() {
+        if !self.scan.check_fetched() {
             match ready!(self.fetch(timeout)) {
                 Ok(true) => {}
                 Ok(false) => return Poll::Ready(None),
@@ -101,7 +101,8 @@ impl Scan {
 
     /// Waits until the next record is here. Returns false at the end, or once the scan is cancelled.
     fn fetch(&mut self, timeout: Option<Duration>) -> Poll<Result<bool>> {
-        let (connection, canceller) = (self.scan.log().connection.clone(), &self.canceller);
+        let connection = self.scan.log().connection.clone();
+        let canceller = &self.canceller;
         let mut next = pin!(self.scan.fetch());
         let next = poll_fn(|cx| {
             *canceller.0.waiter.lock().unwrap_or_else(PoisonError::into_inner) = Some(cx.waker().clone());

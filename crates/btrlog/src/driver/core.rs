@@ -207,7 +207,8 @@ impl<'a> Guard<'a> {
         }
         let has_records = has_sent && self.send_at != Instant::NEVER;
         self.group.note_send(has_records);
-        (self.send_at, self.unsent_size) = (Instant::NEVER, 0);
+        self.send_at = Instant::NEVER;
+        self.unsent_size = 0;
     }
 
     /// Sends, unless records should wait for those of other callers. Whoever reads the socket or is about to wait calls it.

@@ -98,7 +98,8 @@ impl Connection {
 
     pub fn start<T: Task>(&self, task: impl FnOnce(&mut Rng) -> T) -> Owned<T> {
         let mut core = self.lock();
-        let (now, task) = (core.now, task(core.client.rng()));
+        let now = core.now;
+        let task = task(core.client.rng());
         let handle = core.client.start(now, task);
         core.send_now();
         Owned::new(self.clone(), handle)
@@ -111,7 +112,9 @@ impl Connection {
 
     /// Runs the machines a number at a time, and returns their results in order.
     pub async fn run_all<M: Machine>(&self, machines: Vec<M>) -> Vec<Result<M::Output>> {
-        let (mut machines, mut running, mut results) = (machines.into_iter(), VecDeque::new(), Vec::new());
+        let mut machines = machines.into_iter();
+        let mut running = VecDeque::new();
+        let mut results = Vec::new();
         loop {
             let more = machines.by_ref().take(RUNNING_MAX - running.len());
             running.extend(more.map(|machine| self.start(|_| Operation::Running(machine))));

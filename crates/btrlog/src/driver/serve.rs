@@ -86,7 +86,8 @@ impl Connection {
 
     fn serve_until<T>(&self, future: impl Future<Output = T>, deadline: Instant) -> Option<T> {
         let caller = CALLER.try_with(Cell::take).ok().flatten().unwrap_or_else(|| Arc::new(Caller::new()));
-        let (waker, mut future) = (Waker::from(caller.clone()), pin!(future));
+        let waker = Waker::from(caller.clone());
+        let mut future = pin!(future);
         let output = loop {
             caller.is_woken.store(false, SeqCst);
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
@@ -149,7 +150,8 @@ impl Connection {
             }
             timers_at = core.reader_timers_at(core.now);
         };
-        (core.readers.is_reading, core.readers.handover_at) = (false, Some(core.now + TICK));
+        core.readers.is_reading = false;
+        core.readers.handover_at = Some(core.now + TICK);
         core.listen_for_watchers();
     }
 }

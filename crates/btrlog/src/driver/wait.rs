@@ -95,7 +95,8 @@ impl Waiters {
     /// `commit` is asked only if somebody waits.
     pub fn wake(&mut self, task: TaskId, commit: impl FnOnce() -> Lsn, due: &mut Vec<Waker>) -> usize {
         let Some(queue) = self.queues.get_mut(&task).filter(|queue| !queue.is_empty()) else { return 0 };
-        let (commit, mut callers) = (commit(), 0);
+        let commit = commit();
+        let mut callers = 0;
         for waiter in queue.drain(..queue.partition_point(|waiter| waiter.key.commit <= commit)) {
             callers += usize::from(waiter.key.is_caller);
             due.push(waiter.waker);
@@ -206,7 +207,8 @@ impl<T: Task> Owned<T> {
     pub fn watch<R>(&self, waker: &Waker, look: impl FnOnce(&mut T, &mut Context<'_>) -> (R, Option<Wait>)) -> R {
         let _stale;
         let mut core = self.connection.lock();
-        let (now, task) = (core.now, self.handle.id());
+        let now = core.now;
+        let task = self.handle.id();
         _stale = core.waiters.watchers.remove(&task).and_then(|key| core.waiters.remove(task, key));
         let (seen, wait) = core.client.with(now, &self.handle, look);
         core.send_now();

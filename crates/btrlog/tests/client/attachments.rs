@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Barrier;
 
-use btrlog::blocking::in_parallel;
 use btrlog::{Document, Error, ErrorKind, LogOptions, Mode, Nonce};
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +14,7 @@ fn objects_are_created_once_listed_in_order_and_deleted() {
     let log = cluster.create(Default::default());
     let attachments = log.attachments("app");
     let name = |index: u8| format!("parts/{index:02}");
-    in_parallel((0..20).map(Ok), |index| attachments.create(&name(index), vec![index]), Ok).unwrap();
+    (0..20).for_each(|index| attachments.create(&name(index), vec![index]).unwrap());
     attachments.create("parts/07", vec![7]).unwrap();
     attachments.create("parts/07", vec![8]).unwrap_err();
     assert_eq!(attachments.get("parts/07", 1).unwrap(), Some(vec![7]));

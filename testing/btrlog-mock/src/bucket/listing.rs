@@ -16,7 +16,8 @@ type Item<'a> = (&'a str, Option<usize>);
 /// A continuation token is `>` and the last name that was shown.
 pub(super) fn page(state: &State, dialect: Dialect, bucket: &str, query: &str) -> Reply {
     let query: HashMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
-    let (quirks, parameter) = (&state.quirks, |name| query.get(name).map(|value| &**value));
+    let quirks = &state.quirks;
+    let parameter = |name| query.get(name).map(|value| &**value);
     let prefix = parameter("prefix").unwrap_or_default();
     let [token, size, start] = match dialect {
         Dialect::Azure => ["marker", "maxresults", "startFrom"],
@@ -35,8 +36,10 @@ pub(super) fn page(state: &State, dialect: Dialect, bucket: &str, query: &str) -
     let size = size.min(quirks.page_size_max.unwrap_or(PAGE_SIZE_MAX)).max(1);
     let after = resume.or(parameter(start)).filter(|_| !quirks.lists_unordered).unwrap_or_default();
 
-    let (start, whole_prefix) = (format!("{bucket}/{}", after.max(prefix)), format!("{bucket}/{prefix}"));
-    let (delimiter, mut previous) = (parameter("delimiter").filter(|it| !it.is_empty()), None);
+    let start = format!("{bucket}/{}", after.max(prefix));
+    let whole_prefix = format!("{bucket}/{prefix}");
+    let delimiter = parameter("delimiter").filter(|it| !it.is_empty());
+    let mut previous = None;
     let items = (state.objects.range::<str, _>((Bound::Included(&*start), Bound::Unbounded)))
         .take_while(|(key, _)| key.starts_with(&whole_prefix))
         .filter(|(key, _)| !quirks.lists_stale || **key != state.last_written)
@@ -68,7 +71,9 @@ fn render_s3(items: &[Item<'_>], next: Option<&str>) -> String {
     let mut xml = format!("<ListBucketResult><IsTruncated>{}</IsTruncated>", next.is_some());
     xml.extend(next.map(|name| format!("<NextContinuationToken>&gt;{}</NextContinuationToken>", escape(name))));
     xml.extend(items.iter().filter_map(|&(name, size)| {
-        let (key, size, time) = (escape(name), size?, "2026-01-01T00:00:00Z");
+        let key = escape(name);
+        let size = size?;
+        let time = "2026-01-01T00:00:00Z";
         Some(format!("<Contents><Key>{key}</Key><Size>{size}</Size><LastModified>{time}</LastModified></Contents>"))
     }));
     let folders = items.iter().filter(|(_, size)| size.is_none());
@@ -84,7 +89,8 @@ fn render_azure(items: &[Item<'_>], next: Option<&str>) -> String {
     });
     let folders = items.iter().filter(|(_, size)| size.is_none());
     let folders = folders.map(|&(name, _)| format!("<BlobPrefix><Name>{}</Name></BlobPrefix>", escape(name)));
-    let (items, next) = (blobs.chain(folders).collect::<String>(), next.map(|name| format!("&gt;{}", escape(name))));
+    let items = blobs.chain(folders).collect::<String>();
+    let next = next.map(|name| format!("&gt;{}", escape(name)));
     let next = next.unwrap_or_default();
     format!("<EnumerationResults><Blobs>{items}</Blobs><NextMarker>{next}</NextMarker></EnumerationResults>")
 }

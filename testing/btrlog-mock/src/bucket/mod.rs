@@ -118,7 +118,8 @@ impl Bucket {
         let key = percent_decode_str(path.trim_start_matches('/')).decode_utf8_lossy();
         let is_listing = call.method == "GET" && !key.trim_end_matches('/').contains('/');
         let mut state = self.lock();
-        let (quirks, time) = (state.quirks, self.latency.draw(&mut state.rng));
+        let quirks = state.quirks;
+        let time = self.latency.draw(&mut state.rng);
         let (number, put_number) = state.statistics.begin(&call.method, is_listing);
         drop(state);
 
@@ -214,7 +215,9 @@ impl Bucket {
                 reply
             }
             Mishap::LandsLate(delay) => {
-                let (bucket, key, call) = (Arc::clone(self), key.to_owned(), call.clone());
+                let bucket = Arc::clone(self);
+                let key = key.to_owned();
+                let call = call.clone();
                 thread::spawn(move || {
                     thread::sleep(delay);
                     bucket.put(&key, &call, &quirks);

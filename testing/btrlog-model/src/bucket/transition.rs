@@ -61,7 +61,8 @@ impl Bucket {
     }
 
     pub(super) fn load(&self, state: &mut State, who: u8) -> Option<Sight> {
-        let (client, loaded) = (&mut state.clients[usize::from(who)], state.store.manifest);
+        let client = &mut state.clients[usize::from(who)];
+        let loaded = state.store.manifest;
         let goal = self.goal(*client, who);
         if client.writer.is_some_and(|own| own.opening.standing(&loaded, own.commit()) == Standing::Foreign) {
             return Some(Sight::RefusedFromMemory);
@@ -70,7 +71,8 @@ impl Bucket {
         if goal.plan(&loaded, Nonce(who.into())) != Ok(Plan::Proceed) || !is_within_bounds {
             return None;
         }
-        let (slot, end) = (loaded.floor.map_or(0, |floor| small(floor.slot)), small(loaded.archived().0));
+        let slot = loaded.floor.map_or(0, |floor| small(floor.slot));
+        let end = small(loaded.archived().0);
         let fresh =
             Attempt { loaded, stage: Stage::Auditing, last_archived: 0, slot, end, records: Records::default() };
         client.phase = Phase::Changing(match (client.phase, client.writer) {
@@ -99,7 +101,9 @@ impl Bucket {
     pub(super) fn advance(&self, state: &mut State, who: u8) -> Option<Sight> {
         let client = state.clients[usize::from(who)];
         let Phase::Changing(mut attempt) = client.phase else { return None };
-        let (store, epoch, mut sight) = (&mut state.store, small(attempt.loaded.epoch.0), Sight::Nothing);
+        let store = &mut state.store;
+        let epoch = small(attempt.loaded.epoch.0);
+        let mut sight = Sight::Nothing;
         attempt.stage = match attempt.stage {
             Stage::Auditing => {
                 let fresh = if self.bounds.skips_reread { attempt.loaded } else { store.manifest };
@@ -112,7 +116,8 @@ impl Bucket {
             }
             Stage::Reading => match store.slot(epoch, attempt.slot) {
                 Slot::Record(value) => {
-                    (attempt.slot, attempt.end) = (attempt.slot + 1, attempt.end + 1);
+                    attempt.slot += 1;
+                    attempt.end += 1;
                     (attempt.end <= self.bounds.lsns).then(|| attempt.records.set(attempt.end, value))?;
                     Stage::Reading
                 }
@@ -145,7 +150,8 @@ impl Bucket {
 
     fn swap(&self, state: &mut State, who: u8, Attempt { loaded, end, .. }: Attempt) -> Sight {
         let client = &mut state.clients[usize::from(who)];
-        let (goal, ending) = (self.goal(*client, who), Ending { end: lsn(end), tail: None, forced: false });
+        let goal = self.goal(*client, who);
+        let ending = Ending { end: lsn(end), tail: None, forced: false };
         let next = goal.apply(Manifest::clone(&loaded), Some(ending), Some(NextEpoch::Bucket), Nonce(who.into()));
         client.phase = Phase::Finished;
         if let Some(open) = &next.open {

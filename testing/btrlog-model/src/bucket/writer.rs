@@ -49,10 +49,12 @@ impl Bucket {
     /// A PUT that is answered, with the GET that follows if the slot is taken.
     pub(super) fn put(&self, state: &mut State, who: u8, slot: u8) -> Option<Sight> {
         let client = &mut state.clients[usize::from(who)];
-        let (writer, own) = (client.writer.as_mut()?, Slot::Record(who));
+        let writer = client.writer.as_mut()?;
+        let own = Slot::Record(who);
         let found = state.store.create(writer.opening.epoch, slot, own);
         if found != Slot::Empty && found != own && Rule::TakenSlotIsChecked.holds() {
-            (client.phase, writer.confirmed) = (Phase::Stopped, 0);
+            client.phase = Phase::Stopped;
+            writer.confirmed = 0;
             return Some(if found == Slot::Seal { Sight::WriterMeetsSeal } else { Sight::RefusedForTakenKey });
         }
         writer.confirmed |= 1 << slot;
@@ -80,7 +82,8 @@ impl Bucket {
     }
 
     pub(super) fn move_floor(&self, state: &mut State, who: u8) -> Option<Sight> {
-        let (writer, manifest) = (state.clients[usize::from(who)].writer?, state.store.manifest);
+        let writer = state.clients[usize::from(who)].writer?;
+        let manifest = state.store.manifest;
         let floor = Position { slot: writer.folded.into(), lsn: lsn(writer.opening.first + writer.folded) };
         if writer.opening.standing(&manifest, writer.commit()) != Standing::Open || manifest.floor?.slot >= floor.slot {
             return None;

@@ -75,7 +75,8 @@ impl Chain {
             appender.phase = Phase::Swapping(bid);
             return Some(Sight::Nothing);
         }
-        let (first, id) = (small(bid.named.end().0), self.next_id(appender, who)?);
+        let first = small(bid.named.end().0);
+        let id = self.next_id(appender, who)?;
         let (has_landed, sight) = match Fate::by_links(&head, lsn(first), Nonce(id.into())) {
             Some(fate) => (fate == Fate::Landed, Sight::SettledByLink),
             None => (state.store.segments.get(first)? == id, Sight::SettledBySegment),
@@ -91,7 +92,8 @@ impl Chain {
         let Phase::Auditing(head) = std::mem::take(&mut appender.phase) else { return None };
         let outcome = Audit::new(head, state.store.manifest?, state.store.objects()).run(&self.audits);
         if outcome.is_ok() {
-            (appender.phase, appender.head) = (Phase::Ready, Some(head));
+            appender.phase = Phase::Ready;
+            appender.head = Some(head);
         }
         Some(outcome.err().unwrap_or(Sight::Nothing))
     }
@@ -99,7 +101,8 @@ impl Chain {
     /// Uploads a blob if the next append needs one, and otherwise sends a swap.
     pub(super) fn bid(&self, state: &mut State, who: usize) -> Option<Sight> {
         let appender = &mut state.appenders[who];
-        let (named, id) = (appender.head?, self.next_id(appender, who));
+        let named = appender.head?;
+        let id = self.next_id(appender, who);
         let is_condemned =
             |revision: u8| u64::from(revision) < named.blobs_from && Rule::CondemnedBlobIsNotNamed.holds();
         if let Some(id) = id.filter(|_| self.bounds.blobs && appender.blob.is_none_or(is_condemned)) {
@@ -134,7 +137,8 @@ impl Chain {
     pub(super) fn conclude(&self, state: &mut State, who: usize, is_answered: bool) -> Option<Sight> {
         let Phase::Swapping(mut bid) = state.appenders[who].phase else { return None };
         if is_answered && self.deliver(state, who) {
-            (state.appenders[who].phase, state.appenders[who].head) = (Phase::Ready, Some(bid.next));
+            state.appenders[who].phase = Phase::Ready;
+            state.appenders[who].head = Some(bid.next);
             if bid.has_link {
                 self.acknowledge(state, who, bid)?;
             }
@@ -149,7 +153,8 @@ impl Chain {
     fn acknowledge(&self, state: &mut State, who: usize, bid: Bid) -> Option<()> {
         let appender = &mut state.appenders[who];
         state.ledger.acknowledge(small(bid.named.end().0), self.next_id(appender, who)?);
-        (appender.done, appender.blob) = (appender.done + 1, None);
+        appender.done += 1;
+        appender.blob = None;
         Some(())
     }
 }

@@ -21,9 +21,11 @@ pub(super) fn is_garbage(manifest: &Manifest, blob @ (revision, _): (u8, u8)) ->
 
 impl Chain {
     pub(super) fn fold(&self, state: &mut State, who: usize) -> Option<Sight> {
-        let (head, store) = (state.appenders[who].head.filter(|head| !head.links.is_empty())?, &mut state.store);
+        let head = state.appenders[who].head.filter(|head| !head.links.is_empty())?;
+        let store = &mut state.store;
         for (lsns, link) in head.placed_links().filter(|_| Rule::FoldBeforeDrop.holds()) {
-            let (at, value) = (small(lsns.start.0), store.fetch(link)?);
+            let at = small(lsns.start.0);
+            let value = store.fetch(link)?;
             match store.segments.get(at) {
                 None => store.segments.set(at, value),
                 Some(other) if other != value && Rule::TakenKeyIsChecked.holds() => {
@@ -47,7 +49,8 @@ impl Chain {
             return Some(refusal);
         }
         let next = Manifest { revision: manifest.revision + 1, blobs_from: last + 1, ..Manifest::clone(&manifest) };
-        (state.store.manifest, state.has_condemned) = (Some(self.manifests.share(next)), true);
+        state.store.manifest = Some(self.manifests.share(next));
+        state.has_condemned = true;
         Some(Sight::Nothing)
     }
 }

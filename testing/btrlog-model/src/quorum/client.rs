@@ -67,8 +67,11 @@ impl Quorum {
 
     /// All of a transition before its swap. `heard` has a bit for each node that answers.
     pub(super) fn prepare(&self, state: &mut State, who: u8, heard: u8) -> Option<Sight> {
-        let (client, side) = (state.clients[usize::from(who)], self.side(who));
-        let (loaded, goal, nonce) = (state.stores[side].manifest, self.goal(client, who), client.next_nonce(who));
+        let client = state.clients[usize::from(who)];
+        let side = self.side(who);
+        let loaded = state.stores[side].manifest;
+        let goal = self.goal(client, who);
+        let nonce = client.next_nonce(who);
         if client.opening.is_some_and(|own| own.standing(&loaded, client.commit) == Standing::Foreign) {
             return Some(Sight::RefusedFromMemory);
         }
@@ -82,7 +85,8 @@ impl Quorum {
             Err(sight) => return (side == REAL).then_some(sight),
         };
         let ending = recovered.map(|Recovered { end, segments, tail }| {
-            let (store, epoch) = (&mut state.stores[side], small(loaded.epoch.0));
+            let store = &mut state.stores[side];
+            let epoch = small(loaded.epoch.0);
             store.segments[epoch].extend(segments);
             let first = tail.iter().next().map(|(first, _)| lsn(first));
             if first.is_some() {
@@ -103,7 +107,8 @@ impl Quorum {
     }
 
     fn audit(&self, state: &State, who: u8, nodes: [Option<Node>; NODES]) -> Result<(), Sight> {
-        let (client, store) = (state.clients[usize::from(who)], &state.stores[self.side(who)]);
+        let client = state.clients[usize::from(who)];
+        let store = &state.stores[self.side(who)];
         let mut audit = Audit::new(store.manifest, store.manifest, store.objects());
         if client.opening.is_some_and(|own| store.manifest.is_open(own.id().0)) {
             audit.from = client.commit + 1;
@@ -120,7 +125,8 @@ impl Quorum {
 
     /// `None` if no epoch is open.
     fn find_end(&self, state: &State, who: u8, nodes: [Option<Node>; NODES]) -> Result<Option<Recovered>, Sight> {
-        let (client, store) = (state.clients[usize::from(who)], &state.stores[self.side(who)]);
+        let client = state.clients[usize::from(who)];
+        let store = &state.stores[self.side(who)];
         let Some(open) = &store.manifest.open else { return Ok(None) };
         let stored = store.segments[small(open.epoch.0)];
         let recovered = if client.opening.is_some_and(|own| own.id().0 == open.epoch) {
@@ -136,7 +142,8 @@ impl Quorum {
     }
 
     pub(super) fn swap(&self, state: &mut State, who: u8) -> Option<Sight> {
-        let (client, side) = (&mut state.clients[usize::from(who)], self.side(who));
+        let client = &mut state.clients[usize::from(who)];
+        let side = self.side(who);
         let Phase::Swapping { loaded, next } = std::mem::take(&mut client.phase) else { return None };
         if state.stores[side].manifest != loaded {
             return Some(Sight::SwapLost);

@@ -59,20 +59,24 @@ impl Quorum {
         let fault = self.bounds.fault;
         match mishap {
             Mishap::CopyStore if fault == Fault::ManifestBack => {
-                (state.stores[SPARE].manifest, state.has_spare) = (state.stores[REAL].manifest, true);
+                state.stores[SPARE].manifest = state.stores[REAL].manifest;
+                state.has_spare = true;
             }
             Mishap::CopyStore => {
-                (state.stores[SPARE], state.has_spare) = (state.stores[REAL], true);
+                state.stores[SPARE] = state.stores[REAL];
+                state.has_spare = true;
                 state.nodes.iter_mut().for_each(|node| node.entries[SPARE] = node.entries[REAL]);
             }
             Mishap::Move { node } => {
                 state.nodes[node].is_on_copy ^= true;
-                (state.moves, state.ledger.has_struck) = (state.moves + 1, true);
+                state.moves += 1;
+                state.ledger.has_struck = true;
             }
             Mishap::PutBack => self.put_back(state),
             Mishap::LoseSegment { epoch, at } => {
                 state.stores[REAL].segments[epoch].remove(at);
-                (state.destroyed, state.ledger.has_struck) = (1 << at, true);
+                state.destroyed = 1 << at;
+                state.ledger.has_struck = true;
             }
             Mishap::TakeSnapshot { node } => {
                 let node = &mut state.nodes[node];
@@ -87,7 +91,9 @@ impl Quorum {
                 let node = &mut state.nodes[node];
                 let (image, disk) = node.snapshot.take()?;
                 let has_lost_writes = std::mem::replace(&mut node.image, image) != image;
-                (node.disk, node.health, state.ledger.has_struck) = (disk, Health::Unchecked, true);
+                node.disk = disk;
+                node.health = Health::Unchecked;
+                state.ledger.has_struck = true;
                 if fault != Fault::Snapshot(Witness::LateRegistry) {
                     let do_peers_recall = fault == Fault::Snapshot(Witness::Peers) && Rule::PeersRecallPosition.holds();
                     return Some(check_disk(node, do_peers_recall && has_lost_writes));
@@ -106,7 +112,8 @@ impl Quorum {
             state.stores[REAL] = backup;
             state.nodes.iter_mut().for_each(|node| node.entries = [node.entries[SPARE], Counts::default()]);
         }
-        (state.stores[REAL].manifest, state.has_spare) = (backup.manifest, false);
+        state.stores[REAL].manifest = backup.manifest;
+        state.has_spare = false;
         state.ledger.suspect();
         for client in state.clients.iter_mut().filter(|client| matches!(client.phase, Phase::Swapping { .. })) {
             client.phase = Phase::Loading;

@@ -78,7 +78,9 @@ impl Node {
 
     fn registry(&self) -> Registry {
         let Counts { starts, forgettings } = self.entries[self.side()];
-        let (member, starts, forgettings) = (members().remove(0), starts.into(), forgettings.into());
+        let member = members().remove(0);
+        let starts = starts.into();
+        let forgettings = forgettings.into();
         let entry =
             Registration { member, memory_only: false, draining: false, secrets: Vec::new(), starts, forgettings };
         Registry { nodes: vec![entry], ..Registry::default() }
@@ -124,7 +126,8 @@ impl Node {
         }
         let entry = &mut self.entries[usize::from(self.is_on_copy)];
         entry.forgettings += 1;
-        (self.image, self.disk.forgettings) = (None, entry.forgettings);
+        self.image = None;
+        self.disk.forgettings = entry.forgettings;
         Some(Sight::Nothing)
     }
 }
@@ -138,7 +141,8 @@ impl Quorum {
 
     /// Drops the epoch that the node holds, if its own store has closed it.
     pub(super) fn look(&self, node: &mut Node, stores: &[Store; 2]) -> Option<Sight> {
-        let (image, manifest) = (node.open_image()?, stores[node.side()].manifest);
+        let image = node.open_image()?;
+        let manifest = stores[node.side()].manifest;
         let has_notice = |store: &Store| store.manifest.closed.iter().any(|it| small(it.epoch.0) >= image.epoch);
         let end = if image.opening().standing(&manifest, image.commit) == Standing::Closed {
             manifest.closed_epoch(stamp(image.epoch).epoch).map(|closed| small(closed.ending.end.0))
@@ -181,7 +185,8 @@ impl Quorum {
 
     /// An `Open` from writer `who`, and perhaps its next record. The answer acknowledges all that the node holds.
     pub(super) fn append(&self, state: &mut State, node: usize, who: u8, has_record: bool) -> Option<Sight> {
-        let (node, caller) = (&mut state.nodes[node], state.clients[usize::from(who)].opening?);
+        let node = &mut state.nodes[node];
+        let caller = state.clients[usize::from(who)].opening?;
 
         let sight = match self.join(node, &state.stores, caller) {
             Ok(sight) => sight,
@@ -207,8 +212,10 @@ impl Quorum {
 
     pub(super) fn flush(&self, state: &mut State, node: usize) -> Option<Sight> {
         let node = &mut state.nodes[node];
-        let (image, store) = (node.open_image()?, &mut state.stores[node.side()]);
-        let (committed, segments) = (image.records.filter(|at| at <= image.commit), &mut store.segments[image.epoch]);
+        let image = node.open_image()?;
+        let store = &mut state.stores[node.side()];
+        let committed = image.records.filter(|at| at <= image.commit);
+        let segments = &mut store.segments[image.epoch];
         let is_taken = committed.iter().any(|(at, value)| segments.get(at).is_some_and(|other| other != value));
         if image.opening().standing(&store.manifest, 0) != Standing::Open || is_taken {
             return None;
@@ -219,7 +226,8 @@ impl Quorum {
 
     /// A peer's notice names the epoch by its number alone.
     pub(super) fn hear_floor(&self, state: &mut State, node: usize) -> Option<Sight> {
-        let (image, side) = (state.nodes[node].open_image()?, state.nodes[node].side());
+        let image = state.nodes[node].open_image()?;
+        let side = state.nodes[node].side();
         let peers = state.nodes.iter().filter_map(|peer| peer.image).filter(|peer| peer.epoch == image.epoch);
         let claimed = peers.map(|peer| peer.floor).max().filter(|&claimed| claimed > image.floor)?;
         let stored = state.stores[side].segments[image.epoch].reach(image.floor);

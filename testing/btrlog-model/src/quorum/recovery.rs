@@ -19,7 +19,8 @@ pub(super) struct Recovered {
 pub(super) fn recover(open: &OpenEpoch, stored: Records, sealed: [Option<Image>; NODES]) -> Result<Recovered, Sight> {
     let replicas = sealed.into_iter().flatten().map(|image| (image, image.replica()));
     let voters: Vec<_> = replicas.filter(|(_, it)| it.check_caller(open.epoch, open.nonce).is_ok()).collect();
-    let (mut next, mut fetched) = (Opening::of(open).first, Records::default());
+    let mut next = Opening::of(open).first;
+    let mut fetched = Records::default();
     loop {
         let answers: Vec<_> = voters.iter().map(|(_, replica)| replica.holdings(lsn(next), true)).collect();
         match (
@@ -28,7 +29,8 @@ pub(super) fn recover(open: &OpenEpoch, stored: Records, sealed: [Option<Image>;
         ) {
             _ if stored.get(next).is_some() => {}
             (Verdict::Archived(floor), _) if !Rule::RecoveryChecksFloor.holds() => {
-                (next, fetched) = (small(floor.0), Records::default());
+                next = small(floor.0);
+                fetched = Records::default();
             }
             (Verdict::Archived(_) | Verdict::Held, Some(value)) => fetched.set(next, value),
             (Verdict::Archived(_) | Verdict::Held, None) => return Err(Sight::RefusedForHole),

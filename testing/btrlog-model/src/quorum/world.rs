@@ -91,7 +91,8 @@ impl Quorum {
     }
 
     fn offer_client(&self, state: &State, who: u8, nodes: &[usize], offer: &mut impl FnMut(Action)) {
-        let (client, role) = (state.clients[usize::from(who)], self.bounds.clients[usize::from(who)]);
+        let client = state.clients[usize::from(who)];
+        let role = self.bounds.clients[usize::from(who)];
         let answering = (0..1 << NODES).filter(|heard: &u8| heard.count_ones() >= self.bounds.heard.min(2));
         match client.phase {
             Phase::Loading if self.may_begin(state, who) => {

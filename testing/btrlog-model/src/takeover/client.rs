@@ -74,7 +74,8 @@ impl Turn<'_> {
             }
             (Step::Recover(walk), Phase::Loaded(loaded, _)) => self.upload(loaded, walk),
             (Step::EndOwnEpoch, Phase::Loaded(loaded, _)) => {
-                let (end, mut records) = (self.client().commit(), Records::default());
+                let end = self.client().commit();
+                let mut records = Records::default();
                 (small(loaded.next_lsn.0)..=end).for_each(|at| records.set(at, self.who));
                 self.upload(loaded, Walk { end, commit: end, records, has_skipped: false });
             }
@@ -137,7 +138,8 @@ impl Turn<'_> {
         if loaded.revision != self.state.manifest.revision {
             return;
         }
-        let (goal, nonce) = (self.goal(&loaded), self.nonce());
+        let goal = self.goal(&loaded);
+        let nonce = self.nonce();
         let ending = prepared.map(|Prepared { end, tail, .. }| {
             self.state.tails[small(loaded.epoch.0)] = tail;
             tail.iter().for_each(|(at, writer)| self.state.show(at, writer));
@@ -155,12 +157,15 @@ impl Turn<'_> {
     /// A writer that resumes takes all below the new epoch for its own records, and sends the rest again.
     fn begin_epoch(&mut self) {
         let open = self.state.manifest.open.as_ref().expect("the goal was to open an epoch");
-        let (epoch, first) = (small(open.epoch.0), small(open.first.0));
+        let epoch = small(open.epoch.0);
+        let first = small(open.first.0);
         if self.client().epoch > 0 {
             self.state.has_alarm |= first <= self.client().commit();
             self.acknowledge(first - 1);
         }
         let client = self.client();
-        (client.phase, client.epoch, client.commits[epoch]) = (Phase::Replicating, epoch, Some(first - 1));
+        client.phase = Phase::Replicating;
+        client.epoch = epoch;
+        client.commits[epoch] = Some(first - 1);
     }
 }

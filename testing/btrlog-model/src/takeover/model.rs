@@ -121,7 +121,8 @@ impl Takeover {
                 }
             }
             Phase::Replicating => {
-                let (commit, sent) = (client.commit(), state.nodes.map(|node| node.acks[who]));
+                let commit = client.commit();
+                let sent = state.nodes.map(|node| node.acks[who]);
                 let points = || Arc::new(commit_points(commit, sent, state.manifest.settings.write_quorum));
                 self.commit_points.get((commit, sent), points).iter().for_each(|&point| offer(Step::Commit(point)));
                 if matches!(role, Role::Resumer { .. }) {
@@ -176,7 +177,8 @@ impl Model for Takeover {
         let (mut next, flaw) = (*state, self.bounds.flaw);
         match event {
             Event::Deliver { node, epoch, request } => {
-                let (before, audience) = (state.nodes[node], state.audience());
+                let before = state.nodes[node];
+                let audience = state.audience();
                 if matches!(request, Request::Closed { .. })
                     && state.standing(epoch, before.image?.commit) != Standing::Closed
                 {

@@ -63,7 +63,8 @@ impl Node {
         if epoch <= self.wiped_in {
             return None;
         }
-        let (mut next, stamp) = (self.clone(), stamp(epoch));
+        let mut next = self.clone();
+        let stamp = stamp(epoch);
         let mut replica = match (request, self.image.map(Image::replica)) {
             (Request::Open { first } | Request::Probe { first }, known) => known
                 .filter(|known| known.check(stamp.epoch) != Err(Refusal::Unknown))

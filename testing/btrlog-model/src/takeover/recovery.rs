@@ -25,10 +25,13 @@ pub(crate) struct Walk {
 }
 
 pub(crate) fn endings(open: &OpenEpoch, nodes: [&Node; NODES]) -> BTreeSet<Walk> {
-    let (epoch, first) = (small(open.epoch.0), small(open.first.0));
+    let epoch = small(open.epoch.0);
+    let first = small(open.first.0);
     let sent = nodes.map(|node| node.answers.iter().filter(|it| it.epoch == epoch).copied().collect::<Vec<_>>());
     let start = Walk { end: first - 1, commit: first - 1, records: Records::default(), has_skipped: false };
-    let (mut pending, mut seen, mut endings) = (vec![start], BTreeSet::new(), BTreeSet::new());
+    let mut pending = vec![start];
+    let mut seen = BTreeSet::new();
+    let mut endings = BTreeSet::new();
     while let Some(walk) = pending.pop() {
         if !seen.insert(walk) {
             continue;

@@ -43,7 +43,8 @@ impl State {
 
     /// What the store says of an epoch in which `commit` is known to be committed.
     pub(crate) fn standing(&self, epoch: u8, commit: u8) -> Standing {
-        let (manifest, epoch) = (&self.manifest, stamp(epoch).epoch);
+        let manifest = &self.manifest;
+        let epoch = stamp(epoch).epoch;
         let nonce = manifest.closed_epoch(epoch).map(|it| it.nonce).or(manifest.open.as_ref().map(|it| it.nonce));
         manifest.standing(epoch, nonce.unwrap_or(Nonce(0)), lsn(commit))
     }

@@ -167,7 +167,8 @@ impl Checker {
     }
 
     pub fn acknowledged(&mut self, writer: WriterId, log: LogId, epoch: Epoch, lsn: Lsn) {
-        let (history, value) = (self.logs.entry(log).or_default(), self.appended.get(&(lsn, writer)));
+        let history = self.logs.entry(log).or_default();
+        let value = self.appended.get(&(lsn, writer));
         ensure!(value.is_some(), "LSN {lsn} was acknowledged to a writer that never appended it");
         history.observe("acknowledged", epoch, lsn, value.copied().unwrap_or_default());
         let own = history.epochs.entry(epoch).or_default();
@@ -234,7 +235,8 @@ impl Checker {
         let mut committed = history.last().max(manifest.end() - 1);
         if let Some(open) = &manifest.open {
             let own = history.epochs.entry(open.epoch).or_default();
-            (own.first, own.row) = (open.first, own.row.take().or(manifest.floor.map(Row::new)));
+            own.first = open.first;
+            own.row = own.row.take().or(manifest.floor.map(Row::new));
             committed = committed.max(own.committed());
         }
         if manifest.deleted {
@@ -242,9 +244,11 @@ impl Checker {
             let ending = Ending { end: manifest.next_lsn - 1, tail: None, forced: false };
             history.epochs.entry(manifest.epoch).or_default().ending.get_or_insert(ending);
         }
-        let (trim_lsn, hold) = (manifest.trim_lsn, manifest.holds.values().min().copied().unwrap_or(Lsn::MAX));
+        let trim_lsn = manifest.trim_lsn;
+        let hold = manifest.holds.values().min().copied().unwrap_or(Lsn::MAX);
         ensure!((history.trim_lsn..=hold.min(committed + 1)).contains(&trim_lsn), "a trim went to LSN {trim_lsn}");
-        (history.trim_lsn, history.is_deleted) = (trim_lsn, manifest.deleted);
+        history.trim_lsn = trim_lsn;
+        history.is_deleted = manifest.deleted;
         self.manifests.entry(key.into()).and_modify(|entry| entry.1 = Some(manifest));
     }
 
@@ -272,7 +276,8 @@ impl Checker {
 
     fn check_coverage(&self, store: &Store, key: &str) {
         let Some((name, Some(manifest))) = self.manifests.get(key).filter(|_| self.trusts_store) else { return };
-        let (log, folder) = (LogRef { name: name.clone(), id: manifest.log_id }, keys::folder(name));
+        let log = LogRef { name: name.clone(), id: manifest.log_id };
+        let folder = keys::folder(name);
         let mut covered = RangeSet::default();
         for (key, _) in Store::below(&store.objects, &log.segments(), None) {
             if let Some((_, ObjectKey::Segment(segment))) = keys::parse(&folder, key) {

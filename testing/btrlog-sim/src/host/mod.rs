@@ -59,7 +59,8 @@ impl Region {
 
 impl Host {
     pub fn new(config: &Config, rng: &mut Rng) -> Host {
-        let (buffer, identity) = (vec![0; config.write_blocks * BLOCK_SIZE], Identity::new(rng));
+        let buffer = vec![0; config.write_blocks * BLOCK_SIZE];
+        let identity = Identity::new(rng);
         let mut host = Host {
             identity,
             regions: Default::default(),
@@ -87,11 +88,13 @@ impl Host {
     pub fn boot(&mut self, now: Instant, config: &Config, rng: &mut Rng) -> bool {
         let capacity = Capacity { size: config.journal_size, record_size: config.record_size_max as u64 + 8 };
         let mut replays: Vec<_> = (0..config.threads).map(|_| Replay::new(capacity)).collect();
-        let (mut journals, mut is_damaged) = (Vec::new(), false);
+        let mut journals = Vec::new();
+        let mut is_damaged = false;
         for (region, replay) in self.regions.iter_mut().zip(&mut replays) {
             let recovered = region.recover(replay);
             if recovered.is_damaged {
-                (region.trusted_from, is_damaged) = (recovered.journal.head(), true);
+                region.trusted_from = recovered.journal.head();
+                is_damaged = true;
             }
             journals.push(recovered.journal);
         }
@@ -101,14 +104,16 @@ impl Host {
         Replay::reconcile(&mut replays);
         self.policy_keeper = PolicyKeeper::new(journals.iter().map(|journal| journal.position()).collect());
         // A port may be another thread's after a restart, or nobody's.
-        let (first_port, mut journals) = (THREAD_PORT_FIRST + rng.below(3) as u16, journals.into_iter());
+        let first_port = THREAD_PORT_FIRST + rng.below(3) as u16;
+        let mut journals = journals.into_iter();
         for (index, replay) in replays.into_iter().enumerate() {
             let thread_place = ThreadPlace {
                 index,
                 count: config.threads,
                 port: if index == 0 { 0 } else { first_port + index as u16 },
             };
-            let (id, rng) = (self.identity.node_id, Rng::from_seed(rng.word()));
+            let id = self.identity.node_id;
+            let rng = Rng::from_seed(rng.word());
             let worker = Worker::new(now, id, config.node.clone(), thread_place, replay, journals.next(), rng);
 
             self.threads.push(Thread { worker, thread_place, timer_at: Instant::NEVER, busy_time: Duration::ZERO });

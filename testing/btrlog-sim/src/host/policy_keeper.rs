@@ -69,14 +69,16 @@ impl Host {
 
     pub fn attend(&mut self, now: Instant, config: &Config, member: impl FnOnce() -> Member) -> Turn {
         let Some(first) = self.threads.first_mut() else { return Turn::Idle };
-        let (client, mut turn) = (first.worker.client(), Turn::Acted);
+        let client = first.worker.client();
+        let mut turn = Turn::Acted;
         match &self.policy_keeper.chore {
             Chore::None => turn = Turn::Idle,
             Chore::Load(handle) => match take(client, handle) {
                 None => return Turn::Idle,
                 Some(Err(_)) => {}
                 Some(Ok(registry)) if self.policy_keeper.is_counted => {
-                    (self.policy_keeper.registry, self.policy_keeper.wants_refresh) = (registry, false);
+                    self.policy_keeper.registry = registry;
+                    self.policy_keeper.wants_refresh = false;
                     self.publish(now, config);
                 }
                 Some(Ok(registry)) if self.identity.is_from_snapshot(&registry) => return Turn::Behind,
@@ -91,16 +93,19 @@ impl Host {
                 Some(Ok(true)) => return Turn::Behind,
                 Some(_) => {
                     self.identity.starts += 1;
-                    (self.policy_keeper.is_counted, turn) = (true, Turn::Trusted);
+                    self.policy_keeper.is_counted = true;
+                    turn = Turn::Trusted;
                 }
             },
             Chore::Register(handle) => match take(client, handle) {
                 None => return Turn::Idle,
                 Some(Err(_)) => {}
                 Some(Ok(registry)) => {
-                    (self.identity.store_id, self.identity.previous_id) = (Some(registry.store_id), None);
+                    self.identity.store_id = Some(registry.store_id);
+                    self.identity.previous_id = None;
                     self.identity.follow(&registry);
-                    (self.policy_keeper.registry, self.policy_keeper.is_registered) = (registry, true);
+                    self.policy_keeper.registry = registry;
+                    self.policy_keeper.is_registered = true;
                     self.publish(now, config);
                 }
             },

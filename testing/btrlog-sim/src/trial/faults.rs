@@ -103,7 +103,8 @@ impl Trial {
             }
             CopyUse::StrayNode => {}
             CopyUse::Drill => {
-                let (index, client) = (self.rng.index(self.names.len()), self.world.add_client(None, false));
+                let index = self.rng.index(self.names.len());
+                let client = self.world.add_client(None, false);
                 let log = self.log(index);
                 self.drillers.push(client);
                 self.world.use_copy(client, true);
@@ -127,7 +128,8 @@ impl Trial {
 
     pub(super) fn inject(&mut self, fault: Fault) {
         let until = self.world.now + millis(1 << self.rng.below(12)) / 2;
-        let (node, process) = (self.rng.pick(&self.nodes), self.any_process());
+        let node = self.rng.pick(&self.nodes);
+        let process = self.any_process();
         self.world.note(|| format!("{fault:?} until {until:?}, of {node:?} or {process:?}"));
         let mut repairs = Vec::new();
         match fault {
@@ -159,7 +161,8 @@ impl Trial {
             Fault::Straggle => {
                 let thread = self.rng.index(self.world.config.threads);
                 let count = |world: &mut World| world.replicas(node).filter(|(owner, _)| *owner == thread).count();
-                let (before, patience) = (count(&mut self.world), 4 * self.world.config.node.balance_interval);
+                let before = count(&mut self.world);
+                let patience = 4 * self.world.config.node.balance_interval;
                 let stalls_at_once = self.rng.chance(50);
                 let crash_at = self.world.now + patience + millis(200);
                 if stalls_at_once {
@@ -172,8 +175,10 @@ impl Trial {
                 repairs.push(Repair::Start(node));
             }
             Fault::Oversleep => {
-                let (log, latency) = (self.log(0), self.world.store.latency);
-                let (follower, closer) = (self.add_client(), self.add_client());
+                let log = self.log(0);
+                let latency = self.world.store.latency;
+                let follower = self.add_client();
+                let closer = self.add_client();
                 self.readers.push(self.world.read(
                     follower,
                     &log,

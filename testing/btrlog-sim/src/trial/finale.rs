@@ -118,7 +118,8 @@ impl Trial {
                 must("reading the registry", self.world.finish(client, LoadRegistry::default())).candidates().count();
             (candidates..self.settings.replicas).for_each(|_| self.add_node());
             for index in 0..self.names.len() {
-                let (log, open) = (self.log(index), self.world.manifest(&self.names[index]).open.clone());
+                let log = self.log(index);
+                let open = self.world.manifest(&self.names[index]).open.clone();
                 let ids: Vec<_> = self.nodes.iter().map(|&node| self.world.node_id(node)).collect();
                 if open.is_some_and(|open| {
                     let survivors = open.members.iter().filter(|it| ids.contains(&it.id)).count();
@@ -141,8 +142,8 @@ impl Trial {
         for &id in &self.readers {
             let has_caught_up = |world: &mut World| {
                 let reading = world.reading(id);
-                let (process, is_done) =
-                    (reading.process, reading.log != *log || reading.outcome.is_some() || reading.next > Some(end));
+                let process = reading.process;
+                let is_done = reading.log != *log || reading.outcome.is_some() || reading.next > Some(end);
                 is_done || !world.is_alive(process)
             };
             world.expect(&format!("{id:?} has caught up"), has_caught_up);

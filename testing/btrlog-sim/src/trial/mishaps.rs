@@ -77,7 +77,8 @@ impl Trial {
         // The ends of forced closes are in the manifest alone.
         let was_forced = history.was_forced;
         let early = self.backup.take().filter(|_| self.rng.chance(50) && mishap == Mishap::OldManifest && !was_forced);
-        let (key, backup) = (keys::manifest(&log.name), early.unwrap_or(recent));
+        let key = keys::manifest(&log.name);
+        let backup = early.unwrap_or(recent);
         let old = Manifest::decode(&key, &backup.documents[&key]).expect("it was in the store");
         let current = self.world.manifest(&log.name).clone();
         // A chain's newest records are in its manifest alone, so only a fold leaves a witness.
@@ -130,7 +131,8 @@ impl Trial {
     }
 
     fn segments(&self, log: &LogRef) -> impl Iterator<Item = SegmentKey> {
-        let (folder, id) = (keys::folder(&log.name), log.id);
+        let folder = keys::folder(&log.name);
+        let id = log.id;
         self.world.store.objects.keys().filter_map(move |key| match keys::parse(&folder, key)? {
             (own, ObjectKey::Segment(segment)) if own == id => Some(segment),
             _ => None,
@@ -147,8 +149,8 @@ impl Trial {
 
     /// Reads the log from `from`, and returns the LSN after the last record that came.
     fn read_against(&mut self, client: Process, truth: &Truth, from: Lsn) -> (Lsn, Result<()>) {
-        let (now, selection) =
-            (self.world.now, Selection { from: Some(from), until: Lsn::MAX, extension: Extension::Whole });
+        let now = self.world.now;
+        let selection = Selection { from: Some(from), until: Lsn::MAX, extension: Extension::Whole };
         let handle = self.world.alive(client).start(now, Reader::new(truth.log.clone(), selection, None));
         let (mut next, mut outcome) = (from, None);
         self.world.expect("the scan ends", |world| {
@@ -245,7 +247,8 @@ impl Trial {
     }
 
     fn stage_damage(&mut self, client: Process, truth: &Truth, mishap: Mishap) {
-        let (log, manifest) = (&truth.log, self.world.manifest(&truth.log.name).clone());
+        let log = &truth.log;
+        let manifest = self.world.manifest(&truth.log.name).clone();
         let segments: Vec<_> = self.segments(log).filter(|it| it.lsns.start >= manifest.trim_lsn).collect();
         let segment = match (mishap, &manifest.open, &segments[..]) {
             (Mishap::TakenKey, Some(open), _) if manifest.floor.is_some_and(|floor| floor.lsn < truth.lsns.end) => {

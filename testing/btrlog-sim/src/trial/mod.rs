@@ -114,7 +114,8 @@ impl Trial {
             2 => (Mode::Quorum, true),
             _ => (Mode::Quorum, false),
         };
-        let (puts_in_flight, puts_per_second) = (rng.pick(&[1, 4, 4, 16]), rng.pick(&[20, 200, 3000]));
+        let puts_in_flight = rng.pick(&[1, 4, 4, 16]);
+        let puts_per_second = rng.pick(&[20, 200, 3000]);
         let settings = LogSettings {
             mode,
             falls_back,
@@ -125,7 +126,8 @@ impl Trial {
             puts_per_second,
             shards: 1,
         };
-        let (world, has_zones) = (World::new(rng.word(), config), replicas == 6 || rng.chance(10));
+        let world = World::new(rng.word(), config);
+        let has_zones = replicas == 6 || rng.chance(10);
         let copy_use = match rng.below(10) {
             0 | 1 => Some(CopyUse::Drill),
             2 if (replicas, write_quorum) == (3, 2) && !world.config.memory_only => Some(CopyUse::StrayNode),
@@ -182,8 +184,10 @@ impl Trial {
     fn run(mut self) -> Stats {
         self.set_weather();
         // Each seed leaves out some kinds of work and fault, so that the others meet more often.
-        let (work, faults) = (self.draw_work(), self.draw_faults());
-        let (fault_percent, pace) = (self.rng.pick(&[3, 10, 30]), self.rng.pick(&[12, 15, 18]));
+        let work = self.draw_work();
+        let faults = self.draw_faults();
+        let fault_percent = self.rng.pick(&[3, 10, 30]);
+        let pace = self.rng.pick(&[12, 15, 18]);
         for _ in 0..self.rng.within(30..=160) {
             if self.backup.is_none() || self.rng.chance(2) {
                 self.backup = Some(self.world.back_up());

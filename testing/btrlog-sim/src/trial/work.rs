@@ -121,7 +121,8 @@ impl Trial {
                 self.world.append(writer, &sizes);
             }
             (Job::Stream, Some(writer)) => {
-                let (size_max, gap) = (self.rng.pick(&[50, 50, 4000]), self.world.config.disk_latency);
+                let size_max = self.rng.pick(&[50, 50, 4000]);
+                let gap = self.world.config.disk_latency;
                 for _ in 0..self.rng.within(10..=80) {
                     self.world.append(writer, &[self.rng.index(size_max)]);
                     self.wait(gap);

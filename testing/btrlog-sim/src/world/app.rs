@@ -121,7 +121,8 @@ impl World {
 
     pub fn open(&mut self, process: Process, log: &LogRef, take_over: bool) -> WriterId {
         self.apps.writers_opened += 1;
-        let (now, id) = (self.now, WriterId(self.apps.writers_opened));
+        let now = self.now;
+        let id = WriterId(self.apps.writers_opened);
         self.note(|| format!("{process:?} opens {id:?} on {}", log.id));
         let writer = Writer::new(log.clone(), take_over, &mut self.rng);
         let handle = self.alive(process).start(now, writer);
@@ -145,7 +146,8 @@ impl World {
     }
 
     pub fn writer(&mut self, id: WriterId) -> &Writer {
-        let (process, task) = (self.apps.writers[&id].process, self.apps.writers[&id].handle.id());
+        let process = self.apps.writers[&id].process;
+        let task = self.apps.writers[&id].handle.id();
         self.alive(process).writer(task).expect("writers stay until their client crashes")
     }
 
@@ -154,7 +156,8 @@ impl World {
         id: WriterId,
         call: impl FnOnce(&mut Writer, &mut btrlog_proto::runtime::Context<'_>) -> R,
     ) -> R {
-        let (now, writers) = (self.now, std::mem::take(&mut self.apps.writers));
+        let now = self.now;
+        let writers = std::mem::take(&mut self.apps.writers);
         let result = self.alive(writers[&id].process).with(now, &writers[&id].handle, call);
         self.apps.writers = writers;
         result
@@ -224,13 +227,15 @@ impl World {
     }
 
     pub fn read(&mut self, process: Process, log: &LogRef, selection: Selection) -> ReaderId {
-        let (now, id) = (self.now, ReaderId(self.apps.readers.len()));
+        let now = self.now;
+        let id = ReaderId(self.apps.readers.len());
         self.note(|| format!("{process:?} reads {} as {id:?}: {selection:?}", log.id));
         let client = self.alive(process);
         let known = client.writers_of(log.id).map(Writer::watermark).max_by_key(|known| known.epoch);
         let handle = client.start(now, Reader::new(log.clone(), selection, known));
         let committed_before = self.checker.logs[&log.id].last();
-        let (log, next) = (log.clone(), selection.from);
+        let log = log.clone();
+        let next = selection.from;
         self.apps.readers.push(Reading {
             process,
             log,
@@ -301,7 +306,10 @@ impl World {
 
     fn observe_writer(&mut self, id: WriterId, writing: &mut Writing) {
         let writer = self.alive(writing.process).get(&writing.handle);
-        let (log, epoch, commit, finished) = (writer.log().id, writer.epoch(), writer.commit(), writer.finished());
+        let log = writer.log().id;
+        let epoch = writer.epoch();
+        let commit = writer.commit();
+        let finished = writer.finished();
         if std::mem::replace(&mut writing.epoch, epoch) != epoch {
             self.checker.writes_in(id, log, epoch);
             self.stats.mode_changes += u64::from(self.checker.logs[&log].changed_mode_at(epoch));
@@ -334,7 +342,8 @@ impl World {
                                 "a reader got LSN {lsn} in place of {expected:?}"
                             );
                             self.checker.seen("read", log, batch.epoch(), lsn, &payload);
-                            (reading.count, self.stats.read) = (reading.count + 1, self.stats.read + 1);
+                            reading.count += 1;
+                            self.stats.read += 1;
                         }
                         other => break other.and_then(Result::err),
                     }

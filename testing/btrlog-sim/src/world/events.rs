@@ -75,7 +75,8 @@ impl World {
             if spins > SPIN_MAX {
                 Failure::raise(FailureKind::Progress, format!("time stands still at {event:?}"));
             }
-            (self.now, self.stats.events) = (at, self.stats.events + 1);
+            self.now = at;
+            self.stats.events += 1;
             match event {
                 Event::Input(process, input) => self.deliver(process, input),
                 Event::Request(process, sender, ticket, request) => self.serve(process, sender, ticket, request),
@@ -174,13 +175,16 @@ impl World {
     pub(super) fn pump_thread(&mut self, process: Process, thread: usize) {
         self.observe(process);
         let (now, size) = (self.now, self.config.datagram_size);
-        let (machine, mut outboxes) = (&mut self.machines[process.0], std::mem::take(&mut self.outboxes));
+        let machine = &mut self.machines[process.0];
+        let mut outboxes = std::mem::take(&mut self.outboxes);
         let answer_paths = |client: &mut Client| {
             while let Some(address) = client.poll_path() {
                 client.handle_path(address, Some(size));
             }
         };
-        let (mut write_at, mut mail, mut own_port) = (None, Vec::new(), machine.port);
+        let mut write_at = None;
+        let mut mail = Vec::new();
+        let mut own_port = machine.port;
         let (requests, timer_at): (Vec<_>, _) = match &mut machine.role {
             Role::Client(Some(client)) => {
                 answer_paths(client);
@@ -235,7 +239,8 @@ impl World {
         if self.machines[process.0].zone != self.machines[target.0].zone {
             self.network.cross_zone_size += bytes.len() as u64;
         }
-        let (from, port) = (address(process, from_port), to.port());
+        let from = address(process, from_port);
+        let port = to.port();
         if self.network.blocks_thread_ports && is_blocked(from_port, port, bytes) {
             return;
         }
@@ -249,7 +254,8 @@ impl World {
     }
 
     fn request(&mut self, process: Process, sender: Recipient, ticket: Ticket, request: Request) {
-        let (store, delay) = (&self.store, self.rng.delay(self.store.latency / 2));
+        let store = &self.store;
+        let delay = self.rng.delay(self.store.latency / 2);
         let delay = if request.upload_size() > 0 { delay + store.upload_latency } else { delay };
         if store.hangs_for.contains(&process) {
             return;

@@ -109,8 +109,10 @@ fn process_at(address: SocketAddr) -> Option<Process> {
 impl World {
     /// Has no faults until it is given some.
     pub fn new(seed: u64, config: Config) -> World {
-        let (mut network, mut checker) = (Network::default(), Checker::default());
-        (network.latency, checker.trusts_store) = (Duration::from_micros(50), true);
+        let mut network = Network::default();
+        let mut checker = Checker::default();
+        network.latency = Duration::from_micros(50);
+        checker.trusts_store = true;
         World {
             config,
             network,
@@ -311,7 +313,9 @@ impl World {
     pub fn crash(&mut self, process: Process) {
         self.note(|| format!("{process:?} crashes"));
         let machine = &mut self.machines[process.0];
-        (machine.life, machine.inbox, machine.timer_at) = (machine.life + 1, None, Instant::NEVER);
+        machine.life += 1;
+        machine.inbox = None;
+        machine.timer_at = Instant::NEVER;
         match &mut machine.role {
             Role::Client(client) => *client = None,
             Role::Host(host) => {
@@ -361,7 +365,8 @@ impl World {
     pub fn release_held(&mut self) {
         self.network.filter = None;
         for (from, to, bytes) in std::mem::take(&mut self.network.held) {
-            let (from, port) = (address(from, self.machines[from.0].port), self.machines[to.0].port);
+            let from = address(from, self.machines[from.0].port);
+            let port = self.machines[to.0].port;
             self.schedule(Duration::ZERO, Event::Input(to, Input::Datagram { from, port, bytes }));
         }
     }

@@ -62,13 +62,15 @@ impl World {
 
     /// A client of the copy takes the log over, and appends for a while.
     pub fn drill(&mut self, process: Process, log: &LogRef, records: usize) {
-        let (now, writer) = (self.now, Writer::new(log.clone(), true, &mut self.rng));
+        let now = self.now;
+        let writer = Writer::new(log.clone(), true, &mut self.rng);
         let handle = self.alive(process).start(now, writer);
         self.pump(process);
         let patience = 30 * (self.store.latency + self.network.latency + self.config.disk_latency);
         self.run_until(patience, |world| world.alive(process).get(&handle).opened().is_some());
         for _ in 0..records {
-            let (now, payload) = (self.now, self.payload(30));
+            let now = self.now;
+            let payload = self.payload(30);
             self.alive(process).with(now, &handle, |writer, cx| {
                 let _ = writer.append(cx, &payload);
                 writer.hurry(cx, Lsn::MAX);

@@ -40,7 +40,8 @@ impl World {
         sizes: &[usize],
         lsn: Option<Lsn>,
     ) -> Option<SubmissionId> {
-        let (now, id) = (self.now, SubmissionId(self.submissions.all.len()));
+        let now = self.now;
+        let id = SubmissionId(self.submissions.all.len());
         self.note(|| format!("{process:?} submits {id:?} to {}, expecting {lsn:?}", log.id));
         let payloads: Vec<_> = sizes.iter().map(|&size| self.payload(size.max(RECORD_SIZE_MIN))).collect();
         let known = self.submissions.appenders.remove(&(process, log.id));
@@ -84,7 +85,8 @@ impl World {
                 Ok(_) => self.stats.submitted += submission.values.len() as u64,
                 Err(error) => self.judge(error),
             }
-            (submission.promise, submission.outcome) = (None, Some(outcome));
+            submission.promise = None;
+            submission.outcome = Some(outcome);
         }
         self.submissions.all = all;
     }

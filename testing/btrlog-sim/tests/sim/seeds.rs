@@ -2,15 +2,15 @@ use std::sync::Mutex;
 
 use crate::scene::first_seed;
 use btrlog_proto::rules::{self, Rule};
-use btrlog_sim::{FailureKind, simulate, simulate_many};
+use btrlog_sim::{FailureKind, Stats, simulate, simulate_many};
 
 /// Far more than any rule needs, so that no change of timing can move its first unsafe seed out of reach.
 const SEARCH_LENGTH: u64 = 100_000;
 
-#[test]
-fn three_thousand_seeds_pass_and_reach_every_kind_of_fault() {
-    let (seeds, failed) = (first_seed()..first_seed() + 3000, Mutex::new(Vec::new()));
+fn run(count: u64) -> Stats {
+    let seeds = first_seed()..first_seed() + count;
     println!("seeds {seeds:?}; replay one with: cargo run -p btrlog-sim --example simulate -- SEED");
+    let failed = Mutex::new(Vec::new());
     let report = |seed, failure| {
         failed.lock().unwrap().push((seed, failure));
         true
@@ -18,6 +18,18 @@ fn three_thousand_seeds_pass_and_reach_every_kind_of_fault() {
     let stats = simulate_many(seeds, 2, || {}, report);
     let failed = failed.into_inner().unwrap();
     assert!(failed.is_empty(), "{failed:?}");
+    stats
+}
+
+/// `.ci/quick` runs this one in place of the next.
+#[test]
+fn three_hundred_seeds_pass() {
+    assert_eq!(run(300).seeds, 300);
+}
+
+#[test]
+fn three_thousand_seeds_pass_and_reach_every_kind_of_fault() {
+    let stats = run(3000);
     assert!(stats.fields().iter().all(|&(_, count)| count >= 50), "{stats:?}");
 }
 

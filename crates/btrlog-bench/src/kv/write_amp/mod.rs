@@ -129,7 +129,8 @@ impl WriteAmp {
                 })
             };
             let halves = [half(counts[0])?, half(counts[1])?];
-            let (seconds, stats) = (began.elapsed().as_secs_f64(), db.stats());
+            let seconds = began.elapsed().as_secs_f64();
+            let stats = db.stats();
             announce("verifying");
             Ok((halves, seconds, stats, model.verify(db)?))
         })?;
@@ -165,7 +166,8 @@ impl WriteAmp {
             let parts = parts.iter().map(of);
             (ratio(parts.clone().map(|it| it.compressed).sum()), ratio(parts.map(|it| it.logical).sum()))
         };
-        let ((data_wa, logical_wa), (log_wa, logical_log_wa)) = (ratios(|it| it.data), ratios(|it| it.log));
+        let (data_wa, logical_wa) = ratios(|it| it.data);
+        let (log_wa, logical_log_wa) = ratios(|it| it.log);
         Amplification { data_wa, log_wa, logical_wa, logical_log_wa }
     }
 }
@@ -189,7 +191,8 @@ impl Model<'_> {
         parallel::on_threads(threads, |thread| {
             let (thread, threads) = (thread as u64, threads as u64);
             let share = |total: u64| total.saturating_sub(thread).div_ceil(threads);
-            let (mut random, mut value) = (Rng::with_seed(mix(seed ^ thread)), self.records.blank_value());
+            let mut random = Rng::with_seed(mix(seed ^ thread));
+            let mut value = self.records.blank_value();
             (0..share(writes)).try_for_each(|_| {
                 check_stop(self.stop)?;
                 let index = random.u64(..share(self.records.count)) * threads + thread;
@@ -201,7 +204,8 @@ impl Model<'_> {
     }
 
     fn verify(&self, db: &Db) -> Result<u64> {
-        let (mut entries, mut value) = (db.range(..), self.records.blank_value());
+        let mut entries = db.range(..);
+        let mut value = self.records.blank_value();
         for (index, version) in (0..).zip(&self.versions) {
             check_stop(self.stop)?;
             let key = record(index, version.load(Ordering::Relaxed), &mut value);

@@ -67,7 +67,8 @@ impl Data {
             check_stop(stop)?;
             let add = |value: &[u8]| sum = sum.wrapping_add(counter(value));
             let (seen, next) = self.scan(engine, from, ENTRIES_FOR_EACH_SCAN, add)?;
-            (from, count) = (next, count + seen as u64);
+            from = next;
+            count += seen as u64;
             if seen < ENTRIES_FOR_EACH_SCAN {
                 break;
             }
@@ -102,7 +103,8 @@ impl Data {
         let next_loaded = |next: u64| next.next_multiple_of(key(1));
         engine.scan(&from.to_be_bytes(), limit, |key, value| match key.try_into().map(u64::from_be_bytes) {
             Ok(key) if (next..=next_loaded(next)).contains(&key) && self.is_sound(key, value) => {
-                (next, seen) = (key + 1, seen + 1);
+                next = key + 1;
+                seen += 1;
                 visit(value);
             }
             _ => is_sound = false,

@@ -115,13 +115,16 @@ impl Run {
                 return Ok(());
             }
             wait(self.warm_up, &stage, stop);
-            let (began, phase) = (Instant::now(), engine.checkpoint_phase());
+            let began = Instant::now();
+            let phase = engine.checkpoint_phase();
             stage.fetch_max(MEASURING, Ordering::Relaxed);
             wait(self.duration, &stage, stop);
             stage.store(DONE, Ordering::Relaxed);
-            let (elapsed, checkpoints) = (began.elapsed(), engine.checkpoint_phase() / 2 - phase / 2);
+            let elapsed = began.elapsed();
+            let checkpoints = engine.checkpoint_phase() / 2 - phase / 2;
             let mut shared = lock();
-            (shared.1, shared.2) = (elapsed, checkpoints);
+            shared.1 = elapsed;
+            shared.2 = checkpoints;
             check_stop(stop)
         })?;
         let (counts, elapsed, checkpoints) = &*lock();
@@ -150,7 +153,8 @@ impl Run {
             };
             let key = data::key(chooser.next(&mut client.random));
             if workload.writes() && client.random.u32(..100) < workload.write_percent {
-                let (phase, began) = (engine.checkpoint_phase(), Instant::now());
+                let phase = engine.checkpoint_phase();
+                let began = Instant::now();
                 let conflicts = client.perform(workload.write, key)?;
                 let latency = began.elapsed();
                 let is_modification = workload.write == Operation::ReadModifyWrite;

@@ -120,12 +120,15 @@ impl Append {
     pub(super) fn run_on_chain(&self, global: &Global, log: &Log) -> Result<()> {
         let inbox =
             Arc::new(Inbox { gathered: Mutex::default(), changed: Condvar::new(), input: InputProgress::new()? });
-        let (for_signal, for_output, for_input) = (inbox.clone(), inbox.clone(), inbox.clone());
+        let for_signal = inbox.clone();
+        let for_output = inbox.clone();
+        let for_input = inbox.clone();
         signals::on_stop(move || for_signal.end(Ok(())))?;
         if self.acks {
             output::when_closed(move || for_output.end(Ok(())));
         }
-        let (name, format) = (log.name().to_owned(), self.format);
+        let name = log.name().to_owned();
+        let format = self.format;
         std::thread::spawn(move || for_input.end(feed(&for_input, &name, format)));
 
         let (mut span, mut count) = (1..1, 0);

@@ -93,8 +93,10 @@ impl Append {
         if let Some(expected) = self.expect_lsn.filter(|expected| *expected != first) {
             return worst(Err(self.unexpected(expected, first)), writer.close().map_err(Failure::from));
         }
-        let (for_input, own_writer, name, format) =
-            (notifier.clone(), writer.clone(), log.name().to_owned(), self.format);
+        let for_input = notifier.clone();
+        let own_writer = writer.clone();
+        let name = log.name().to_owned();
+        let format = self.format;
         std::thread::spawn(move || for_input.end(feed(&own_writer, &name, format, &for_input)));
         if self.acks {
             let for_output = notifier.clone();
@@ -107,7 +109,8 @@ impl Append {
         let outcome = worst(streamed, close(&writer));
         let outcome = if writer.next_lsn() > first { outcome.map_err(Failure::after_commits) } else { outcome };
         // A close or a fence may settle records whose commit had not been seen.
-        let (printed, count) = (acks.catch_up(), acks.last + 1 - first);
+        let printed = acks.catch_up();
+        let count = acks.last + 1 - first;
         let printed = printed.and_then(|_| self.summarise(global, &log, first..acks.last + 1, count));
         outcome.and(printed).and_then(|()| notifier.input.conclude(count))
     }

@@ -76,7 +76,8 @@ struct CrossZone {
 
 impl CrossZone {
     fn count(client: &Client, zone: &str) -> Result<CrossZone> {
-        let (traffic, registry) = (client.traffic(), client.run(LoadRegistry::default())?);
+        let traffic = client.traffic();
+        let registry = client.run(LoadRegistry::default())?;
         let is_near =
             |id| registry.nodes.iter().any(|it| it.member.id == id && it.member.zone.as_deref() == Some(zone));
         let mut total = CrossZone::default();
@@ -108,7 +109,8 @@ impl Append {
         let title = format!("{}, {load}", self.load.title(report.mode));
         if global.json {
             let mut json = to_json(&workload, &report);
-            (json["threads"], json["tasks"]) = (self.threads.into(), self.tasks.into());
+            json["threads"] = self.threads.into();
+            json["tasks"] = self.tasks.into();
             json["cross_zone_bytes"] = cross_zone.map(|it| it.sent).into();
             json["cross_zone_bytes_unrelayed"] = cross_zone.map(|it| it.unrelayed).into();
             output::line(json)?;
@@ -157,14 +159,17 @@ fn print(title: &str, workload: &AppendWorkload, report: &AppendReport, cross_zo
         checked_row(report.acked, report.verified),
     ];
     if workload.rate.is_some() {
-        let (offered, shed, lag) = (measured.offered, measured.shed, measured.lags.quantile_us(0.5));
+        let offered = measured.offered;
+        let shed = measured.shed;
+        let lag = measured.lags.quantile_us(0.5);
         rows.push([
             "arrivals".into(),
             format!("{offered}, of which {shed} were shed; taken up {lag:.0} µs late at p50"),
         ]);
     }
     if let Some(CrossZone { sent, unrelayed }) = cross_zone {
-        let (sent, unrelayed) = (units::show_size(sent), units::show_size(unrelayed));
+        let sent = units::show_size(sent);
+        let unrelayed = units::show_size(unrelayed);
         rows.push(["cross-zone".into(), format!("{sent} sent, instead of {unrelayed} without relays")]);
     }
     for (index, Interval { commits, p50_us, p99_us, max_us, .. }) in (0..).zip(&measured.intervals) {

@@ -27,7 +27,8 @@ impl Idle {
     pub fn run(self, global: &Global) -> Result<()> {
         let workload = IdleWorkload { logs: self.logs, duration: self.duration };
         let report = workload.run(&self.common.setup(global)?, || announce(self.duration))?;
-        let (opening, removal) = (milliseconds(report.opening), milliseconds(report.removal));
+        let opening = milliseconds(report.opening);
+        let removal = milliseconds(report.removal);
         let title = format!("{} in mode {}", counted(self.logs as u64, "log"), report.mode);
         if global.json {
             output::line(json!({

@@ -32,8 +32,10 @@ impl Scan {
     pub fn run(self, global: &Global) -> Result<()> {
         let workload = ScanWorkload { total_size: self.total, record_size: self.record.size, widths: self.parallel };
         let report = workload.run(&self.segment.apply(self.common.setup(global)?))?;
-        let (scan, get) = (report.scan_bytes_per_s(), report.get_bytes_per_s());
-        let (size, objects) = (units::show_size(report.scan_size), counted(report.objects as u64, "object"));
+        let scan = report.scan_bytes_per_s();
+        let get = report.get_bytes_per_s();
+        let size = units::show_size(report.scan_size);
+        let objects = counted(report.objects as u64, "object");
         let title = format!("{size} of {}-byte records in {objects}, in mode {}", self.record.size, report.mode);
         if global.json {
             output::line(json!({

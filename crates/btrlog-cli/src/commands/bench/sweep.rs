@@ -31,11 +31,13 @@ impl Sweep {
     pub fn run(self, global: &Global) -> Result<()> {
         let workload = self.load.workload(self.duration);
         let sweep = btrlog_bench::Sweep { workload, rates: self.rates, steps: self.steps };
-        let (mut points, mut title) = (Vec::new(), String::new());
+        let mut points = Vec::new();
+        let mut title = String::new();
         sweep.run::<Failure>(&self.common.setup(global)?, |rate, report| {
             let measured = &report.measurement;
             let [p50, p99] = [0.5, 0.99].map(|quantile| measured.latencies.quantile_us(quantile));
-            let (done, shed) = (measured.ops_per_s(), measured.shed);
+            let done = measured.ops_per_s();
+            let shed = measured.shed;
             let mode = report.mode;
             title = self.load.title(mode);
             points.push([done, p50, p99]);

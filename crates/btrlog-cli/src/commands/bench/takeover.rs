@@ -28,8 +28,10 @@ impl Takeover {
         let (segment_size, record_size) = (self.segment.segment_size, self.record.size);
         let workload = TakeoverWorkload { segment_size, record_size, directory: self.dir };
         let report = workload.run(&self.segment.apply(self.common.setup(global)?))?;
-        let (takeover, file) = (milliseconds(report.takeover_time), milliseconds(report.file_time));
-        let (tail, mode) = (units::show_size(report.tail_size), report.mode);
+        let takeover = milliseconds(report.takeover_time);
+        let file = milliseconds(report.file_time);
+        let tail = units::show_size(report.tail_size);
+        let mode = report.mode;
         let title = format!("a tail of {tail} in {record_size}-byte records, in mode {mode}");
         if global.json {
             output::line(json!({

@@ -73,7 +73,8 @@ impl WriteAmp {
         let records = Records::new(count, self.record_size)?;
         let default_cache = (records.bytes() / DATA_FOR_EACH_CACHED_BYTE).max(CACHE_SIZE_MIN);
         let cache_size = given_cache.unwrap_or(default_cache);
-        let (packed_redo, cache_pages) = (self.redo == Redo::Packed, self.cache_pages.map(|pages| pages as usize));
+        let packed_redo = self.redo == Redo::Packed;
+        let cache_pages = self.cache_pages.map(|pages| pages as usize);
         let workload = Workload {
             records,
             writes: self.writes,
@@ -100,7 +101,8 @@ impl WriteAmp {
             });
             output::line(with_fields(settings, &report))?;
         } else {
-            let (data, cache) = (units::show_size(records.bytes()), units::show_size(cache_size));
+            let data = units::show_size(records.bytes());
+            let cache = units::show_size(cache_size);
             self.print(&report, format!("{title}: {data}, or {} times the cache of {cache}", figure(ratio)))?;
         }
         let bars = [("Data", report.whole.data_wa), ("Log", report.whole.log_wa)];

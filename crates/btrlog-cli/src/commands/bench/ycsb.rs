@@ -82,7 +82,8 @@ impl Ycsb {
         };
 
         let redo = format!("{:?}", self.redo).to_lowercase();
-        let (count, threads) = (counted(self.records, "record"), counted(self.threads as u64, "thread"));
+        let count = counted(self.records, "record");
+        let threads = counted(self.threads as u64, "thread");
         let title = format!("{count} of {} bytes, {threads}, {redo} redo log", self.record_size);
         if global.json {
             let settings =
@@ -99,7 +100,8 @@ impl Ycsb {
     fn runs(&self) -> impl Iterator<Item = Run> {
         self.workload.iter().zip(1..).map(|(&(mut workload), seed)| {
             workload.distribution = self.distribution.unwrap_or(workload.distribution);
-            let (duration, warm_up) = (self.duration, self.warm_up.unwrap_or(self.duration / 5));
+            let duration = self.duration;
+            let warm_up = self.warm_up.unwrap_or(self.duration / 5);
             Run { workload, threads: self.threads, warm_up, duration, seed }
         })
     }

@@ -65,7 +65,9 @@ impl Inspect {
     }
 
     fn print_records(&self, inspection: &Inspection, format: Format) -> Result<()> {
-        let (mut buffer, mut is_read, mut encoder) = (Vec::new(), Ok(true), Encoder::new(format));
+        let mut buffer = Vec::new();
+        let mut is_read = Ok(true);
+        let mut encoder = Encoder::new(format);
         let mut encoded = Ok(());
         let warnings = inspection.records(self.log.as_deref(), &mut |Salvaged { lsn, data, is_known_committed }| {
             if self.committed_only && is_known_committed == Some(false) {

@@ -19,7 +19,8 @@ fn row(label: &str, value: impl ToString) -> Row {
 }
 
 pub fn print(Inspection { subject, remarks }: &Inspection) -> Result<()> {
-    let (mut rows, mut journal) = (vec![row("kind", super::kind(subject))], None);
+    let mut rows = vec![row("kind", super::kind(subject))];
+    let mut journal = None;
     match subject {
         Subject::Node(identity, its) => {
             rows.extend(identity.iter().map(|it| row("node id", it.node_id)));

@@ -105,7 +105,8 @@ impl<R: BufRead> Decoder<R> {
     }
 
     fn split(&self) -> Result<(Vec<u8>, Vec<u8>)> {
-        let (lines, text) = (&self.lines, self.lines.text());
+        let lines = &self.lines;
+        let text = self.lines.text();
         // Otherwise a whole file with such line ends would become one value.
         if lines.has_only_carriage_returns() {
             return Err(lines.invalid(r"has a carriage return and no newline: convert it with `tr '\r' '\n'`"));
@@ -120,7 +121,8 @@ impl<R: BufRead> Decoder<R> {
     fn parse_json(&self) -> Result<(Vec<u8>, Vec<u8>)> {
         const EXPECTED: &str = r#"write {"key":"<base64>","value":"<base64>"} on each line"#;
         let entry: JsonEntry<'_> = self.lines.json("an entry", EXPECTED)?;
-        let (mut key, mut value) = (Vec::new(), Vec::new());
+        let mut key = Vec::new();
+        let mut value = Vec::new();
         self.lines.base64(&entry.key, "a key", EXPECTED, &mut key)?;
         self.lines.base64(&entry.value, "a value", EXPECTED, &mut value)?;
         Ok((key, value))

@@ -84,7 +84,9 @@ struct Progress {
 impl Import {
     pub fn run(self, global: &Global, database: &Database) -> Result<()> {
         let inbox = Arc::new(Inbox { batch: Mutex::default(), changed: Condvar::new(), input: InputProgress::new()? });
-        let (for_signal, for_input, for_output) = (inbox.clone(), inbox.clone(), inbox.clone());
+        let for_signal = inbox.clone();
+        let for_input = inbox.clone();
+        let for_output = inbox.clone();
         signals::on_stop(move || for_signal.end(Ok(())))?;
         let db = database.open(global, Purpose::Import)?;
         let format = self.format;

@@ -117,7 +117,8 @@ impl Kv {
             Command::Import(import) => import.run(global, database),
             Command::Check => {
                 let found = database.with(global, Purpose::Read, |db| Ok(db.check()?))?;
-                let (keys, pages) = (output::counted(found.entries, "key"), output::counted(found.pages, "page"));
+                let keys = output::counted(found.entries, "key");
+                let pages = output::counted(found.pages, "page");
                 let json = json!({
                     "ok": true, "entries": found.entries, "bytes": found.bytes, "pages": found.pages,
                     "depth": found.depth,
@@ -134,7 +135,8 @@ impl Kv {
                 // Without a new record, it would keep the last snapshot, even a damaged one.
                 let made = database
                     .with(global, Purpose::Change, |db| Ok(db.sync().and_then(|()| db.upload_snapshot())?))?;
-                let (keys, size) = (output::counted(made.entries, "key"), show_size(made.bytes));
+                let keys = output::counted(made.entries, "key");
+                let size = show_size(made.bytes);
                 let json = json!({
                     "name": log, "lsn": made.lsn, "entries": made.entries, "objects": made.objects, "bytes": made.bytes,
                 });
@@ -169,7 +171,8 @@ fn get(global: &Global, database: &Database, key: &[u8], is_raw: bool) -> Result
 }
 
 fn read_value(path: &Path) -> Result<Vec<u8>> {
-    let (limit, mut value) = (VALUE_SIZE_MAX as u64 + 1, Vec::new());
+    let limit = VALUE_SIZE_MAX as u64 + 1;
+    let mut value = Vec::new();
     let (name, read) = match path.as_os_str() == "-" {
         true => ("stdin".into(), io::stdin().take(limit).read_to_end(&mut value)),
         false => (format!("{path:?}"), File::open(path).and_then(|file| file.take(limit).read_to_end(&mut value))),

@@ -43,7 +43,8 @@ impl Scan {
             (_, true) => Format::Jsonl,
             (chosen, false) => chosen.unwrap_or(Format::Lines),
         };
-        let (bounds, limit) = (self.bounds()?, self.limit.unwrap_or(usize::MAX));
+        let bounds = self.bounds()?;
+        let limit = self.limit.unwrap_or(usize::MAX);
         database.with(global, Purpose::Read, |db| match self.reverse {
             true => print(db.range(bounds).rev().take(limit), format),
             false => print(db.range(bounds).take(limit), format),
@@ -52,9 +53,12 @@ impl Scan {
 
     fn bounds(&self) -> Result<impl KeyRange> {
         let bytes = |text: &Option<OsString>| text.as_ref().map(|text| text.as_encoded_bytes().to_vec());
-        let (prefix, from, to) = (bytes(&self.prefix), bytes(&self.from), bytes(&self.to));
+        let prefix = bytes(&self.prefix);
+        let from = bytes(&self.from);
+        let to = bytes(&self.to);
         if let Some((from, to)) = from.as_ref().zip(to.as_ref()).filter(|(from, to)| from > to) {
-            let (from, to) = (quoted(from), quoted(to));
+            let from = quoted(from);
+            let to = quoted(to);
             return Err(invalid(format!("--from {from} is after --to {to}: swap them, even with --reverse")));
         }
         let past_prefix = prefix.clone().and_then(|mut prefix| {
@@ -70,7 +74,9 @@ impl Scan {
 
 /// Leaves out what `import` would not read back, and then fails.
 fn print(entries: impl Iterator<Item = btrlog_kv::Result<Entry>>, format: Format) -> Result<()> {
-    let (mut buffer, mut left_out, mut first_left_out) = (Vec::new(), 0, None);
+    let mut buffer = Vec::new();
+    let mut left_out = 0;
+    let mut first_left_out = None;
     for entry in entries {
         let entry = entry.inspect_err(|_| _ = output::write(&buffer))?;
         if format == Format::Lines && !fits_a_line(entry.key(), entry.value()) {

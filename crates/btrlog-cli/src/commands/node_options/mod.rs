@@ -129,7 +129,8 @@ pub fn complete(words: &mut Vec<OsString>) -> Result<Option<Origins>> {
     let Some(flags) = matches.subcommand_matches(NODE) else { return Ok(None) };
     words.pop_if(|last| last == "--");
 
-    let (options, mut origins) = (options(), Origins::default());
+    let options = options();
+    let mut origins = Origins::default();
     let path = flags.get_one::<PathBuf>(CONFIG).cloned().or(variable(variable_name(CONFIG)).map(PathBuf::from));
     let path = path.map(crate::paths::expand).transpose();
     let path = path.map_err(|cause| Failure::new(ErrorKind::Invalid, cause).about("the config file"))?;

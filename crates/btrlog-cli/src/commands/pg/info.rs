@@ -21,7 +21,8 @@ pub fn run(global: &Global, name: &str) -> Result<()> {
     let catalog = archive.catalog()?;
     let with_end = |timeline| Ok((timeline, archive.end_of(timeline)?));
     let timelines: Vec<(&Timeline, End)> = catalog.timelines.iter().map(with_end).collect::<Result<_>>()?;
-    let (system, reserved) = (&catalog.system, catalog.reservation.as_ref().map(|it| it.timeline));
+    let system = &catalog.system;
+    let reserved = catalog.reservation.as_ref().map(|it| it.timeline);
     if global.json {
         let of_timeline = |(it, end): &(&Timeline, End)| json!({"timeline": it.id, "start": it.start, "end": end.position, "complete": end.is_certain, "started_at": it.started_at.to_string()});
         return output::line(json!({
@@ -52,7 +53,8 @@ pub fn run(global: &Global, name: &str) -> Result<()> {
     let mut rows = vec![["backup", "timeline", "up to", "size", "finished", ""].map(String::from)];
     rows.extend(catalog.backups.iter().map(|it| {
         let note = if catalog.leads_to(it, catalog.current()) { "" } else { "on an abandoned branch" };
-        let (size, time) = (units::show_size(it.size), it.finished_at.to_string());
+        let size = units::show_size(it.size);
+        let time = it.finished_at.to_string();
         [it.id.to_string(), it.timeline.to_string(), it.end.to_string(), size, time, note.into()]
     }));
     output::table(&rows)

@@ -129,9 +129,12 @@ impl Stream {
         output::guard_service();
         let source = Source::parse(&self.server.source)?;
         let mut bridge = Bridge::new(source, &self.application_name, self.slot.as_deref(), global.timeout)?;
-        (bridge.takes_slot, bridge.is_asynchronous) = (self.take_slot, self.asynchronous);
+        bridge.takes_slot = self.take_slot;
+        bridge.is_asynchronous = self.asynchronous;
         let client = Client::connect_with(&global.store, self.zone.apply(global.client_options()))?;
-        let (name, stop, observe) = (&self.server.name, signals::stop_flag()?, |event| observe(global, event));
+        let name = &self.server.name;
+        let stop = signals::stop_flag()?;
+        let observe = |event| observe(global, event);
         if client.log(name).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             let create = Create::with_defaults(name);
             if global.store == STORE_DEFAULT && create.await_nodes(global, &client)? == 0 {
@@ -156,7 +159,8 @@ impl Stream {
 
 impl Backup {
     fn run(self, global: &Global) -> Result<()> {
-        let (source, began) = (Source::parse(&self.server.source)?, Instant::now());
+        let source = Source::parse(&self.server.source)?;
+        let began = Instant::now();
         let archive = loop {
             match archive(global, &self.server.name) {
                 Err(failure) if failure.is(ErrorKind::NotFound) && began.elapsed() < CREATION_TIMEOUT => {
@@ -168,7 +172,10 @@ impl Backup {
         let backup = btrlog_pg::back_up(&archive, &source, global.timeout, &|event| observe(global, event));
         output::progress("");
         let backup = backup?;
-        let (id, size, timeline, end) = (backup.id, units::show_size(backup.size), backup.timeline, backup.end);
+        let id = backup.id;
+        let size = units::show_size(backup.size);
+        let timeline = backup.timeline;
+        let end = backup.end;
         global
             .report(info::of_backup(&backup), format_args!("backup {id}: {size}, timeline {timeline}, up to {end}"))?;
         self.keep.map_or(Ok(()), |keep| prune(global, &archive, keep))

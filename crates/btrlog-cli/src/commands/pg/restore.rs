@@ -91,7 +91,8 @@ impl Restore {
             Some(_) => "The old primary is fenced. Start PostgreSQL, and `btrlog pg stream` with it",
             None => "Start PostgreSQL there, with no `btrlog pg stream` to this log",
         };
-        let (id, directory) = (backup.id, restore.directory.display());
+        let id = backup.id;
+        let directory = restore.directory.display();
         global.report(
             json,
             format_args!("restored backup {id} to {directory}; it will replay timeline {timeline} to {goal}. {next}"),

@@ -33,7 +33,8 @@ pub fn watch<P: View>(
     interval: Duration,
     mut ask: impl FnMut() -> Result<P> + Send + 'static,
 ) -> Result<()> {
-    let ((events, inbox), (requests, requested)) = (mpsc::sync_channel(3), mpsc::sync_channel(1));
+    let (events, inbox) = mpsc::sync_channel(3);
+    let (requests, requested) = mpsc::sync_channel(1);
     let [on_signal, on_close] = [events.clone(), events.clone()].map(|events| move || _ = events.send(Event::Stop));
     signals::on_stop(on_signal)?;
     output::when_closed(on_close);
@@ -54,7 +55,8 @@ pub fn watch<P: View>(
                     return Err(failure);
                 }
                 Ok(Event::Answer(answer)) => {
-                    (asked_at, has_answered) = (None, has_answered || answer.is_ok());
+                    asked_at = None;
+                    has_answered = has_answered || answer.is_ok();
                     answer
                 }
                 Err(RecvTimeoutError::Timeout) => {
@@ -92,7 +94,9 @@ fn show(global: &Global, lead: &str, answer: Result<impl View>) -> Result<bool> 
         json["unix_ms"] = (now.as_millis() as u64).into();
         return output::write(format!("{json}\n").as_bytes());
     }
-    let (hours, minutes, seconds) = (now.as_secs() / 3600 % 24, now.as_secs() / 60 % 60, now.as_secs() % 60);
+    let hours = now.as_secs() / 3600 % 24;
+    let minutes = now.as_secs() / 60 % 60;
+    let seconds = now.as_secs() % 60;
     let is_read = output::write(format!("{lead}{hours:02}:{minutes:02}:{seconds:02} UTC\n").as_bytes())?;
     match answer {
         Ok(view) => view.print()?,

@@ -87,10 +87,12 @@ impl Bench {
             timeout: global.timeout,
             stop: signals::stop_flag()?,
         };
-        let (prices, provider) = (self.pricing.load()?, &self.pricing.provider);
+        let prices = self.pricing.load()?;
+        let provider = &self.pricing.provider;
         let store_prices = prices.store(provider)?;
         let bill = |usage: Usage| Bill { usage, dollars: usage.cost(&prices, store_prices) };
-        let (bound, phases) = (bill(bench.bound()?), counted(bench.phases.len() as u64, "phase"));
+        let bound = bill(bench.bound()?);
+        let phases = counted(bench.phases.len() as u64, "phase");
         let plan = format!(
             "{phases} of {:?} after a warm-up of {:?}. At most {}, by the prices of {provider} on {}.",
             self.duration,
@@ -106,10 +108,12 @@ impl Bench {
         let outcome = bench.run(&Printer { first: (!global.json).then(|| bench.phases[0].name) });
         output::progress("");
         let (phases, sent) = outcome.map(|(phases, sent)| (phases, bill(sent)))?;
-        let (warm_up_s, duration_s) = (self.warm_up.as_secs_f64(), self.duration.as_secs_f64());
+        let warm_up_s = self.warm_up.as_secs_f64();
+        let duration_s = self.duration.as_secs_f64();
         let run = Run { label, warm_up_s, duration_s, rate: self.rate, phases };
         let mut json = json!(run);
-        (json["bound"], json["sent"]) = (bound.to_json(), sent.to_json());
+        json["bound"] = bound.to_json();
+        json["sent"] = sent.to_json();
         if global.json {
             output::line(&json)?;
         } else {
@@ -119,7 +123,8 @@ impl Bench {
         self.save.iter().try_for_each(|path| write(path, format!("{json}\n")))?;
         self.plot(std::slice::from_ref(&run))?;
         let Some(row) = run.phases.iter().find(|row| row.orphans > 0) else { return Ok(()) };
-        let (name, orphans) = (&row.name, counted(row.orphans, "orphan"));
+        let name = &row.name;
+        let orphans = counted(row.orphans, "orphan");
         let message = format!("phase {name} left {orphans}; try the store with `btrlog store check`");
         Err(Failure::new(ErrorKind::Other, message))
     }
@@ -156,7 +161,8 @@ struct Bill {
 impl Bill {
     fn to_text(&self) -> String {
         let Usage { puts, gets, bytes_put, bytes_got } = self.usage;
-        let (up, down) = (units::show_size(bytes_put as u64), units::show_size(bytes_got as u64));
+        let up = units::show_size(bytes_put as u64);
+        let down = units::show_size(bytes_got as u64);
         format!("{puts:.0} PUTs and LISTs, {gets:.0} GETs, {up} up and {down} down: ${}", figure(self.dollars))
     }
 

@@ -25,7 +25,9 @@ pub struct Check {
 impl Check {
     pub fn run(self, global: &Global) -> Result<()> {
         let Check { rounds, race_time } = self;
-        let (store, timeout, stop) = (global.store.clone(), global.timeout, signals::stop_flag()?);
+        let store = global.store.clone();
+        let timeout = global.timeout;
+        let stop = signals::stop_flag()?;
         let mut printer = Printer { global, is_clean: true, outcome: Ok(()) };
         let findings = btrlog_check::Check { store, rounds, race_time, timeout, stop }.run(&mut printer);
         output::progress("");

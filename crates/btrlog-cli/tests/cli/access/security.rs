@@ -183,7 +183,8 @@ fn the_network_sees_no_name_and_no_record_and_gains_nothing_from_a_replay() {
     let endpoint = Endpoint::of(&cluster.nodes[0]);
     endpoint.reaches("btrlog_open_logs", 0.0);
     let junk = endpoint.scrape().sum("btrlog_junk_datagrams_total");
-    let sealed = tap.requests.iter().filter(|bytes| matches!(Envelope::parse(bytes), Some(Envelope::SealedRequest(_))));
+    let sealed =
+        tap.requests.iter().filter(|bytes| matches!(Envelope::parse(bytes), Some(Envelope::EncryptedRequest(_))));
     let altered = |bytes: &Vec<u8>| [bytes.clone(), [&bytes[..19], &[1], &bytes[20..]].concat()];
     let copies: Vec<_> = sealed.flat_map(altered).collect();
     copies.iter().for_each(|bytes| _ = tap.socket.send_to(bytes, node).unwrap());

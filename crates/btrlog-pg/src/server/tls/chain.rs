@@ -114,7 +114,8 @@ fn webpki_chain(
     let (roots, anchors): (Vec<&Certificate>, Vec<_>) =
         roots.iter().filter_map(|root| Some((*root, anchor_from_trusted_cert(&root.der).ok()?))).unzip();
     let intermediates: Vec<_> = others.iter().map(|other| other.der.clone()).collect();
-    let (end, usage) = (EndEntityCert::try_from(&own.der).map_err(failed)?, webpki::KeyUsage::server_auth());
+    let end = EndEntityCert::try_from(&own.der).map_err(failed)?;
+    let usage = webpki::KeyUsage::server_auth();
     let path = end.verify_for_usage(&algorithms::all(), &anchors, &intermediates, now, usage, None, None);
     let path = path.map_err(failed)?;
     let between = path.intermediate_certificates().map(|it| Certificate::parse(&it.der()));

@@ -109,7 +109,8 @@ impl Revocations {
         // Once the check is on, libpq also takes the lists that stand beside the roots.
         let has_lists = |path: &&Path| read_pem::<CertificateRevocationListDer<'_>>(path, WHAT).is_ok();
         paths.extend(root_file.filter(has_lists).map(Path::to_owned));
-        let (mut lists, mut size) = (Vec::new(), 0);
+        let mut lists = Vec::new();
+        let mut size = 0;
         for path in paths {
             for der in read_pem::<CertificateRevocationListDer<'_>>(&path, WHAT)? {
                 size += der.len();

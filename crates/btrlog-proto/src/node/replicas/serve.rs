@@ -99,7 +99,7 @@ fn answer(mut packer: Packer<'_>, caller: &Caller, replica: &Replica, fetch: Fet
             let (bytes, later) = rest.split_at(rest.len().min(packer.room() - Body::DATA_SIZE));
             packer.push(&Frame { task, stamp, body: Body::Data { serial, offset: sent as u32, bytes } });
             rest = later;
-            sent = sent + bytes.len();
+            sent += bytes.len();
         }
         next = run.end();
         skipped = 0;

@@ -91,8 +91,8 @@ impl Siblings {
                 && !is_held(stored.replica.state.log);
             if goes {
                 wanted = wanted.saturating_sub(weight(stored));
-                size_max = size_max - stored.size();
-                states_size_max = states_size_max - state_size;
+                size_max -= stored.size();
+                states_size_max -= state_size;
             }
             goes
         });

@@ -63,10 +63,13 @@ impl State {
     }
 
     fn record(&mut self, outcome: Result<Grant, Failure>) {
-        (self.fetches, self.is_awaited, self.failure) = (self.fetches + 1, false, outcome.as_ref().err().cloned());
+        self.fetches += 1;
+        self.is_awaited = false;
+        self.failure = outcome.as_ref().err().cloned();
         let Ok(grant) = outcome else { return };
         let until = SystemTime::now() + grant.lifetime - EXPIRY_MARGIN.min(grant.lifetime / 10);
-        (self.held, self.serial) = (Some((grant, until)), Serial(self.fetches));
+        self.held = Some((grant, until));
+        self.serial = Serial(self.fetches);
         if std::mem::take(&mut self.is_rejected) {
             self.replaced_at = Some(Instant::now());
         }
@@ -83,7 +86,8 @@ impl CredentialCache {
     pub async fn ready(self: &Arc<Self>, limit: Duration) -> Result<Serial, Failure> {
         let (mut serial, mut fetches) = (None, 0);
         self.state.send_if_modified(|state| {
-            (serial, fetches) = (state.time_left().map(|_| state.serial), state.fetches);
+            serial = state.time_left().map(|_| state.serial);
+            fetches = state.fetches;
             serial.is_none() && !std::mem::replace(&mut state.is_awaited, true)
         });
         if let Some(serial) = serial {
@@ -124,7 +128,9 @@ impl CredentialCache {
 
     /// This task ends only with the store's runtime.
     async fn keep_fresh(self: Arc<Self>, first_limit: Duration) {
-        let (mut changes, mut limit, mut failures) = (self.state.subscribe(), first_limit, 0_u32);
+        let mut changes = self.state.subscribe();
+        let mut limit = first_limit;
+        let mut failures = 0_u32;
         loop {
             let outcome = self.source.fetch(limit).await.map_err(|error| {
                 let will_retry = error.is_worth_retrying && failures < RETRIES_MAX;
@@ -132,12 +138,15 @@ impl CredentialCache {
             });
             let (pause, interval) = match &outcome {
                 Ok(grant) => {
-                    (limit, failures) = (first_limit, 0);
+                    limit = first_limit;
+                    failures = 0;
                     (Duration::ZERO, refresh_interval(grant.lifetime))
                 }
                 Err(failure) => {
-                    let (factor, left) = (1 << failures.min(8), self.state.borrow().time_left());
-                    (limit, failures) = (grow(limit), failures.saturating_add(1));
+                    let factor = 1 << failures.min(8);
+                    let left = self.state.borrow().time_left();
+                    limit = grow(limit);
+                    failures = failures.saturating_add(1);
                     if let Some(left) = left {
                         tracing::warn!("the store's credentials run out in {} s: {failure}", left.as_secs());
                     }

@@ -172,7 +172,8 @@ fn with_secret(
 }
 
 async fn send(request: RequestBuilder) -> Result<String, Problem> {
-    let (mut response, mut body) = (request.send().await.map_err(Problem::Unreached)?, Vec::new());
+    let mut response = request.send().await.map_err(Problem::Unreached)?;
+    let mut body = Vec::new();
     while let Some(part) = response.chunk().await.map_err(Problem::Unreached)? {
         if body.len() + part.len() > ANSWER_SIZE_MAX {
             return Err(Problem::Garbled);

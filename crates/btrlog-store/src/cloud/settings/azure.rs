@@ -21,7 +21,8 @@ enum Identity {
 
 pub(super) fn connect(container: &str, variables: &Variables) -> Result<Connection, Failure> {
     let builder = configure(MicrosoftAzureBuilder::new(), variables, "AZURE_", MicrosoftAzureBuilder::with_config);
-    let (mut redactor, mut cache) = (Redactor::new(variables, "AZURE_"), None);
+    let mut redactor = Redactor::new(variables, "AZURE_");
+    let mut cache = None;
     let mut builder = with_cli_variables(builder, variables, &mut redactor)?;
     let endpoint = if is_on(&builder, Key::UseEmulator) {
         Some(variables.get("AZURITE_BLOB_STORAGE_URL").unwrap_or("http://127.0.0.1:10000").into())
@@ -60,8 +61,9 @@ fn with_cli_variables(
         Some(text) => {
             let pairs = || text.split(';').filter_map(|pair| pair.trim().split_once('='));
             let field = |name: &str| pairs().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value);
-            let (key, signature, endpoint) =
-                (field("AccountKey"), field("SharedAccessSignature"), field("BlobEndpoint"));
+            let key = field("AccountKey");
+            let signature = field("SharedAccessSignature");
+            let endpoint = field("BlobEndpoint");
             key.into_iter().chain(signature).for_each(|secret| redactor.hide(secret));
             let emulator = field("UseDevelopmentStorage");
             // A signature needs no account's name, but `object_store` does.

@@ -26,7 +26,8 @@ enum Identity {
 pub(super) fn connect(bucket: &str, variables: &Variables) -> Result<Connection, Failure> {
     let builder = GoogleCloudStorageBuilder::new();
     let mut builder = configure(builder, variables, "GOOGLE_", GoogleCloudStorageBuilder::with_config);
-    let (redactor, mut cache) = (Redactor::new(variables, "GOOGLE_"), None);
+    let redactor = Redactor::new(variables, "GOOGLE_");
+    let mut cache = None;
     match identity(&builder, variables)? {
         Identity::Given => {}
         Identity::ServiceAccount(key) => builder = builder.with_service_account_key(key),

@@ -16,7 +16,8 @@ const BUNDLE: Option<&str> = Some("AWS_CA_BUNDLE");
 
 pub(super) fn connect(bucket: &str, variables: &Variables) -> Result<Connection, Failure> {
     let mut builder = configure(AmazonS3Builder::new(), variables, "AWS_", AmazonS3Builder::with_config);
-    let (redactor, value) = (Redactor::new(variables, "AWS_"), |key| builder.get_config_value(&key));
+    let redactor = Redactor::new(variables, "AWS_");
+    let value = |key| builder.get_config_value(&key);
     let cache = match identity(&builder, variables)? {
         Some((flow, url, route)) => Some(CredentialCache::new(Source::new(
             flow,
