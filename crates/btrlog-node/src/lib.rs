@@ -167,12 +167,12 @@ impl Node {
                 registration::register(&store, &directory, &mut identity, entry.clone(), timeout, &control, &health)?
             }
         };
-        let health_for_steward = health.clone();
+        let health_for_policy = health.clone();
         let weak = Arc::downgrade(&directory);
         PolicyKeeper {
             control,
             store,
-            health: health_for_steward,
+            health: health_for_policy,
             directory: weak,
             identity,
             is_counted,

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use btrlog_proto::client::{self, Client};
+use btrlog_proto::client::Client;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys;
 use btrlog_proto::format::registry::Registry;
 use btrlog_proto::journal::{self, BLOCK_SIZE, Entry, Geometry, HEAD_SIZE, Recovered, Recovery};
 use btrlog_proto::net::Outbox;
 use btrlog_proto::node::{self, Capacity, Outboxes, Policy, Replay, ThreadPlace, Worker};
+use btrlog_proto::runtime;
 use btrlog_proto::secure::{Secret, Secrets};
 use btrlog_proto::store::{self, Request, Response, Version};
 use btrlog_proto::{Instant, NodeId, Nonce, Rng};
@@ -132,7 +133,7 @@ impl Rig {
             node
         };
         let nodes = [node(1, replay, Some(recovered.journal)), node(2, Replay::new(CAPACITY), None)];
-        let client = Client::new(client::Settings { timeout: 2 * second, ..Default::default() }, Rng::from_seed(0));
+        let client = Client::new(runtime::Settings { timeout: 2 * second, ..Default::default() }, Rng::from_seed(0));
         Rig { now, client, nodes, disk, store, in_flight: Vec::new(), buffer: vec![0; 4 * BLOCK_SIZE] }
     }
 

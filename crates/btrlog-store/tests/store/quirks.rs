@@ -150,13 +150,13 @@ fn the_commits_of_64_shards_are_in_flight_at_once_and_keep_their_connections() {
 #[test]
 fn stuck_reads_deletes_and_listings_delay_no_commit() {
     let server = mock::Mock::start(|call| if call.method == "PUT" { mock::ok(1, "") } else { Reply::Silence });
-    let (store, (report, chores)) = (server.open("s3"), channel());
+    let (store, (report, others)) = (server.open("s3"), channel());
     for request in (0..1000).flat_map(|_| [get("k"), delete("k"), list("k/", None, 1)]) {
         let report = report.clone();
         store.submit(request, move |outcome| _ = report.send(outcome));
     }
     assert!(together(&store, [create("k", "x"), swap("k", None, "x")].into_iter()).iter().all(Result::is_ok));
-    assert!(chores.try_iter().count() < 500, "the commits waited for the others to time out");
+    assert!(others.try_iter().count() < 500, "the commits waited for the others to time out");
 }
 
 #[test]
