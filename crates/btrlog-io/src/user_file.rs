@@ -24,7 +24,8 @@ pub fn read_text(path: &Path) -> io::Result<String> {
         None => error,
     })?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if is_malformed {
+    // No text has a NUL, and a file with them would match nothing that is looked for in it.
+    if is_malformed || text.contains('\0') {
         return Err(io::Error::other("it is not UTF-8 text; save it as UTF-8"));
     }
     Ok(text.into_owned())

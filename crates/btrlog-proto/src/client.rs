@@ -96,6 +96,7 @@ impl Client {
         self.next_task = self.next_task.wrapping_add(1);
         self.tasks.insert(id, Entry { task: Box::new(task), wake_at: Instant::NEVER, has_written: false });
         self.writers.extend(self.writer(id).map(|writer| (writer.log().id, id)));
+        self.shared.writer_count = self.writers.len();
         self.step(now, id, None);
         Handle(id, PhantomData)
     }
@@ -129,6 +130,7 @@ impl Client {
     pub fn remove(&mut self, id: TaskId) {
         if let Some(log) = self.writer(id).map(|writer| writer.log().id) {
             self.writers.remove(&(log, id));
+            self.shared.writer_count = self.writers.len();
             self.shared.pool = Pool::default();
         }
         self.tasks.swap_remove(&id);

@@ -159,7 +159,8 @@ impl Engine {
         // The pages hold commits that the log may yet lose.
         self.queue.wait(version)?;
         let Position { lsn, bytes: log_bytes, session } = position;
-        assert!(lsn >= checkpointer.superblock.lsn, "a checkpoint never goes back in the log");
+        let last = &checkpointer.superblock;
+        assert!(last.epoch == 0 || lsn >= last.lsn, "a checkpoint never goes back in the log");
         let mut superblock =
             Superblock { epoch, lsn, log_bytes, session, page_count, map_crc, ..checkpointer.superblock.clone() };
         if let (Redo::Local(layout), Some(size)) = (&mut superblock.redo, self.queue.log.file_size()) {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use btrlog::ErrorKind;
 
-use super::compare::has_same_wal;
+use super::compare::compare_wal;
 use crate::archive::{Archive, Catalog, Timeline};
 use crate::history::Span;
 use crate::server::{Identity, Server};
@@ -98,7 +98,7 @@ pub fn admit(archive: &Archive, server: &mut Server) -> Result<Option<Plan>> {
             return Err(diverged(archive, how));
         }
     }
-    if !has_same_wal(archive, &catalog, server, parent, common.clone(), fork.min(identity.position))? {
+    if !compare_wal(archive, &catalog, server, parent, common.clone(), fork.min(identity.position))? {
         return Err(diverged(archive, format_args!("its WAL before {} is different", common.end)));
     }
     let span = lineage[if resumes { index } else { index + 1 }].clone();

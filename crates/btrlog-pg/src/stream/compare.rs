@@ -11,11 +11,11 @@ const REACH: u64 = 32 << 20;
 const PART_SIZE: u64 = 16 << 20;
 const SEQUEL_SIZE: u64 = 64 << 10;
 
-/// Whether the server has the log's WAL in `common`. It has WAL of this timeline up to `server_end`.
+/// Fetches the server's WAL, and returns whether it is the log's in `common`. It has WAL of this timeline up to `server_end`.
 ///
 /// Both must agree from the start of the last commit on. That has a time to the microsecond, so no other history has
 /// it too. Records without one may be the same in both, and the padding after a switch of segments always is.
-pub fn has_same_wal(
+pub fn compare_wal(
     archive: &Archive,
     catalog: &Catalog,
     server: &mut Server,

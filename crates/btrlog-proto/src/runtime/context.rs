@@ -20,6 +20,7 @@ pub(crate) struct Shared {
     pub pool: Pool,
     pub counters: Counters,
     pub events: Events,
+    pub writer_count: usize,
 }
 
 impl Shared {
@@ -32,6 +33,7 @@ impl Shared {
             pool: Pool::default(),
             counters: Counters::default(),
             events: Events::default(),
+            writer_count: 0,
         }
     }
 }
@@ -55,6 +57,8 @@ pub struct Context<'a> {
     pub(crate) pool: &'a mut Pool,
     pub(crate) counters: &'a mut Counters,
     pub(super) calls: &'a mut Calls,
+    /// How many of the client's tasks are writers.
+    pub(crate) writer_count: usize,
     /// The task has sent the store a write that may have taken effect.
     pub(crate) has_written: &'a mut bool,
     events: &'a mut Events,
@@ -71,8 +75,9 @@ impl<'a> Context<'a> {
         has_written: &'a mut bool,
         reply: Option<Reply<'a>>,
     ) -> Context<'a> {
-        let Shared { settings, rng, contacts, calls, pool, counters, events } = shared;
+        let Shared { settings, rng, contacts, calls, pool, counters, events, writer_count } = shared;
         Context {
+            writer_count: *writer_count,
             now,
             task,
             settings,

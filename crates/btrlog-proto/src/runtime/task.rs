@@ -46,7 +46,7 @@ impl<M: Machine> Task for Operation<M> {
     }
 }
 
-/// The one reference to a task. The task lives until the handle is given to [`Client::remove`](super::Client::remove).
+/// The one reference to a task. The task lives until the handle is given to [`Client::remove`](crate::client::Client::remove).
 #[derive(Debug)]
 pub struct Handle<T>(pub(crate) TaskId, pub(crate) PhantomData<fn() -> T>);
 

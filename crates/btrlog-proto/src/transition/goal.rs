@@ -57,6 +57,10 @@ impl Goal {
                 let message = "in mode chain anybody may append, so it has no terms: use mode quorum or bucket";
                 return Err(ErrorKind::Invalid.because(message));
             }
+            Goal::Resume { .. } if manifest.is_chain() => {
+                let message = "its manifest says that it is a chain, which has no epochs: was it edited?";
+                return Err(ErrorKind::Corrupt.because(message));
+            }
             Goal::Open { term, .. } if term < manifest.term => return Err(outranked(term, manifest.term)),
             Goal::Open { take_over: false, .. } if manifest.is_chain() => Plan::Done,
             // Counting a fence twice does no harm.

@@ -64,6 +64,15 @@ fn delete_ends_on_a_manifest_with_shards_and_an_open_epoch() {
     assert_eq!(result.is_err(), rig.store.0[&key] == edited, "it either deletes the log, or fails and changes nothing");
 }
 
+#[test]
+fn a_writer_whose_manifest_has_been_made_a_chain_is_refused() {
+    let mut manifest = samples::chain_manifest();
+    manifest.owner = Some(Nonce(7));
+    let goal = Goal::Resume { owner: Nonce(7), epoch: manifest.epoch };
+    let result = finish(&mut Rig::new(samples::store(&manifest)), Transition::new(samples::log(), goal));
+    assert_eq!(result.unwrap_err().kind, ErrorKind::Corrupt);
+}
+
 /// The members have forgotten the log, and only its manifest was put back. The fence's probes make them join again.
 #[test]
 fn old_manifest_is_still_noticed_after_a_fence_has_refused_it() {

@@ -35,5 +35,6 @@ pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<(BytesStart<'a>, C
 /// The text of the first element of this name.
 pub(super) fn text(xml: &str, name: &str) -> Option<String> {
     let (_, content) = element(xml, name)?;
-    Some(quick_xml::escape::unescape(content.trim()).ok()?.into_owned())
+    // Some stores leave a bare `&` in a message, which is still worth showing.
+    Some(quick_xml::escape::unescape(content.trim()).unwrap_or(content.trim().into()).into_owned())
 }

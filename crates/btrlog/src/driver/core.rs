@@ -20,6 +20,8 @@ use super::wait::Waiters;
 
 /// How long an appended record waits for a `sync` or for company before it is sent anyway.
 pub(super) const TICK: Duration = Duration::from_millis(1);
+/// No stream of other callers holds a record back for longer than this.
+const HOLD_MAX: Duration = Duration::from_millis(10);
 /// This much fills the largest batch that the kernel takes in one piece, so there is no point in waiting for more.
 const SEND_SIZE: usize = 60 << 10;
 /// Each log's frame counts as this much more. So about 128 logs leave together, and the nodes work on those while the
@@ -41,6 +43,8 @@ pub(crate) struct Core {
     pub(super) helper_at: Instant,
     /// When records that have been appended must leave.
     pub(super) send_at: Instant,
+    /// When the oldest of them was appended.
+    unsent_since: Instant,
     unsent_size: usize,
     /// The writer of the last append.
     appender: Option<TaskId>,
@@ -59,6 +63,7 @@ impl Core {
             is_closed: false,
             helper_at: Instant(0),
             send_at: Instant::NEVER,
+            unsent_since: Instant(0),
             unsent_size: 0,
             appender: None,
             outbox: Outbox::default(),
@@ -228,7 +233,10 @@ impl<'a> Guard<'a> {
     pub(crate) fn send_soon(&mut self, writer: TaskId, size: usize) {
         let begins_frame = self.appender.replace(writer) != Some(writer);
         self.unsent_size += if begins_frame { size + FRAME_WORK } else { size };
-        self.send_at = self.send_at.min(self.now + TICK);
+        if self.send_at == Instant::NEVER {
+            self.unsent_since = self.now;
+            self.send_at = self.now + TICK;
+        }
         if self.unsent_size >= SEND_SIZE {
             self.send_now();
         }
@@ -246,7 +254,7 @@ impl<'a> Guard<'a> {
     pub(super) fn send_after_leaving(&mut self) {
         if self.group.holds() && self.group.is_waking() {
             // The timer is for a caller that never runs. While they do, it would only split their send.
-            self.send_at = self.now + TICK;
+            self.send_at = (self.now + TICK).min(self.unsent_since + HOLD_MAX);
         }
         self.wakeups.sender = self.sender(self.driver);
     }

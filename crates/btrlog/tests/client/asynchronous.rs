@@ -91,3 +91,26 @@ async fn a_sync_that_is_woken_and_never_polled_holds_nobody_back() {
     writer.sync(writer.append(b"last").await.unwrap()).await.unwrap();
     assert_eq!(writer.committed_lsn(), 151);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn syncs_of_old_records_do_not_keep_a_new_one_back() {
+    let cluster = Cluster::start().unwrap();
+    let log = Client::connect(cluster.store()).await.unwrap().create("log", LogOptions::default()).await.unwrap();
+    let writer = log.open().await.unwrap();
+    let idle = &mut Context::from_waker(Waker::noop());
+    let mut neglected = Box::pin(writer.sync(writer.append(b"neglected").await.unwrap()));
+    let _ = neglected.as_mut().poll(idle);
+    writer.sync(1).await.unwrap();
+
+    let mut held = Box::pin(writer.sync(writer.append(b"held").await.unwrap()));
+    // Were the record never sent, this would end with the client's timeout.
+    let outcome = loop {
+        writer.sync(1).await.unwrap();
+        if writer.committed_lsn() == 2 {
+            break Ok(());
+        } else if let std::task::Poll::Ready(outcome) = held.as_mut().poll(idle) {
+            break outcome;
+        }
+    };
+    outcome.unwrap();
+}

@@ -198,8 +198,8 @@ impl World {
         self.host(process).identity.node_id
     }
 
-    pub fn is_registered(&mut self, process: Process) -> bool {
-        self.host(process).is_registered()
+    pub fn is_registered(&self, process: Process) -> bool {
+        matches!(&self.machines[process.0].role, Role::Host(host) if host.is_registered())
     }
 
     pub fn alarms(&mut self, process: Process) -> &[Alarm] {

@@ -345,6 +345,8 @@ fn a_fragmented_record_appears_once_and_whole_or_not_at_all() {
         scene.world.append(scene.writer, &[1 << 20]);
         scene.world.run_until(5 * SECOND, |_| sent.get() >= limit);
         scene.world.crash(scene.old);
+        // Stragglers still arrive. A fetch of a mebibyte is slow where datagrams are both reordered and lost.
+        scene.world.network.heal();
         let end = scene.fence().unwrap();
         assert_eq!(scene.count(), end.0);
         ends.insert(end.0);

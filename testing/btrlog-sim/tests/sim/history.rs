@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use btrlog_proto::admin::{DeleteLog, Readmit, Repair};
+use btrlog_proto::admin::{DeleteLog, Readmit, Repair, Trim};
+use btrlog_proto::format::keys;
 use btrlog_proto::reader::{Extension, Selection};
 use btrlog_proto::{ErrorKind, Lsn};
 
@@ -98,10 +99,29 @@ fn a_scan_beside_a_busy_writer_neither_waits_nor_evicts_it() {
             scene.append();
             let selection = Selection { from: Some(acknowledged), until: Lsn::MAX, extension: Extension::Whole };
             let scan = scene.world.read(scene.new, &scene.log, selection);
-            assert!(scene.world.run_until(MOMENT / 10, |world| world.reading(scan).outcome.is_some()));
+            // A slow write takes 6 ms, and the janitor, who would evict the writer, waits for a second.
+            assert!(scene.world.run_until(MOMENT / 2, |world| world.reading(scan).outcome.is_some()));
             assert!(scene.world.reading(scan).outcome == Some(Ok(true)) && scene.world.reading(scan).count > 0);
         }
         assert_eq!(scene.epoch(), 1);
+    });
+}
+
+#[test]
+fn the_lost_manifest_of_a_log_that_was_trimmed_within_its_open_epoch_is_rebuilt() {
+    Stage::segments_of(1024).play(|mut scene| {
+        scene.commit(40);
+        scene.world.run_for(SECOND);
+        scene.world.finish(scene.new, Trim::new(scene.log.clone(), Lsn(25), None)).unwrap();
+        let end = scene.commit(3);
+        scene.world.crash(scene.old);
+        scene.world.stop_checking();
+        scene.world.store.documents.remove(&keys::manifest(&scene.log.name));
+
+        scene.world.finish(scene.new, Repair::new(scene.log.name.clone())).unwrap();
+        let first = scene.world.manifest(&scene.log.name).trim_lsn;
+        assert!(Lsn::FIRST < first && first <= Lsn(25), "{first}");
+        assert_eq!(scene.fence(), Ok(end));
     });
 }
 

@@ -50,7 +50,8 @@ fn logs_on_second_thread(scene: &mut Scene) -> Vec<usize> {
 fn a_hot_thread_gives_logs_away_and_clients_follow() {
     two_threads(450).play(|mut scene| {
         let writers = four_writers(&mut scene);
-        assert!(keep_appending(&mut scene, &writers, SECOND) <= 3, "a move stalled a log");
+        // A slow disk write takes three pauses, and a record that a move had lost would wait for more than five.
+        assert!(keep_appending(&mut scene, &writers, SECOND) <= 5, "a move stalled a log");
         assert_eq!(logs_on_second_thread(&mut scene), [2; 3]);
         let before = scene.world.stats;
         keep_appending(&mut scene, &writers, SECOND);

@@ -65,5 +65,6 @@ fn relaying_halves_the_bytes_that_cross_zones() {
         direct / appended,
         relayed / appended
     );
-    assert!(direct >= 4.0 * appended && relayed <= 0.55 * direct, "{relayed} of {direct}");
+    // What is sent again goes direct. If either zone had no relay, it would be three quarters.
+    assert!(direct >= 4.0 * appended && relayed <= 0.65 * direct, "{relayed} of {direct}");
 }

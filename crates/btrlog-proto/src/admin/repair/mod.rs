@@ -188,7 +188,7 @@ impl Repair {
                             return Poll::Ready(Ok(false));
                         }
                     }
-                    roll::check_one_history(&pass.located.manifest, &pass.held())?;
+                    roll::check_one_history(&pass.located, &pass.held())?;
                     Step::Salvage(pass.salvageable(), None)
                 }
                 Step::Salvage(stretches, salvage) => {

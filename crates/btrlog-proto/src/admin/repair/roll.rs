@@ -1,6 +1,7 @@
 //! Deciding what an old manifest should have become, from what the store and the nodes have.
 
 use super::inventory::Inventory;
+use super::locate::Located;
 use crate::format::manifest::{ClosedEpoch, Ending, Manifest, OpenEpoch, Standing};
 use crate::format::settings::Mode;
 use crate::format::slot::Position;
@@ -24,14 +25,15 @@ fn is_foreign(manifest: &Manifest, held: &Held) -> bool {
 }
 
 /// Fails if the manifest has gone on with other records than a node holds. No single log can have both.
-pub(super) fn check_one_history(manifest: &Manifest, held: &[Held]) -> Result<()> {
+pub(super) fn check_one_history(Located { manifest, is_rebuilt, .. }: &Located, held: &[Held]) -> Result<()> {
     let with_records =
         || held.iter().filter(|it| !it.is_closed() && it.commit.max(it.last) >= it.assignment.open.first);
     for lost in with_records().filter(|it| is_foreign(manifest, it)) {
         let open = &lost.assignment.open;
         let has_twin =
             with_records().any(|it| it.assignment.open.epoch == open.epoch && it.assignment.open.nonce != open.nonce);
-        if has_twin || open.first < manifest.end() {
+        // A rebuilt manifest ends where the first object begins, and an epoch before that has only been trimmed.
+        if has_twin || open.first < manifest.end() && !is_rebuilt {
             return Err(ErrorKind::Corrupt.because(format!(
                 "it has two histories from LSN {} on, one in this store and one in epoch {} on its nodes: see whether \
                  those nodes are on the right store; to keep this store's, save theirs with `btrlog inspect`, and \

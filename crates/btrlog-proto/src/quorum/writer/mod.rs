@@ -29,7 +29,9 @@ use crate::{Instant, Lsn, NodeId, RangeSet, TaskId};
 
 /// The watermark rides on the next append, unless none comes within this time.
 const IDLE_DELAY: Duration = Duration::from_millis(1);
-/// Where commits are slow, callers are slow to come back too. So the delay is four commits' time, up to this.
+/// A client with this many writers is slow to come back to each, and their timers would cost more than their appends.
+const WRITERS_MANY: usize = 16;
+/// Its delay is four commits' time, up to this.
 const IDLE_DELAY_MAX: Duration = Duration::from_millis(8);
 const PROMPT_LONGEST: Duration = Duration::from_millis(500);
 /// An idle writer has no hurry to reach a member that is down.
@@ -200,7 +202,8 @@ impl Replication {
         if commit == tail.commit {
             return;
         }
-        let prompt_at = cx.now + (4 * cx.now.since(progress_at)).clamp(IDLE_DELAY, IDLE_DELAY_MAX);
+        let delay_max = if cx.writer_count >= WRITERS_MANY { IDLE_DELAY_MAX } else { IDLE_DELAY };
+        let prompt_at = cx.now + (4 * cx.now.since(progress_at)).clamp(IDLE_DELAY, delay_max);
         for feed in self.feeds.iter_mut().filter(|feed| feed.is_open) {
             feed.prompt_at = prompt_at;
             feed.prompt_backoff.reset();
