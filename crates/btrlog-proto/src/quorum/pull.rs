@@ -14,7 +14,7 @@ use crate::net::denied;
 use crate::rules::Rule;
 use crate::runtime::{Context, Reply};
 use crate::wire::{Assignment, Body, Fetch, Holdings, Refusal, Watch};
-use crate::{Backoff, Instant, LogId, Lsn, Nonce, Result};
+use crate::{Backoff, Instant, LogId, Lsn, Nonce, RangeSet, Result};
 
 const BURST_MIN: usize = 16 << 10;
 const BURST_FIRST: usize = 128 << 10;
@@ -22,6 +22,9 @@ const BURST_FIRST: usize = 128 << 10;
 pub(crate) const BURST_MAX: usize = 1 << 20;
 /// The longest pause between two questions, which is how often a watch is renewed.
 pub(crate) const ASK_LONGEST: Duration = Duration::from_millis(500);
+
+/// A transfer's last datagram may overtake the others by this much.
+const REORDER_PATIENCE: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub(crate) enum Purpose {
@@ -53,7 +56,11 @@ struct Source {
 #[derive(Debug)]
 struct Transfer {
     source: usize,
-    received: usize,
+    /// Where its first byte belongs in the pull's `bytes`.
+    start: usize,
+    received: RangeSet<usize>,
+    /// How many bytes the member has sent, once it has said so.
+    sent: Option<usize>,
     deadline: Instant,
 }
 
@@ -242,15 +249,14 @@ impl Pull {
     /// Hands `deliver` any records that have arrived, none above `through`. Returns true if bytes arrived, and must
     /// then be polled again to ask for more.
     pub fn poll(&mut self, cx: &mut Context<'_>, through: Lsn, deliver: impl FnOnce(Run<'_>)) -> bool {
-        let mut sent = cx.take_reply(self.stamp).and_then(|reply| self.handle_reply(cx, reply));
-        if let Some(transfer) = &self.transfer
-            && sent.is_none()
-            && cx.sleep_until(transfer.deadline).is_ready()
-        {
-            self.sources[transfer.source].holdings = None;
-            sent = Some(usize::MAX);
+        if let Some(reply) = cx.take_reply(self.stamp) {
+            self.handle_reply(cx, reply);
         }
-        if sent.is_some_and(|sent| self.finish_transfer(cx, sent, deliver)) {
+        let is_over = |transfer: &mut Transfer| {
+            let is_whole = transfer.sent.is_some_and(|sent| transfer.received.first_missing(0) >= sent);
+            is_whole || cx.sleep_until(transfer.deadline).is_ready()
+        };
+        if self.transfer.take_if(is_over).is_some_and(|transfer| self.finish_transfer(cx, transfer, deliver)) {
             return true;
         }
         if self.transfer.is_none()
@@ -264,17 +270,21 @@ impl Pull {
         false
     }
 
-    /// Returns the size of the transfer's answer, if this reply ends it.
-    fn handle_reply(&mut self, cx: &Context<'_>, reply: Reply<'_>) -> Option<usize> {
-        let index = self.sources.iter().position(|source| source.member.id == reply.node)?;
+    fn handle_reply(&mut self, cx: &Context<'_>, reply: Reply<'_>) {
+        let Some(index) = self.sources.iter().position(|source| source.member.id == reply.node) else { return };
         let source = &mut self.sources[index];
         let transfer = self.transfer.as_mut().filter(|transfer| transfer.source == index);
         match reply.body {
             Body::Data { serial, offset, bytes } => {
-                let transfer = transfer.filter(|it| serial == self.serial && offset as usize == it.received)?;
-                if transfer.received + bytes.len() <= self.burst {
-                    self.bytes.extend_from_slice(bytes);
-                    transfer.received += bytes.len();
+                let range = offset as usize..offset as usize + bytes.len();
+                let Some(transfer) = transfer.filter(|_| serial == self.serial && range.end <= self.burst) else {
+                    return;
+                };
+                let at = transfer.start + range.start;
+                self.bytes.resize(self.bytes.len().max(at + bytes.len()), 0);
+                self.bytes[at..][..bytes.len()].copy_from_slice(bytes);
+                transfer.received.insert(range);
+                if transfer.sent.is_none() {
                     transfer.deadline = cx.now + cx.contacts.patience(reply.node, self.stamp.log);
                 }
             }
@@ -294,7 +304,10 @@ impl Pull {
                 let is_usable = holdings.is_final || !reply.is_genuine || !matches!(self.purpose, Purpose::Probe(_));
                 source.holdings = Some(holdings).filter(|_| is_usable).or(source.holdings.take());
                 source.answered_at = Some(cx.now).filter(|_| reply.is_genuine).or(source.answered_at);
-                return transfer.filter(|_| serial == self.serial).map(|_| sent as usize);
+                if let Some(transfer) = transfer.filter(|it| serial == self.serial && it.sent.is_none()) {
+                    transfer.sent = Some(sent as usize);
+                    transfer.deadline = cx.now + REORDER_PATIENCE;
+                }
             }
             // The news that an awaited epoch has begun may arrive again once its nonce is known.
             Body::Held(_) if self.nonce != Nonce::UNKNOWN => {}
@@ -311,7 +324,6 @@ impl Pull {
             }
             _ => {}
         }
-        None
     }
 
     fn request(&self, fetch: Fetch) -> Body<'_> {
@@ -339,13 +351,28 @@ impl Pull {
         );
         let deadline = cx.now + cx.contacts.patience(source.member.id, self.stamp.log) * (1 << source.failures.min(6));
         cx.wake_at(deadline);
-        self.transfer = Some(Transfer { source: index, received: 0, deadline });
+        self.transfer = Some(Transfer {
+            source: index,
+            start: self.bytes.len(),
+            received: RangeSet::default(),
+            sent: None,
+            deadline,
+        });
     }
 
-    fn finish_transfer(&mut self, cx: &mut Context<'_>, sent: usize, deliver: impl FnOnce(Run<'_>)) -> bool {
-        let Some(Transfer { source, received, .. }) = self.transfer.take() else { return false };
-        let source = &mut self.sources[source];
-        self.burst = if received < sent { (self.burst / 2).max(BURST_MIN) } else { (self.burst * 2).min(BURST_MAX) };
+    fn finish_transfer(&mut self, cx: &mut Context<'_>, transfer: Transfer, deliver: impl FnOnce(Run<'_>)) -> bool {
+        let source = &mut self.sources[transfer.source];
+        if transfer.sent.is_none() {
+            source.holdings = None;
+        }
+        // What lies beyond a lost datagram is asked for again.
+        let received = transfer.received.first_missing(0);
+        self.bytes.truncate(transfer.start + received);
+        self.burst = if transfer.sent.is_none_or(|sent| received < sent) {
+            (self.burst / 2).max(BURST_MIN)
+        } else {
+            (self.burst * 2).min(BURST_MAX)
+        };
         let run = Run::intact_prefix(self.stamp, self.next, &self.bytes);
         let size = run.bytes.len();
         self.next = run.end();
@@ -366,6 +393,8 @@ impl Pull {
             }
         } else {
             source.failures = 0;
+            // Within one large record the question stays the same, and its pauses would only grow.
+            source.backoff.reset();
         }
         size > 0 || (received > 0 && !is_damaged)
     }

@@ -345,13 +345,26 @@ fn a_fragmented_record_appears_once_and_whole_or_not_at_all() {
         scene.world.append(scene.writer, &[1 << 20]);
         scene.world.run_until(5 * SECOND, |_| sent.get() >= limit);
         scene.world.crash(scene.old);
-        // Stragglers still arrive. A fetch of a mebibyte is slow where datagrams are both reordered and lost.
-        scene.world.network.heal();
+
         let end = scene.fence().unwrap();
         assert_eq!(scene.count(), end.0);
         ends.insert(end.0);
     });
     assert_eq!(ends, [0, 1].into());
+}
+
+#[test]
+fn a_large_record_is_recovered_soon_although_its_datagrams_overtake_each_other() {
+    let mut stage = Stage::default();
+    stage.config.journal_size = 8 << 20;
+    stage.config.record_size_max = 1 << 20;
+    stage.play(|mut scene| {
+        let end = scene.world.commit(scene.writer, 1, 1 << 20);
+        scene.world.crash(scene.old);
+        let began = scene.world.now();
+        assert_eq!(scene.fence(), Ok(end));
+        assert!(scene.world.now().since(began) < SECOND, "in simulated time");
+    });
 }
 
 #[test]

@@ -100,6 +100,8 @@ fn a_takeover_stops_a_bucket_writer_that_is_faster_than_its_walk() {
             }
         }
         assert!(scene.world.writer(scene.writer).is_finished(), "the old writer is still going after 10 s");
+        // The two read the manifest each in its own time.
+        scene.world.expect("the new writer has opened", |world| world.writer(new.unwrap()).opened().is_some());
         assert_eq!(scene.world.writer(new.unwrap()).opened(), Some(Ok(())));
     });
 }
