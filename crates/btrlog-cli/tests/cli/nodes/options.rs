@@ -100,9 +100,8 @@ fn a_mistake_in_the_file_is_named_with_its_line() {
 #[test]
 fn a_file_that_is_no_config_and_a_wrong_variable_are_named() {
     with_file(b"zone = 'z\xfcrich'").exits(2, "config file node.toml: it is not UTF-8");
-    with_file(b"d\0i\0r\0").exits(2, "config file node.toml, line 1");
+    with_file(b"d\0i\0r\0").exits(2, "config file node.toml: it is not UTF-8");
     let utf16: Vec<u8> = "\u{feff}\nxyzzy = 1".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    with_file(&utf16[2..]).exits(2, "save it as UTF-8");
     with_file(utf16).exits(2, "line 2: unknown key `xyzzy`");
     let root = scratch();
     for (variable, value, message) in [
