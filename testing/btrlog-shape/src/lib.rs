@@ -39,7 +39,8 @@ impl Source {
         let is_module = |name: &String| modules.iter().any(|module| module.ident == name);
         let owner = |name: &String| {
             let export = exports.paths.iter().find(|path| path.last() == Some(name));
-            export.and_then(|path| path.iter().take(2).find(|part| is_module(part))).cloned()
+            let origin = export?.iter().find(|part| !["crate", "self"].contains(&part.as_str()));
+            origin.filter(|origin| is_module(origin)).cloned()
         };
 
         let mut source = Source::default();

@@ -81,12 +81,12 @@ fn a_cycle_is_found_through_any_spelling_but_not_through_tests() {
     let src = tempfile::tempdir().unwrap();
     fs::create_dir(src.path().join("b")).unwrap();
     for (name, text) in [
-        ("lib.rs", "mod a; mod b; mod c; mod d; pub use c::C;"),
+        ("lib.rs", "mod a; mod b; mod c; mod d; pub use c::C; pub use other::a::Foreign;"),
         ("a.rs", "use crate::{b::B, d::D}; fn is_due(at: &mut u64) {} fn is_late(at: &u64) {}"),
         ("b/mod.rs", "mod inner;"),
         ("b/inner.rs", "fn f() { super::super::C::new(); }"),
         ("c.rs", "struct C(crate::a::A);"),
-        ("d.rs", "#[cfg(test)] mod tests { use crate::a::A; }"),
+        ("d.rs", "use crate::Foreign; #[cfg(test)] mod tests { use crate::a::A; }"),
     ] {
         fs::write(src.path().join(name), text).unwrap();
     }
