@@ -61,7 +61,7 @@ impl Archive {
             // The folder is this attempt's own, so an object that exists is from a retry.
             Ok(self.attachments.create(&name, encode(&name, &bytes))?)
         };
-        in_parallel(pieces, put, Ok, no_thread)
+        in_parallel(pieces, put, Ok, Error::no_thread)
     }
 
     pub(crate) fn download(&self, backup: &Backup, tar: usize, take: impl FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
@@ -73,7 +73,7 @@ impl Archive {
                 None => self.unusable(&name, "is damaged"),
             })
         };
-        in_parallel((0..backup.tars[tar].objects).map(Ok), get, take, no_thread)
+        in_parallel((0..backup.tars[tar].objects).map(Ok), get, take, Error::no_thread)
     }
 
     /// Checks that no object is missing, without reading any.
@@ -110,9 +110,6 @@ impl Archive {
     }
 }
 
-fn no_thread(error: std::io::Error) -> Error {
-    Error::new(btrlog::ErrorKind::Other, format_args!("cannot start a thread: {error}"))
-}
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -12,6 +12,7 @@ mod choice;
 mod closing;
 mod goal;
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
@@ -54,7 +55,6 @@ enum Step {
         next: Manifest,
         closed: Option<OpenEpoch>,
     },
-    Finished(Outcome),
 }
 
 #[derive(Debug)]
@@ -156,7 +156,12 @@ impl Transition {
     }
 
     /// Decides what to do about a version of the manifest that has just been read.
-    fn plan(&mut self, cx: &mut Context<'_>, loaded: Versioned<Manifest>, operation: Nonce) -> Result<Step> {
+    fn plan(
+        &mut self,
+        cx: &mut Context<'_>,
+        loaded: Versioned<Manifest>,
+        operation: Nonce,
+    ) -> Result<ControlFlow<Outcome, Step>> {
         let manifest = &loaded.document;
         if let Some((epoch, nonce, commit)) = self.known
             && manifest.standing(epoch, nonce, commit) == Standing::Foreign
@@ -171,22 +176,22 @@ impl Transition {
         Ok(match self.goal.plan(manifest, operation)? {
             Plan::Done if needs_audit => {
                 let audit = Audit::new(&self.log, manifest, manifest.end());
-                Step::Confirm(loaded.document, Box::new(audit))
+                Continue(Step::Confirm(loaded.document, Box::new(audit)))
             }
-            Plan::Done => Step::Finished(Outcome::Done(loaded.document)),
+            Plan::Done => Break(Outcome::Done(loaded.document)),
             Plan::Lost if self.has_released_blindly && manifest.owner.is_none() => {
-                Step::Finished(Outcome::Done(loaded.document))
+                Break(Outcome::Done(loaded.document))
             }
-            Plan::Lost => Step::Finished(Outcome::Lost(Some(loaded.document))),
+            Plan::Lost => Break(Outcome::Lost(Some(loaded.document))),
             Plan::Proceed if self.is_by_member && matches!(manifest.epoch_kind(), EpochKind::Bucket { .. }) => {
                 return Err(
                     ErrorKind::Corrupt.because("its manifest says that this epoch has no nodes: was it edited?")
                 );
             }
-            Plan::Proceed if manifest.open.is_some() && cx.now < self.deferring_until => self.reload(cx),
+            Plan::Proceed if manifest.open.is_some() && cx.now < self.deferring_until => Continue(self.reload(cx)),
             Plan::Proceed => {
                 self.closing.begin(cx, &self.log, self.goal, manifest);
-                Step::Prepare(loaded)
+                Continue(Step::Prepare(loaded))
             }
         })
     }
@@ -202,9 +207,12 @@ impl Machine for Transition {
             self.step = match &mut self.step {
                 Step::Load { not_before, call } => {
                     ready!(cx.sleep_until(*not_before));
-                    match self.log.check_existing(ready!(cx.load::<Manifest>(call, &key))?)? {
-                        Some(loaded) => self.plan(cx, loaded, operation)?,
-                        None => Step::Finished(Outcome::Lost(None)),
+                    let Some(loaded) = self.log.check_existing(ready!(cx.load::<Manifest>(call, &key))?)? else {
+                        return Poll::Ready(Ok(Outcome::Lost(None)));
+                    };
+                    match self.plan(cx, loaded, operation)? {
+                        Continue(step) => step,
+                        Break(outcome) => return Poll::Ready(Ok(outcome)),
                     }
                 }
                 Step::Confirm(manifest, audit) => return audit.poll(cx).map_ok(|_| Outcome::Done(manifest.clone())),
@@ -240,7 +248,6 @@ impl Machine for Transition {
                     }
                     self.reload(cx)
                 }
-                Step::Finished(outcome) => return Poll::Ready(Ok(std::mem::replace(outcome, Outcome::Lost(None)))),
             };
         }
     }
