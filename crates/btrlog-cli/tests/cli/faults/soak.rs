@@ -1,7 +1,8 @@
 //! Every mode at once, encrypted, with faults, trims and followers. Nothing is lost, and nothing grows.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -45,18 +46,32 @@ impl Measure {
     }
 }
 
-/// A value for each round.
+type Files = BTreeSet<(OsString, PathBuf)>;
+
 #[derive(Default)]
-struct Samples(BTreeMap<(Measure, String), Vec<u64>>);
+struct Samples {
+    /// A value for each round.
+    values: BTreeMap<(Measure, String), Vec<u64>>,
+    /// What each process had open in the last round.
+    files: BTreeMap<String, Files>,
+}
 
 impl Samples {
     fn add(&mut self, measure: Measure, subject: &str, value: u64) {
-        self.0.entry((measure, subject.into())).or_default().push(value);
+        self.values.entry((measure, subject.into())).or_default().push(value);
     }
 
     fn add_process(&mut self, subject: &str, process: &Process) {
         self.add(Measure::ResidentKiB, subject, process.resident_size() >> 10);
-        self.add(Measure::OpenFiles, subject, process.open_files());
+        self.add_files(subject, process.open_files());
+    }
+
+    /// Only the files that outlast a round count. A store request in flight has some too, and a slow disk keeps many
+    /// requests in flight.
+    fn add_files(&mut self, subject: &str, files: Files) {
+        let kept = self.files.get(subject).map_or(0, |earlier| earlier.intersection(&files).count());
+        self.add(Measure::OpenFiles, subject, kept as u64);
+        self.files.insert(subject.into(), files);
     }
 
     fn add_folder(&mut self, subject: &str, path: &Path) {
@@ -76,7 +91,7 @@ impl Samples {
             println!("{:?} of {}, by quarter: {medians:?}", key.0, key.1);
             medians[3] > medians[1] + medians[1] / 4 + key.0.slack()
         };
-        self.0.iter().filter(grows).map(|(key, _)| key).collect()
+        self.values.iter().filter(grows).map(|(key, _)| key).collect()
     }
 }
 
@@ -195,8 +210,10 @@ fn nothing_is_lost_and_nothing_grows() {
 #[test]
 fn a_leak_is_told_from_a_swing() {
     let mut samples = Samples::default();
+    let files = |numbers: std::ops::Range<u64>| numbers.map(|it| (it.to_string().into(), it.to_string().into()));
     for round in 0..40 {
-        samples.add(Measure::OpenFiles, "leaks", 10 + round);
+        samples.add_files("leaks", files(0..10 + round).collect());
+        samples.add_files("slows down", files(100 * round..101 * round).collect());
         samples.add(Measure::OpenFiles, "swings", 10 + round % 5 * 20);
         samples.add(Measure::OpenFiles, "fills", round.min(10) * 10);
     }

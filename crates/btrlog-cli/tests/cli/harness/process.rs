@@ -1,10 +1,12 @@
 //! Processes of the binary under test. Every wait has a deadline, and every process dies with its test.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
@@ -167,8 +169,10 @@ impl Process {
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
     }
 
-    pub fn open_files(&self) -> u64 {
-        std::fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count() as u64
+    /// Each descriptor, with what it is open on.
+    pub fn open_files(&self) -> BTreeSet<(OsString, PathBuf)> {
+        let entries = std::fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().flatten();
+        entries.filter_map(|entry| Some((entry.file_name(), entry.path().read_link().ok()?))).collect()
     }
 
     /// Waits for the exit with stdin still open.
