@@ -10,6 +10,7 @@ mod meter;
 mod monitor;
 mod policy_keeper;
 mod registration;
+mod retention;
 mod snapshot;
 mod store_health;
 mod store_thread;
@@ -86,6 +87,10 @@ impl Control {
 
     fn is_stopping(&self) -> bool {
         self.0.is_stopping.load(Ordering::SeqCst)
+    }
+
+    fn is_store_confirmed(&self) -> bool {
+        self.0.is_store_confirmed.load(Ordering::SeqCst)
     }
 
     fn fail(&self, error: Error) {
@@ -167,6 +172,8 @@ impl Node {
                 registration::register(&store, &directory, &mut identity, entry.clone(), timeout, &control, &health)?
             }
         };
+        let pause_min = config.settings.retention_pause;
+        retention::Rounds { id, control: node.control(), store: store.clone(), pause_min }.start()?;
         let health_for_policy = health.clone();
         let weak = Arc::downgrade(&directory);
         PolicyKeeper {

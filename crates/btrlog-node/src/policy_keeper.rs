@@ -158,7 +158,7 @@ impl PolicyKeeper {
     }
 
     fn is_registered(&self) -> bool {
-        self.control.0.is_store_confirmed.load(Ordering::SeqCst)
+        self.control.is_store_confirmed()
     }
 
     fn load(&self, routine: &mut Routine) {

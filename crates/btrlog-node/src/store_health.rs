@@ -71,7 +71,9 @@ impl StoreHealth {
     /// [`Store::submit`], measured.
     pub fn submit(self: &Arc<Self>, request: Request, done: impl FnOnce(Outcome) + Send + 'static) {
         let operation = match request {
-            Request::Get { .. } => 0,
+            // It says nothing about the store.
+            Request::Compute(_) => return self.store.submit(request, done),
+            Request::Get { .. } | Request::GetPart { .. } => 0,
             Request::Create { .. } => 1,
             Request::Delete { .. } => 2,
             Request::Load { .. } | Request::Reload { .. } => 3,

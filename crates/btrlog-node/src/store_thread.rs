@@ -1,7 +1,6 @@
 //! The thread between the workers and the store. It takes the store's locks and starts its threads, so that no worker
 //! does, and so that those threads do not inherit a worker's core.
 
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
@@ -25,7 +24,7 @@ pub(crate) fn start(store: Arc<StoreHealth>, control: Control) -> Result<StoreSe
                 address.post(Delivery::Store(ticket, outcome));
                 address.waker.wake();
             };
-            if control.0.is_store_confirmed.load(Ordering::SeqCst) {
+            if control.is_store_confirmed() {
                 store.submit(request, done);
             } else {
                 let message = "it has not answered since the node started".into();

@@ -11,10 +11,10 @@ use crate::runtime::{
     Context, Counters, Event, Handle, LoadRegistry, Machine, Operation, Reply, Settings, Shared, Task, Ticket, Timers,
 };
 use crate::secure::Keyring;
-use crate::store::{Outcome, Request};
+use crate::store::{Outcome, Request, Response};
 use crate::wire::{Body, Datagram, Direction, Envelope};
 use crate::writer::Writer;
-use crate::{Instant, LogId, Map, NodeId, Pool, Result, Rng, TaskId};
+use crate::{Instant, LogId, Map, NodeId, Pool, Result, Rng, TaskId, Time};
 
 #[derive(Clone, Debug)]
 pub struct Stats {
@@ -78,6 +78,11 @@ impl Client {
 
     pub fn settings(&self) -> &Settings {
         &self.shared.settings
+    }
+
+    /// Takes a reading of the calendar clock, which it carries forward until the next.
+    pub fn handle_clock(&mut self, now: Instant, time: Time) {
+        self.shared.clock = (now, time);
     }
 
     pub fn rng(&mut self) -> &mut Rng {
@@ -231,7 +236,7 @@ impl Client {
     }
 
     pub fn handle_store(&mut self, now: Instant, ticket: Ticket, outcome: Outcome) {
-        self.shared.counters.store_requests += 1;
+        self.shared.counters.store_requests += u64::from(!matches!(outcome, Ok(Response::Computed)));
         self.shared.counters.store_failures += u64::from(outcome.is_err());
         if let Some(id) = self.shared.calls.complete(ticket, outcome) {
             self.step(now, id, None);

@@ -55,7 +55,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use ids::{Epoch, KeyId, LogId, Lsn, NodeId, Nonce, SessionId, TaskId};
 pub use ranges::RangeSet;
 pub use rng::Rng;
-pub use time::{Backoff, Instant};
+pub use time::{Backoff, Instant, Time};
 
 /// The map for lookups on the append path. Its order is that of insertions and removals, so the hasher's random seed
 /// changes no behaviour.

@@ -5,8 +5,12 @@ use std::ops::RangeInclusive;
 use crate::{ErrorKind, Result};
 
 pub const RECORD_SIZE_MAX: usize = 8 << 20;
-/// The most encoded records that one append to a chain commits together, in bytes.
-pub const BATCH_SIZE_MAX: usize = 32 << 20;
+/// The encoded records of one batch, in bytes. A node with the smallest journal still has room for that.
+pub const BATCH_SIZE_MAX: usize = 16 << 20;
+/// The same for an append to a chain without a writer.
+pub const CHAIN_BATCH_SIZE_MAX: usize = 64 << 20;
+/// Nodes tidy what tenants have written, so they read and inflate nothing larger than a segment can be.
+pub const OBJECT_SIZE_MAX: u64 = *SEGMENT_SIZES.end() + CHAIN_BATCH_SIZE_MAX as u64;
 /// The most that a manifest, the registry or a catalog may take.
 pub const DOCUMENT_SIZE_MAX: u64 = 8 << 20;
 pub const NAME_SIZE_MAX: usize = 255;

@@ -131,6 +131,23 @@ rules! {
     ScanIsWhole,
     /// A swap that is refused may have landed all the same, if a proxy has sent it twice.
     RefusedBidIsSettled,
+
+    /// A commit point falls on the end of a batch.
+    CommitEndsBatch,
+    /// Recovery ends an epoch before a batch that it has found only a part of.
+    EpochEndsBatch,
+    /// A slot or a link has whole batches.
+    SlotEndsBatch,
+    /// A node that has a hole in a batch uploads none of that batch.
+    FlushEndsBatch,
+    /// A scan goes on to the end of a batch.
+    ScanEndsBatch,
+    /// A trim stops at the start of a batch.
+    TrimEndsBatch,
+    /// A writer's trim lands only while the log is its own.
+    FencedWriterCannotTrim,
+    /// A record's time is no earlier than that of the last writer's records.
+    TimeIsInherited,
 }
 
 #[cfg(all(feature = "sabotage", debug_assertions))]

@@ -6,7 +6,42 @@
 //! Whatever a response shows is durable: no later power cut takes back an object that was read, listed or found to
 //! exist, or a document version that was loaded.
 
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use bytes::Bytes;
+
+type Task = Box<dyn FnOnce() + Send>;
+
+/// Work that needs only a processor. It keeps its result to itself, and runs once however often it is sent.
+#[derive(Clone)]
+pub struct Job(Arc<Mutex<Option<Task>>>);
+
+impl Job {
+    pub(crate) fn new(task: impl FnOnce() + Send + 'static) -> Job {
+        Job(Arc::new(Mutex::new(Some(Box::new(task)))))
+    }
+
+    pub fn run(&self) -> Response {
+        let task = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        task.into_iter().for_each(|task| task());
+        Response::Computed
+    }
+}
+
+impl std::fmt::Debug for Job {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Job")
+    }
+}
+
+impl PartialEq for Job {
+    fn eq(&self, other: &Job) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Job {}
 
 /// Identifies one version of a document. Only the store that issued it can interpret it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -17,6 +52,8 @@ pub struct Version(pub String);
 pub enum Request {
     /// Reads an object: [`Response::Object`] or [`Response::Missing`]. One of more than `size_max` bytes is a failure.
     Get { key: String, size_max: u64 },
+    /// Like `Get`, but reads only these bytes, which are not none. It gives fewer if the object ends within them.
+    GetPart { key: String, range: Range<u64> },
     /// Writes the concatenation of `body` unless the key exists: [`Response::Created`] or [`Response::Exists`].
     Create { key: String, body: Vec<Bytes> },
     /// Removes an object, if it is there: [`Response::Deleted`].
@@ -33,6 +70,8 @@ pub enum Request {
     List { prefix: String, after: Option<String>, limit: usize },
     /// Names the folders directly below the last `/` of `prefix` that start with the rest of it: [`Response::Folders`].
     Folders { prefix: String },
+    /// Runs a job on one of the store's threads, where it holds up no commit: [`Response::Computed`].
+    Compute(Job),
 }
 
 impl Request {
@@ -67,6 +106,7 @@ pub enum Response {
     Listed(Vec<Entry>),
     /// The names are sorted, and have no prefix or slash. A folder may turn out to be empty.
     Folders(Vec<String>),
+    Computed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,7 +3,29 @@
 use std::ops::Add;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Rng;
+
+/// What a calendar clock says, in microseconds since 1970 in UTC. Unlike an [`Instant`], it may jump either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Time(pub u64);
+
+impl Time {
+    /// It stands for no time at all, and comes before every other.
+    pub const NONE: Time = Time(0);
+    pub const FIRST: Time = Time(1);
+
+    /// The time this long after the start of 1970.
+    pub fn after(duration: Duration) -> Time {
+        Time(u64::try_from(duration.as_micros()).unwrap_or(u64::MAX)).max(Time::FIRST)
+    }
+
+    /// Zero if `earlier` is in fact later.
+    pub fn since(self, earlier: Time) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+}
 
 /// Nanoseconds on the driver's monotonic clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

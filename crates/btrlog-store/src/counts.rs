@@ -72,7 +72,8 @@ impl Counters {
         match &request {
             Request::Create { .. } => self.put(request.upload_size()),
             Request::Swap { body, .. } => self.put(body.len()),
-            Request::Get { .. } | Request::Load { .. } | Request::Reload { .. } => self.get(),
+            Request::Compute(_) => {}
+            Request::Get { .. } | Request::GetPart { .. } | Request::Load { .. } | Request::Reload { .. } => self.get(),
             Request::List { .. } | Request::Folders { .. } => self.list(),
             Request::Delete { .. } => self.delete(),
         }

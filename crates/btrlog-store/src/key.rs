@@ -24,6 +24,7 @@ pub(crate) fn check_request(request: &Request) -> Result<(), &'static str> {
     match request {
         Request::List { .. } => check_prefix(key),
         Request::Folders { .. } => check(key.strip_suffix('/').unwrap_or(key)),
+        Request::GetPart { range, .. } if range.is_empty() => Err("a part of an object has at least one byte"),
         _ => check(key),
     }
 }
@@ -40,7 +41,11 @@ pub(crate) fn is_segment(key: &str) -> bool {
 /// A verb for messages, and the request's key or prefix.
 pub(crate) fn describe(request: &Request) -> (&'static str, &str) {
     match request {
-        Request::Get { key, .. } | Request::Load { key } | Request::Reload { key, .. } => ("read", key),
+        Request::Compute(_) => ("compute", "job"),
+        Request::Get { key, .. }
+        | Request::GetPart { key, .. }
+        | Request::Load { key }
+        | Request::Reload { key, .. } => ("read", key),
         Request::Create { key, .. } => ("create", key),
         Request::Swap { key, .. } => ("write", key),
         Request::Delete { key } => ("delete", key),

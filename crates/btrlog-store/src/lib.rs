@@ -23,7 +23,7 @@ mod variables;
 pub use btrlog_proto::store::{Entry, Failure, FailureKind, Outcome, Request, Response, Version};
 pub use counts::Requests;
 pub use location::is_missing_directory;
-pub use machines::new_rng;
+pub use machines::{clock, new_rng};
 pub use store::Store;
 
 fn failure(kind: FailureKind, message: impl Into<String>) -> Failure {

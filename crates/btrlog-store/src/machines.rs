@@ -1,11 +1,11 @@
 //! Drives a state machine that needs the store and no socket.
 
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use btrlog_proto::client::Client;
 use btrlog_proto::runtime::{Machine, Settings};
-use btrlog_proto::{ErrorKind, Result, Rng};
+use btrlog_proto::{ErrorKind, Result, Rng, Time};
 
 use crate::Store;
 
@@ -16,6 +16,11 @@ pub fn new_rng() -> Result<Rng> {
     Ok(Rng::from_entropy(entropy))
 }
 
+/// Nor have they any calendar but this.
+pub fn clock() -> Time {
+    Time::after(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+}
+
 impl Store {
     /// Runs `machine` on this thread, with the client's retries. `timeout` is how long it waits without progress.
     pub fn run<M: Machine>(&self, machine: M, timeout: Duration) -> Result<M::Output> {
@@ -23,6 +28,7 @@ impl Store {
         let (report, outcomes) = mpsc::channel();
         let now = || btrlog_proto::Instant(0) + origin.elapsed();
         let mut client = Client::new(Settings { timeout, ..Settings::default() }, new_rng()?);
+        client.handle_clock(now(), clock());
         let handle = client.run(now(), machine);
         loop {
             if let Some(result) = client.result(&handle) {

@@ -11,6 +11,9 @@ pub(crate) const WAITING_MAX: usize = 4096;
 pub(crate) const FILES_WANTED: u64 = 4096;
 const UPLOAD_BYTES_MIN: usize = 1 << 20;
 
+/// How many jobs run at once, if there are as many cores. A reader takes no more records than so many inflate.
+pub(crate) const JOBS_MAX: usize = 4;
+
 /// A free thread serves the queues in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Queue {
@@ -23,6 +26,8 @@ pub(crate) enum Queue {
     Upload,
     Listing,
     Delete,
+    /// Jobs for the processor, which never reach the backend.
+    Compute,
     /// Answers requests that found their queue full. It cannot refuse in turn, because every caller is owed an answer
     /// and none may be blocked; but it does no I/O, and holds callbacks only.
     Overflow,
@@ -38,6 +43,8 @@ impl Queue {
             Request::Create { .. } => Queue::Create,
             Request::Get { key, .. } if key::is_segment(key) => Queue::Download,
             Request::Get { .. } => Queue::Read,
+            Request::GetPart { .. } => Queue::Download,
+            Request::Compute(_) => Queue::Compute,
             Request::List { .. } | Request::Folders { .. } => Queue::Listing,
             Request::Delete { .. } => Queue::Delete,
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use btrlog_proto::admin::{Drain, Fence, Status, Verify};
 use btrlog_proto::runtime::Machine;
 use btrlog_proto::secure::Rights;
-use btrlog_proto::tidy::Tidy;
+use btrlog_proto::tidy::{Expire, Tidy};
 use btrlog_proto::{ErrorKind, NodeId};
 
 use crate::{Client, Error, Log, Lsn, Result};
@@ -103,11 +103,13 @@ impl Log {
         })
     }
 
-    /// Merges small objects and deletes unneeded ones now, rather than when the nodes or the writer get to it. The log
-    /// may be in use. With shards, call it on each.
+    /// Applies the log's retention, merges small objects and deletes unneeded ones now, rather than when the nodes or the
+    /// writer get to it. It also deletes what is left of expired consumers. The log may be in use. With shards, call it on
+    /// each.
     pub async fn tidy(&self) -> Result<Tidied> {
-        let tidied = self.administer(Rights::Write, Tidy::new(self.log.name.clone())).await?;
-        Ok(Tidied { merged: tidied.merged, removed: tidied.removed })
+        let expired = self.administer(Rights::Write, Expire::new(self.log.clone())).await?;
+        let tidied = self.run(Tidy::new(self.log.name.clone())).await?;
+        Ok(Tidied { merged: tidied.merged, removed: expired + tidied.removed + self.remove_expired_consumers().await? })
     }
 
     /// Like [`fence`](Self::fence), for when too many nodes are gone for good. After the client's timeout it **gives up

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use btrlog_proto::format::manifest::EpochKind;
 use btrlog_proto::reader::{Demand, Extent, Survey};
 
-use crate::{Log, Lsn, Mode, Result};
+use btrlog_proto::tidy::FindExpired;
+
+use crate::{Compression, Log, Lsn, Mode, Result};
 
 /// A log's state at one moment.
 #[derive(Clone, Debug)]
@@ -46,8 +49,16 @@ pub struct LogInfo {
     pub puts_in_flight: usize,
     /// See [`LogOptions::puts_per_second`](crate::LogOptions::puts_per_second).
     pub puts_per_second: u32,
+    /// See [`LogOptions::compression`](crate::LogOptions::compression).
+    pub compression: Compression,
+    /// See [`LogOptions::retain_age`](crate::LogOptions::retain_age).
+    pub retain_age: Option<Duration>,
+    /// See [`LogOptions::retain_size`](crate::LogOptions::retain_size).
+    pub retain_size: Option<u64>,
     /// Each hold's name and LSN.
     pub holds: BTreeMap<String, Lsn>,
+    /// The lowest hold, if it keeps records that retention would trim now.
+    pub blocking_hold: Option<String>,
     /// After each of these LSNs, an operator's forced close may have lost acknowledged records.
     pub forced_ends: Vec<Lsn>,
 }
@@ -70,6 +81,14 @@ impl Log {
         let extent = self.run(Survey::new(self.log.clone(), self.watermark(), Demand::Prompt)).await?;
         let is_complete = extent.is_complete();
         let Extent { manifest, committed, archived, .. } = extent;
+        let blocking_hold =
+            match manifest.holds.iter().min_by_key(|(_, lsn)| **lsn).filter(|_| manifest.expires_records()) {
+                Some((name, lsn)) => {
+                    let expired = self.run(FindExpired::new(&self.log, manifest.clone())).await?;
+                    (*lsn < expired.before).then(|| name.clone())
+                }
+                None => None,
+            };
         let mode = Mode::of(manifest.settings.mode);
         let active_mode = match manifest.epoch_kind() {
             EpochKind::Quorum(_) => Mode::Quorum,
@@ -97,6 +116,10 @@ impl Log {
             replicas: manifest.settings.replicas,
             write_quorum: manifest.settings.write_quorum,
             segment_size: manifest.settings.segment_size,
+            compression: Compression::of(manifest.settings.compression),
+            retain_age: manifest.settings.retention.age(),
+            retain_size: manifest.settings.retention.size,
+            blocking_hold,
             holds: manifest.holds.into_iter().map(|(name, lsn)| (name, lsn.0)).collect(),
             forced_ends: manifest.closed.iter().filter(|it| it.ending.forced).map(|it| it.ending.end.0).collect(),
         })

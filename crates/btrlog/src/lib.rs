@@ -19,9 +19,8 @@
 //!     redo(record.lsn(), record.data());
 //! }
 //!
-//! writer.append(b"debit a 10").await?;
-//! let commit = writer.append(b"credit b 10").await?;
-//! writer.sync(commit).await?; // both records are durable
+//! let transfer = writer.append_batch(&["debit a 10", "credit b 10"]).await?; // both or neither
+//! writer.sync(transfer.end - 1).await?; // both are durable
 //! writer.close().await
 //! # }).unwrap();
 //! ```
@@ -36,6 +35,7 @@ mod append;
 mod attachments;
 pub mod blocking;
 mod client;
+mod consumers;
 mod document;
 mod driver;
 mod error;
@@ -44,6 +44,7 @@ mod info;
 pub mod internal;
 mod log;
 mod options;
+mod record;
 mod scan;
 mod shards;
 mod stats;
@@ -54,12 +55,14 @@ mod writer;
 pub use admin::{Drained, ForceClosed, NodeLoad, NodeStatus, Tidied, Verified};
 pub use attachments::Attachments;
 pub use client::Client;
+pub use consumers::Consumer;
 pub use document::{Document, Nonce};
 pub use error::{Error, ErrorKind, Result};
 pub use info::{LogInfo, Member};
 pub use log::Log;
-pub use options::{ClientOptions, LogOptions, Mode};
-pub use scan::{Record, Scan};
+pub use options::{ClientOptions, Compression, LogOptions, Mode};
+pub use record::{Appendable, NewRecord, Record};
+pub use scan::Scan;
 pub use stats::{ClientStats, NodeStats};
 pub use writer::{Progress, Writer};
 
@@ -68,3 +71,6 @@ pub type Lsn = u64;
 
 /// The size of the largest record: 8 MiB.
 pub const RECORD_SIZE_MAX: usize = btrlog_proto::limits::RECORD_SIZE_MAX;
+
+/// The size of the largest batch, where each record counts 16 bytes more than it has: 16 MiB.
+pub const BATCH_SIZE_MAX: usize = btrlog_proto::limits::BATCH_SIZE_MAX;

@@ -13,6 +13,7 @@ use btrlog_proto::{self as proto, ErrorKind};
 
 use crate::driver::{Connection, Owned};
 use crate::{Error, Lsn, Result};
+use btrlog_proto::writer::Ownership;
 
 /// A log. If it is deleted, this handle does not pass to a later log of the same name.
 #[derive(Clone, Debug)]
@@ -58,6 +59,12 @@ impl Log {
         Error::about(self.name())(error)
     }
 
+    /// A chain's records are stamped with the ids of their links, which mean nothing to a reader.
+    #[inline]
+    pub(crate) fn shown_epoch(&self, stamped: proto::Epoch) -> u64 {
+        if self.settings.mode == Mode::Chain { 0 } else { stamped.0 }
+    }
+
     pub(crate) async fn run<M: Machine>(&self, machine: M) -> Result<M::Output> {
         self.connection.run(machine).await.map_err(|error| self.error(error))
     }
@@ -85,7 +92,10 @@ impl Log {
     }
 
     /// Drops the records below `before`, which must all be committed, and returns the first LSN that is left. That is
-    /// lower than `before` if a hold is in the way.
+    /// lower than `before` if a hold is in the way, or if `before` lies within a batch, which then stays whole.
+    ///
+    /// While this client has a [`Writer`](crate::Writer) of the log, this is [`Writer::trim`](crate::Writer::trim) on the
+    /// newest one, so a process that has been fenced cannot trim what its successor needs.
     ///
     /// ```
     /// # let cluster = btrlog::testing::Cluster::with_nodes(0).unwrap();
@@ -103,10 +113,19 @@ impl Log {
     /// # }).unwrap();
     /// ```
     pub async fn trim(&self, before: Lsn) -> Result<Lsn> {
-        Ok(self.change(Trim::new(self.log.clone(), clamp(before), self.watermark())).await?.0)
+        let writer = {
+            let core = self.connection.lock();
+            let writers = core.client.writers_of(self.log.id).filter(|writer| writer.epoch() > proto::Epoch(0));
+            writers.max_by_key(|writer| writer.epoch()).filter(|writer| writer.is_in_use()).map(|it| it.ownership())
+        };
+        self.trim_as(writer, before).await
     }
 
-    /// Keeps `lsn` and all later records from being trimmed, until the hold is moved or released.
+    pub(crate) async fn trim_as(&self, writer: Option<Ownership>, before: Lsn) -> Result<Lsn> {
+        Ok(self.change(Trim::new(self.log.clone(), clamp(before), self.watermark()).by(writer)).await?.0)
+    }
+
+    /// Keeps `lsn` and all later records from being trimmed, by a call or by retention, until the hold is moved or released.
     pub async fn hold(&self, name: &str, lsn: Lsn) -> Result<()> {
         self.change(Hold::new(self.log.clone(), name, Some(clamp(lsn)))).await
     }

@@ -113,6 +113,34 @@ impl fmt::Display for Mode {
     }
 }
 
+/// How a log's segments are stored. Readers need not know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Compression {
+    /// As they are, which spares the processor if the records are compressed or encrypted already.
+    None,
+    /// With Zstandard, a block at a time. A block that does not shrink is stored as it is.
+    Zstd,
+}
+
+impl Compression {
+    pub(crate) fn of(compression: settings::Compression) -> Compression {
+        match compression {
+            settings::Compression::None => Compression::None,
+            settings::Compression::Zstd => Compression::Zstd,
+        }
+    }
+}
+
+impl fmt::Display for Compression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Compression::None => "none",
+            Compression::Zstd => "zstd",
+        })
+    }
+}
+
 /// Settings of a log. Those that are not named get their defaults in [`Client::create`](crate::Client::create), and
 /// stay as they are in [`Log::configure`](crate::Log::configure).
 #[derive(Clone, Debug, Default)]
@@ -152,7 +180,7 @@ impl LogOptions {
         self
     }
 
-    /// How many bytes of records go into one object in the store, from 1 KiB to 256 MiB. Default: 16 MiB.
+    /// How many bytes of records go into one object in the store, before compression, from 1 KiB to 256 MiB. Default: 16 MiB.
     pub fn segment_size(mut self, bytes: u64) -> Self {
         self.choices.segment_size = Some(bytes);
         self
@@ -174,6 +202,31 @@ impl LogOptions {
     /// How many independent logs it consists of, from 1 to 1,024; see [`Log::shard`](crate::Log::shard). Default: 1.
     pub fn shards(mut self, shards: usize) -> Self {
         self.choices.shards = Some(shards);
+        self
+    }
+
+    /// How new segments are stored. Default: [`Zstd`](Compression::Zstd).
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.choices.compression = Some(match compression {
+            Compression::None => settings::Compression::None,
+            Compression::Zstd => settings::Compression::Zstd,
+        });
+        self
+    }
+
+    /// Trims each segment once its last record is older than this, unless a [hold](crate::Log::hold) keeps it. The age
+    /// is rounded up to a second. Default: none, which keeps all.
+    ///
+    /// The nodes and the log's writer see to it, and so does [`Log::tidy`](crate::Log::tidy).
+    pub fn retain_age(mut self, age: Option<Duration>) -> Self {
+        self.choices.retain_age = Some(age.map(|age| age.as_secs().saturating_add((age.subsec_nanos() > 0).into())));
+        self
+    }
+
+    /// Like [`retain_age`](Self::retain_age), but trims the oldest segments for as long as the others take at least this
+    /// many bytes in the store. With both, a segment goes when either says so. Each shard counts for itself.
+    pub fn retain_size(mut self, bytes: Option<u64>) -> Self {
+        self.choices.retain_size = Some(bytes);
         self
     }
 

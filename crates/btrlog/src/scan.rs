@@ -1,89 +1,53 @@
 //! Reading records in order.
 
-use std::fmt;
-use std::ops::{Bound, Range, RangeBounds};
+use std::future::poll_fn;
+use std::ops::{Bound, RangeBounds};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::SystemTime;
 
+use btrlog_proto::admin::Seek;
 use btrlog_proto::format::segment::Batch;
 use btrlog_proto::reader::{Extension, Reader, Selection};
 use btrlog_proto::{self as proto, ErrorKind};
 use bytes::Bytes;
 
-use crate::driver::{Owned, Wait};
+use crate::driver::{Owned, Wait, WaitKey};
 use crate::log::clamp;
-use crate::{Log, Lsn, Result};
-
-/// One record of a log. It shares memory with those that were fetched with it, so copy the data to keep it for long.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
-    lsn: Lsn,
-    data: Part,
-}
-
-/// Like a slice of `Bytes`, but made without a call through a table, which costs as much as a small record's checksum.
-#[derive(Clone)]
-struct Part {
-    whole: Arc<Bytes>,
-    range: Range<usize>,
-}
-
-impl Part {
-    #[inline]
-    fn bytes(&self) -> &[u8] {
-        &self.whole[self.range.clone()]
-    }
-}
-
-impl PartialEq for Part {
-    fn eq(&self, other: &Part) -> bool {
-        self.bytes() == other.bytes()
-    }
-}
-
-impl Eq for Part {}
-
-impl fmt::Debug for Part {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.whole.slice(self.range.clone()).fmt(f)
-    }
-}
-
-impl Record {
-    pub(crate) fn new(lsn: Lsn, data: Bytes) -> Record {
-        Record { lsn, data: Part { range: 0..data.len(), whole: Arc::new(data) } }
-    }
-
-    /// Its position in the log.
-    #[inline]
-    pub fn lsn(&self) -> Lsn {
-        self.lsn
-    }
-
-    /// The bytes that were appended.
-    #[inline]
-    pub fn data(&self) -> &[u8] {
-        self.data.bytes()
-    }
-}
+use crate::record::from_system_time;
+use crate::{Log, Lsn, Record, Result};
 
 /// Committed records in LSN order, from [`Log::scan`] or [`Log::follow`]. It reads ahead by up to about 100 MiB.
+///
+/// It is also a [`Stream`](futures_core::Stream). There, the item after an [`Unavailable`](crate::ErrorKind::Unavailable)
+/// is another try at the same record, and any other error is the last item.
 #[derive(Debug)]
 pub struct Scan {
     log: Log,
     reader: Owned<Reader>,
     /// The batch that is being read, with the bytes that its records share.
     batch: Option<(Batch, Arc<Bytes>)>,
+    waiting: Option<WaitKey>,
+    /// As a stream, it has given its last item.
+    has_ended: bool,
 }
 
 impl Log {
-    /// One committed record. An archived one costs the download of its segment, so use a scan for many.
+    /// One committed record. An archived one costs a few requests and a block of up to 256 KiB, so use a scan for many.
     pub async fn read(&self, lsn: Lsn) -> Result<Record> {
         let absent = || self.error(ErrorKind::NotFound.because(format!("it has no committed record at LSN {lsn}")));
         self.scan(lsn..=lsn).next().await?.ok_or_else(absent)
     }
 
+    /// The LSN of the first record whose [time](Record::time) is `time` or later, or else the LSN that the next record
+    /// will get. Records that are trimmed, or have no time, count as earlier.
+    pub async fn seek(&self, time: SystemTime) -> Result<Lsn> {
+        Ok(self.run(Seek::new(self.log.clone(), from_system_time(time), self.watermark())).await?.0)
+    }
+
     /// The records in `range`, up to at least the last one that was acknowledged before this call. With no lower bound,
-    /// it starts at the first record that has not been trimmed.
+    /// it starts at the first record that has not been trimmed. Only `range` itself can cut a batch.
     ///
     /// It gives them all, or it fails: with [`Unavailable`](crate::ErrorKind::Unavailable) if the nodes cannot say in
     /// time how far the log reaches, and with [`NotFound`](crate::ErrorKind::NotFound) if `range` starts more than one
@@ -130,7 +94,7 @@ impl Log {
         let known = self.watermark();
         let selection = Selection { from, until, extension };
         let reader = self.connection.start(|_| Reader::new(self.log.clone(), selection, known));
-        Scan { log: self.clone(), reader, batch: None }
+        Scan { log: self.clone(), reader, batch: None, waiting: None, has_ended: false }
     }
 }
 
@@ -148,15 +112,19 @@ impl Scan {
 
     /// Waits until the next record is here. Returns false at the end.
     pub(crate) async fn fetch(&mut self) -> Result<bool> {
+        poll_fn(|cx| self.poll_fetch(cx)).await
+    }
+
+    fn poll_fetch(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool>> {
         while !self.check_fetched() {
             // Dropping the finished batch first lets the next download reuse its memory.
             self.batch = None;
-            let batch = self.reader.wait(Wait::NEWS, |reader, cx| reader.next_batch(cx)).await;
-            let Some(batch) = batch.map_err(|error| self.log.error(error))? else { return Ok(false) };
+            let batch = ready!(self.reader.poll(Wait::NEWS, &mut self.waiting, cx.waker(), Reader::next_batch));
+            let Some(batch) = batch.map_err(|error| self.log.error(error))? else { return Poll::Ready(Ok(false)) };
             let bytes = Arc::new(batch.bytes().clone());
             self.batch = Some((batch, bytes));
         }
-        Ok(true)
+        Poll::Ready(Ok(true))
     }
 
     /// Checks the next record if it is here, and returns whether it can be taken.
@@ -174,7 +142,7 @@ impl Scan {
     pub(crate) fn take_fetched(&mut self) -> Record {
         let (batch, bytes) = self.batch.as_mut().expect("a record has been fetched");
         let (lsn, range) = batch.take_next();
-        Record { lsn: lsn.0, data: Part { whole: Arc::clone(bytes), range } }
+        Record::new(lsn.0, self.log.shown_epoch(batch.epoch()), Arc::clone(bytes), range)
     }
 
     /// Has the reader look for the damaged record elsewhere. If no other object has it, the next fetch fails.
@@ -196,5 +164,18 @@ impl Scan {
     /// scan is complete.
     pub fn is_complete(&self) -> bool {
         self.reader.get(Reader::is_complete)
+    }
+}
+
+impl futures_core::Stream for Scan {
+    type Item = Result<Record>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Record>>> {
+        if self.has_ended {
+            return Poll::Ready(None);
+        }
+        let fetched = ready!(self.poll_fetch(cx));
+        self.has_ended = fetched.as_ref().is_err_and(|error| error.kind() != crate::ErrorKind::Unavailable);
+        Poll::Ready(fetched.map(|is_fetched| is_fetched.then(|| self.take_fetched())).transpose())
     }
 }

@@ -105,6 +105,8 @@ impl Cluster {
             config.journal_size = Some(*JOURNAL_SIZES.start());
             // On a loaded machine a node can miss heartbeats, which must not change what is archived.
             config.settings.degraded_flush_age = config.settings.flush_age;
+            // A test of retention should not have to wait for long.
+            config.settings.retention_pause = std::time::Duration::from_millis(500);
             // One node differs, so that a test meets both drivers where io_uring is allowed.
             config.io = if index == 0 { DriverKind::Portable } else { DriverKind::Auto };
             self.nodes[index] = Some(Node::start(config).map_err(Error)?);

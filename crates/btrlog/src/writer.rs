@@ -1,5 +1,7 @@
 //! Appending to a log.
 
+use std::ops::Range;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use btrlog_proto::{self as proto, writer::Writer as Machine};
@@ -7,7 +9,8 @@ use bytes::Bytes;
 
 use crate::driver::{Owned, Wait};
 use crate::log::clamp;
-use crate::{Error, Log, Lsn, Record, Result};
+use crate::record::contents;
+use crate::{Appendable, Error, Log, Lsn, Record, Result};
 
 /// The one writer of a log, from [`Log::open`] or [`Log::take_over`]. Threads and tasks may share it.
 ///
@@ -33,6 +36,10 @@ pub struct Progress {
 
 fn ready<T>(value: Option<T>) -> Poll<T> {
     value.map_or(Poll::Pending, Poll::Ready)
+}
+
+fn size_of(records: &[impl Appendable]) -> usize {
+    contents(records).map(|content| content.size()).sum()
 }
 
 impl Log {
@@ -102,21 +109,36 @@ impl Writer {
     ///
     /// It is cancel-safe: unless it returns an LSN, nothing was appended.
     pub async fn append(&self, data: &[u8]) -> Result<Lsn> {
-        if let Some(lsn) = self.try_append(data)? {
-            return Ok(lsn);
-        }
-        let appended = self.wait(Wait::NEWS, |writer, cx| writer.append(cx, data).transpose()).await?;
-        self.log.connection.lock().send_soon(self.machine.handle().id(), data.len());
-        Ok(appended.0)
+        Ok(self.append_batch(&[data]).await?.start)
     }
 
     /// Like [`append`](Self::append), but returns `None` instead of waiting when the window is full.
     pub fn try_append(&self, data: &[u8]) -> Result<Option<Lsn>> {
+        Ok(self.try_append_batch(&[data])?.map(|lsns| lsns.start))
+    }
+
+    /// Like [`append`](Self::append), for records that are **all in the log or none is**, after any crash or takeover.
+    /// They get consecutive LSNs, and commit together: a [`sync`](Self::sync) of any of them waits for all.
+    ///
+    /// A batch has at least one record, and at most [`BATCH_SIZE_MAX`](crate::BATCH_SIZE_MAX). Make it of
+    /// [`NewRecord`](crate::NewRecord)s to give them headers or a time.
+    pub async fn append_batch(&self, records: &[impl Appendable]) -> Result<Range<Lsn>> {
+        if let Some(lsns) = self.try_append_batch(records)? {
+            return Ok(lsns);
+        }
+        let lsns = self.wait(Wait::NEWS, |writer, cx| writer.append_batch(cx, contents(records)).transpose()).await?;
+        self.log.connection.lock().send_soon(self.machine.handle().id(), size_of(records));
+        Ok(lsns.start.0..lsns.end.0)
+    }
+
+    /// Like [`append_batch`](Self::append_batch), but returns `None` instead of waiting when the window is full.
+    pub fn try_append_batch(&self, records: &[impl Appendable]) -> Result<Option<Range<Lsn>>> {
         let mut core = self.log.connection.lock();
         let now = core.now;
-        let appended = core.client.with(now, self.machine.handle(), |writer, cx| writer.append(cx, data));
-        core.send_soon(self.machine.handle().id(), data.len());
-        Ok(appended.map_err(|error| self.log.error(error))?.map(|lsn| lsn.0))
+        let lsns =
+            core.client.with(now, self.machine.handle(), |writer, cx| writer.append_batch(cx, contents(records)));
+        core.send_soon(self.machine.handle().id(), size_of(records));
+        Ok(lsns.map_err(|error| self.log.error(error))?.map(|lsns| lsns.start.0..lsns.end.0))
     }
 
     /// Waits until `lsn` and all records before it are durable. Dropping the future cancels nothing.
@@ -159,6 +181,12 @@ impl Writer {
         self.log.run(self.machine.get(Machine::confirmation)).await
     }
 
+    /// Like [`Log::trim`], but only while this is the log's writer. Otherwise it trims nothing, and fails with
+    /// [`Fenced`](crate::ErrorKind::Fenced), however close the race with the takeover.
+    pub async fn trim(&self, before: Lsn) -> Result<Lsn> {
+        self.log.trim_as(Some(self.machine.get(Machine::ownership)), before).await
+    }
+
     pub(crate) fn has_released(&self) -> bool {
         self.machine.get(Machine::has_released)
     }
@@ -171,8 +199,8 @@ impl Writer {
     /// says how far that has come. While any record is uncommitted, it wakes `waker` when the answer may have changed.
     /// Call it again then, and after each batch of appends. Only the last call's waker is kept.
     ///
-    /// `refused` is the size of a record for which [`try_append`](Self::try_append) found no room. `waker` is then
-    /// woken once there is some.
+    /// `refused` is the size of a record for which [`try_append`](Self::try_append) found no room, or that of a
+    /// batch as [`BATCH_SIZE_MAX`](crate::BATCH_SIZE_MAX) counts it. `waker` is then woken once there is some.
     pub fn watch(&self, waker: &Waker, mut refused: Option<usize>) -> Progress {
         let was_refused = refused.is_some();
         let (commit, health) = self.machine.watch(waker, |writer, cx| {
@@ -215,10 +243,13 @@ impl Writer {
     pub async fn read(&self, lsn: Lsn) -> Result<Record> {
         let recent = self.machine.get(|writer| match writer.finished() {
             Some(Err(error)) if clamp(lsn) > writer.commit() => Err(error),
-            _ => Ok(writer.recent(clamp(lsn)).map(Bytes::copy_from_slice)),
+            _ => Ok(writer.recent(clamp(lsn)).map(|(epoch, record)| (epoch, Bytes::copy_from_slice(record.encoded())))),
         });
         match recent.map_err(|error| self.log.error(error))? {
-            Some(data) => Ok(Record::new(lsn, data)),
+            Some((epoch, encoded)) => {
+                let range = 0..encoded.len();
+                Ok(Record::new(lsn, self.log.shown_epoch(epoch), Arc::new(encoded), range))
+            }
             None => self.log.read(lsn).await,
         }
     }

@@ -26,7 +26,7 @@ impl Object {
     fn entry(self, log: &LogRef) -> Entry {
         let key = match self {
             Object::Segment { epoch, at } => {
-                log.segment(&SegmentKey { lsns: lsn(at)..lsn(at + 1), epoch: Epoch(epoch.into()) })
+                log.segment(&SegmentKey::untimed(lsn(at)..lsn(at + 1), Epoch(epoch.into())))
             }
             Object::Tail { epoch, nonce } => log.tail(Epoch(epoch.into()), Nonce(nonce.into())),
             Object::Slot { epoch, slot, .. } => log.slot(Epoch(epoch.into()), slot.into()),

@@ -99,7 +99,7 @@ impl Records {
     }
 
     pub fn decode(buffer: &RecordBuffer) -> Records {
-        let value = |index| buffer.record(Lsn::FIRST + index as u64).map_or(0, |record| record.payload()[0] + 1);
+        let value = |index| buffer.record(Lsn::FIRST + index as u64).map_or(0, |record| record.content().data[0] + 1);
         Records(std::array::from_fn(value))
     }
 }

@@ -51,7 +51,7 @@ mod tests {
             log.append(&["1", "2", "3"]).unwrap();
             assert_eq!(count(context, &client, &log).unwrap(), 0);
             let keys = log.to_ref();
-            let segment = |lsns| keys.segment(&SegmentKey { lsns, epoch: Epoch(1) });
+            let segment = |lsns| keys.segment(&SegmentKey::untimed(lsns, Epoch(1)));
             let (inner, beyond) = (segment(Lsn(2)..Lsn(3)), segment(Lsn(4)..Lsn(9)));
             for (key, expected) in [keys.slot(Epoch(1), 0), keys.blob(1, Nonce(1)), inner, beyond].into_iter().zip(1..)
             {

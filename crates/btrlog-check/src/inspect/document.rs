@@ -76,8 +76,8 @@ pub(super) fn inline_records(manifest: &Manifest, sink: Sink<'_>) -> Result<Vec<
             continue;
         };
         let mut batch = link.placed(manifest.log_id, lsns.start, bytes, "the manifest")?;
-        while let Some((lsn, data)) = batch.next_record().transpose()? {
-            if sink(Salvaged { lsn, data: &data, is_known_committed: None }).is_break() {
+        while let Some((lsn, record)) = batch.next_record()? {
+            if sink(Salvaged { lsn, data: record.content().data, is_known_committed: None }).is_break() {
                 return Ok(warnings);
             }
         }

@@ -20,7 +20,7 @@ pub(super) fn records(journal: &Journal, log: Option<&str>, sink: Sink<'_>) -> R
     while let Some(due) = order.due() {
         let pass = journal.regions[holding.region].recover(&journal.source, |entry| match entry {
             Entry::Records { stamp, run, .. } if stamp == wanted => {
-                run.records().try_for_each(|(lsn, record)| order.offer(lsn, record.payload(), &mut pass_on))
+                run.records().try_for_each(|(lsn, record)| order.offer(lsn, record.content().data, &mut pass_on))
             }
             _ => ControlFlow::Continue(()),
         })?;

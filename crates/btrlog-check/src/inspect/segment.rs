@@ -7,7 +7,7 @@ use std::path::Path;
 use btrlog_proto::format::keys::{self, ObjectKey};
 use btrlog_proto::format::newer;
 use btrlog_proto::format::record::{self, Record, Stamp};
-use btrlog_proto::format::segment::{Extent, Header};
+use btrlog_proto::format::segment::{Block, Header};
 use btrlog_proto::{Lsn, Result};
 
 use super::source::{Source, unreadable};
@@ -15,7 +15,7 @@ use super::{Remarks, Salvaged, Sink, show_lsns};
 
 /// Room for a million sections, which is more than a merge makes.
 const HEADER_SIZE_MAX: usize = 24 << 20;
-/// After so many bad records in a row, a length was wrong and the rest of the section cannot be found.
+/// After so many bad records in a row, a length was wrong and the rest of the block cannot be found.
 const FAILURES_MAX: u64 = 64;
 const BUFFER_SIZE: usize = 256 << 10;
 
@@ -28,9 +28,9 @@ pub struct Segment {
 }
 
 enum Found<'a> {
-    Record(Lsn, &'a [u8]),
+    Record(Lsn, Record<'a>),
     Damage(Range<Lsn>),
-    /// Bytes of a section behind its last record.
+    /// Bytes of a block behind its last record.
     Surplus(u64),
 }
 
@@ -63,7 +63,7 @@ impl Segment {
             match found {
                 Found::Record(..) => intact += 1,
                 Found::Damage(lsns) => remarks.problem(format!("records {} are damaged or missing", show_lsns(&lsns))),
-                Found::Surplus(size) => remarks.problem(format!("a section has {size} bytes behind its last record")),
+                Found::Surplus(size) => remarks.problem(format!("a block has {size} bytes behind its last record")),
             }
             ControlFlow::Continue(())
         })?;
@@ -92,7 +92,7 @@ impl Segment {
 
     pub(super) fn records(&self, kind: &str, sink: Sink<'_>) -> Result<Vec<String>> {
         self.walk(&mut |found| match found {
-            Found::Record(lsn, data) => sink(Salvaged { lsn, data, is_known_committed: None }),
+            Found::Record(lsn, record) => sink(Salvaged { lsn, data: record.content().data, is_known_committed: None }),
             _ => ControlFlow::Continue(()),
         })?;
         Ok(Vec::from_iter(match kind {
@@ -106,31 +106,64 @@ impl Segment {
         let mut reader = BufReader::with_capacity(BUFFER_SIZE, &self.source.file);
         let mut buffer = Vec::new();
         reader.rewind().map_err(unreadable)?;
-        for section in &self.header.sections {
-            // Seeking drops what is buffered, and a chain has a section for each commit.
-            let start = section.bytes.start.min(self.source.size);
+        for block in &self.header.blocks {
+            // Seeking drops what is buffered, and in version 1 a chain has a block for each commit.
+            let start = block.bytes.start.min(self.source.size);
             if reader.stream_position().map_err(unreadable)? != start {
                 reader.seek(SeekFrom::Start(start)).map_err(unreadable)?;
             }
-            let bytes = reader.by_ref().take(section.bytes.end.min(self.source.size) - start);
-            if self.walk_section(section, bytes, &mut buffer, visit).map_err(unreadable)?.is_break() {
+            let bytes = reader.by_ref().take(block.bytes.end.min(self.source.size) - start);
+            let walked = match block.is_compressed() {
+                true => self.walk_compressed(block, bytes, visit),
+                false => self.walk_plain(block, bytes, &mut buffer, visit),
+            };
+            if walked.map_err(unreadable)?.is_break() {
                 break;
             }
         }
         Ok(())
     }
 
-    /// Goes on behind a bad record. Each checksum covers the LSN, so losing the way cannot yield a wrong record.
-    fn walk_section(
+    /// It gives all of its records, or none.
+    fn walk_compressed(
         &self,
-        section: &Extent,
+        block: &Block,
+        mut bytes: impl Read,
+        visit: &mut dyn FnMut(Found<'_>) -> ControlFlow<()>,
+    ) -> std::io::Result<ControlFlow<()>> {
+        let mut stored = Vec::new();
+        bytes.read_to_end(&mut stored)?;
+        let Ok(batches) = self.header.batches(block, stored.into(), &"".into()) else {
+            return Ok(visit(Found::Damage(block.lsns.clone())));
+        };
+        Ok(batches.into_iter().try_for_each(|mut batch| {
+            loop {
+                let rest = batch.wanted();
+                match batch.next_record() {
+                    Ok(Some((lsn, record))) => visit(Found::Record(lsn, record))?,
+                    Ok(None) => return ControlFlow::Continue(()),
+                    Err(_) => return visit(Found::Damage(rest)),
+                }
+            }
+        }))
+    }
+
+    fn stamp_of(&self, lsn: Lsn) -> Stamp {
+        let sections = &self.header.sections;
+        let section = sections.get(sections.partition_point(|section| section.lsns.end <= lsn));
+        Stamp { log: self.header.log, epoch: section.map(|section| section.epoch).unwrap_or_default() }
+    }
+
+    /// Goes on behind a bad record. Each checksum covers the LSN, so losing the way cannot yield a wrong record.
+    fn walk_plain(
+        &self,
+        block: &Block,
         mut bytes: std::io::Take<impl Read>,
         buffer: &mut Vec<u8>,
         visit: &mut dyn FnMut(Found<'_>) -> ControlFlow<()>,
     ) -> std::io::Result<ControlFlow<()>> {
-        let stamp = Stamp { log: self.header.log, epoch: section.epoch };
-        let (mut lsn, mut unreported) = (section.lsns.start, section.lsns.start);
-        while lsn < section.lsns.end && lsn < unreported + FAILURES_MAX {
+        let (mut lsn, mut unreported) = (block.lsns.start, block.lsns.start);
+        while lsn < block.lsns.end && lsn < unreported + FAILURES_MAX {
             buffer.clear();
             bytes.by_ref().take(record::HEADER_SIZE as u64).read_to_end(buffer)?;
             let Some(size) = record::claimed_size(buffer).filter(|&size| size <= record::ENCODED_SIZE_MAX) else {
@@ -138,9 +171,9 @@ impl Segment {
             };
             bytes.by_ref().take((size - record::HEADER_SIZE) as u64).read_to_end(buffer)?;
             let Some(record) = Record::parse(buffer) else { break };
-            if record.is_intact(stamp, lsn) {
+            if record.is_intact(self.stamp_of(lsn), lsn) {
                 if unreported < lsn && visit(Found::Damage(unreported..lsn)).is_break()
-                    || visit(Found::Record(lsn, record.payload())).is_break()
+                    || visit(Found::Record(lsn, record)).is_break()
                 {
                     return Ok(ControlFlow::Break(()));
                 }
@@ -149,7 +182,7 @@ impl Segment {
             lsn = lsn + 1;
         }
         Ok(match bytes.limit() {
-            _ if unreported < section.lsns.end => visit(Found::Damage(unreported..section.lsns.end)),
+            _ if unreported < block.lsns.end => visit(Found::Damage(unreported..block.lsns.end)),
             0 => ControlFlow::Continue(()),
             surplus => visit(Found::Surplus(surplus)),
         })

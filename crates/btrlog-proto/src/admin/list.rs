@@ -13,7 +13,8 @@ const REQUESTS_MAX: usize = 16;
 
 /// The logs whose names start with a prefix, sorted. One whose manifest is damaged comes with `None`.
 #[derive(Debug)]
-pub struct ListLogs {
+pub struct ListLogs<T = Manifest> {
+    keep: fn(Manifest) -> Option<T>,
     prefix: String,
     tenant: Prefix,
     has_shards: bool,
@@ -25,11 +26,18 @@ pub struct ListLogs {
     names: Vec<LogName>,
     /// Each load has the time at which it was asked for.
     loads: Vec<(LogName, Instant, Option<Call>)>,
-    found: Vec<(LogName, Option<Manifest>)>,
+    found: Vec<(LogName, Option<T>)>,
 }
 
 impl ListLogs {
     pub fn new(prefix: &str) -> ListLogs {
+        ListLogs::keeping(prefix, Some)
+    }
+}
+
+impl<T> ListLogs<T> {
+    /// Gives what `keep` makes of each manifest, so that they need not all be in memory at once.
+    pub fn keeping(prefix: &str, keep: fn(Manifest) -> Option<T>) -> Self {
         // Starting at the prefix's own folder needs no right to list anybody else's.
         let of_shards = prefix.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix("/@");
         let folders = match of_shards.unwrap_or(prefix).rsplit_once('/').map(|(parent, _)| LogName::new(parent)) {
@@ -38,6 +46,7 @@ impl ListLogs {
             Some(Err(_)) => Vec::new(),
         };
         ListLogs {
+            keep,
             prefix: prefix.into(),
             tenant: Prefix::ALL,
             has_shards: true,
@@ -52,23 +61,23 @@ impl ListLogs {
     }
 
     /// Leaves out shards, unless the prefix asks for those of one log.
-    pub fn without_shards(self) -> ListLogs {
+    pub fn without_shards(self) -> Self {
         ListLogs { has_shards: self.prefix.contains("/@"), ..self }
     }
 
     /// Leaves out the logs that `tenant` does not cover.
-    pub fn within(self, tenant: Option<Prefix>) -> ListLogs {
+    pub fn within(self, tenant: Option<Prefix>) -> Self {
         ListLogs { tenant: tenant.unwrap_or(Prefix::ALL), ..self }
     }
 
     /// Makes it give `None` for a manifest that is missing, refused or of a newer format too, since a tenant can cause
     /// all three.
-    pub fn with_all_unreadable(self) -> ListLogs {
+    pub fn with_all_unreadable(self) -> Self {
         ListLogs { has_all_unreadable: true, ..self }
     }
 
     /// Finds nothing, and reads no manifest, if there are no more names than this, those of deleted logs included.
-    pub(super) fn unless_at_most(self, count: u64) -> ListLogs {
+    pub(super) fn unless_at_most(self, count: u64) -> Self {
         ListLogs { count_min: count + 1, ..self }
     }
 
@@ -121,8 +130,8 @@ fn key_prefix(folder: &str, prefix: &str) -> String {
     format!("{}{}{start}", keys::LOGS, name::escape_parts(folder))
 }
 
-impl Machine for ListLogs {
-    type Output = Vec<(LogName, Option<Manifest>)>;
+impl<T: Send + std::fmt::Debug + 'static> Machine for ListLogs<T> {
+    type Output = Vec<(LogName, Option<T>)>;
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Self::Output>> {
         ready!(self.poll_names(cx))?;
@@ -152,7 +161,7 @@ impl Machine for ListLogs {
                 },
             };
             let (name, ..) = self.loads.remove(index);
-            self.found.extend(found.map(|manifest| (name, manifest)));
+            self.found.extend(found.map(|manifest| (name, manifest.and_then(self.keep))));
         }
         if !self.loads.is_empty() {
             return Poll::Pending;

@@ -8,7 +8,7 @@ use crate::archive::{Listed, Listing};
 use crate::format::keys::{LogRef, SegmentKey};
 use crate::format::segment;
 use crate::reader::{Demand, Extension, Extent, Reader, Selection, Survey};
-use crate::runtime::{Call, Context, Machine, Task};
+use crate::runtime::{Call, Context, Machine, Task, Work};
 use crate::store::{Request, Response};
 use crate::{ErrorKind, Lsn, RangeSet, Result};
 
@@ -34,6 +34,8 @@ pub struct Verify {
     extent: Option<(Extent, Listing)>,
     unread: VecDeque<Listed>,
     downloads: VecDeque<(Listed, Call)>,
+    /// The check of the object that has been read last, with its records.
+    check: Option<(Range<Lsn>, Work<Result<()>>)>,
     /// Intact, or reported as damaged.
     accounted: RangeSet<Lsn>,
     /// Reads what no listed object held: the nodes' part, and whatever was merged meanwhile.
@@ -49,6 +51,7 @@ impl Verify {
             extent: None,
             unread: Default::default(),
             downloads: Default::default(),
+            check: None,
             accounted: Default::default(),
             reader: None,
             verified: Default::default(),
@@ -64,6 +67,16 @@ impl Verify {
 
     fn check_objects(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         loop {
+            if let Some((lsns, work)) = &mut self.check {
+                let (lsns, checked) = (lsns.clone(), ready!(cx.poll_work(work))?);
+                self.check = None;
+                match checked {
+                    // Such as a newer format, where restoring or trimming would throw away intact records.
+                    Err(error) if error.kind != ErrorKind::Corrupt => return Poll::Ready(Err(error)),
+                    Err(error) => self.report(lsns, error.message),
+                    Ok(()) => {}
+                }
+            }
             let Some((extent, listing)) = &mut self.extent else {
                 let extent = ready!(self.survey.poll(cx))?;
                 let first = extent.manifest.trim_lsn;
@@ -71,7 +84,7 @@ impl Verify {
                 self.unread.extend(extent.manifest.tails().map(|(epoch, nonce, lsns)| Listed {
                     key: self.log.tail(epoch, nonce),
                     size: 0,
-                    segment: SegmentKey { lsns, epoch },
+                    segment: SegmentKey::untimed(lsns, epoch),
                 }));
                 self.extent = Some((extent, Listing::new(&self.log, first)));
                 continue;
@@ -85,17 +98,11 @@ impl Verify {
             }
             let Some((object, call)) = self.downloads.front_mut() else { return Poll::Ready(Ok(())) };
             if let Response::Object(bytes) = ready!(cx.poll_call(call))? {
-                let lsns = object.segment.lsns.clone();
-                let valid = extent.manifest.clip(&object.segment);
-                let checked = segment::check(&object.key, &bytes, self.log.id, lsns.clone());
+                let (key, log, lsns) = (object.key.clone(), self.log.id, object.segment.lsns.clone());
+                let work = cx.start_work(segment::work_size(&bytes), move || segment::check(&key, &bytes, log, lsns));
+                self.check = Some((object.segment.lsns.clone(), work));
                 self.verified.objects += 1;
-                self.accounted.insert(valid);
-                match checked {
-                    // Such as a newer format, where restoring or trimming would throw away intact records.
-                    Err(error) if error.kind != crate::ErrorKind::Corrupt => return Poll::Ready(Err(error)),
-                    Err(error) => self.report(lsns, error.message),
-                    Ok(()) => {}
-                }
+                self.accounted.insert(extent.manifest.clip(&object.segment));
             }
             self.downloads.pop_front();
         }

@@ -5,6 +5,7 @@ use std::task::{Poll, ready};
 use super::{Coverage, Writes};
 use crate::format::keys::LogRef;
 use crate::format::manifest::{OpenEpoch, Standing};
+use crate::format::settings::LogSettings;
 use crate::rules::Rule;
 use crate::runtime::{Call, Context, Machine};
 use crate::{Epoch, Lsn, Nonce, RangeSet, RecordBuffer, Result};
@@ -36,6 +37,8 @@ pub(crate) struct Flush {
     floor: Lsn,
     through: Lsn,
     lists: bool,
+    /// The log's, once its manifest has been read.
+    settings: LogSettings,
     step: Step,
 }
 
@@ -43,7 +46,8 @@ impl Flush {
     /// Uploads what `records` holds above `floor` and up to `through`, which must be committed. With `lists`, it
     /// skips what the store has.
     pub fn new(log: LogRef, open: &OpenEpoch, records: RecordBuffer, floor: Lsn, through: Lsn, lists: bool) -> Flush {
-        Flush { log, epoch: open.epoch, nonce: open.nonce, records, floor, through, lists, step: Step::Load(None) }
+        let (settings, step) = (LogSettings::DEFAULT, Step::Load(None));
+        Flush { log, epoch: open.epoch, nonce: open.nonce, records, floor, through, lists, settings, step }
     }
 }
 
@@ -57,6 +61,7 @@ impl Machine for Flush {
                 Step::Load(call) => match ready!(cx.load_existing(call, &self.log))? {
                     Some(manifest) if manifest.standing(self.epoch, self.nonce, Lsn(0)) == Standing::Open => {
                         self.floor = self.floor.max(manifest.trim_lsn - 1);
+                        self.settings = manifest.settings;
                         match self.lists {
                             true => Step::List(Coverage::new(&self.log, self.epoch, self.floor + 1)),
                             false => Step::Plan(RangeSet::default()),
@@ -66,12 +71,25 @@ impl Machine for Flush {
                 },
                 Step::List(coverage) => Step::Plan(ready!(coverage.poll(cx))?),
                 Step::Plan(covered) => {
-                    let mut writes = Writes::default();
+                    let mut writes = Writes::new(&self.settings);
                     let end = self.through + 1;
-                    for gap in covered.gaps(self.floor + 1..end) {
-                        writes.add_segments(&self.log, self.epoch, &self.records, gap);
+                    for gap in covered.gaps(self.floor + 1..end).collect::<Vec<_>>() {
+                        // Any member may take a segment's end for a floor. A batch commits only once some have it whole.
+                        let runs: Vec<_> = match Rule::FlushEndsBatch.holds() {
+                            true => self.records.whole_batches(gap).collect(),
+                            false => self
+                                .records
+                                .held()
+                                .ranges()
+                                .iter()
+                                .map(|it| it.start.max(gap.start)..it.end.min(gap.end))
+                                .collect(),
+                        };
+                        for lsns in runs {
+                            writes.add_segments(&self.log, self.epoch, &self.records, lsns.clone());
+                            covered.insert(lsns);
+                        }
                     }
-                    self.records.held().ranges().iter().for_each(|held| covered.insert(held.start..held.end.min(end)));
                     if !Rule::FloorHasNoGap.holds() {
                         covered.insert(self.floor..end);
                     }

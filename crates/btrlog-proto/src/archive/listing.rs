@@ -2,11 +2,12 @@
 
 use std::task::{Poll, ready};
 
+use super::download::Object;
 use crate::format::keys::{self, LogRef, ObjectKey, SegmentKey};
 use crate::format::name::LogName;
 use crate::runtime::{Call, Context};
 use crate::store::{Entry, Request, Response};
-use crate::{Epoch, Lsn, RangeSet, Result};
+use crate::{Epoch, Lsn, RangeSet, Result, Time};
 
 /// Most readers want the first few objects only.
 const PAGE_FIRST: usize = 64;
@@ -17,6 +18,19 @@ pub(crate) struct Listed {
     pub key: String,
     pub size: u64,
     pub segment: SegmentKey,
+}
+
+impl Listed {
+    /// About what its records take once they are inflated.
+    pub fn records_size(&self) -> u64 {
+        self.size.max(self.segment.records_size)
+    }
+}
+
+impl From<Listed> for Object {
+    fn from(Listed { key, size, segment }: Listed) -> Object {
+        Object { key, lsns: segment.lsns, size: Some(size) }
+    }
 }
 
 #[derive(Debug)]
@@ -49,6 +63,10 @@ impl Listing {
     pub fn all(name: &LogName) -> Listing {
         let folder = keys::folder(name);
         Listing { prefix: folder.clone(), folder, after: None, limit: PAGE_FIRST, call: None, is_done: false }
+    }
+
+    pub fn in_full_pages(self) -> Listing {
+        Listing { limit: PAGE_MAX, ..self }
     }
 
     /// Goes on after `key`, unless the listing is past it.
@@ -92,17 +110,20 @@ pub(crate) struct Coverage {
     listing: Listing,
     epoch: Epoch,
     covered: RangeSet<Lsn>,
+    /// The latest time of those records.
+    pub time: Time,
 }
 
 impl Coverage {
     pub fn new(log: &LogRef, epoch: Epoch, from: Lsn) -> Coverage {
-        Coverage { listing: Listing::new(log, from), epoch, covered: RangeSet::default() }
+        Coverage { listing: Listing::new(log, from), epoch, covered: RangeSet::default(), time: Time::NONE }
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<RangeSet<Lsn>>> {
         while !self.listing.is_done() {
             // Another epoch's object may reach into these LSNs if that epoch was closed by force.
             for listed in ready!(self.listing.poll_page(cx))?.into_iter().filter(|it| it.segment.epoch == self.epoch) {
+                self.time = self.time.max(listed.segment.time);
                 self.covered.insert(listed.segment.lsns);
             }
         }

@@ -8,12 +8,14 @@ use crate::format::manifest::{Manifest, Member, Standing};
 use crate::format::slot::SEAL_SIZE;
 use crate::rules::Rule;
 use crate::store::Entry;
-use crate::{Epoch, Lsn, RangeSet};
+use crate::{Epoch, Lsn, RangeSet, Time};
 
 #[derive(Debug, Default)]
 pub struct Findings {
     /// What the listed segments of the open epoch hold.
     pub covered: RangeSet<Lsn>,
+    /// The latest time of those records.
+    pub time: Time,
     /// In an open `bucket` epoch, the first slot from its floor on that has no records.
     pub next_slot: u64,
     /// Whether that slot has a seal.
@@ -45,6 +47,7 @@ impl Findings {
                 // Segments come in the order of their ends.
                 self.last_records.insert(segment.epoch, (segment.lsns.end - 1, key.clone()));
                 if manifest.is_open(segment.epoch) {
+                    self.time = self.time.max(segment.time);
                     self.covered.insert(segment.lsns);
                 }
                 segment.epoch

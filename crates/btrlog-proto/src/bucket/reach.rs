@@ -6,7 +6,7 @@ use crate::audit::Findings;
 use crate::format::keys::LogRef;
 use crate::format::newer;
 use crate::format::record::Stamp;
-use crate::format::slot::{self, Content, Position};
+use crate::format::slot::{self, Position, Slot};
 use crate::runtime::{Call, Context};
 use crate::store::{Request, Response};
 use crate::{Epoch, Lsn, Result};
@@ -70,7 +70,7 @@ impl Reach {
             let (last, stamp) = (self.next_slot - 1, Stamp { log: self.log.id, epoch: self.epoch });
             let key = self.log.slot(self.epoch, last);
             if let Response::Object(object) = ready!(cx.store(&mut self.call, || Request::get(key.clone())))?
-                && let Content::Records(batch) = slot::decode(&key, &object, stamp, last)?
+                && let Slot::Records(batch) = slot::decode(&key, &object, stamp, last)?
             {
                 return Poll::Ready(Ok(Some(batch.wanted().end - 1)));
             }

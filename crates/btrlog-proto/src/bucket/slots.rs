@@ -6,7 +6,7 @@ use std::task::{Poll, ready};
 use crate::format::keys::LogRef;
 use crate::format::record::Stamp;
 use crate::format::segment::Batch;
-use crate::format::slot::{self, Content, Position};
+use crate::format::slot::{self, Position, Slot};
 use crate::runtime::{Call, Context};
 use crate::store::{Request, Response};
 use crate::{Epoch, Result};
@@ -85,11 +85,9 @@ impl Slots {
         };
         let key = self.log.slot(self.epoch, self.at.slot);
         match slot::decode(&key, &object, Stamp { log: self.log.id, epoch: self.epoch }, self.at.slot)? {
-            Content::Seal => Ok(Found::Seal),
-            Content::Records(batch) if batch.wanted().start == self.at.lsn || self.is_adrift => {
-                Ok(Found::Records(batch))
-            }
-            Content::Records(_) => Err(slot::damaged(&key)),
+            Slot::Seal => Ok(Found::Seal),
+            Slot::Records(batch) if batch.wanted().start == self.at.lsn || self.is_adrift => Ok(Found::Records(batch)),
+            Slot::Records(_) => Err(slot::damaged(&key)),
         }
     }
 }

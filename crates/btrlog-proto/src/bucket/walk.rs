@@ -12,6 +12,7 @@ use crate::format::keys::LogRef;
 use crate::format::manifest::Ending;
 use crate::format::record::{Run, Stamp};
 use crate::format::segment::Batch;
+use crate::format::settings::LogSettings;
 use crate::format::slot::{self, Position, SLOT_MAX};
 use crate::rules::Rule;
 use crate::runtime::{Call, Context};
@@ -52,18 +53,17 @@ pub(crate) struct Walk {
 }
 
 impl Walk {
-    /// `window` is the number of slots that the writer may have in flight.
-    pub fn new(log: LogRef, epoch: Epoch, from: Position, window: usize, force: bool) -> Walk {
+    pub fn new(log: LogRef, settings: &LogSettings, epoch: Epoch, from: Position, force: bool) -> Walk {
         Walk {
             slots: Slots::new(log.clone(), epoch, from),
             log,
             first_slot: from.slot,
             end: from.lsn - 1,
             records: RecordBuffer::default(),
-            writes: Writes::default(),
+            writes: Writes::new(settings),
             seal: None,
             seal_ahead: SealAhead::Unneeded,
-            distance: 4 * window as u64,
+            distance: 4 * settings.puts_in_flight as u64,
             is_by_writer: false,
             force,
             has_met_damage: false,
@@ -72,8 +72,8 @@ impl Walk {
     }
 
     /// The walk of the epoch's writer, which starts at the first slot that it has not seen confirmed.
-    pub fn own(cx: &mut Context<'_>, log: LogRef, own: OwnEnding, slot: u64) -> Walk {
-        let mut walk = Walk::new(log, own.epoch, Position { slot, lsn: own.unarchived.end }, 1, false);
+    pub fn own(cx: &mut Context<'_>, log: LogRef, settings: &LogSettings, own: OwnEnding, slot: u64) -> Walk {
+        let mut walk = Walk::new(log, settings, own.epoch, Position { slot, lsn: own.unarchived.end }, false);
         walk.is_by_writer = true;
         walk.records = own.records;
         walk.records.split_off(walk.end);

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub use pool::{Draft, Pool};
 
-use crate::format::record::{self, Record, Run, Stamp};
+use crate::format::content::Content;
+use crate::format::record::{self, Marks, Record, Run, Stamp};
 use crate::{Lsn, RangeSet};
 
 /// Small enough to copy without a stall.
@@ -24,6 +25,8 @@ struct Chunk {
     bytes: Vec<u8>,
     /// The offset just past each record.
     ends: Vec<u32>,
+    /// If not, it lies within one batch, and a search for the end of a large batch passes over it.
+    may_end_batch: bool,
 }
 
 impl Chunk {
@@ -37,6 +40,10 @@ impl Chunk {
 
     fn offset(&self, lsn: Lsn) -> usize {
         self.index(lsn).checked_sub(1).map_or(0, |previous| self.ends[previous] as usize)
+    }
+
+    fn marks(&self, lsn: Lsn) -> Marks {
+        Record::parse(&self.bytes[self.offset(lsn)..]).expect("a chunk has whole records").marks()
     }
 }
 
@@ -88,13 +95,39 @@ impl RecordBuffer {
         self.segment_ends.range(from..).next().copied()
     }
 
+    /// The last record above `after`, and up to `last`, that is held and ends a batch. If there is none, it is `after`.
+    pub fn last_batch_end(&self, after: Lsn, last: Lsn) -> Lsn {
+        let chunks = self.chunks.range(..self.count_through(last)).rev().take_while(|chunk| chunk.end() > after + 1);
+        let last_in = |chunk: &Arc<Chunk>| {
+            let lsns = chunk.first.max(after + 1).0..chunk.end().min(last + 1).0;
+            lsns.rev().map(Lsn).find(|&lsn| !chunk.marks(lsn).has_next)
+        };
+        chunks.filter(|chunk| chunk.may_end_batch).find_map(last_in).unwrap_or(after)
+    }
+
+    /// The first record of `lsns` that begins a batch, or else their end. They must all be held.
+    pub fn first_batch_start(&self, lsns: Range<Lsn>) -> Lsn {
+        let begins = |&lsn: &Lsn| self.record(lsn).is_some_and(|record| !record.marks().has_previous);
+        (lsns.start.0..lsns.end.0).map(Lsn).find(begins).unwrap_or(lsns.end)
+    }
+
+    /// What is held of `lsns`, without the batches that have a hole. `lsns` must cut no batch.
+    pub fn whole_batches(&self, lsns: Range<Lsn>) -> impl Iterator<Item = Range<Lsn>> {
+        let Range { start, end } = lsns;
+        self.held.from(start).iter().take_while(move |held| held.start < end).map(move |held| {
+            let first = if held.start <= start { start } else { self.first_batch_start(held.start..held.end.min(end)) };
+            first..if held.end >= end { end } else { self.last_batch_end(first - 1, held.end - 1) + 1 }
+        })
+    }
+
     /// Encodes a record that is not held yet.
-    pub fn push(&mut self, pool: &mut Pool, stamp: Stamp, lsn: Lsn, payload: &[u8], ends_segment: bool) {
-        let size = record::HEADER_SIZE + payload.len();
+    pub fn push(&mut self, pool: &mut Pool, stamp: Stamp, lsn: Lsn, content: Content<'_>, marks: Marks) {
+        let size = content.encoded_size();
         let chunk = self.chunk_with_room(pool, lsn, size);
-        record::encode(stamp, lsn, payload, ends_segment, &mut chunk.bytes);
+        record::encode(stamp, lsn, content, marks, &mut chunk.bytes);
         chunk.ends.push(chunk.bytes.len() as u32);
-        self.note(lsn..lsn + 1, size, ends_segment);
+        chunk.may_end_batch |= !marks.has_next;
+        self.note(lsn..lsn + 1, size, marks.ends_segment);
     }
 
     /// Copies in the records of `run` that are not held yet.
@@ -114,7 +147,8 @@ impl RecordBuffer {
                 }
                 end += record.encoded().len();
                 count += 1;
-                ends_segment = record.ends_segment();
+                ends_segment = record.marks().ends_segment;
+                chunk.may_end_batch |= !record.marks().has_next;
                 chunk.ends.push(end as u32);
             }
             let (bytes, rest) = run.bytes.split_at(end - start);
@@ -132,9 +166,12 @@ impl RecordBuffer {
             pool.discard(draft);
             return None;
         }
-        self.note(lsn..lsn + 1, size, Record::parse(draft.bytes()).is_some_and(Record::ends_segment));
+        let marks = Record::parse(draft.bytes()).map(Record::marks).unwrap_or_default();
+        self.note(lsn..lsn + 1, size, marks.ends_segment);
         let index = self.count_before(lsn);
-        self.place(index, lsn, draft.0).ends.push(size as u32);
+        let chunk = self.place(index, lsn, draft.0);
+        chunk.ends.push(size as u32);
+        chunk.may_end_batch = !marks.has_next;
         Some(Loan(self.chunks[index].clone()))
     }
 
@@ -167,6 +204,7 @@ impl RecordBuffer {
         self.chunks.insert(index, chunk);
         let chunk = Arc::make_mut(&mut self.chunks[index]);
         chunk.first = first;
+        chunk.may_end_batch = false;
         chunk
     }
 
@@ -239,7 +277,8 @@ impl RecordBuffer {
                 let count = chunk.index(last + 1);
                 let cut = chunk.offset(last + 1);
                 let ends = chunk.ends[count..].iter().map(|end| end - cut as u32).collect();
-                *chunk = Arc::new(Chunk { first: last + 1, bytes: chunk.bytes[cut..].to_vec(), ends });
+                let bytes = chunk.bytes[cut..].to_vec();
+                *chunk = Arc::new(Chunk { first: last + 1, bytes, ends, may_end_batch: chunk.may_end_batch });
                 self.size -= cut;
             }
         }
@@ -339,7 +378,7 @@ mod tests {
             for (buffer, model) in snapshot.into_iter().chain([(buffer.clone(), model)]) {
                 for lsn in (0..90).map(Lsn) {
                     let expected = model.get(&lsn).map(Vec::as_slice);
-                    assert_eq!(buffer.record(lsn).map(|record| record.payload()), expected, "seed {seed}");
+                    assert_eq!(buffer.record(lsn).map(|record| record.content().data), expected, "seed {seed}");
                     assert_eq!(buffer.held().contains(lsn), expected.is_some(), "seed {seed}");
                     assert_eq!(
                         buffer.segment_end(lsn) == Some(lsn),

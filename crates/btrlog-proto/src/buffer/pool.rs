@@ -66,7 +66,12 @@ impl Pool {
         {
             self.size -= charge(&chunk);
         }
-        Arc::new(Chunk { first: Default::default(), bytes: Vec::with_capacity(capacity), ends: Vec::new() })
+        Arc::new(Chunk {
+            first: Default::default(),
+            bytes: Vec::with_capacity(capacity),
+            ends: Vec::new(),
+            may_end_batch: false,
+        })
     }
 
     /// Keeps the chunk if there is room, and if no upload is still reading it.

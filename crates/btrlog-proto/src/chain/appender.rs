@@ -9,11 +9,12 @@ use super::settle::{Fate, Settle};
 use super::turn_taking::TurnTaking;
 use super::upkeep::Upkeep;
 use crate::audit::{Audit, outdated};
+use crate::format::content::{Content, check_batch};
 use crate::format::document::Document;
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::Manifest;
-use crate::format::record;
-use crate::limits::{BATCH_SIZE_MAX, check_record_size};
+use crate::format::record::Marks;
+use crate::limits::CHAIN_BATCH_SIZE_MAX;
 use crate::rules::Rule;
 use crate::runtime::{Call, Context, Task, Versioned, deleted, transfer_time, unanswered};
 use crate::store::{Request, Response, Version};
@@ -97,26 +98,32 @@ impl Appender {
     pub fn submit<'a>(
         &mut self,
         cx: &mut Context<'_>,
-        payloads: impl Iterator<Item = &'a [u8]> + Clone,
+        contents: impl Iterator<Item = Content<'a>> + Clone,
         condition: Condition,
     ) -> Result<Option<Promise>> {
-        payloads.clone().try_for_each(|payload| check_record_size(payload.len()))?;
-        let size: usize = payloads.clone().map(|payload| record::HEADER_SIZE + payload.len()).sum();
-        if !(1..=BATCH_SIZE_MAX).contains(&size) {
-            let message = format!("one append takes at least one record and at most {} MiB", BATCH_SIZE_MAX >> 20);
-            return Err(ErrorKind::Invalid.because(message));
-        }
+        let (_, size) = check_batch(contents.clone(), cx.clock(), CHAIN_BATCH_SIZE_MAX)?;
+        Ok(self.enqueue(cx, Marks::of_batch(contents), size, condition))
+    }
+
+    /// Like [`submit`](Self::submit), for whole batches that have been checked, and take `size` bytes.
+    pub(super) fn enqueue<'a>(
+        &mut self,
+        cx: &mut Context<'_>,
+        records: impl Iterator<Item = (Content<'a>, Marks)>,
+        size: usize,
+        condition: Condition,
+    ) -> Option<Promise> {
         self.drop_unwanted();
         if self.queue.batches.is_empty() {
             self.setback = None;
         } else if self.queue.size() >= cx.settings.window_size {
             // The size of this batch does not count, or smaller ones could keep it out for ever.
             self.step(cx);
-            return Ok(None);
+            return None;
         }
-        let promise = self.queue.push(cx, &self.log, payloads, size, condition);
+        let promise = self.queue.push(cx, &self.log, records, size, condition);
         self.step(cx);
-        Ok(Some(promise))
+        Some(promise)
     }
 
     /// Fails if a caller who began to wait at `began_at` should give up.
@@ -199,6 +206,7 @@ impl Appender {
                     self.turn_taking.handle_win(cx, &self.key, round_trip);
                     self.conclude(cx, &bid, Fate::Landed);
                     self.upkeep.poll_fold(cx, &bid.next);
+                    self.upkeep.expire_in_turn(cx, &bid.next);
                     if self.commits > 1 && backlog(&bid.next, cx.settings) > 0 {
                         self.upkeep.fold(&bid.next);
                     }
@@ -331,7 +339,8 @@ impl Appender {
                     continue;
                 }
             }
-            let Some(link) = batch.link(cx.settings.inline_size) else { break };
+            let Some(link) = batch.link(cx.settings.inline_size, next.inherited_time()) else { break };
+            next.time = next.time.max(batch.time);
             next.links.push(link);
             batches += 1;
         }

@@ -5,13 +5,13 @@ use std::task::{Poll, ready};
 
 use super::links::{Links, Loaded, Next};
 use crate::archive::Writes;
-use crate::format::keys::{LogRef, SegmentKey};
+use crate::format::keys::LogRef;
 use crate::format::link::{self, Place, SEGMENT_EPOCH};
 use crate::format::manifest::Manifest;
-use crate::format::segment::{self, Section};
+use crate::format::segment::{Records, Section};
 use crate::rules::Rule;
 use crate::runtime::{Context, Settings};
-use crate::store::Request;
+
 use crate::{Epoch, Lsn, RecordBuffer, Result};
 
 /// Every commit uploads all inline records again.
@@ -77,7 +77,7 @@ impl Fold {
             sections: Vec::new(),
             sections_size: 0,
             sent_end: manifest.next_lsn,
-            writes: Writes::default(),
+            writes: Writes::new(&manifest.settings),
             folded: Some(folded),
         }
     }
@@ -112,7 +112,7 @@ impl Fold {
     fn add(&mut self, cx: &mut Context<'_>, Loaded { link, first, records, source }: Loaded) -> Result<()> {
         let stamp = link::stamp(self.log.id, link.id);
         for (index, record) in link.checked(self.log.id, first, &records, &source)?.records() {
-            self.records.push(cx.pool, stamp, first + (index.0 - 1), record.payload(), false);
+            self.records.push(cx.pool, stamp, first + (index.0 - 1), link.content(record), record.marks());
         }
         self.sections.push((stamp.epoch, first..first + link.count));
         self.sections_size += records.len() as u64;
@@ -130,10 +130,9 @@ impl Fold {
             count: lsns.end.0 - lsns.start.0,
             parts: self.records.share(lsns),
         });
-        let body = segment::encode(self.log.id, lsns.start, sections.collect());
+        let records = Records { log: self.log.id, first: lsns.start, sections: sections.collect() };
         self.sections_size = 0;
         self.sent_end = lsns.end;
-        let key = self.log.segment(&SegmentKey { lsns, epoch: SEGMENT_EPOCH });
-        self.writes.add(Request::Create { key, body });
+        self.writes.add_segment(&self.log, SEGMENT_EPOCH, records);
     }
 }

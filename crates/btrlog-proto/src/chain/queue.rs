@@ -6,14 +6,15 @@ use std::task::Poll;
 
 use bytes::Bytes;
 
+use crate::format::content::Content;
 use crate::format::keys::LogRef;
 use crate::format::link::{self, Link, Place};
 use crate::format::manifest::Manifest;
-use crate::format::record;
+use crate::format::record::{self, Marks};
 use crate::rules::Rule;
 use crate::runtime::{Call, Context};
 use crate::store::Request;
-use crate::{Epoch, Lsn, Nonce, Result};
+use crate::{Epoch, Lsn, Nonce, Result, Time};
 
 const SHARED_SIZE_MAX: usize = 8 << 20;
 const UPLOADS_MAX: usize = 4;
@@ -52,6 +53,8 @@ enum Body {
 pub(super) struct Batch {
     pub id: Nonce,
     pub count: u64,
+    /// That of its last record.
+    pub time: Time,
     pub condition: Condition,
     /// The manifest has been read again since the batch was queued.
     pub is_rechecked: bool,
@@ -77,14 +80,14 @@ impl Batch {
         }
     }
 
-    /// `None` while it has yet to be uploaded.
-    pub fn link(&mut self, inline_size: usize) -> Option<Link> {
+    /// `None` while it has yet to be uploaded. `time` is the log's so far.
+    pub fn link(&mut self, inline_size: usize, time: Time) -> Option<Link> {
         let place = match self.body {
             Body::Uploaded(_, revision) => Place::Blob { revision, size: self.size as u64 },
             _ if self.size <= inline_size => Place::Inline(self.freeze()),
             _ => return None,
         };
-        Some(Link { id: self.id, count: self.count, place })
+        Some(Link { id: self.id, count: self.count, time, place })
     }
 }
 
@@ -103,7 +106,7 @@ impl Queue {
         &mut self,
         cx: &mut Context<'_>,
         log: &LogRef,
-        payloads: impl Iterator<Item = &'a [u8]>,
+        records: impl Iterator<Item = (Content<'a>, Marks)>,
         size: usize,
         condition: Condition,
     ) -> Promise {
@@ -116,16 +119,27 @@ impl Queue {
             let id = Nonce(cx.rng.word());
             let body = Body::Open(Vec::with_capacity(size));
             let waiters = Vec::new();
-            self.batches.push_back(Batch { id, count: 0, condition, is_rechecked: false, size: 0, body, waiters });
+            self.batches.push_back(Batch {
+                id,
+                count: 0,
+                time: Time::NONE,
+                condition,
+                is_rechecked: false,
+                size: 0,
+                body,
+                waiters,
+            });
         }
         let promise = Promise(Arc::default());
-        let Some(Batch { id, count, size, body: Body::Open(bytes), waiters, .. }) = self.batches.back_mut() else {
+        let Some(Batch { id, count, time, size, body: Body::Open(bytes), waiters, .. }) = self.batches.back_mut()
+        else {
             unreachable!("the last batch is open")
         };
         waiters.push((*count, Arc::downgrade(&promise.0)));
-        for payload in payloads {
+        for (content, marks) in records {
             *count += 1;
-            record::encode(link::stamp(log.id, *id), Lsn(*count), payload, false, bytes);
+            let marks = Marks { ends_segment: false, ..marks };
+            record::encode(link::stamp(log.id, *id), Lsn(*count), content.timed(cx.clock(), time), marks, bytes);
         }
         *size = bytes.len();
         promise

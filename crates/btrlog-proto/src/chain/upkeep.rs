@@ -32,7 +32,7 @@ pub(super) struct Upkeep {
 
 impl Upkeep {
     pub fn new(log: LogRef) -> Upkeep {
-        let tidier = Tidier::new(log.name.clone());
+        let tidier = Tidier::new(log.clone());
         let removals = Writes::default();
         Upkeep { log, fold: None, folded: None, failure: None, misses: (Lsn(0), 0), removals, tidier }
     }
@@ -43,6 +43,11 @@ impl Upkeep {
 
     pub fn is_idle(&self) -> bool {
         !self.is_folding() && self.removals.is_empty() && self.tidier.is_idle()
+    }
+
+    /// An idle appender sends nothing, so retention is applied after a commit.
+    pub fn expire_in_turn(&mut self, cx: &Context<'_>, head: &Manifest) {
+        self.tidier.request_expiry_in_turn(cx.now, head.settings.retention);
     }
 
     pub fn abandon_fold(&mut self) {

@@ -7,7 +7,7 @@ use crate::format::keys::LogRef;
 use crate::runtime::{Context, Task};
 use crate::{ErrorKind, Lsn, Result};
 
-const BATCH_SIZE_MAX: usize = 16 << 20;
+const LINK_SIZE_MAX: usize = 16 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Chaining {
@@ -46,10 +46,11 @@ impl Chaining {
                 tail.shrink(cx.pool, cx.settings.tail_size);
                 self.batch = None;
             } else if tail.has_pending() && cx.sleep_until(tail.due_at(first)).is_ready() {
-                let lsns = tail.batch_from(first, BATCH_SIZE_MAX);
+                let lsns = tail.batches_from(first, LINK_SIZE_MAX);
                 let records = (lsns.start.0..lsns.end.0).filter_map(|lsn| tail.records.record(Lsn(lsn)));
                 let condition = Condition { lsn: Some(first), epoch: Some(tail.stamp.epoch) };
-                let promise = self.appender.submit(cx, records.map(|record| record.payload()), condition)?;
+                let size = records.clone().map(|record| record.encoded().len()).sum();
+                let promise = self.appender.enqueue(cx, records.map(|it| (it.content(), it.marks())), size, condition);
                 self.batch = Some((promise.expect("an empty queue has room"), lsns.end - 1));
             } else {
                 return Ok(());

@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::format::record::{self, Stamp};
-use crate::{Epoch, Instant, LogId, Lsn, Nonce, Pool, RecordBuffer};
+use crate::format::content::Content;
+use crate::format::record::{Marks, Stamp};
+use crate::rules::Rule;
+use crate::{Epoch, Instant, LogId, Lsn, Nonce, Pool, RecordBuffer, Time};
 
 /// Kept for rollbacks even when it is archived.
 const RECENT_SIZE: usize = 1 << 20;
@@ -18,6 +20,8 @@ pub(crate) struct OwnEnding {
     pub records: RecordBuffer,
     /// Committed records, up to the end, that may not be in the store.
     pub unarchived: Range<Lsn>,
+    /// None of the epoch's records is later.
+    pub time: Time,
     /// In mode `bucket`, the first slot that has not been confirmed. It may hold records that a follower has read.
     pub slot: Option<u64>,
 }
@@ -30,6 +34,12 @@ pub(crate) struct Tail {
     pub records: RecordBuffer,
     pub next: Lsn,
     pub commit: Lsn,
+    /// No record so far is later, and none will be earlier.
+    pub time: Time,
+    /// The last record of the last batch that has several.
+    batched: Lsn,
+    /// The first LSN of each epoch that `records` may have some of.
+    epochs: Vec<(Lsn, Epoch)>,
     /// The writer's own store has shown every record up to here. Never above `commit`.
     pub floor: Lsn,
     /// If set, no record is dropped before it is archived, and appends wait while this many bytes are not.
@@ -53,6 +63,9 @@ impl Tail {
             records: RecordBuffer::default(),
             next: Lsn::FIRST,
             commit: Lsn(0),
+            time: Time::NONE,
+            batched: Lsn(0),
+            epochs: Vec::new(),
             floor: Lsn(0),
             guarded_size_max: None,
             awaited: Lsn(0),
@@ -73,10 +86,21 @@ impl Tail {
         self.records.size_from(self.floor + 1)
     }
 
-    /// An empty window takes any record, so that a small one cannot block a large record for ever.
-    pub fn has_room(&self, payload_size: usize, window_size: usize) -> bool {
+    /// The epoch of a record that is still here.
+    pub fn epoch_of(&self, lsn: Lsn) -> Epoch {
+        self.epochs.iter().rfind(|(first, _)| *first <= lsn).map_or(self.stamp.epoch, |(_, epoch)| *epoch)
+    }
+
+    /// The last record up to `last` that ends a batch, or else `after`, which is no lower than the commit point.
+    #[inline]
+    pub fn last_batch_end(&self, after: Lsn, last: Lsn) -> Lsn {
+        if last >= self.batched { last } else { self.records.last_batch_end(after, last) }
+    }
+
+    /// An empty window takes any batch, so that a small one cannot block a large batch for ever.
+    pub fn has_room(&self, encoded_size: usize, window_size: usize) -> bool {
         let is_full = |size_max| self.records.size() >= size_max && self.unarchived_size() >= size_max;
-        (self.pending_size == 0 || self.pending_size + record::HEADER_SIZE + payload_size <= window_size)
+        (self.pending_size == 0 || self.pending_size.saturating_add(encoded_size) <= window_size)
             && !self.guarded_size_max.is_some_and(is_full)
     }
 
@@ -85,20 +109,20 @@ impl Tail {
         self.guarded_size_max.is_some() && self.floor < self.commit
     }
 
-    /// Notes that `lsn` has been appended, for the modes that send batches to the store.
+    /// Notes that `lsn` has been appended, for the modes that commit to the store.
     pub fn linger(&mut self, lsn: Lsn, now: Instant) {
         if self.lingering.0 < self.awaited || now >= self.lingering.1 + LINGER {
             self.lingering = (lsn, now);
         }
     }
 
-    /// When a batch that starts at `first` should leave.
+    /// When the records from `first` on should leave.
     pub fn due_at(&self, first: Lsn) -> Instant {
         if first < self.awaited.max(self.lingering.0) { Instant(0) } else { self.lingering.1 + LINGER }
     }
 
-    /// The record at `first`, and as many of the next as fit `size_max` in all.
-    pub fn batch_from(&self, first: Lsn, size_max: usize) -> Range<Lsn> {
+    /// The batch at `first`, and as many of the next as fit `size_max` in all.
+    pub fn batches_from(&self, first: Lsn, size_max: usize) -> Range<Lsn> {
         let (mut end, mut size) = (first, 0);
         while let Some(run) = self.records.run(end..self.next, size_max.saturating_sub(size))
             && (size == 0 || size + run.bytes.len() <= size_max)
@@ -106,21 +130,38 @@ impl Tail {
             end = run.end();
             size += run.bytes.len();
         }
-        first..end
+        if !Rule::SlotEndsBatch.holds() {
+            return first..end;
+        }
+        match self.last_batch_end(first - 1, end - 1) + 1 {
+            whole if whole > first => first..whole,
+            _ => first..self.records.first_batch_start(end..self.next),
+        }
     }
 
-    pub fn append(&mut self, pool: &mut Pool, payload: &[u8]) -> Lsn {
-        let lsn = self.next;
-        let size = record::HEADER_SIZE + payload.len();
+    /// Appends the records as one batch. Those without a time get `clock`.
+    #[inline]
+    pub fn append<'a>(&mut self, pool: &mut Pool, clock: Time, contents: impl Iterator<Item = Content<'a>>) {
+        for (content, marks) in Marks::of_batch(contents) {
+            let content = content.timed(clock, &mut self.time);
+            self.push(pool, content, marks);
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, pool: &mut Pool, content: Content<'_>, marks: Marks) {
+        let size = content.encoded_size();
         self.segment_filled += size as u64;
-        let ends_segment = self.segment_filled >= self.segment_size;
+        let ends_segment = self.segment_filled >= self.segment_size && !marks.has_next;
         if ends_segment {
             self.segment_filled = 0;
         }
-        self.records.push(pool, self.stamp, lsn, payload, ends_segment);
+        if marks.has_previous {
+            self.batched = self.next;
+        }
+        self.records.push(pool, self.stamp, self.next, content, Marks { ends_segment, ..marks });
         self.pending_size += size;
-        self.next = lsn + 1;
-        lsn
+        self.next = self.next + 1;
     }
 
     pub fn commit_through(&mut self, last: Lsn) {
@@ -144,6 +185,10 @@ impl Tail {
     pub fn begin_epoch(&mut self, epoch: Epoch, first: Lsn, segment_size: u64) {
         let pending = self.records.split_off(first - 1);
         self.stamp.epoch = epoch;
+        let oldest = self.records.first().unwrap_or(first);
+        self.epochs.retain(|(earlier, _)| *earlier < first);
+        self.epochs.drain(..self.epochs.partition_point(|(earlier, _)| *earlier <= oldest).saturating_sub(1));
+        self.epochs.push((first, epoch));
         self.next = first;
         self.commit = first - 1;
         self.floor = first - 1;
@@ -151,7 +196,7 @@ impl Tail {
         self.segment_size = segment_size;
         self.segment_filled = 0;
         while let Some(record) = pending.record(self.next) {
-            self.append(&mut Pool::default(), record.payload());
+            self.push(&mut Pool::default(), record.content(), record.marks());
         }
     }
 
@@ -164,6 +209,7 @@ impl Tail {
             epoch: self.stamp.epoch,
             records: self.records.clone(),
             unarchived,
+            time: self.time,
             slot: self.slot,
         })
     }

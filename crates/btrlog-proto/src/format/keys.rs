@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::link::{Link, Place};
 use super::name::LogName;
-use crate::{Epoch, LogId, Lsn, Nonce, Result};
+use crate::{Epoch, LogId, Lsn, Nonce, Result, Time};
 
 /// Where nodes and `btrlog store check` try the store out.
 pub const CHECKS: &str = "checks/";
@@ -51,6 +51,17 @@ pub struct SegmentKey {
     pub lsns: Range<Lsn>,
     /// The epoch of the last record.
     pub epoch: Epoch,
+    /// The time of the last record, so that a listing is enough to seek and to expire.
+    pub time: Time,
+    /// The size of the records once they are inflated. It is 0 if they have no time, and they are then not compressed.
+    pub records_size: u64,
+}
+
+impl SegmentKey {
+    /// For records that have no time, or whose time does not matter.
+    pub fn untimed(lsns: Range<Lsn>, epoch: Epoch) -> SegmentKey {
+        SegmentKey { lsns, epoch, time: Time::NONE, records_size: 0 }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,7 +92,8 @@ impl LogRef {
 
     /// The last LSN leads, so that one listing finds the segment that holds an LSN, and all later ones.
     pub fn segment(&self, key: &SegmentKey) -> String {
-        format!("{}{:020}-{:020}-{}", self.segments(), (key.lsns.end - 1).0, key.lsns.start.0, key.epoch)
+        let start = format!("{}{:020}-{:020}-{}", self.segments(), (key.lsns.end - 1).0, key.lsns.start.0, key.epoch);
+        if key.time == Time::NONE { start } else { format!("{start}-{}-{}", key.time.0, key.records_size) }
     }
 
     /// Sorts just before every segment that ends at or after `lsn`.
@@ -134,9 +146,12 @@ pub fn parse(folder: &str, key: &str) -> Option<(LogId, ObjectKey)> {
     let object = match rest.split_once('/')? {
         ("seg", name) => {
             let (last, name) = name.split_once('-')?;
-            let (first, epoch) = name.split_once('-')?;
+            let (first, name) = name.split_once('-')?;
             let lsns = Some(lsn(first)?..lsn(last)? + 1).filter(|lsns| lsns.start < lsns.end)?;
-            ObjectKey::Segment(SegmentKey { lsns, epoch: Epoch(epoch.parse().ok()?) })
+            let (epoch, rest) = name.split_once('-').unwrap_or((name, "0-0"));
+            let (time, size) = rest.split_once('-')?;
+            let (epoch, time) = (Epoch(epoch.parse().ok()?), Time(time.parse().ok()?));
+            ObjectKey::Segment(SegmentKey { lsns, epoch, time, records_size: size.parse().ok()? })
         }
         ("tail", name) => {
             let (epoch, nonce) = name.split_once('-')?;

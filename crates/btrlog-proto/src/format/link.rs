@@ -5,19 +5,24 @@ use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::record::{self, Run, Stamp};
+use super::content::Content;
+use super::manifest::is_default;
+use super::record::{self, Record, Run, Stamp};
 use super::segment::Batch;
-use crate::{Epoch, ErrorKind, LogId, Lsn, Nonce, Result};
+use crate::{Epoch, ErrorKind, LogId, Lsn, Nonce, Result, Time};
 
 /// The epoch in the key of every segment of a chain. Its sections carry their links' ids instead.
 pub const SEGMENT_EPOCH: Epoch = Epoch(1);
 
-/// One batch of records. They are encoded as if the first were LSN 1, since a lost race moves them.
+/// One commit's records. They are encoded as if the first were LSN 1, since a lost race moves them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Link {
     /// Stays with the records as their epoch, so that an appender can always tell whether an LSN is its own.
     pub id: Nonce,
     pub count: u64,
+    /// The log's time before this link. Its records were encoded earlier, so they are raised to it when they are placed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time: Time,
     #[serde(flatten)]
     pub place: Place,
 }
@@ -68,6 +73,12 @@ impl Link {
         })
     }
 
+    /// What one of its records has in the log.
+    pub fn content<'a>(&self, record: Record<'a>) -> Content<'a> {
+        let content = record.content();
+        if content.time == Time::NONE { content } else { Content { time: content.time.max(self.time), ..content } }
+    }
+
     /// Checks the link's records, and gives them their LSNs in the log.
     pub fn placed(&self, log: LogId, first: Lsn, records: &[u8], source: &str) -> Result<Batch> {
         let stamp = stamp(log, self.id);
@@ -75,7 +86,7 @@ impl Link {
         let run = self.checked(log, first, records, source)?;
         let mut bytes = Vec::with_capacity(records.len());
         for (index, record) in run.records() {
-            record::encode(stamp, first + (index.0 - 1), record.payload(), false, &mut bytes);
+            record::encode(stamp, first + (index.0 - 1), self.content(record), record.marks(), &mut bytes);
         }
         Ok(Batch::new(stamp, first..end, bytes.into(), source.into()))
     }

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::document::{Document, Revised};
 use super::keys::SegmentKey;
-use super::link::Link;
+use super::link::{Link, SEGMENT_EPOCH};
 use super::settings::{LogSettings, Mode};
 use super::slot::{Position, SLOT_MAX};
 use crate::limits::{PUTS_IN_FLIGHT_MAX, REPLICAS_MAX};
 use crate::rules::Rule;
-use crate::{Epoch, ErrorKind, LogId, Lsn, NodeId, Nonce, Result};
+use crate::{Epoch, ErrorKind, LogId, Lsn, NodeId, Nonce, Result, Time};
 
 /// A writer that wakes within this many epochs of its own still learns where its epoch ended.
 const CLOSED_KEPT: usize = 8;
@@ -165,6 +165,10 @@ pub struct Manifest {
     pub epoch: Epoch,
     /// The LSN after the last closed epoch, or that of a chain's first link.
     pub next_lsn: Lsn,
+    /// No record that this accounts for is later: none of a closed epoch, a folded slot or a link, and none that is
+    /// trimmed. The next writer's records are no earlier.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time: Time,
     pub open: Option<OpenEpoch>,
     pub closed: Vec<ClosedEpoch>,
     /// Set while the open epoch is in mode `bucket`. Segments hold the records of the slots before it.
@@ -199,6 +203,7 @@ impl Manifest {
             term: 0,
             epoch: Epoch((settings.mode == Mode::Chain).into()),
             next_lsn: Lsn::FIRST,
+            time: Time::NONE,
             open: None,
             closed: Vec::new(),
             floor: None,
@@ -247,6 +252,41 @@ impl Manifest {
             let first = std::mem::replace(next, *next + link.count);
             Some((first..*next, link))
         })
+    }
+
+    /// Each link as the key of a segment with its records would describe it, but for the size.
+    pub fn links_as_segments(&self) -> impl Iterator<Item = SegmentKey> {
+        let times = self.links.iter().skip(1).map(|next| next.time).chain([self.time]);
+        self.placed_links()
+            .zip(times)
+            .map(|((lsns, _), time)| SegmentKey { time, ..SegmentKey::untimed(lsns, SEGMENT_EPOCH) })
+    }
+
+    /// The time below which the next records may not fall.
+    pub fn inherited_time(&self) -> Time {
+        if Rule::TimeIsInherited.holds() { self.time } else { Time::NONE }
+    }
+
+    /// Whether retention has anything to do here.
+    pub fn expires_records(&self) -> bool {
+        !self.settings.retention.keeps_all() && self.settings.shards == 1
+    }
+
+    /// No trim passes this record.
+    pub fn first_held(&self) -> Lsn {
+        self.holds.values().copied().filter(|_| Rule::TrimObeysHolds.holds()).min().unwrap_or(Lsn::MAX)
+    }
+
+    /// Trims the records below `before`, of which the last has `time`. Returns false, and changes nothing, if they are
+    /// trimmed already or any is held.
+    pub fn trim(&mut self, before: Lsn, time: Time) -> bool {
+        let is_due = self.trim_lsn < before && before <= self.first_held();
+        if is_due {
+            self.trim_lsn = before;
+            self.time = self.time.max(time);
+            self.prune();
+        }
+        is_due
     }
 
     /// Returns whether there were any.
@@ -343,6 +383,12 @@ impl Manifest {
     pub fn clip(&self, segment: &SegmentKey) -> Range<Lsn> {
         let end = self.closed_epoch(segment.epoch).map_or(Lsn::MAX, |closed| closed.ending.end + 1);
         segment.lsns.start..segment.lsns.end.min(end)
+    }
+
+    /// Whether it knows all of a segment's records to belong to the log.
+    pub fn has_whole(&self, segment: &SegmentKey) -> bool {
+        let is_closed = segment.epoch <= self.epoch && segment.lsns.end <= self.end();
+        self.is_open(segment.epoch) || is_closed && self.clip(segment) == segment.lsns
     }
 
     /// The tail objects that are part of the log, with their records.

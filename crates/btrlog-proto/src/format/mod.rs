@@ -1,6 +1,8 @@
 //! What is kept in the store, and the record encoding that every other format embeds. `docs/formats.md` has the layouts.
 
 pub(crate) mod codec;
+pub mod consumer;
+pub mod content;
 pub mod document;
 pub mod keys;
 pub mod link;

@@ -14,7 +14,7 @@ pub fn refusal(place: impl std::fmt::Display, version: u8) -> Error {
 
 /// Fails if `object` starts with the intact header of a newer segment, tail, slot or seal.
 pub fn check_object(key: &str, object: &[u8]) -> Result<()> {
-    match segment::newer_version(object).or_else(|| slot::newer_version(object)) {
+    match segment::Header::newer_version(object).or_else(|| slot::newer_version(object)) {
         Some(version) => Err(refusal(format_args!("object {key}"), version)),
         None => Ok(()),
     }

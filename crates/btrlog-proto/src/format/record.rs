@@ -1,16 +1,25 @@
-//! A record is encoded once, by its writer. The same bytes cross the wire and rest in journals and segments.
+//! A record is encoded once, by its writer. The same bytes cross the wire and rest in journals and slots.
 
 use std::ops::Range;
 
 use bytes::BufMut;
 
 use super::codec::{Crc, Input};
+use super::content::{Content, TIME_SIZE};
 use crate::limits::RECORD_SIZE_MAX;
-use crate::{Epoch, LogId, Lsn};
+use crate::{Epoch, LogId, Lsn, Time};
 
 pub const HEADER_SIZE: usize = 8;
-pub const ENCODED_SIZE_MAX: usize = HEADER_SIZE + RECORD_SIZE_MAX;
+/// What a record takes beyond its data and its headers.
+pub const OVERHEAD: usize = HEADER_SIZE + TIME_SIZE;
+pub const ENCODED_SIZE_MAX: usize = OVERHEAD + RECORD_SIZE_MAX;
+
 const ENDS_SEGMENT: u32 = 1 << 31;
+const HAS_NEXT: u32 = 1 << 30;
+const HAS_PREVIOUS: u32 = 1 << 29;
+pub(super) const HAS_TIME: u32 = 1 << 28;
+const HAS_HEADERS: u32 = 1 << 27;
+const SIZE_MASK: u32 = HAS_HEADERS - 1;
 
 /// One epoch of one log. A record's checksum covers its stamp and LSN, so a record cannot pass for another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,24 +28,65 @@ pub struct Stamp {
     pub epoch: Epoch,
 }
 
-#[inline]
-fn checksum(crc: &mut Crc, stamp: Stamp, lsn: Lsn, word: u32, payload: &[u8]) -> u32 {
-    let context = [stamp.log.0, stamp.epoch.0, lsn.0, u64::from(word)].map(u64::to_le_bytes);
-    crc.of(context.as_flattened(), payload)
+/// Where a record stands among its neighbours. By default it is a batch by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    /// Its batch has earlier records.
+    pub has_previous: bool,
+    /// Its batch has later records.
+    pub has_next: bool,
+    pub ends_segment: bool,
 }
 
-pub fn encode(stamp: Stamp, lsn: Lsn, payload: &[u8], ends_segment: bool, out: &mut Vec<u8>) {
-    assert!(payload.len() <= RECORD_SIZE_MAX);
-    let word = payload.len() as u32 | if ends_segment { ENDS_SEGMENT } else { 0 };
-    out.put_u32_le(word);
-    out.put_u32_le(checksum(&mut Crc::new(), stamp, lsn, word, payload));
-    out.put_slice(payload);
+impl Marks {
+    /// Gives each item of a batch its marks.
+    pub fn of_batch<T>(items: impl Iterator<Item = T>) -> impl Iterator<Item = (T, Marks)> {
+        let (mut items, mut has_previous) = (items.peekable(), false);
+        std::iter::from_fn(move || {
+            let item = items.next()?;
+            let has_previous = std::mem::replace(&mut has_previous, true);
+            Some((item, Marks { has_previous, has_next: items.peek().is_some(), ends_segment: false }))
+        })
+    }
+}
+
+#[inline]
+pub(super) fn checksum(crc: &mut Crc, stamp: Stamp, lsn: Lsn, word: u32, body: &[u8]) -> u32 {
+    let context = [stamp.log.0, stamp.epoch.0, lsn.0, u64::from(word)].map(u64::to_le_bytes);
+    crc.of(context.as_flattened(), body)
+}
+
+/// How many bytes follow the header of a record that starts with `word`.
+#[inline]
+pub(super) fn body_size(word: u32) -> usize {
+    (word & SIZE_MASK) as usize
+}
+
+pub fn encode(stamp: Stamp, lsn: Lsn, content: Content<'_>, marks: Marks, out: &mut Vec<u8>) {
+    assert!(content.encoded_size() <= ENCODED_SIZE_MAX);
+    let flag = |is_set: bool, bit: u32| if is_set { bit } else { 0 };
+    let word = (content.encoded_size() - HEADER_SIZE) as u32
+        | flag(marks.ends_segment, ENDS_SEGMENT)
+        | flag(marks.has_next, HAS_NEXT)
+        | flag(marks.has_previous, HAS_PREVIOUS)
+        | flag(content.time != Time::NONE, HAS_TIME)
+        | flag(!content.headers.is_empty(), HAS_HEADERS);
+    let start = out.len();
+    out.put_u64_le(word.into());
+    content.encode(out);
+    let checksum = checksum(&mut Crc::new(), stamp, lsn, word, &out[start + HEADER_SIZE..]);
+    out[start + 4..start + HEADER_SIZE].copy_from_slice(&checksum.to_le_bytes());
 }
 
 /// The encoded size of the record that starts `bytes`, if its first four bytes are there. It is not checked.
 #[inline]
 pub fn claimed_size(bytes: &[u8]) -> Option<usize> {
-    Some(HEADER_SIZE + (Input(bytes).u32()? & !ENDS_SEGMENT) as usize)
+    Some(HEADER_SIZE + body_size(Input(bytes).u32()?))
+}
+
+/// The records that lie back to back in `bytes`, as far as their sizes can be followed.
+pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record<'_>> + Clone {
+    std::iter::from_fn(move || Record::parse(bytes).inspect(|record| bytes = &bytes[record.0.len()..]))
 }
 
 /// One whole encoded record, whose checksum may or may not have been checked.
@@ -45,24 +95,45 @@ pub struct Record<'a>(&'a [u8]);
 
 impl<'a> Record<'a> {
     /// The record that starts `bytes`, if it is all there.
+    #[inline]
     pub fn parse(bytes: &'a [u8]) -> Option<Record<'a>> {
         bytes.get(..claimed_size(bytes).filter(|&size| size <= ENCODED_SIZE_MAX)?).map(Record)
     }
 
+    #[inline]
     fn field(self, at: usize) -> u32 {
         u32::from_le_bytes(std::array::from_fn(|index| self.0[at + index]))
+    }
+
+    /// Its size and its flags.
+    #[inline]
+    pub(super) fn word(self) -> u32 {
+        self.field(0)
+    }
+
+    pub(super) fn checksum(self) -> u32 {
+        self.field(4)
     }
 
     pub fn encoded(self) -> &'a [u8] {
         self.0
     }
 
-    pub fn payload(self) -> &'a [u8] {
-        &self.0[HEADER_SIZE..]
+    #[inline]
+    fn parse_content(self) -> Option<Content<'a>> {
+        Content::decode(&self.0[HEADER_SIZE..], self.word() & HAS_TIME != 0, self.word() & HAS_HEADERS != 0)
     }
 
-    pub fn ends_segment(self) -> bool {
-        self.field(0) & ENDS_SEGMENT != 0
+    /// It is empty if the record is too short for what its flags announce, which no intact one is.
+    #[inline]
+    pub fn content(self) -> Content<'a> {
+        self.parse_content().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn marks(self) -> Marks {
+        let has = |bit| self.word() & bit != 0;
+        Marks { has_previous: has(HAS_PREVIOUS), has_next: has(HAS_NEXT), ends_segment: has(ENDS_SEGMENT) }
     }
 
     pub fn is_intact(self, stamp: Stamp, lsn: Lsn) -> bool {
@@ -71,7 +142,8 @@ impl<'a> Record<'a> {
 
     #[inline]
     fn passes(self, crc: &mut Crc, stamp: Stamp, lsn: Lsn) -> bool {
-        self.field(4) == checksum(crc, stamp, lsn, self.field(0), self.payload())
+        self.checksum() == checksum(crc, stamp, lsn, self.word(), &self.0[HEADER_SIZE..])
+            && self.parse_content().is_some()
     }
 }
 

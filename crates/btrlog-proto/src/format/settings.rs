@@ -1,9 +1,13 @@
 //! What users choose for a log.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
+use super::manifest::is_default;
+
 use crate::limits::{PUTS_IN_FLIGHT_MAX, PUTS_PER_SECOND_MAX, REPLICAS_MAX, SEGMENT_SIZES, SHARDS_MAX};
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Result, Time};
 
 /// How a log's records become durable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -12,6 +16,41 @@ pub enum Mode {
     Quorum,
     Bucket,
     Chain,
+}
+
+/// How segments are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Compression {
+    None,
+    #[default]
+    Zstd,
+}
+
+/// A segment is trimmed once either limit says so.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Retention {
+    /// In seconds.
+    pub age: Option<u64>,
+    /// The newest segments of this many bytes stay.
+    pub size: Option<u64>,
+}
+
+impl Retention {
+    pub const ALL: Retention = Retention { age: None, size: None };
+
+    pub fn keeps_all(self) -> bool {
+        self == Retention::ALL
+    }
+
+    pub fn age(self) -> Option<Duration> {
+        self.age.map(Duration::from_secs)
+    }
+
+    /// A record without a time may be of any age.
+    pub fn is_too_old(self, time: Time, now: Time) -> bool {
+        time != Time::NONE && self.age().is_some_and(|age| now.since(time) > age)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -26,6 +65,10 @@ pub struct LogSettings {
     pub puts_per_second: u32,
     /// With more than one, the log has no records of its own.
     pub shards: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compression: Compression,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retention: Retention,
 }
 
 impl LogSettings {
@@ -38,6 +81,8 @@ impl LogSettings {
         puts_in_flight: 4,
         puts_per_second: 200,
         shards: 1,
+        compression: Compression::Zstd,
+        retention: Retention::ALL,
     };
 
     pub fn check(&self) -> Result<()> {
@@ -56,6 +101,10 @@ impl LogSettings {
             format!("a cap of {puts_per_second} PUTs a second is not possible: choose 1 to {PUTS_PER_SECOND_MAX}")
         } else if !(1..=SHARDS_MAX).contains(&shards) {
             format!("{shards} shards are not possible: choose 1 to {SHARDS_MAX}")
+        } else if self.retention.age == Some(0) {
+            "a retention of less than a second is not possible: choose 1s or more, or none to keep all".into()
+        } else if self.retention.size == Some(0) {
+            "a retention of 0 bytes would trim every record: choose more, or none to keep all".into()
         } else if self.mode == Mode::Chain && self.falls_back {
             "mode chain uses no nodes, so it has nothing to fall back from: leave the fallback out".into()
         } else {
@@ -87,6 +136,9 @@ pub struct Choices {
     pub puts_in_flight: Option<usize>,
     pub puts_per_second: Option<u32>,
     pub shards: Option<usize>,
+    pub compression: Option<Compression>,
+    pub retain_age: Option<Option<u64>>,
+    pub retain_size: Option<Option<u64>>,
 }
 
 impl Choices {
@@ -101,6 +153,11 @@ impl Choices {
             puts_in_flight: self.puts_in_flight.unwrap_or(base.puts_in_flight),
             puts_per_second: self.puts_per_second.unwrap_or(base.puts_per_second),
             shards: self.shards.unwrap_or(base.shards),
+            compression: self.compression.unwrap_or(base.compression),
+            retention: Retention {
+                age: self.retain_age.unwrap_or(base.retention.age),
+                size: self.retain_size.unwrap_or(base.retention.size),
+            },
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::codec::{self, Input};
 use super::newer;
 use super::record::Stamp;
-use super::segment::{self, Batch, Section};
+use super::segment::{self, Batch, Header, Packing, Records, Section};
 use crate::{Epoch, ErrorKind, LogId, Lsn, Result};
 
 /// A seal has this size in every version. Records take more than this, so a listing tells the two apart.
@@ -25,7 +25,7 @@ pub struct Position {
 }
 
 #[derive(Debug)]
-pub enum Content {
+pub enum Slot {
     Records(Batch),
     Seal,
 }
@@ -56,22 +56,23 @@ pub(super) fn newer_version(object: &[u8]) -> Option<u8> {
     codec::newer_version(object, SEAL_TAG)
 }
 
+/// A commit waits for it, and it is soon folded, so it is not compressed.
 pub fn records(stamp: Stamp, lsns: Range<Lsn>, parts: Vec<Bytes>) -> Vec<Bytes> {
-    segment::encode(
-        stamp.log,
-        lsns.start,
-        vec![Section { epoch: stamp.epoch, count: lsns.end.0 - lsns.start.0, parts }],
-    )
+    let section = Section { epoch: stamp.epoch, count: lsns.end.0 - lsns.start.0, parts };
+    Records { log: stamp.log, first: lsns.start, sections: vec![section] }.encode(Packing::PLAIN)
 }
 
 /// Records are checked as they are taken from the batch.
-pub fn decode(key: &str, object: &Bytes, stamp: Stamp, slot: u64) -> Result<Content> {
+pub fn decode(key: &str, object: &Bytes, stamp: Stamp, slot: u64) -> Result<Slot> {
     if *object == seal(stamp, slot) {
-        return Ok(Content::Seal);
+        return Ok(Slot::Seal);
     }
     newer::check_object(key, object)?;
-    let batch = segment::decode_single(key, object, stamp);
-    batch.map(Content::Records).ok_or_else(|| damaged(key))
+    let header =
+        Header::parse(object).filter(|it| !it.lsns.is_empty() && it.lsns.end < Lsn::MAX && it.blocks.len() == 1);
+    let batches = header.and_then(|header| segment::decode(key, object, stamp.log, header.lsns).ok());
+    let batch = batches.filter(|it| it.len() == 1 && it[0].epoch() == stamp.epoch).and_then(|mut it| it.pop());
+    batch.map(Slot::Records).ok_or_else(|| damaged(key))
 }
 
 pub(crate) fn damaged(key: &str) -> crate::Error {

@@ -23,6 +23,11 @@ impl Capacity {
         self.band_blocks() * BLOCK_SIZE as u64
     }
 
+    /// The largest encoded batch, or a few bytes more.
+    pub(super) fn batch_size(&self) -> u64 {
+        2 * self.record_size
+    }
+
     pub(super) fn live_size_max(&self) -> u64 {
         self.size / 2
     }

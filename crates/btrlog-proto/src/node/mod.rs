@@ -62,6 +62,8 @@ pub struct Settings {
     pub janitor_patience: Duration,
     /// Housekeeping follows a close by this much, so that many closes share one pass.
     pub tidy_delay: Duration,
+    /// The shortest time between two of the cluster's rounds through all logs, which apply their retention.
+    pub retention_pause: Duration,
     /// With more than this waiting for a thread's disk, heavy writers are refused. Clients' windows shrink long before.
     pub backlog_size_max: usize,
     /// How often the load of a node's threads is compared.
@@ -80,6 +82,7 @@ impl Default for Settings {
             stagger: Duration::from_secs(3),
             janitor_patience: Duration::from_secs(10),
             tidy_delay: Duration::from_secs(5),
+            retention_pause: Duration::from_secs(10),
             // One writer's window and its largest record.
             backlog_size_max: 12 << 20,
             balance_interval: Duration::from_millis(100),

@@ -115,14 +115,11 @@ impl Replica {
     pub fn holdings(&self, from: Lsn, is_final: bool) -> Holdings {
         let held =
             self.records.held().from(from).first().map_or(Lsn::MAX..Lsn::MAX, |held| held.start.max(from)..held.end);
-        Holdings {
-            from,
-            floor: self.state.floor,
-            commit: self.state.commit,
-            held,
-            last: self.last(),
-            is_sure: true,
-            is_final,
-        }
+        // A scan goes on to this record, and a batch whose end is not here has not committed with this member's help.
+        let last = match Rule::ScanEndsBatch.holds() {
+            true => self.records.last_batch_end(self.state.floor, self.last()),
+            false => self.last(),
+        };
+        Holdings { from, floor: self.state.floor, commit: self.state.commit, held, last, is_sure: true, is_final }
     }
 }

@@ -78,9 +78,25 @@ impl Stored {
         self.share.as_ref().map(|share| &*share.tenant)
     }
 
-    /// Uncommitted records cannot be archived. If they take all the room, only the record that they wait for helps.
-    pub fn is_unblocked_by(&self, lsns: &Range<Lsn>) -> bool {
-        lsns.contains(&(self.replica.state.commit + 1)) && !self.replica.has_committed_records()
+    /// Whether `lsns` go on with the oldest batch that has not committed, which all later ones wait for.
+    pub fn continues_oldest_batch(&self, lsns: &Range<Lsn>) -> bool {
+        let Replica { state, records } = &self.replica;
+        let next = records.held().first_missing(state.commit + 1);
+        lsns.contains(&next) && records.last_batch_end(state.commit, next - 1) == state.commit
+    }
+
+    /// Uncommitted records cannot be archived. If they take all the room, only the rest of the oldest batch helps. If
+    /// that is what `lsns` bring, this returns how much of the batch is here already.
+    ///
+    /// A limit leaves that part out, so a batch that is begun is admitted whole. Of several logs, the one that was
+    /// admitted last can always go on, and the limit is passed by one batch at most.
+    pub fn begun_size(&self, lsns: &Range<Lsn>, capacity: &Capacity) -> Option<u64> {
+        let records = &self.replica.records;
+        if self.replica.has_committed_records() || !self.continues_oldest_batch(lsns) {
+            return None;
+        }
+        let next = records.held().first_missing(self.replica.state.commit + 1);
+        Some((records.size() - records.size_from(next)) as u64).filter(|&size| size < capacity.batch_size())
     }
 }
 
@@ -187,9 +203,10 @@ impl Space {
         let live_size_max = self.capacity.live_size_max() - self.promised_size;
         let is_within_limits =
             self.live_size + size <= live_size_max && stored.size() + size <= self.capacity.log_size_max();
-        let unblocks = || stored.is_unblocked_by(&lsns);
-        (is_within_limits || (unblocks() && self.live_size + size <= live_size_max + self.capacity.record_size))
-            && self.has_free(self.capacity.band_size() + size)
+        let others_max = live_size_max + self.capacity.record_size / 4;
+        let unblocks =
+            || stored.begun_size(&lsns, &self.capacity).is_some_and(|own| self.live_size - own <= others_max);
+        (is_within_limits || unblocks()) && self.has_free(self.capacity.band_size() + size)
     }
 
     /// Whether so much waits for the disk that this log should not add to it. A log with nothing waiting always may,

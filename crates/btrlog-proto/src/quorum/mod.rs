@@ -7,6 +7,6 @@ mod writer;
 
 pub(crate) use pull::{ASK_LONGEST, BURST_MAX, Pull, Purpose};
 pub(crate) use recovery::{Recovery, Waivers};
-pub use verdict::{Verdict, verdict};
+pub use verdict::{Verdict, recovered_end, verdict};
 pub(crate) use writer::Replication;
 pub use writer::commit_point;

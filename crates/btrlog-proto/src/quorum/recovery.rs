@@ -8,16 +8,16 @@
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use super::verdict::{Verdict, verdict};
+use super::verdict::{Verdict, recovered_end, verdict};
 use super::{Pull, Purpose};
 use crate::archive::{Coverage, Writes};
 use crate::format::keys::LogRef;
-use crate::format::manifest::{Ending, OpenEpoch, TailObject};
+use crate::format::manifest::{Ending, Manifest, OpenEpoch, TailObject};
 use crate::net::REJECTION_PATIENCE;
 use crate::rules::Rule;
 use crate::runtime::Context;
 use crate::wire::Assignment;
-use crate::{ErrorKind, Instant, Lsn, Nonce, Pool, RangeSet, RecordBuffer, Result};
+use crate::{ErrorKind, Instant, Lsn, Nonce, Pool, RangeSet, RecordBuffer, Result, Time};
 
 /// A member beyond the read quorum may hold a record that another lost to undetectable damage.
 const LATECOMER_PATIENCE: Duration = Duration::from_millis(5);
@@ -53,6 +53,8 @@ pub(crate) struct Recovery {
     /// The highest floor that has been taken on trust, until the first listing is in.
     trusted: Option<Lsn>,
     look: Option<Coverage>,
+    /// The latest time that those listings have shown.
+    listed_time: Time,
     /// How often the store has been listed again for the next record.
     looks: u32,
     progress_at: Instant,
@@ -63,9 +65,9 @@ pub(crate) struct Recovery {
 }
 
 impl Recovery {
-    pub fn new(cx: &Context<'_>, log: LogRef, open: &OpenEpoch, trim_lsn: Lsn, waivers: Waivers) -> Recovery {
+    pub fn new(cx: &Context<'_>, log: LogRef, open: &OpenEpoch, manifest: &Manifest, waivers: Waivers) -> Recovery {
         let purpose = Purpose::Probe(Assignment { name: log.name.clone(), open: open.clone() });
-        let first = open.first.max(trim_lsn);
+        let first = open.first.max(manifest.trim_lsn);
         let mut stored = RangeSet::default();
         stored.insert(Lsn(0)..first);
         Recovery {
@@ -74,7 +76,8 @@ impl Recovery {
             open: open.clone(),
             waivers,
             records: RecordBuffer::default(),
-            writes: Writes::default(),
+            writes: Writes::new(&manifest.settings),
+            listed_time: Time::NONE,
             stored,
             trusted: Some(Lsn(0)),
             look: None,
@@ -85,6 +88,11 @@ impl Recovery {
             has_waited_out: false,
             ending: None,
         }
+    }
+
+    /// The latest time of the records that it has uploaded, or has listed by itself.
+    pub fn time(&self) -> Time {
+        self.writes.time().max(self.listed_time)
     }
 
     pub fn learn_trim(&mut self, trim_lsn: Lsn) {
@@ -222,6 +230,7 @@ impl Recovery {
     fn look_again(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let look = self.look.get_or_insert_with(|| Coverage::new(&self.log, self.open.epoch, self.pull.next()));
         ready!(look.poll(cx))?.ranges().iter().for_each(|range| self.stored.insert(range.clone()));
+        self.listed_time = self.listed_time.max(look.time);
         self.look = None;
         self.looks += 1;
         Poll::Ready(Ok(()))
@@ -283,6 +292,8 @@ impl Recovery {
         }
         forced |= commit > end;
         assert!(self.records.last().is_none_or(|last| last == end), "the records that were fetched reach the end");
+        let end = recovered_end(&self.records, end);
+        self.records.split_off(end);
         self.writes.add_segments(&self.log, self.open.epoch, &self.records, Lsn::FIRST..commit + 1);
         self.records.evict_through(commit);
         let tail = self.records.first().map(|first| TailObject { first, nonce: Nonce(cx.rng.word()) });

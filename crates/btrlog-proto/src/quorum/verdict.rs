@@ -1,8 +1,8 @@
 //! The decision at the heart of recovery: does the log reach this LSN?
 
-use crate::Lsn;
 use crate::rules::Rule;
 use crate::wire::Holdings;
+use crate::{Lsn, RecordBuffer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -26,6 +26,13 @@ impl Holdings {
         (lsn > self.floor || !Rule::EvictedIsNotAbsent.holds())
             && ((self.from..self.held.start).contains(&lsn) || lsn == self.held.end)
     }
+}
+
+/// Where an epoch ends whose record after `reach` is absent. `fetched` has its records from the end of some batch on, up
+/// to `reach`. A batch that lacks its last record has never committed.
+pub fn recovered_end(fetched: &RecordBuffer, reach: Lsn) -> Lsn {
+    let first = fetched.first().filter(|_| Rule::EpochEndsBatch.holds());
+    first.map_or(reach, |first| fetched.last_batch_end(first - 1, reach))
 }
 
 /// `answers` holds at most one answer from each member.

@@ -90,8 +90,9 @@ pub struct Reader {
     selection: Selection,
     is_surveyed: bool,
     is_complete: bool,
-    /// The epoch whose last records the scan waits for. They may never commit, and the next epoch has others there.
-    unsettled: Option<Epoch>,
+    /// The epoch whose last records the scan waits for, and where the scan was asked to stop. Those records may never
+    /// commit, and the next epoch has others there, whose batches end elsewhere.
+    unsettled: Option<(Epoch, Lsn)>,
     damage: Vec<Damage>,
     known: Option<Watermark>,
     /// The epoch of the last record that was fetched.
@@ -166,8 +167,8 @@ impl Reader {
         self.known = Some(Watermark { epoch: extent.manifest.epoch, commit: committed });
         match self.selection.extension {
             Extension::Whole if Rule::ScanIsWhole.holds() => {
+                self.unsettled = (last > committed).then_some((extent.manifest.epoch, self.selection.until));
                 self.selection.until = self.selection.until.min(last + 1);
-                self.unsettled = (last > committed).then_some(extent.manifest.epoch);
             }
             Extension::Whole => self.selection.until = self.selection.until.min(committed + 1),
             Extension::Partial => {
@@ -270,8 +271,9 @@ impl Reader {
             let message = format!("a forced close lost records that were already read: read again from LSN {first}");
             return Err(ErrorKind::Corrupt.because(message));
         }
-        if self.unsettled.take_if(|epoch| !manifest.is_open(*epoch)).is_some() {
-            self.selection.until = self.selection.until.min(manifest.end());
+        if let Some((epoch, until)) = self.unsettled.take_if(|(epoch, _)| !manifest.is_open(*epoch)) {
+            self.selection.until =
+                until.min(manifest.closed_epoch(epoch).map_or(manifest.end(), |it| it.ending.end + 1));
         }
         self.archived = manifest.archived();
         Ok(if next <= self.archived { self.prefetch(manifest) } else { self.leave_store(manifest) })

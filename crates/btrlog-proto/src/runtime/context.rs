@@ -9,7 +9,7 @@ use crate::format::manifest::Member;
 use crate::format::record::Stamp;
 use crate::net::Contacts;
 use crate::wire::{Body, Frame};
-use crate::{Instant, NodeId, Pool, Rng, TaskId};
+use crate::{Instant, NodeId, Pool, Rng, TaskId, Time};
 
 #[derive(Debug)]
 pub(crate) struct Shared {
@@ -21,6 +21,8 @@ pub(crate) struct Shared {
     pub counters: Counters,
     pub events: Events,
     pub writer_count: usize,
+    /// The last reading of the calendar clock, and when it was taken.
+    pub clock: (Instant, Time),
 }
 
 impl Shared {
@@ -34,6 +36,7 @@ impl Shared {
             counters: Counters::default(),
             events: Events::default(),
             writer_count: 0,
+            clock: (Instant(0), Time::FIRST),
         }
     }
 }
@@ -61,6 +64,7 @@ pub struct Context<'a> {
     pub(crate) writer_count: usize,
     /// The task has sent the store a write that may have taken effect.
     pub(crate) has_written: &'a mut bool,
+    clock: &'a (Instant, Time),
     events: &'a mut Events,
     reply: Option<Reply<'a>>,
     wake_at: Instant,
@@ -75,8 +79,9 @@ impl<'a> Context<'a> {
         has_written: &'a mut bool,
         reply: Option<Reply<'a>>,
     ) -> Context<'a> {
-        let Shared { settings, rng, contacts, calls, pool, counters, events, writer_count } = shared;
+        let Shared { settings, rng, contacts, calls, pool, counters, events, writer_count, clock } = shared;
         Context {
+            clock,
             writer_count: *writer_count,
             now,
             task,
@@ -100,6 +105,13 @@ impl<'a> Context<'a> {
 
     pub fn now(&self) -> Instant {
         self.now
+    }
+
+    /// What the calendar clock says now.
+    #[inline]
+    pub fn clock(&self) -> Time {
+        let (read_at, time) = *self.clock;
+        Time(time.0.saturating_add(self.now.0.saturating_sub(read_at.0) / 1000))
     }
 
     /// The reply that caused this step, if it is about `stamp`. One that nobody takes is lost, as datagrams may be.

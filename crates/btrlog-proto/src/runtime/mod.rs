@@ -12,6 +12,7 @@ mod settings;
 mod task;
 mod timers;
 mod update;
+mod work;
 
 pub use calls::{Call, Ticket};
 pub(crate) use calls::{transfer_time, unanswered};
@@ -25,3 +26,4 @@ pub use settings::Settings;
 pub use task::{Handle, Machine, Operation, Task};
 pub(crate) use timers::Timers;
 pub(crate) use update::{Edit, Update, knock};
+pub(crate) use work::Work;

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::task::{Poll, ready};
 
-use crate::archive::{Listed, OBJECT_SIZE_MAX, Writes};
+use crate::archive::{Listed, Writes};
 use crate::format::{newer, segment};
+use crate::limits::OBJECT_SIZE_MAX;
 use crate::rules::Rule;
-use crate::runtime::{Call, Context};
+use crate::runtime::{Call, Context, Work};
 use crate::store::{Request, Response};
 use crate::{Error, LogId, Lsn, Result};
 
@@ -47,6 +48,8 @@ pub(super) struct Removal {
     /// The objects to read before any is removed. A replacement has its records named.
     unread: BTreeMap<String, Option<Range<Lsn>>>,
     reads: VecDeque<(String, Option<Range<Lsn>>, Call)>,
+    /// The check of the replacement that has been read last.
+    check: Option<(String, Work<Result<()>>)>,
     /// The objects whose dependants stay, with the reason if that is worth reporting.
     unfit: BTreeMap<String, Option<Error>>,
     deletes: Writes,
@@ -64,6 +67,7 @@ impl Removal {
             garbage,
             unread,
             reads: Default::default(),
+            check: None,
             unfit: Default::default(),
             deletes: Default::default(),
             removed: Default::default(),
@@ -78,10 +82,18 @@ impl Removal {
             {
                 self.reads.push_back((key.clone(), lsns, cx.issue(Request::Get { key, size_max: OBJECT_SIZE_MAX })));
             }
+            if let Some((key, work)) = &mut self.check {
+                self.unfit.extend(ready!(cx.poll_work(work))?.err().map(|error| (key.clone(), Some(error))));
+                self.check = None;
+            }
             let Some((key, lsns, call)) = self.reads.front_mut() else { break };
             let verdict = match (ready!(cx.poll_call(call))?, lsns) {
                 (Response::Object(object), Some(lsns)) => {
-                    segment::check(key, &object, self.log, lsns.clone()).map_err(Some)
+                    let (own_key, log, lsns) = (key.clone(), self.log, lsns.clone());
+                    let size = segment::work_size(&object);
+                    self.check =
+                        Some((key.clone(), cx.start_work(size, move || segment::check(&own_key, &object, log, lsns))));
+                    Ok(())
                 }
                 (Response::Object(object), None) => newer::check_object(key, &object).map_err(Some),
                 // Somebody else is at work, and the next pass finds what is left.

@@ -12,7 +12,7 @@ use crate::format::manifest::{Ending, EpochKind, Manifest};
 use crate::quorum::{Recovery, Waivers};
 use crate::rules::Rule;
 use crate::runtime::Context;
-use crate::{Epoch, Lsn, Result};
+use crate::{Epoch, Lsn, Result, Time};
 
 #[derive(Debug, Default)]
 enum Step {
@@ -41,6 +41,8 @@ pub(super) struct Closing {
     pub own: Option<OwnEnding>,
     pub accepts_holes: bool,
     pub has_walked: bool,
+    /// With the manifest's own, it is at least the time of the epoch's last record.
+    pub time: Time,
     /// The epoch that `step` is about.
     epoch: Epoch,
     step: Step,
@@ -87,26 +89,29 @@ impl Closing {
 
     fn first_step(&mut self, cx: &mut Context<'_>, log: &LogRef, goal: Goal, manifest: &Manifest) -> Step {
         let own = self.own.take().filter(|own| own.epoch == manifest.epoch);
+        self.time = self.time.max(own.as_ref().map_or(Time::NONE, |own| own.time));
         let force = goal == Goal::Fence { force: true };
         match (manifest.epoch_kind(), own) {
             (EpochKind::Closed | EpochKind::Chain, _) => Step::Idle,
             (EpochKind::Bucket { floor }, own) => {
                 let mut walk = match own {
-                    Some(own @ OwnEnding { slot: Some(slot), .. }) => Walk::own(cx, log.clone(), own, slot),
-                    _ => Walk::new(log.clone(), manifest.epoch, floor, manifest.settings.puts_in_flight, force),
+                    Some(own @ OwnEnding { slot: Some(slot), .. }) => {
+                        Walk::own(cx, log.clone(), &manifest.settings, own, slot)
+                    }
+                    _ => Walk::new(log.clone(), &manifest.settings, manifest.epoch, floor, force),
                 };
                 walk.writes.discards_records = goal == Goal::Delete;
                 let is_again = std::mem::replace(&mut self.has_walked, true);
                 Step::Walking(Box::new(if is_again { walk.urgently() } else { walk }))
             }
             (EpochKind::Quorum(_), Some(OwnEnding { epoch, records, unarchived, .. })) => {
-                let mut writes = Writes::default();
+                let mut writes = Writes::new(&manifest.settings);
                 writes.add_segments(log, epoch, &records, unarchived.start.max(manifest.trim_lsn)..unarchived.end);
                 Step::Uploading(writes, Ending { end: unarchived.end - 1, tail: None, forced: false })
             }
             (EpochKind::Quorum(open), None) => {
                 let waivers = Waivers { silence: force, holes: self.accepts_holes };
-                let mut recovery = Recovery::new(cx, log.clone(), open, manifest.trim_lsn, waivers);
+                let mut recovery = Recovery::new(cx, log.clone(), open, manifest, waivers);
                 recovery.writes.discards_records = goal == Goal::Delete;
                 Step::Recovering(Box::new(recovery))
             }
@@ -128,6 +133,12 @@ impl Closing {
             Step::Walking(walk) if !is_audited && !walk.is_by_writer() => Poll::Pending,
             Step::Walking(walk) => walk.poll(cx)?.map(Some),
         };
+        let uploaded_time = match &self.step {
+            Step::Recovering(recovery) => recovery.time(),
+            Step::Walking(walk) => walk.writes.time(),
+            Step::Idle | Step::Uploading(..) | Step::Known(_) => Time::NONE,
+        };
+        self.time = self.time.max(uploaded_time).max(findings.map_or(Time::NONE, |findings| findings.time));
         match found {
             Poll::Ready(Some(ending)) => self.step = Step::Known(ending),
             Poll::Ready(None) => return Ok(Progress::Reload),

@@ -111,7 +111,7 @@ impl Transition {
 
     /// Removes those slots.
     pub(crate) fn tidier(&self) -> Tidier {
-        let mut tidier = Tidier::new(self.log.name.clone());
+        let mut tidier = Tidier::new(self.log.clone());
         if self.has_walked() {
             tidier.request();
         }
@@ -226,6 +226,7 @@ impl Machine for Transition {
                         Progress::Done if self.closing.check_ending(manifest)? == Progress::Done => {
                             let ending = self.closing.ending();
                             let mut next = self.goal.apply(manifest.clone(), ending, self.choice.made(), operation);
+                            next.time = next.time.max(self.closing.time);
                             let call = cx.swap(key.clone(), Some(version.clone()), &mut next)?;
                             self.has_released_blindly |= matches!(self.goal, Goal::Release { .. }) && ending.is_none();
                             Step::Swap { call, next, closed: manifest.open.clone() }

@@ -4,20 +4,36 @@ use std::task::{Poll, ready};
 
 use crate::epoch::fenced_by_deletion;
 use crate::format::keys::LogRef;
+use crate::format::manifest::Manifest;
 use crate::runtime::{Call, Context, Machine};
 use crate::{Epoch, ErrorKind, Nonce, Result};
+
+/// What a manifest knows a writer by. A chain has no owner, and counts its fences.
+#[derive(Clone, Copy, Debug)]
+pub struct Ownership {
+    pub(super) owner: Nonce,
+    pub(super) epoch: Epoch,
+}
+
+impl Ownership {
+    pub fn check(self, manifest: &Manifest) -> Result<()> {
+        let is_own =
+            if manifest.is_chain() { manifest.epoch == self.epoch } else { manifest.owner == Some(self.owner) };
+        let message = "this writer was fenced, or has closed; take the log over to write again";
+        if is_own { Ok(()) } else { Err(ErrorKind::Fenced.because(message)) }
+    }
+}
 
 #[derive(Debug)]
 pub struct Confirm {
     log: LogRef,
-    owner: Nonce,
-    epoch: Epoch,
+    ownership: Ownership,
     call: Option<Call>,
 }
 
 impl Confirm {
-    pub(super) fn new(log: LogRef, owner: Nonce, epoch: Epoch) -> Confirm {
-        Confirm { log, owner, epoch, call: None }
+    pub(super) fn new(log: LogRef, ownership: Ownership) -> Confirm {
+        Confirm { log, ownership, call: None }
     }
 }
 
@@ -26,9 +42,6 @@ impl Machine for Confirm {
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let manifest = ready!(cx.load_existing(&mut self.call, &self.log))?.ok_or_else(fenced_by_deletion)?;
-        let is_own =
-            if manifest.is_chain() { manifest.epoch == self.epoch } else { manifest.owner == Some(self.owner) };
-        let message = "this writer was fenced, or has closed; take the log over to write again";
-        Poll::Ready(if is_own { Ok(()) } else { Err(ErrorKind::Fenced.because(message)) })
+        Poll::Ready(self.ownership.check(&manifest))
     }
 }

@@ -5,14 +5,19 @@
 mod confirm;
 mod phases;
 
-pub use confirm::Confirm;
+use std::ops::Range;
+
+pub use confirm::{Confirm, Ownership};
 
 use crate::bucket::Pipeline;
 use crate::chain::Chaining;
 use crate::epoch::Tail;
+use crate::format::content::{Content, check_batch};
 use crate::format::keys::LogRef;
 use crate::format::manifest::NextEpoch;
-use crate::limits::check_record_size;
+use crate::format::record::{self, Record};
+use crate::format::settings::Retention;
+use crate::limits::BATCH_SIZE_MAX;
 use crate::net::{Contacts, Piece, REJECTION_PATIENCE, Sender};
 use crate::quorum::Replication;
 use crate::reader::Watermark;
@@ -68,6 +73,8 @@ pub struct Writer {
     /// Why the last change of epoch failed.
     setback: Option<Error>,
     tidier: Tidier,
+    /// The log's, as of this epoch.
+    retention: Retention,
     opened_at: Instant,
     return_backoff: Backoff,
 }
@@ -84,7 +91,8 @@ impl Writer {
         let phase = Phase::Opening(Transition::new(log.clone(), Goal::Open { owner, take_over, term }));
         Writer {
             tail: Tail::new(log.id),
-            tidier: Tidier::new(log.name.clone()),
+            tidier: Tidier::new(log.clone()),
+            retention: Retention::ALL,
             log,
             owner,
             phase,
@@ -107,7 +115,17 @@ impl Writer {
 
     /// A machine that tells whether this is still the log's writer.
     pub fn confirmation(&self) -> Confirm {
-        Confirm::new(self.log.clone(), self.owner, self.epoch())
+        Confirm::new(self.log.clone(), self.ownership())
+    }
+
+    pub fn ownership(&self) -> Ownership {
+        Ownership { owner: self.owner, epoch: self.epoch() }
+    }
+
+    /// Whether its application takes it for the log's writer, rightly or not.
+    pub fn is_in_use(&self) -> bool {
+        matches!(self.opening, Opening::Done)
+            && (!self.is_closing || matches!(self.phase, Phase::Finished(Err(_))) && !self.has_released)
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -135,9 +153,9 @@ impl Writer {
         Watermark { epoch: self.epoch(), commit: self.commit() }
     }
 
-    /// A recent record, committed or not.
-    pub fn recent(&self, lsn: Lsn) -> Option<&[u8]> {
-        self.tail.records.record(lsn).map(|record| record.payload())
+    /// A recent record, committed or not, with its epoch.
+    pub fn recent(&self, lsn: Lsn) -> Option<(Epoch, Record<'_>)> {
+        self.tail.records.record(lsn).map(|record| (self.tail.epoch_of(lsn), record))
     }
 
     pub fn opened(&self) -> Option<Result<()>> {
@@ -164,27 +182,39 @@ impl Writer {
 
     /// Whether the window would take a record of this size.
     pub fn has_room(&self, cx: &Context<'_>, size: usize) -> bool {
-        self.tail.has_room(size, cx.settings.window_size)
+        self.tail.has_room(size.saturating_add(record::OVERHEAD), cx.settings.window_size)
+    }
+
+    /// Appends one record that has only data.
+    #[inline]
+    pub fn append(&mut self, cx: &mut Context<'_>, data: &[u8]) -> Result<Option<Lsn>> {
+        Ok(self.append_batch(cx, std::iter::once(Content::of(data)))?.map(|lsns| lsns.start))
     }
 
     /// `None` while the window is full, in which case nothing has happened.
-    pub fn append(&mut self, cx: &mut Context<'_>, payload: &[u8]) -> Result<Option<Lsn>> {
-        check_record_size(payload.len())?;
+    pub fn append_batch<'a>(
+        &mut self,
+        cx: &mut Context<'_>,
+        contents: impl Iterator<Item = Content<'a>> + Clone,
+    ) -> Result<Option<Range<Lsn>>> {
+        let clock = cx.clock();
+        let (count, size) = check_batch(contents.clone(), clock, BATCH_SIZE_MAX)?;
         match &self.phase {
             Phase::Finished(Err(error)) if !self.may_close_again => return Err(error.clone()),
             _ if self.is_closing => return Err(ErrorKind::Invalid.because("this writer is closed: open a new one")),
             _ if !matches!(self.opening, Opening::Done) => return Ok(None),
-            _ if !self.has_room(cx, payload.len()) => return Ok(None),
+            _ if !self.tail.has_room(size, cx.settings.window_size) => return Ok(None),
             _ => {}
         }
         if !self.tail.has_pending() {
             self.progress_at = cx.now;
         }
-        let lsn = self.tail.append(cx.pool, payload);
-        cx.counters.appended_records += 1;
-        cx.counters.appended_size += payload.len() as u64;
+        let lsn = self.tail.next;
+        self.tail.append(cx.pool, clock, contents);
+        cx.counters.appended_records += count;
+        cx.counters.appended_size += size as u64 - count * record::OVERHEAD as u64;
         match &mut self.phase {
-            Phase::Quorum(replication) => replication.handle_append(cx, &self.tail),
+            Phase::Quorum(replication) => replication.handle_append(cx, &self.tail, lsn),
             Phase::Between { .. } => self.step(cx),
             Phase::Bucket(_) | Phase::Chain(_) => {
                 self.tail.linger(lsn, cx.now);
@@ -196,7 +226,7 @@ impl Writer {
             }
             _ => {}
         }
-        Ok(Some(lsn))
+        Ok(Some(lsn..lsn + count))
     }
 
     /// Somebody is about to wait for `lsn`, so it waits no longer for company.
@@ -316,6 +346,10 @@ impl Task for Writer {
             assert!(self.commit() >= commit, "an acknowledgement is never taken back");
             cx.counters.committed_records += self.commit().0 - commit.0;
             cx.counters.epoch_changes += u64::from(self.epoch() != epoch);
+        }
+        if matches!(self.phase, Phase::Quorum(_) | Phase::Bucket(_) | Phase::Chain(_)) {
+            let again_at = self.tidier.request_expiry_in_turn(cx.now, self.retention);
+            cx.wake_at(again_at);
         }
         if !matches!(self.phase, Phase::Tidying) {
             self.tidier.poll(cx);

@@ -70,14 +70,17 @@ impl Writer {
                     Ok(()) if self.poll_release(cx).is_pending() => return None,
                     // No later call can find out.
                     Ok(()) if self.tail.has_pending() => self.check_patience(cx, self.progress_at).map_err(ended),
-                    Ok(()) if is_idle => Ok(()),
+                    Ok(()) if is_idle => return Some(self.tidy()),
                     Ok(()) => return None,
                     Err(error) => Err(error),
                 };
                 cx.notify();
                 Some(Phase::Finished(outcome))
             }
-            Phase::Tidying => self.tidier.poll(cx).then_some(Phase::Finished(Ok(()))),
+            Phase::Tidying => self.tidier.poll(cx).then(|| {
+                cx.notify();
+                Phase::Finished(Ok(()))
+            }),
             Phase::Between { not_before, patience_until, next } => {
                 let has_reason = self.is_closing || self.tail.has_pending() || self.tail.is_guarding();
                 if !(has_reason || next.is_some()) || cx.sleep_until(*not_before).is_pending() {
@@ -98,6 +101,12 @@ impl Writer {
             }
             Phase::Finished(_) => None,
         }
+    }
+
+    /// The last step of a clean close.
+    fn tidy(&mut self) -> Phase {
+        self.tidier.request_expiry(self.retention);
+        Phase::Tidying
     }
 
     /// Hands a new writer out once a quorum has joined, or has it give the log up again.
@@ -174,6 +183,8 @@ impl Writer {
         self.tail.begin_epoch(manifest.epoch, first, settings.segment_size);
         self.tail.nonce = manifest.open.as_ref().map_or(Nonce(0), |open| open.nonce);
         self.tail.slot = None;
+        self.tail.time = self.tail.time.max(manifest.inherited_time());
+        self.retention = settings.retention;
         // This is room for a segment to fill while the last is being archived.
         let guarded_size_max = cx.settings.tail_size.max(2 * settings.segment_size as usize);
         self.tail.guarded_size_max = settings.falls_back.then_some(guarded_size_max);
@@ -220,7 +231,7 @@ impl Writer {
         cx.notify();
         match outcome {
             Ok(Outcome::Done(manifest)) if is_release => match self.settle(&manifest) {
-                None => Phase::Tidying,
+                None => self.tidy(),
                 Some(outcome) => {
                     let kind = self.setback.as_ref().map(|setback| setback.kind).filter(|kind| kind.is_refusal());
                     let message = format!("closed before all was committed; {outcome}");

@@ -3,7 +3,7 @@
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::record::Run;
 use btrlog_proto::format::segment;
-use btrlog_proto::format::slot::{self, Content};
+use btrlog_proto::format::slot::{self, Slot};
 use btrlog_proto::journal::{BLOCK_SIZE, HEAD_SIZE};
 use btrlog_proto::wire::Datagram;
 use btrlog_proto::{Lsn, Nonce};
@@ -49,7 +49,7 @@ fn slots() {
     for number in [0, 2] {
         assert_refused(&samples::slot(number), |bytes| {
             match slot::decode("key", &bytes.to_vec().into(), STAMP, number) {
-                Ok(Content::Records(batch)) => payloads(batch).is_some(),
+                Ok(Slot::Records(batch)) => payloads(batch).is_some(),
                 other => other.is_ok(),
             }
         });

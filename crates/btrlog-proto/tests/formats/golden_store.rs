@@ -92,7 +92,7 @@ fn records() {
         record::encode(STAMP, Lsn(7), payload, ends_segment, &mut encoded);
         assert_eq!(encoded, golden);
         let record = Record::parse(&golden).unwrap();
-        assert_eq!((record.payload(), record.ends_segment()), (payload, ends_segment));
+        assert_eq!((record.content().data, record.ends_segment()), (payload, ends_segment));
         assert!(record.is_intact(STAMP, Lsn(7)));
         assert!(!record.is_intact(STAMP, Lsn(8)));
         assert!(!record.is_intact(Stamp { epoch: Epoch(3), ..STAMP }, Lsn(7)));
@@ -103,7 +103,7 @@ fn records() {
 #[test]
 fn segment_of_one_section() {
     let (golden, lsns) = (hex(ONE_SECTION).into(), Lsn(7)..Lsn(8));
-    assert_eq!(samples::object(STAMP.log, &SegmentKey { lsns: lsns.clone(), epoch: STAMP.epoch }), golden);
+    assert_eq!(samples::object(STAMP.log, &SegmentKey::untimed(lsns.clone(), STAMP.epoch)), golden);
     let [batch] = segment::decode("key", &golden, STAMP.log, lsns).unwrap().try_into().unwrap();
     assert_eq!((batch.epoch(), payloads(batch)), (Epoch(2), Some(vec![(Lsn(7), "hi".into())])));
 }
@@ -149,7 +149,7 @@ fn keys() {
     assert_eq!(keys::manifest(&LogName::new("café 1/.a@b.c.").unwrap()), "logs/café=201/=2Ea=40b.c=2E@log/manifest");
 
     let golden = "logs/a/b@log/1122334455667788/seg/00000000000000000120-00000000000000000007-12";
-    let key = SegmentKey { lsns: Lsn(7)..Lsn(121), epoch: Epoch(12) };
+    let key = SegmentKey::untimed(Lsn(7)..Lsn(121), Epoch(12));
     assert_eq!(log.segment(&key), golden);
     assert_eq!(keys::parse(folder, golden), Some((log.id, ObjectKey::Segment(key))));
 

@@ -237,7 +237,7 @@ pub fn journal(input: &[u8]) -> bool {
 /// The first and the last LSN of a key, then the object under it. It is tried as a slot and as a tail too.
 pub fn segment(input: &[u8]) -> bool {
     let (log, lsns) = (samples::log(), Lsn(field(input, 0, 8))..Lsn(field(input, 8, 8).saturating_add(1)));
-    let key = log.segment(&SegmentKey { lsns: lsns.clone(), epoch: Epoch(2) });
+    let key = log.segment(&SegmentKey::untimed(lsns.clone(), Epoch(2)));
     if keys::parse(&keys::folder(&log.name), &key).is_none() {
         return false;
     }
@@ -265,7 +265,7 @@ pub fn segment(input: &[u8]) -> bool {
             assert_eq!(copied, records, "copying keeps intact records and refuses others");
         }
         // Tidying merges no fewer than eight objects.
-        let neighbours = (0..7).map(|at| SegmentKey { lsns: lsns.end + at..lsns.end + at + 1, epoch: Epoch(2) });
+        let neighbours = (0..7).map(|at| SegmentKey::untimed(lsns.end + at..lsns.end + at + 1, Epoch(2)));
         let (trim_lsn, next_lsn) = (lsns.start, lsns.end + 7);
         let manifest = Manifest { trim_lsn, next_lsn, epoch: Epoch(2), ..Manifest::new(log.id, samples::SETTINGS) };
         if manifest.is_consistent() {
@@ -331,7 +331,7 @@ fn name_or_key(text: &str, store: &mut Store) {
     }
     let object = match keys::parse(&keys::folder(&samples::log().name), text) {
         Some((id, ObjectKey::Segment(key))) => samples::object(id, &key),
-        Some((id, ObjectKey::Tail(epoch, _))) => samples::object(id, &SegmentKey { lsns: samples::TAIL, epoch }),
+        Some((id, ObjectKey::Tail(epoch, _))) => samples::object(id, &SegmentKey::untimed(samples::TAIL, epoch)),
         Some((_, ObjectKey::Slot(_, number))) => samples::slot(number),
         Some((_, ObjectKey::Blob(_, id))) => samples::blob(id),
         Some((_, ObjectKey::Attachment)) | None => return,

@@ -99,7 +99,7 @@ fn writer_commits_in_every_mode_unless_the_audit_objects() {
         assert_eq!(harness::write(&mut Rig::new(samples::store(&manifest)), &log), Lsn(9));
 
         let mut rig = Rig::new(samples::store(&manifest));
-        let key = SegmentKey { lsns: Lsn(7)..Lsn(9), epoch: Epoch(3) };
+        let key = SegmentKey::untimed(Lsn(7)..Lsn(9), Epoch(3));
         rig.store.0.insert(log.segment(&key), samples::object(log.id, &key));
         assert_eq!(finish(&mut rig, Verify::new(log.clone())).unwrap_err().kind, ErrorKind::Corrupt);
         assert_eq!(harness::write(&mut rig, &log), Lsn(0));

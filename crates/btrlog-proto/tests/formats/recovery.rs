@@ -92,7 +92,7 @@ impl Bench {
         let recovered = rig::recover(&self.disk, self.trusted_from, |entry, _| {
             let Entry::Records { run, .. } = entry else { panic!("no state was written") };
             for (lsn, record) in run.records() {
-                assert_eq!(record.payload(), payload(lsn.0, record.payload().len()));
+                assert_eq!(record.content().data, payload(lsn.0, record.content().data.len()));
                 lsns.push(lsn.0);
             }
         });

@@ -38,7 +38,7 @@ fn tidying_spares_a_slot_with_the_highest_number() {
 #[test]
 fn repair_refuses_or_outlasts_a_slot_with_the_highest_number() {
     let (log, mut rig) = (samples::log(), Rig::new(samples::store(&samples::bucket_manifest())));
-    let earlier = SegmentKey { lsns: Lsn(1)..Lsn(7), epoch: Epoch(1) };
+    let earlier = SegmentKey::untimed(Lsn(1)..Lsn(7), Epoch(1));
     rig.store.0.insert(log.segment(&earlier), samples::object(log.id, &earlier));
     rig.store.0.insert(log.slot(STAMP.epoch, u64::MAX), samples::slot(0));
     let result = finish(&mut rig, Repair::new(log.name));
@@ -78,7 +78,7 @@ fn a_writer_whose_manifest_has_been_made_a_chain_is_refused() {
 fn old_manifest_is_still_noticed_after_a_fence_has_refused_it() {
     let (log, mut rig) = (samples::log(), Rig::new(samples::store(&samples::manifest())));
     for (lsns, epoch) in [(Lsn(1)..Lsn(7), Epoch(1)), (Lsn(7)..Lsn(9), Epoch(3))] {
-        let key = SegmentKey { lsns, epoch };
+        let key = SegmentKey::untimed(lsns, epoch);
         rig.store.0.insert(log.segment(&key), samples::object(log.id, &key));
     }
     let verify = |rig: &mut Rig| finish(rig, Verify::new(log.clone())).map(|it| it.lsns).map_err(|it| it.kind);

@@ -341,13 +341,13 @@ pub fn journal_inputs() -> Vec<Vec<u8>> {
 }
 
 pub fn segment_inputs() -> Vec<Vec<u8>> {
-    let one = object(STAMP.log, &SegmentKey { lsns: Lsn(6)..Lsn(9), epoch: STAMP.epoch });
+    let one = object(STAMP.log, &SegmentKey::untimed(Lsn(6)..Lsn(9), STAMP.epoch));
     let input = |(lsns, object): ([u64; 2], Bytes)| [lsns.map(u64::to_le_bytes).as_flattened(), &object].concat();
     [([6, 8], one), ([6, 8], object_of_two_epochs()), ([7, 7], slot(0))].map(input).into()
 }
 
 pub fn manifest_inputs() -> Vec<Vec<u8>> {
-    let segment = |first, end| log().segment(&SegmentKey { lsns: Lsn(first)..Lsn(end), epoch: Epoch(1) });
+    let segment = |first, end| log().segment(&SegmentKey::untimed(Lsn(first)..Lsn(end), Epoch(1)));
     let keys = [segment(1, 3), segment(3, 5), log().tail(Epoch(1), Nonce(0xb))].map(Bytes::from);
     let input = |goal: u8| {
         let manifest = Manifest { open: manifest().open.filter(|_| goal < 7), ..manifest() };

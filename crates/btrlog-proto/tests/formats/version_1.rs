@@ -167,7 +167,7 @@ fn open_epoch_is_closed_with_the_record_that_only_a_journal_has() {
     let (log, mut rig) = (samples::log(), Rig::on_disk(store(), disk(["", WITNESS, RING]), 0));
     let fenced = finish(&mut rig, Fence::new(log.clone(), false)).unwrap();
     assert_eq!((fenced.end, fenced.is_forced), (Lsn(7), false));
-    let key = SegmentKey { lsns: Lsn(7)..Lsn(8), epoch: STAMP.epoch };
+    let key = SegmentKey::untimed(Lsn(7)..Lsn(8), STAMP.epoch);
     assert_eq!(rig.store.0[&log.segment(&key)], samples::object(log.id, &key));
     let stored = &rig.store.0[&keys::manifest(&log.name)];
     assert!(stored.starts_with(b"btrlog-manifest 2 "));

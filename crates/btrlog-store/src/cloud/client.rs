@@ -96,9 +96,16 @@ impl Client {
 impl Attempt<'_> {
     async fn run(&self, request: Request) -> Result<Response, Error> {
         Ok(match request {
-            Request::Get { key, size_max } => {
-                self.read(&key, size_max, None).await?.map_or(Response::Missing, |(body, _)| Response::Object(body))
+            Request::Get { key, size_max } => self.get(&key, size_max, GetOptions::default()).await?,
+            Request::GetPart { key, range } => {
+                self.get(
+                    &key,
+                    range.end - range.start,
+                    GetOptions { range: Some(range.into()), ..GetOptions::default() },
+                )
+                .await?
             }
+            Request::Compute(_) => unreachable!("the store runs a job itself"),
             Request::Load { key } => self.load(&key, None).await?,
             Request::Reload { key, known } => self.reload(&key, &known).await?,
             Request::Create { key, body } => match self.write(&key, None, body.into_iter().collect()).await? {
@@ -115,8 +122,12 @@ impl Attempt<'_> {
         })
     }
 
-    async fn load(&self, key: &str, unless_e_tag: Option<String>) -> Result<Response, Error> {
-        Ok(match self.read(key, DOCUMENT_SIZE_MAX, unless_e_tag).await? {
+    async fn get(&self, key: &str, size_max: u64, options: GetOptions) -> Result<Response, Error> {
+        Ok(self.read(key, size_max, options).await?.map_or(Response::Missing, |(body, _)| Response::Object(body)))
+    }
+
+    async fn load(&self, key: &str, if_none_match: Option<String>) -> Result<Response, Error> {
+        Ok(match self.read(key, DOCUMENT_SIZE_MAX, GetOptions { if_none_match, ..GetOptions::default() }).await? {
             Some((body, meta)) => Response::Document { body, version: self.version(meta.e_tag, meta.version)? },
             None => Response::Missing,
         })
@@ -142,23 +153,15 @@ impl Attempt<'_> {
         }
     }
 
-    async fn read(
-        &self,
-        key: &str,
-        size_max: u64,
-        if_none_match: Option<String>,
-    ) -> Result<Option<(Bytes, ObjectMeta)>, Error> {
+    async fn read(&self, key: &str, size_max: u64, options: GetOptions) -> Result<Option<(Bytes, ObjectMeta)>, Error> {
         let path = self.path(key)?;
-        let options = GetOptions { if_none_match, ..GetOptions::default() };
+
         self.client.counters.get();
         match self.timed(0, self.client.connection.service.get_opts(&path, options)).await {
             Ok(found) => {
-                let meta = found.meta.clone();
-                let mut download = self
-                    .client
-                    .downloads
-                    .begin(meta.size, size_max)
-                    .map_err(|it| Error::Other(FailureKind::Broken, it))?;
+                let (meta, size) = (found.meta.clone(), found.range.end.saturating_sub(found.range.start));
+                let mut download =
+                    self.client.downloads.begin(size, size_max).map_err(|it| Error::Other(FailureKind::Broken, it))?;
                 let mut parts = found.into_stream();
                 // A download shows its progress, so a dead connection need not use up the allowance for its bytes.
                 let receive = async {
@@ -168,7 +171,7 @@ impl Attempt<'_> {
                     }
                     Ok(())
                 };
-                self.within(self.limit + allowance(meta.size), receive).await??;
+                self.within(self.limit + allowance(size), receive).await??;
                 Ok(Some((download.finish(), meta)))
             }
             Err(error) if error.is_missing_key() => Ok(None),

@@ -21,7 +21,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::counts::Counters;
 use crate::location::Bucket;
-use crate::queues::{FILES_WANTED, InFlightMax, QUEUES, Queue};
+use crate::queues::{FILES_WANTED, InFlightMax, JOBS_MAX, QUEUES, Queue};
 use crate::variables::Variables;
 use crate::{Failure, FailureKind, Outcome, Request, failure};
 use client::Client;
@@ -32,10 +32,10 @@ use timeouts::Timeouts;
 pub(crate) fn in_flight_max() -> InFlightMax {
     if getrlimit(Resource::Nofile).current.is_none_or(|limit| limit >= FILES_WANTED) {
         // This leaves room for 64 shards with 16 commits in flight each.
-        [256, 1024, 256, 256, 128, 32, 128, 1]
+        [256, 1024, 256, 256, 128, 32, 128, JOBS_MAX, 1]
     } else {
         // The total stays below the usual limit of 1,024 files.
-        [256, 256, 128, 64, 64, 32, 64, 1]
+        [256, 256, 128, 64, 64, 32, 64, JOBS_MAX, 1]
     }
 }
 

@@ -80,7 +80,7 @@ impl Directory {
             let head = names.iter().filter_map(|name| Stamp::parse(name.strip_prefix(HEAD)?)).max();
             if let Some(stamp) = head
                 && let Some(body) =
-                    folder.read(&stamp.body(), btrlog_proto::limits::DOCUMENT_SIZE_MAX, &self.downloads)?
+                    folder.read(&stamp.body(), 0..u64::MAX, btrlog_proto::limits::DOCUMENT_SIZE_MAX, &self.downloads)?
             {
                 if !self.durable.contains(key, &stamp) {
                     // The first version appears by a rename in the parent. Later ones need no sync there, because

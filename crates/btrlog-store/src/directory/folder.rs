@@ -11,6 +11,8 @@ use rustix::io::Errno;
 
 use super::{direct, present};
 use crate::downloads::Downloads;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 
 /// Larger files bypass the page cache.
 const DIRECT_SIZE_MIN: usize = 1 << 20;
@@ -109,18 +111,28 @@ impl Folder {
     }
 
     /// `None` if there is no regular file of that name.
-    pub fn read(&self, name: &str, size_max: u64, downloads: &Downloads) -> io::Result<Option<Bytes>> {
+    pub fn read(
+        &self,
+        name: &str,
+        range: Range<u64>,
+        size_max: u64,
+        downloads: &Downloads,
+    ) -> io::Result<Option<Bytes>> {
         // Without NONBLOCK, a stray named pipe would hang the open.
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
         let opened = rustix::fs::openat(&self.file, name, flags, Mode::empty());
-        let Some(file) = present(opened.map(File::from).map_err(Into::into))? else { return Ok(None) };
+        let Some(mut file) = present(opened.map(File::from).map_err(Into::into))? else { return Ok(None) };
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Ok(None);
         }
+        let size = metadata.len().min(range.end).saturating_sub(range.start);
         let mut download =
-            downloads.begin(metadata.len(), size_max).map_err(|it| io::Error::new(io::ErrorKind::InvalidData, it))?;
-        download.read_to_end(file)?;
+            downloads.begin(size, size_max).map_err(|it| io::Error::new(io::ErrorKind::InvalidData, it))?;
+        if range.start > 0 {
+            file.seek(SeekFrom::Start(range.start))?;
+        }
+        download.read_to_end(file.take(range.end - range.start))?;
         Ok(Some(download.finish()))
     }
 

@@ -118,7 +118,9 @@ impl Directory {
 
     fn dispatch(&self, request: Request) -> io::Result<Response> {
         match request {
-            Request::Get { key, size_max } => self.get(&key, size_max),
+            Request::Get { key, size_max } => self.get(&key, 0..u64::MAX, size_max),
+            Request::GetPart { key, range } => self.get(&key, range, u64::MAX),
+            Request::Compute(_) => unreachable!("the store runs a job itself"),
             Request::Create { key, body } => self.create(&key, &body),
             Request::Delete { key } => self.delete(&key),
             Request::Load { key } => self.load(&key),

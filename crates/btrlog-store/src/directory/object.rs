@@ -1,6 +1,7 @@
 //! Objects: files that are created once.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 
 use bytes::Bytes;
 use rustix::io::Errno;
@@ -10,10 +11,10 @@ use super::{Directory, present, split};
 use crate::Response;
 
 impl Directory {
-    pub(super) fn get(&self, key: &str, size_max: u64) -> io::Result<Response> {
+    pub(super) fn get(&self, key: &str, range: Range<u64>, size_max: u64) -> io::Result<Response> {
         let (path, name) = split(key);
         let Some(folder) = self.find(path)? else { return Ok(Response::Missing) };
-        let Some(body) = folder.read(name, size_max, &self.downloads)? else {
+        let Some(body) = folder.read(name, range, size_max, &self.downloads)? else {
             return Ok(Response::Missing);
         };
         folder.sync()?;

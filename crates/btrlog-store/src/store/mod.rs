@@ -15,14 +15,14 @@ use crate::counts::{Counters, Requests};
 use crate::directory::Directory;
 use crate::location::{self, Location};
 use crate::pool::Pool;
-use crate::queues::{Admission, InFlightMax, QUEUES, Queue, WAITING_MAX};
+use crate::queues::{Admission, InFlightMax, JOBS_MAX, QUEUES, Queue, WAITING_MAX};
 use crate::variables::Variables;
 use crate::{Failure, FailureKind, Outcome, Request, failure, key};
 
 /// A file system call blocks, so each request in flight takes a thread. Swaps and small creates get the most, because
 /// syncs that wait together share a flush of the disk; more than these gained little on ext4.
-const DIRECTORY_IN_FLIGHT_MAX: InFlightMax = [32, 16, 4, 4, 4, 2, 4, 1];
-/// With a bucket, the pool only runs callbacks.
+const DIRECTORY_IN_FLIGHT_MAX: InFlightMax = [32, 16, 4, 4, 4, 2, 4, JOBS_MAX, 1];
+/// With a bucket, the pool only runs callbacks and jobs.
 const CALLBACKS_MAX: InFlightMax = [1; QUEUES];
 
 /// An open store. Clones share threads and connections.
@@ -81,7 +81,10 @@ impl Store {
             #[cfg(not(feature = "cloud"))]
             Location::Bucket(bucket) => return Err(opening(&bucket.url(), bucket.provider.not_built_in())),
         };
-        let pool = Pool::start(if matches!(backend, Backend::Directory(_)) { in_flight_max } else { CALLBACKS_MAX })
+        let mut threads_max = if matches!(backend, Backend::Directory(_)) { in_flight_max } else { CALLBACKS_MAX };
+        threads_max[Queue::Compute as usize] =
+            std::thread::available_parallelism().map_or(1, usize::from).min(JOBS_MAX);
+        let pool = Pool::start(threads_max)
             .map_err(|error| opening(&url, failure(FailureKind::Transient, format!("no thread: {error}"))))?;
         Ok(Store {
             target: Arc::new(Target { url, backend, counters, admission: Admission::new(in_flight_max), pool }),
@@ -130,12 +133,8 @@ impl Store {
             return self.target.pool.run(Queue::Overflow, || done(Err(failure(FailureKind::Transient, message))));
         };
         match &self.target.backend {
-            Backend::Directory(_) => self.target.pool.run(queue, move || {
-                let _place = place;
-                done(store.execute(request))
-            }),
             #[cfg(feature = "cloud")]
-            Backend::Cloud(cloud) => cloud.spawn(queue, move |turn| async move {
+            Backend::Cloud(cloud) if queue != Queue::Compute => cloud.spawn(queue, move |turn| async move {
                 // The future is boxed, so that a request takes little memory while it waits for its turn.
                 let outcome = Box::pin(store.target.perform(request)).await;
                 // A callback may block, which no connection should feel. It keeps the turn, so that answers cannot pile up.
@@ -144,18 +143,22 @@ impl Store {
                     done(outcome)
                 });
             }),
+            _ => self.target.pool.run(queue, move || {
+                let _place = place;
+                done(store.execute(request))
+            }),
         }
     }
 
     /// Makes one attempt at `request` and waits for it. It uses the caller's thread and so joins no queue.
     pub fn execute(&self, request: Request) -> Outcome {
         match &self.target.backend {
-            Backend::Directory(_) => self.target.perform(request).now_or_never().expect("a directory blocks instead"),
             #[cfg(feature = "cloud")]
-            Backend::Cloud(cloud) => {
+            Backend::Cloud(cloud) if !matches!(request, Request::Compute(_)) => {
                 let target = Arc::clone(&self.target);
                 cloud.threads.wait(Queue::of(&request), async move { Box::pin(target.perform(request)).await })
             }
+            _ => self.target.perform(request).now_or_never().expect("a directory and a job block instead"),
         }
     }
 
@@ -187,6 +190,9 @@ impl Target {
         let (verb, key) = key::describe(&request);
         let key = key.to_owned();
         let attempt = async {
+            if let Request::Compute(job) = &request {
+                return Ok(job.run());
+            }
             key::check_request(&request).map_err(|cause| failure(FailureKind::Invalid, cause))?;
             match &self.backend {
                 Backend::Directory(directory) => self.counters.around(request, |request| directory.perform(request)),

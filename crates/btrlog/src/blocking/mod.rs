@@ -12,8 +12,8 @@
 //! for record in log.scan(..) {
 //!     println!("{:?}", record?.data());
 //! }
-//! let lsn = writer.append(b"debit a 10")?;
-//! writer.sync(lsn)?;
+//! let transfer = writer.append_batch(&["debit a 10", "credit b 10"])?;
+//! writer.sync(transfer.end - 1)?;
 //! writer.close()?;
 //! # Ok::<(), btrlog::Error>(())
 //! ```
@@ -23,14 +23,14 @@ mod scan;
 
 use std::ops::{Range, RangeBounds};
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub use attachments::Attachments;
 pub use scan::{Canceller, Scan};
 
 use crate::{
-    ClientOptions, ClientStats, Drained, ForceClosed, LogInfo, LogOptions, Lsn, NodeStatus, Progress, Record, Result,
-    Tidied, Verified,
+    Appendable, ClientOptions, ClientStats, Consumer, Drained, ForceClosed, LogInfo, LogOptions, Lsn, NodeStatus,
+    Progress, Record, Result, Tidied, Verified,
 };
 
 /// See [`crate::Client`].
@@ -154,6 +154,11 @@ impl Log {
         self.0.connection.serve(self.0.read(lsn))
     }
 
+    /// See [`crate::Log::seek`].
+    pub fn seek(&self, time: SystemTime) -> Result<Lsn> {
+        self.0.connection.serve(self.0.seek(time))
+    }
+
     /// See [`crate::Log::scan`].
     pub fn scan(&self, range: impl RangeBounds<Lsn>) -> Scan {
         Scan::new(self.0.scan(range))
@@ -184,18 +189,38 @@ impl Log {
         self.0.connection.serve(self.0.release(name))
     }
 
+    /// See [`crate::Log::save_consumer`].
+    pub fn save_consumer(&self, name: &str, next_lsn: Lsn, expiry: Option<Duration>) -> Result<()> {
+        self.0.connection.serve(self.0.save_consumer(name, next_lsn, expiry))
+    }
+
+    /// See [`crate::Log::consumer`].
+    pub fn consumer(&self, name: &str) -> Result<Option<Consumer>> {
+        self.0.connection.serve(self.0.consumer(name))
+    }
+
+    /// See [`crate::Log::consumers`].
+    pub fn consumers(&self) -> Result<Vec<Consumer>> {
+        self.0.connection.serve(self.0.consumers())
+    }
+
+    /// See [`crate::Log::remove_consumer`].
+    pub fn remove_consumer(&self, name: &str) -> Result<()> {
+        self.0.connection.serve(self.0.remove_consumer(name))
+    }
+
     /// See [`crate::Log::info`].
     pub fn info(&self) -> Result<LogInfo> {
         self.0.connection.serve(self.0.info())
     }
 
     /// See [`crate::Log::append`].
-    pub fn append(&self, records: &[impl AsRef<[u8]>]) -> Result<Range<Lsn>> {
+    pub fn append(&self, records: &[impl Appendable]) -> Result<Range<Lsn>> {
         self.0.connection.serve(self.0.append(records))
     }
 
     /// See [`crate::Log::append_at`].
-    pub fn append_at(&self, lsn: Lsn, records: &[impl AsRef<[u8]>]) -> Result<Range<Lsn>> {
+    pub fn append_at(&self, lsn: Lsn, records: &[impl Appendable]) -> Result<Range<Lsn>> {
         self.0.connection.serve(self.0.append_at(lsn, records))
     }
 
@@ -250,6 +275,16 @@ impl Writer {
         self.0.try_append(data)
     }
 
+    /// See [`crate::Writer::append_batch`].
+    pub fn append_batch(&self, records: &[impl Appendable]) -> Result<Range<Lsn>> {
+        self.0.log().connection.serve(self.0.append_batch(records))
+    }
+
+    /// See [`crate::Writer::try_append_batch`].
+    pub fn try_append_batch(&self, records: &[impl Appendable]) -> Result<Option<Range<Lsn>>> {
+        self.0.try_append_batch(records)
+    }
+
     /// See [`crate::Writer::sync`].
     pub fn sync(&self, lsn: Lsn) -> Result<()> {
         self.0.log().connection.serve(self.0.sync(lsn))
@@ -269,6 +304,11 @@ impl Writer {
     /// See [`crate::Writer::confirm`].
     pub fn confirm(&self) -> Result<()> {
         self.0.log().connection.serve(self.0.confirm())
+    }
+
+    /// See [`crate::Writer::trim`].
+    pub fn trim(&self, before: Lsn) -> Result<Lsn> {
+        self.0.log().connection.serve(self.0.trim(before))
     }
 
     /// See [`crate::Writer::read`].

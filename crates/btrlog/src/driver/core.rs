@@ -27,6 +27,8 @@ const SEND_SIZE: usize = 60 << 10;
 /// Each log's frame counts as this much more. So about 128 logs leave together, and the nodes work on those while the
 /// client prepares the next.
 const FRAME_WORK: usize = 352;
+/// The calendar clock is read this often, and carried forward by the steady one in between.
+const CLOCK_INTERVAL: Duration = Duration::from_millis(10);
 const RECEIVE_BUFFERS: usize = 16;
 /// Receiving stops after this many full batches, to let go of the lock.
 const RECEIVE_ROUNDS_MAX: usize = 8;
@@ -43,6 +45,8 @@ pub(crate) struct Core {
     pub(super) helper_at: Instant,
     /// When records that have been appended must leave.
     pub(super) send_at: Instant,
+    /// When the calendar clock is next read.
+    clock_at: Instant,
     /// When the oldest of them was appended.
     unsent_since: Instant,
     unsent_size: usize,
@@ -63,6 +67,7 @@ impl Core {
             is_closed: false,
             helper_at: Instant(0),
             send_at: Instant::NEVER,
+            clock_at: Instant(0),
             unsent_since: Instant(0),
             unsent_size: 0,
             appender: None,
@@ -167,7 +172,12 @@ impl<'a> Guard<'a> {
             wakeups: Wakeups { wakers: SPARE.try_with(Cell::take).unwrap_or_default(), reader: None, sender: None },
             events: Events(Vec::new()),
         };
-        guard.now = driver.now();
+        let now = driver.now();
+        guard.now = now;
+        if now >= guard.clock_at {
+            guard.clock_at = now + CLOCK_INTERVAL;
+            guard.client.handle_clock(now, btrlog_store::clock());
+        }
         guard
     }
 

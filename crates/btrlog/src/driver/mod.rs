@@ -22,7 +22,7 @@ use btrlog_proto::client::{Client, Stats};
 use btrlog_proto::runtime::{Machine, Operation, Settings, Task};
 use btrlog_proto::{ErrorKind, Result, Rng};
 use btrlog_store::Store;
-pub(crate) use wait::{Owned, Wait};
+pub(crate) use wait::{Key as WaitKey, Owned, Wait};
 
 use self::core::{Core, Guard};
 

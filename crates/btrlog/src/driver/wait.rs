@@ -37,8 +37,8 @@ impl Wait {
 }
 
 /// Sorts by the commit that is awaited, and then by arrival.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Key {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key {
     commit: Lsn,
     serial: u64,
     /// A future that waits for a commit, and so counts in the [`Group`](super::group::Group).
@@ -182,25 +182,34 @@ impl<T: Task> Owned<T> {
     /// Calls `poll` until it is ready.
     pub async fn wait<R>(&self, wait: Wait, mut poll: impl FnMut(&mut T, &mut Context<'_>) -> Poll<R>) -> R {
         let mut registration = Registration(&self.connection, self.handle.id(), None);
-        poll_fn(|future| {
-            // The old waker may own a task, so it is declared first, to be dropped after the lock.
-            let _stale;
-            let mut core = self.connection.lock();
-            let now = core.now;
-            _stale = registration.2.take().and_then(|key| core.remove_waiter(self.handle.id(), key));
-            let polled = core.client.with(now, &self.handle, &mut poll);
-            if polled.is_pending() {
-                registration.2 = Some(core.add_waiter(self.handle.id(), wait, future.waker(), true));
-            }
-            match (wait.has_timeout, polled.is_pending()) {
-                (true, true) => core.send_before_waiting(),
-                (true, false) => core.send_after_leaving(),
-                // Readers and operations may have queued a request just now.
-                (false, _) => core.send_now(),
-            }
-            polled
-        })
-        .await
+        poll_fn(|future| self.poll(wait, &mut registration.2, future.waker(), &mut poll)).await
+    }
+
+    /// One turn of a wait. `key` is its entry among the waiters, which stays until the next turn or the task's end.
+    #[inline]
+    pub fn poll<R>(
+        &self,
+        wait: Wait,
+        key: &mut Option<Key>,
+        waker: &Waker,
+        poll: impl FnOnce(&mut T, &mut Context<'_>) -> Poll<R>,
+    ) -> Poll<R> {
+        // The old waker may own a task, so it is declared first, to be dropped after the lock.
+        let _stale;
+        let mut core = self.connection.lock();
+        let now = core.now;
+        _stale = key.take().and_then(|key| core.remove_waiter(self.handle.id(), key));
+        let polled = core.client.with(now, &self.handle, poll);
+        if polled.is_pending() {
+            *key = Some(core.add_waiter(self.handle.id(), wait, waker, true));
+        }
+        match (wait.has_timeout, polled.is_pending()) {
+            (true, true) => core.send_before_waiting(),
+            (true, false) => core.send_after_leaving(),
+            // Readers and operations may have queued a request just now.
+            (false, _) => core.send_now(),
+        }
+        polled
     }
 
     /// Calls `look` once, and sends. If that names something to wait for, it wakes `waker`, in place of any earlier one.

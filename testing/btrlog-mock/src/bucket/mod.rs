@@ -156,7 +156,10 @@ impl Bucket {
             cached_e_tags.extend(quirks.caches_not_modified.then(|| known.into()));
             return reply(304, content, Bytes::new());
         }
-        reply(200, content, content.body.clone())
+        match call.header("range").and_then(|range| range.strip_prefix("bytes=")?.split_once('-')) {
+            Some((first, last)) => partial_reply(content, first, last),
+            None => reply(200, content, content.body.clone()),
+        }
     }
 
     fn put(&self, key: &str, call: &Call, quirks: &Quirks) -> Reply {
@@ -284,4 +287,20 @@ impl Statistics {
         self.in_flight_max = self.in_flight_max.max(self.in_flight);
         (earlier, self.puts)
     }
+}
+
+fn partial_reply(content: &Content, first: &str, last: &str) -> Reply {
+    let size = content.body.len();
+    let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse::<usize>()) else {
+        return Reply::refusal(501, "NotImplemented", "The mock knows only ranges with both ends.");
+    };
+    if first >= size || last < first {
+        return Reply::refusal(416, "InvalidRange", "The range is not within the object.");
+    }
+    let last = last.min(size - 1);
+    let mut reply = reply(206, content, content.body.slice(first..=last));
+    if let Reply::Http { headers, .. } = &mut reply {
+        *headers += &format!("Content-Range: bytes {first}-{last}/{size}\r\n");
+    }
+    reply
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use btrlog_proto::Lsn;
 use btrlog_proto::format::record::Stamp;
-use btrlog_proto::format::slot::{self, Content, Position};
+use btrlog_proto::format::slot::{self, Position, Slot};
 use bytes::Bytes;
 
 use super::ensure;
@@ -31,7 +31,7 @@ impl Row {
     pub fn created(&mut self, key: &str, object: &Bytes, stamp: Stamp, slot: u64) {
         let content = slot::decode(key, object, stamp, slot);
         ensure!(content.is_ok(), "{key} was written with a bad header");
-        let end = if let Ok(Content::Records(batch)) = content { Some(batch.wanted().end) } else { None };
+        let end = if let Ok(Slot::Records(batch)) = content { Some(batch.wanted().end) } else { None };
         self.ahead.entry(slot).or_insert(end);
         while let Some(&Some(lsn)) = self.ahead.get(&self.next.slot) {
             self.next = Position { slot: self.next.slot + 1, lsn };

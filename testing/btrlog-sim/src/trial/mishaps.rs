@@ -252,10 +252,10 @@ impl Trial {
         let segments: Vec<_> = self.segments(log).filter(|it| it.lsns.start >= manifest.trim_lsn).collect();
         let segment = match (mishap, &manifest.open, &segments[..]) {
             (Mishap::TakenKey, Some(open), _) if manifest.floor.is_some_and(|floor| floor.lsn < truth.lsns.end) => {
-                SegmentKey { lsns: manifest.archived() + 1..truth.lsns.end, epoch: open.epoch }
+                SegmentKey::untimed(manifest.archived() + 1..truth.lsns.end, open.epoch)
             }
             (Mishap::RottenMerge, _, [first, .., last]) => {
-                SegmentKey { lsns: first.lsns.start..last.lsns.end, epoch: last.epoch }
+                SegmentKey::untimed(first.lsns.start..last.lsns.end, last.epoch)
             }
             _ => return,
         };

@@ -86,7 +86,7 @@ fn segment(segment: &Segment) -> Value {
     let header = &segment.header;
     let sections = header.sections.iter().take(SECTIONS_MAX).map(|section| {
         let mut json = lsns(&section.lsns);
-        (json["epoch"], json["size"]) = (json!(section.epoch), json!(section.bytes.end - section.bytes.start));
+        json["epoch"] = json!(section.epoch);
         json
     });
     json!({

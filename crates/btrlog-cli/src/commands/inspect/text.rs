@@ -70,10 +70,13 @@ fn segment_rows(segment: &Segment) -> Vec<Row> {
         row("size", show_size(segment.size())),
         row("records", format!("{}: {} of {count} pass their checksums", show_lsns(&header.lsns), segment.intact)),
     ];
-    rows.extend(header.sections.iter().take(SECTIONS_MAX).map(|it| {
-        let size = show_size(it.bytes.end - it.bytes.start);
-        row("section", format!("epoch {}, records {}, {size}", it.epoch, show_lsns(&it.lsns)))
-    }));
+    rows.extend(
+        header
+            .sections
+            .iter()
+            .take(SECTIONS_MAX)
+            .map(|it| row("section", format!("epoch {}, records {}", it.epoch, show_lsns(&it.lsns)))),
+    );
     if header.sections.len() > SECTIONS_MAX {
         rows.push(row("section", format!("and {} more", header.sections.len() - SECTIONS_MAX)));
     }

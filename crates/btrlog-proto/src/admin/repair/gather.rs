@@ -1,16 +1,16 @@
-//! Making segments of the tails and slots that an old manifest does not lead to. Both are laid out as segments already.
+//! Making segments of the tails and slots that an old manifest does not lead to.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+
 use std::task::{Poll, ready};
 
 use bytes::Bytes;
 
 use super::inventory::Inventory;
 use crate::archive::Writes;
-use crate::format::keys::{LogRef, SegmentKey};
+use crate::format::keys::LogRef;
 use crate::format::manifest::Manifest;
-use crate::format::segment::{self, Header};
+use crate::format::segment::{self, Header, Records};
 use crate::format::slot::Position;
 use crate::runtime::{Call, Context};
 use crate::store::{Request, Response};
@@ -35,7 +35,7 @@ pub(super) struct Gather {
     /// The slots up to this one were committed, since there are records a window further on.
     proven: Option<u64>,
     /// The longest unnamed tail of the latest epoch. It counts if nothing else says where that epoch ends.
-    last_tail: Option<(Range<Lsn>, Bytes)>,
+    last_tail: Option<Records>,
     /// The first slot of the latest epoch that is not known to be committed.
     pub position: Option<Position>,
     pub blobs_kept: u64,
@@ -64,7 +64,7 @@ impl Gather {
         let blobs = inventory.blobs.iter().filter(|(revision, key)| *revision >= manifest.blobs_from && !is_named(key));
         sources.extend(blobs.map(|(_, key)| (key.clone(), Source::Blob)));
         let log = log.clone();
-        let writes = Writes::default();
+        let writes = Writes::new(&manifest.settings);
         Gather { log, sources, call: None, writes, proven, last_tail: None, position, blobs_kept: 0 }
     }
 
@@ -83,7 +83,7 @@ impl Gather {
                 let is_held = held.iter().any(|it| it.assignment.open.epoch == latest && !it.is_closed());
                 let is_closed = held.iter().any(|it| it.assignment.open.epoch == latest && it.is_closed());
                 match self.last_tail.take().filter(|_| is_closed || !is_held) {
-                    Some((lsns, object)) => self.add_segment(inventory, latest, lsns, object),
+                    Some(records) => self.add_segment(inventory, latest, records),
                     None => return Poll::Ready(Ok(())),
                 }
                 continue;
@@ -97,7 +97,8 @@ impl Gather {
                 self.blobs_kept += 1;
                 continue;
             }
-            let Some(lsns) = self.intact_records(&key, &object)? else { continue };
+            let Some(records) = self.intact_records(&key, &object)? else { continue };
+            let lsns = records.lsns();
             match source {
                 Source::Tail(epoch, is_named) => {
                     // Racing recoveries leave several tails. The one that counted ends where its epoch did.
@@ -107,16 +108,17 @@ impl Gather {
                         other => other == epoch.next() && it.assignment.open.first == lsns.end,
                     };
                     if is_named || is_followed || held.iter().any(ends_here) {
-                        self.add_segment(inventory, epoch, lsns, object);
-                    } else if epoch == latest && self.last_tail.as_ref().is_none_or(|(other, _)| other.end < lsns.end) {
-                        self.last_tail = Some((lsns, object));
+                        self.add_segment(inventory, epoch, records);
+                    } else if epoch == latest && self.last_tail.as_ref().is_none_or(|other| other.lsns().end < lsns.end)
+                    {
+                        self.last_tail = Some(records);
                     }
                 }
                 Source::Slot(epoch, slot) => {
                     let follows = slot == self.position.map_or(0, |it| it.slot) || lsns.start <= inventory.last() + 1;
                     if follows || self.proven.is_some_and(|proven| slot <= proven + 1) {
                         self.position = Some(Position { slot: slot.saturating_add(1), lsn: lsns.end });
-                        self.add_segment(inventory, epoch, lsns, object);
+                        self.add_segment(inventory, epoch, records);
                     }
                 }
                 Source::Blob => {}
@@ -125,20 +127,20 @@ impl Gather {
     }
 
     /// `None` for a damaged object, whose records then count as lost.
-    fn intact_records(&self, key: &str, object: &Bytes) -> Result<Option<Range<Lsn>>> {
+    fn intact_records(&self, key: &str, object: &Bytes) -> Result<Option<Records>> {
         let lsns = Header::parse(object).map_or(Lsn(0)..Lsn(0), |header| header.lsns);
-        match segment::check(key, object, self.log.id, lsns.clone()) {
-            Ok(()) => Ok(Some(lsns).filter(|lsns| !lsns.is_empty())),
+        match segment::copy(key, object, self.log.id, lsns.clone(), lsns.start) {
+            Ok(records) => Ok(Some(records).filter(|_| !lsns.is_empty())),
             Err(error) if error.kind == ErrorKind::Corrupt => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    fn add_segment(&mut self, inventory: &mut Inventory, epoch: Epoch, lsns: Range<Lsn>, object: Bytes) {
+    fn add_segment(&mut self, inventory: &mut Inventory, epoch: Epoch, records: Records) {
+        let lsns = records.lsns();
         if inventory.covered.first_missing(lsns.start) < lsns.end {
-            let key = self.log.segment(&SegmentKey { lsns: lsns.clone(), epoch });
-            self.writes.add(Request::Create { key, body: vec![object] });
-            inventory.add_records(epoch, lsns);
+            inventory.add_records(epoch, lsns, records.time());
+            self.writes.add_segment(&self.log, epoch, records);
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::format::manifest::Manifest;
 use crate::format::slot::SEAL_SIZE;
 use crate::runtime::Context;
 use crate::store::Entry;
-use crate::{Epoch, Lsn, Nonce, RangeSet, Result};
+use crate::{Epoch, Lsn, Nonce, RangeSet, Result, Time};
 
 #[derive(Debug, Default)]
 pub(super) struct Inventory {
@@ -18,6 +18,8 @@ pub(super) struct Inventory {
     pub covered: RangeSet<Lsn>,
     /// The last of those records in each epoch.
     pub last_records: BTreeMap<Epoch, Lsn>,
+    /// The latest time of any of them.
+    pub time: Time,
     pub last_segment: Option<SegmentKey>,
     pub tails: Vec<(Epoch, Nonce)>,
     /// The latest epoch that has a slot or a seal, with those of its slots that have records.
@@ -46,7 +48,7 @@ impl Inventory {
             Some(ObjectKey::Segment(segment)) => {
                 let forced = manifest.and_then(|it| it.closed_epoch(segment.epoch)).filter(|it| it.ending.forced);
                 let end = forced.map_or(Lsn::MAX, |closed| closed.ending.end + 1).min(segment.lsns.end);
-                self.add_records(segment.epoch, segment.lsns.start..end);
+                self.add_records(segment.epoch, segment.lsns.start..end, segment.time);
                 self.last_segment = Some(segment);
             }
             Some(ObjectKey::Tail(epoch, nonce)) => self.tails.push((epoch, nonce)),
@@ -59,7 +61,8 @@ impl Inventory {
         }
     }
 
-    pub fn add_records(&mut self, epoch: Epoch, lsns: Range<Lsn>) {
+    pub fn add_records(&mut self, epoch: Epoch, lsns: Range<Lsn>, time: Time) {
+        self.time = self.time.max(time);
         if !lsns.is_empty() {
             self.last_records.entry(epoch).and_modify(|last| *last = (lsns.end - 1).max(*last)).or_insert(lsns.end - 1);
             self.covered.insert(lsns);

@@ -193,8 +193,9 @@ impl Repair {
                 }
                 Step::Salvage(stretches, salvage) => {
                     while let Some((open, lsns)) = stretches.last() {
-                        let current =
-                            salvage.get_or_insert_with(|| Box::new(Salvage::new(cx, &log, open, lsns.clone())));
+                        let settings = &pass.located.manifest.settings;
+                        let current = salvage
+                            .get_or_insert_with(|| Box::new(Salvage::new(cx, &log, settings, open, lsns.clone())));
                         if ready!(current.poll(cx))? {
                             self.note(format!(
                                 "copied records of epoch {} from the node at {}",

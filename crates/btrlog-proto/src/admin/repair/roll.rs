@@ -48,6 +48,7 @@ pub(super) fn check_one_history(Located { manifest, is_rebuilt, .. }: &Located, 
 /// The result may have an open epoch, which the caller then ends as any other. `nonce` is a fresh one.
 pub(super) fn roll_forward(mut manifest: Manifest, evidence: &Evidence<'_>, nonce: Nonce) -> Manifest {
     let Evidence { inventory, held, latest, position, is_detaching } = *evidence;
+    manifest.time = manifest.time.max(inventory.time);
     if manifest.is_chain() {
         manifest.drop_links_below(inventory.last() + 1);
         if manifest.links.is_empty() {

@@ -6,6 +6,7 @@ use std::task::Poll;
 use crate::archive::Writes;
 use crate::format::keys::LogRef;
 use crate::format::manifest::OpenEpoch;
+use crate::format::settings::LogSettings;
 use crate::quorum::{Pull, Purpose};
 use crate::runtime::Context;
 use crate::wire::Watch;
@@ -27,7 +28,7 @@ pub(super) struct Salvage {
 
 impl Salvage {
     /// `open` has the one node that is to be asked as its only member. `lsns` are committed.
-    pub fn new(cx: &Context<'_>, log: &LogRef, open: &OpenEpoch, lsns: Range<Lsn>) -> Salvage {
+    pub fn new(cx: &Context<'_>, log: &LogRef, settings: &LogSettings, open: &OpenEpoch, lsns: Range<Lsn>) -> Salvage {
         let mut pull = Pull::new(log.id, open, Purpose::Read(log.name.clone(), Watch::No), lsns.start);
         pull.learn_commit(lsns.end - 1);
         Salvage {
@@ -35,7 +36,7 @@ impl Salvage {
             pull,
             end: lsns.end,
             records: Default::default(),
-            writes: Default::default(),
+            writes: Writes::new(settings),
             progress_at: cx.now,
             has_found: false,
         }
@@ -45,7 +46,9 @@ impl Salvage {
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool>> {
         loop {
             let is_done = self.pull.next() >= self.end;
-            if is_done || self.records.size() >= BACKLOG_MAX {
+            let is_within_batch =
+                || self.records.last().and_then(|it| self.records.record(it)).is_some_and(|it| it.marks().has_next);
+            if is_done || self.records.size() >= BACKLOG_MAX && !is_within_batch() {
                 let records = std::mem::take(&mut self.records);
                 self.has_found |= records.first().is_some();
                 self.writes.add_segments(&self.log, self.pull.stamp().epoch, &records, Lsn::FIRST..self.end);

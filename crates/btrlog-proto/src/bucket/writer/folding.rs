@@ -8,6 +8,7 @@ use crate::archive::Writes;
 use crate::epoch::{Exit, RETRY_DELAY, Tail};
 use crate::format::keys::{self, LogRef};
 use crate::format::manifest::{Manifest, Standing};
+use crate::format::settings::LogSettings;
 use crate::format::slot::Position;
 use crate::rules::Rule;
 use crate::runtime::{Context, Edit, Event, Update};
@@ -18,6 +19,7 @@ use crate::{ErrorKind, Instant, Lsn};
 #[derive(Debug)]
 pub(super) struct Folding {
     log: LogRef,
+    settings: LogSettings,
     /// Where each confirmed slot ends, as long as segments lack any of its records.
     boundaries: VecDeque<Position>,
     /// The upload that is under way, with the last record that it covers.
@@ -32,9 +34,10 @@ pub(super) struct Folding {
 }
 
 impl Folding {
-    pub fn new(log: LogRef, first: Position) -> Folding {
+    pub fn new(log: LogRef, settings: LogSettings, first: Position) -> Folding {
         Folding {
             log,
+            settings,
             boundaries: VecDeque::new(),
             upload: None,
             upload_at: Instant(0),
@@ -61,7 +64,7 @@ impl Folding {
                 let manifest = self.log.check(manifest)?;
                 let is_behind = is_open(&manifest) && manifest.floor.is_some_and(|it| it.slot < floor.slot);
                 Ok(if is_behind {
-                    Edit::Write(Manifest { floor: Some(floor), ..manifest })
+                    Edit::Write(Manifest { floor: Some(floor), time: manifest.time.max(tail.time), ..manifest })
                 } else {
                     Edit::Keep(manifest)
                 })
@@ -98,7 +101,7 @@ impl Folding {
             else {
                 return false;
             };
-            let mut writes = Writes::default();
+            let mut writes = Writes::new(&self.settings);
             writes.add_segments(&self.log, tail.stamp.epoch, &tail.records, tail.floor + 1..last + 1);
             self.upload = Some((writes, last));
         }

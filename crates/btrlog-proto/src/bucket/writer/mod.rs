@@ -22,7 +22,7 @@ use crate::store::{Request, Response};
 use crate::tidy::Tidier;
 use crate::{Error, Instant, Lsn, Result};
 
-/// A slot takes at least one record, however large.
+/// A slot takes at least one batch, however large.
 pub const SLOT_SIZE_MAX: usize = 4 << 20;
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -73,7 +73,7 @@ impl Pipeline {
             puts: VecDeque::new(),
             scheduled_at: Instant(0),
             latency: Duration::ZERO,
-            folding: Folding::new(log.clone(), confirmed),
+            folding: Folding::new(log.clone(), settings, confirmed),
             search: None,
             search_at: if settings.mode == Mode::Quorum { search_at } else { Instant::NEVER },
             setback: None,
@@ -128,7 +128,7 @@ impl Pipeline {
         }
         self.scheduled_at = self.scheduled_at.max(cx.now) + gap;
         let slot = self.confirmed.slot + self.puts.len() as u64;
-        let lsns = tail.batch_from(first, SLOT_SIZE_MAX);
+        let lsns = tail.batches_from(first, SLOT_SIZE_MAX);
         assert!(lsns.start == first && first < lsns.end, "slots hold consecutive records, and none is empty");
         self.puts.push_back(Put { slot, lsns, bound_at: cx.now, state: State::Due(cx.now) });
         true

@@ -118,7 +118,7 @@ impl Node {
     /// Has the store list the first record of `a/log`.
     fn put_segment(&mut self) {
         let log = LogRef { name: LogName::new("a/log").unwrap(), id: STAMP.log };
-        self.store.insert(log.segment(&SegmentKey { lsns: Lsn(1)..Lsn(2), epoch: STAMP.epoch }), Bytes::new());
+        self.store.insert(log.segment(&SegmentKey::untimed(Lsn(1)..Lsn(2), STAMP.epoch)), Bytes::new());
     }
 
     fn serve_store(&mut self) {

@@ -51,10 +51,13 @@ impl Replicas {
     pub fn admit_size(&mut self, index: usize, lsns: Range<Lsn>, size: usize) -> Result<(), Refusal> {
         let (stored, space) = (&self.storage.logs[index], &self.storage.space);
         if let Some(tenant) = stored.tenant() {
-            let grace = if stored.is_unblocked_by(&lsns) { space.capacity.record_size } else { 0 };
             // The last quarter is kept for the records that a commit waits for.
-            let quarters = if lsns.start <= stored.replica.state.commit + 1 { 4 } else { 3 };
-            if !tenant.has_room_for(size as u64, quarters, grace) {
+            let is_awaited = || lsns.start <= stored.replica.state.commit || stored.continues_oldest_batch(&lsns);
+            let unblocks = |own| tenant.has_room_for(0, 4, own + space.capacity.record_size);
+            let has_room = tenant.has_room_for(size as u64, 3, 0)
+                || is_awaited() && tenant.has_room_for(size as u64, 4, 0)
+                || stored.begun_size(&lsns, &space.capacity).is_some_and(unblocks);
+            if !has_room {
                 self.schedule.hurry(self.now, stored.replica.state.log);
                 return Err(tenant.refuse(Limit::Unarchived, lsns.start, Duration::ZERO));
             }

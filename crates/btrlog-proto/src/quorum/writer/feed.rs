@@ -45,7 +45,7 @@ pub(super) struct Feed {
     pub stalled_since: Option<Instant>,
     /// Its store does not have this epoch.
     pub is_foreign: bool,
-    /// When a piece of the oldest uncommitted record was last sent.
+    /// When a piece of the oldest uncommitted record that it lacks was last sent, or it last acknowledged that record.
     pub head_sent_at: Instant,
     /// It has acknowledged something since the quorum watch last looked.
     pub has_answered: bool,
@@ -139,7 +139,8 @@ impl Feed {
                 sender.finish_full();
                 continue;
             };
-            if range.start.lsn <= tail.commit + 1 && BytePosition::from(tail.commit + 1) < end {
+            let head = self.acked.first_missing(tail.commit + 1);
+            if range.start.lsn <= head && BytePosition::from(head) < end {
                 self.head_sent_at = now;
             }
             let piece = Piece { task, epoch: tail.stamp.epoch, range: range.start..end };

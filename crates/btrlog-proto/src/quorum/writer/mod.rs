@@ -41,8 +41,16 @@ const STALL_MIN: Duration = Duration::from_millis(100);
 /// How long a closing writer leaves full segments to the nodes, so that each is uploaded once.
 const ARCHIVE_PATIENCE: Duration = Duration::from_secs(1);
 
-/// The highest LSN such that it, and each one after `commit`, is in at least `quorum` of the sets.
-pub fn commit_point<'a>(mut commit: Lsn, acks: impl Iterator<Item = &'a RangeSet<Lsn>> + Clone, quorum: usize) -> Lsn {
+/// The highest LSN such that each batch after `commit`, up to it, is whole in at least `quorum` of the sets. So there is
+/// always a member that can archive a batch by itself.
+///
+/// `last_batch_end` is as [`RecordBuffer::last_batch_end`](crate::RecordBuffer::last_batch_end).
+pub fn commit_point<'a>(
+    mut commit: Lsn,
+    acks: impl Iterator<Item = &'a RangeSet<Lsn>> + Clone,
+    quorum: usize,
+    last_batch_end: impl Fn(Lsn, Lsn) -> Lsn,
+) -> Lsn {
     let quorum = if Rule::WriteQuorum.holds() { quorum } else { 1 };
     loop {
         let mut reaches = [Lsn(0); REPLICAS_MAX];
@@ -53,10 +61,12 @@ pub fn commit_point<'a>(mut commit: Lsn, acks: impl Iterator<Item = &'a RangeSet
             *reach = last.map_or(acked.first_missing(commit + 1), |last| last.end) - 1;
         }
         reaches[..count].sort_unstable_by(|a, b| b.cmp(a));
-        if reaches[quorum - 1] <= commit {
+        let reach = reaches[quorum - 1];
+        let reach = if Rule::CommitEndsBatch.holds() { last_batch_end(commit, reach) } else { reach };
+        if reach <= commit {
             return commit;
         }
-        commit = reaches[quorum - 1];
+        commit = reach;
     }
 }
 
@@ -106,11 +116,12 @@ impl Replication {
         self.feeds.iter().position(|feed| feed.member.id == node)
     }
 
-    pub fn handle_append(&mut self, cx: &mut Context<'_>, tail: &Tail) {
+    /// The records from `first` on have been appended.
+    pub fn handle_append(&mut self, cx: &mut Context<'_>, tail: &Tail, first: Lsn) {
         for feed in &mut self.feeds {
             feed.ask_for_turn(self.task, cx.contacts);
         }
-        if tail.commit + 2 == tail.next {
+        if tail.commit + 1 == first {
             cx.wake_at(cx.now + STALL_MIN);
         }
     }
@@ -156,6 +167,7 @@ impl Replication {
                 let was_missing = feed.acked.first_missing(tail.commit + 1);
                 held.iter().for_each(|range| feed.acked.insert(Lsn(range.start)..Lsn(range.end).min(tail.next)));
                 if feed.acked.first_missing(tail.commit + 1) > was_missing {
+                    feed.head_sent_at = cx.now;
                     feed.busy_backoff.reset();
                     feed.stalled_since = None;
                 }
@@ -198,7 +210,9 @@ impl Replication {
     fn advance(&mut self, cx: &mut Context<'_>, tail: &mut Tail, progress_at: Instant) {
         let acks = self.feeds.iter().map(|feed| &feed.acked);
         let quorum = self.assignment.open.write_quorum;
-        let commit = if tail.has_pending() { commit_point(tail.commit, acks, quorum) } else { tail.commit };
+        let last_batch_end = |after, last| tail.last_batch_end(after, last);
+        let commit =
+            if tail.has_pending() { commit_point(tail.commit, acks, quorum, last_batch_end) } else { tail.commit };
         if commit == tail.commit {
             return;
         }
@@ -241,13 +255,14 @@ impl Replication {
         }
     }
 
-    /// Ends a member's pause, and points it at the oldest uncommitted record if the log is waiting for that.
+    /// Ends a member's pause, and points it at what it lacks of the oldest uncommitted batch if the log is waiting for that.
     fn unstall(&mut self, cx: &mut Context<'_>, index: usize, tail: &Tail, progress_at: Instant) {
-        let (feed, head) = (&mut self.feeds[index], tail.commit + 1);
+        let feed = &mut self.feeds[index];
+        let head = feed.acked.first_missing(tail.commit + 1);
         if feed.busy_until.take_if(|until| cx.sleep_until(*until).is_ready()).is_some() {
             feed.ask_for_turn(self.task, cx.contacts);
         }
-        if !tail.has_pending() || feed.acked.contains(head) {
+        if !tail.has_pending() || tail.last_batch_end(tail.commit, head - 1) > tail.commit {
             return;
         }
         let since = progress_at.max(feed.head_sent_at);

@@ -15,6 +15,7 @@ use crate::audit::Audit;
 use crate::format::keys::{self, LogRef, SegmentKey};
 use crate::format::manifest::{Bookmark, Manifest};
 use crate::format::name::LogName;
+use crate::format::settings::LogSettings;
 use crate::runtime::{Call, Context, Edit, Machine, Update};
 use crate::store::Entry;
 use crate::{Epoch, Error, ErrorKind, LogId, Lsn, Result};
@@ -38,6 +39,7 @@ enum Step {
     /// Copies each tail to a segment, so that its entry in the manifest can go.
     Promote {
         log: LogRef,
+        settings: LogSettings,
         tails: Vec<Listed>,
         done: Vec<Epoch>,
         copy: Option<Merge>,
@@ -128,6 +130,10 @@ impl Tidy {
     fn act_on(&mut self, entries: Vec<Entry>, manifest: Manifest) -> Step {
         let log = self.log(&manifest);
         let garbage = self.judge(entries, &manifest);
+        if !manifest.deleted && self.listing.is_past(&log.attachments()) {
+            // A log may have thousands, and they all stay. The slash's successor sorts after them.
+            self.listing.skip_to(log.attachments().trim_end_matches('/').to_owned() + "0");
+        }
         if !self.merges && !self.kept.is_empty() {
             // A sweep is done with the segments once it has reached those that are not trimmed.
             self.listing.skip_to(log.before_segments_reaching(Lsn::MAX));
@@ -148,10 +154,14 @@ impl Tidy {
         if let Some((_, from)) = self.resumes.filter(|&(id, _)| id == log.id && !manifest.deleted) {
             self.listing.skip_to(log.before_segments_reaching(from));
         }
-        let tail =
-            |(epoch, nonce, lsns)| Listed { key: log.tail(epoch, nonce), size: 0, segment: SegmentKey { lsns, epoch } };
+        let tail = |(epoch, nonce, lsns)| Listed {
+            key: log.tail(epoch, nonce),
+            size: 0,
+            segment: SegmentKey::untimed(lsns, epoch),
+        };
+        let settings = manifest.settings;
         let tails: Vec<_> = manifest.tails().map(tail).collect();
-        if tails.is_empty() { Step::List } else { Step::Promote { tails, log, done: Vec::new(), copy: None } }
+        if tails.is_empty() { Step::List } else { Step::Promote { tails, log, settings, done: Vec::new(), copy: None } }
     }
 
     fn log(&self, manifest: &Manifest) -> LogRef {
@@ -170,9 +180,10 @@ impl Machine for Tidy {
                     Some(loaded) => self.begin(&loaded.document),
                     None => return self.finish(),
                 },
-                Step::Promote { log, tails, done, copy } => {
+                Step::Promote { log, settings, tails, done, copy } => {
                     while let Some(tail) = tails.last() {
-                        let merge = copy.get_or_insert_with(|| Merge::new(cx, log.clone(), std::slice::from_ref(tail)));
+                        let merge = copy
+                            .get_or_insert_with(|| Merge::new(cx, log.clone(), settings, std::slice::from_ref(tail)));
                         done.extend(ready!(merge.poll(cx))?.map(|copied| copied.segment.epoch));
                         *copy = None;
                         tails.pop();
@@ -253,9 +264,10 @@ impl Machine for Tidy {
                     }
                     self.refusal = self.refusal.take().or(refusal);
                     let manifest = manifest.clone();
-                    match choose_group(&self.kept, manifest.settings.segment_size).filter(|_| self.merges) {
+                    match choose_group(&self.kept, &manifest.settings).filter(|_| self.merges) {
                         Some(group) => {
-                            let merge = Merge::new(cx, self.log(&manifest), &self.kept[group.clone()]);
+                            let merge =
+                                Merge::new(cx, self.log(&manifest), &manifest.settings, &self.kept[group.clone()]);
                             Step::Merge(manifest, group, merge)
                         }
                         None => Step::List,
@@ -266,7 +278,7 @@ impl Machine for Tidy {
                     let manifest = manifest.clone();
                     let inputs = self.kept.splice(group.clone(), [merged]).collect::<Vec<_>>();
                     self.tidied.merged += 1;
-                    // They were checked on their way into it, and the store has either taken it or shown the same bytes.
+                    // They were checked on their way into it, and the store has either taken it or shown the same records.
                     let garbage = inputs.into_iter().map(|it| Garbage::certain(it.key)).collect();
                     let removal = Removal::new(manifest.log_id, garbage);
                     Step::Remove(manifest, removal)
