@@ -30,7 +30,8 @@ pub(crate) fn quorum(workload: &Workload, prices: &Prices, store: &StorePrices, 
     let aged = 1.0 / (node::Settings::default().flush_age.as_secs_f64() + 1.0 / workload.log_rate());
     // All members and the writer read the manifest. All but the uploader also list the store, at the price of a PUT.
     let flush = (PUT + GET) * (1.0 + f64::from(replicas));
-    let usage = flush * full.max(aged) + Usage { gets: followers / MANIFEST_POLL_S, bytes_put: bytes, ..NOTHING };
+    let bytes_put = workload.segment_bytes_per_s();
+    let usage = flush * full.max(aged) + Usage { gets: followers / MANIFEST_POLL_S, bytes_put, ..NOTHING };
 
     let remote = replicas - replicas.div_ceil(zones);
     // A follower reads from any member, wherever that is.
@@ -107,13 +108,15 @@ pub(crate) fn chain(workload: &Workload, prices: &Prices, store: &StorePrices) -
     paced(in_store("chain", workload, prices, store, swaps + segments(workload, folds) + housekeeping), workload, pace)
 }
 
-/// Every record is written again in a segment, and small ones are merged once.
+/// Every record is written again in a segment, and small ones are merged once. Their number and the merging go by
+/// the size before compression.
 fn segments(workload: &Workload, folds: f64) -> Usage {
     let bytes = workload.log_bytes_per_s();
     let count = folds.max(bytes / (workload.segment_size as f64).max(workload.stored_record_size()));
     let is_merged = bytes / count < MERGED_SIZE_MAX.min(workload.segment_size as f64 / 4.0);
-    let merges = Usage { bytes_put: bytes, bytes_got: bytes, ..MERGE_SHARE * count };
-    Usage { puts: count, bytes_put: bytes, ..NOTHING } + if is_merged { merges } else { NOTHING }
+    let stored = workload.segment_bytes_per_s();
+    let merges = Usage { bytes_put: stored, bytes_got: stored, ..MERGE_SHARE * count };
+    Usage { puts: count, bytes_put: stored, ..NOTHING } + if is_merged { merges } else { NOTHING }
 }
 
 /// A follower's GETs that find nothing. It asks sooner after each commit, but has one under way at a time.
@@ -128,7 +131,7 @@ fn followers(workload: &Workload, gets: f64, bytes: f64) -> Usage {
 
 fn in_store(name: &str, workload: &Workload, prices: &Prices, store: &StorePrices, usage: Usage) -> Bill {
     let logs = f64::from(workload.logs);
-    let kept = logs * workload.log_bytes_per_s() * workload.retention.as_secs_f64();
+    let kept = logs * workload.segment_bytes_per_s() * workload.retention.as_secs_f64();
     let requests = usage.cost(prices, store) * logs * MONTH_S;
     let storage = prices.gb(kept) * store.gb_month.0;
     Bill { name: name.into(), requests, storage, ..Bill::default() }

@@ -37,10 +37,13 @@ pub struct Cost {
     /// How many nodes get each record, in mode quorum
     #[arg(long, value_name = "N", default_value_t = 3)]
     replicas: u32,
-    /// How many bytes of records go into one object in the store
+    /// How many bytes of records go into one object in the store, before compression
     #[arg(long, value_name = "SIZE", default_value = "16MiB", allow_hyphen_values = true)]
     #[arg(value_parser = units::parse_size::<u64>)]
     segment_size: u64,
+    /// How many times smaller records are in segments than outside, as `bench scan` reports it
+    #[arg(long, value_name = "RATIO", default_value_t = 1.0)]
+    compression_ratio: f64,
     /// How many PUTs a log may have in flight, in mode bucket
     #[arg(long, value_name = "N", default_value_t = 4)]
     puts_in_flight: u32,
@@ -74,6 +77,7 @@ impl Cost {
             poll_interval: self.poll_interval,
             replicas: self.replicas,
             segment_size: self.segment_size,
+            compression_ratio: self.compression_ratio,
             puts_in_flight: self.puts_in_flight,
             puts_per_second: self.puts_per_second,
             volume_batch: self.volume_batch,
@@ -86,8 +90,10 @@ impl Cost {
             return output::line(json!({"prices_date": prices.date(), "second_hand": second_hand, "bills": bills}));
         }
         let say = |text: String| output::line(output::printable(&text));
+        let ratio = self.compression_ratio;
+        let compressed = if ratio > 1.0 { format!(", compressed {ratio} times") } else { String::new() };
         say(format!(
-            "Dollars a month for {} appends/s of {} in {}, kept for {} days, on {}:",
+            "Dollars a month for {} appends/s of {} in {}, kept for {} days{compressed}, on {}:",
             figure(self.rate),
             units::show_size(self.size as u64),
             counted(self.logs.into(), "log"),

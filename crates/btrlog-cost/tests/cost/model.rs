@@ -1,17 +1,18 @@
 use std::time::Duration;
 
-use btrlog_cost::{Bill, MONTH_S, Prices, Workload, estimate};
+use btrlog_cost::{Bill, MONTH_S, Prices, Usage, Workload, estimate};
 
 /// Its records take 1,000 bytes in the store.
 const BASE: Workload = Workload {
     rate: 1000.0,
-    record_size: 992,
+    record_size: 984,
     logs: 1,
     retention: Duration::from_secs(100_000),
     followers: 0,
     poll_interval: Duration::from_millis(200),
     replicas: 3,
     segment_size: 16 << 20,
+    compression_ratio: 1.0,
     puts_in_flight: 4,
     puts_per_second: 200,
     volume_batch: 1,
@@ -78,6 +79,33 @@ fn a_busy_quorum_log_pays_for_segments_and_nodes() {
 }
 
 #[test]
+fn compression_shrinks_only_segments() {
+    let plain = Workload { followers: 1, ..BASE };
+    let compressed = Workload { compression_ratio: 4.0, ..plain.clone() };
+    for (name, shrinks) in [("quorum", 4.0), ("bucket", 4.0), ("chain", 4.0), ("gp3", 1.0), ("io2", 1.0)] {
+        let [a, b] = [&plain, &compressed].map(|workload| bill(workload, "s3", name, 3));
+        assert_near(b.storage, a.storage / shrinks, 1e-9);
+        // S3 charges for requests, whatever their size.
+        assert_eq!((a.requests, a.cross_zone, a.nodes), (b.requests, b.cross_zone, b.nodes), "{name}");
+    }
+}
+
+#[test]
+fn a_store_that_charges_for_bytes_charges_in_full_for_slots_and_blobs() {
+    let prices = Prices::load(None).unwrap();
+    let month = Usage { bytes_put: 5e7 * MONTH_S, ..Usage::default() };
+    let one_copy = month.cost(&prices, prices.store("s3-express").unwrap());
+    assert!(one_copy > 0.0);
+    // At this rate no segment is small enough to be merged, so each record is in just one.
+    let plain = Workload { rate: 50_000.0, followers: 1, ..BASE };
+    let compressed = Workload { compression_ratio: 4.0, ..plain.clone() };
+    for name in ["quorum", "bucket", "chain"] {
+        let [a, b] = [&plain, &compressed].map(|workload| bill(workload, "s3-express", name, 1));
+        assert_near(a.requests - b.requests, 0.75 * one_copy, 1e-9);
+    }
+}
+
+#[test]
 fn followers_pay_for_polls_and_commits() {
     let followed = Workload { followers: 2, ..BASE };
     let (with, without) = (bill(&followed, "s3", "bucket", 1), bill(&BASE, "s3", "bucket", 1));
@@ -88,7 +116,7 @@ fn followers_pay_for_polls_and_commits() {
     );
     let idle = Workload { rate: 1.0 / MONTH_S, ..followed };
     assert_near(bill(&idle, "s3", "chain", 1).requests, 2.0 / 0.255 * 2.592 * 0.4, 1e-4);
-    let copies = |workload| bill(workload, "s3", "quorum", 3).cross_zone / (0.992 * 2592.0 * 0.02);
+    let copies = |workload| bill(workload, "s3", "quorum", 3).cross_zone / (0.984 * 2592.0 * 0.02);
     assert_near(copies(&BASE), 2.0, 1e-9);
     assert_near(copies(&followed), 2.0 + 4.0 / 3.0, 1e-9);
 }
@@ -101,12 +129,12 @@ fn a_chain_commits_once_a_round_trip_at_most() {
     assert_near(commits("s3", 100), 17.0, 0.02);
     assert_near(commits("s3", 10_000), 8.5, 0.02);
     assert_near(commits("s3-express", 100), 98.0, 0.03);
-    assert_near(commits("gcs", 8), 1.0, 0.001);
+    assert_near(commits("gcs", 0), 1.0, 0.001);
 }
 
 #[test]
 fn volumes_pay_by_tier() {
-    let busy = Workload { rate: 70_000.0, record_size: 1992, ..BASE };
+    let busy = Workload { rate: 70_000.0, record_size: 1984, ..BASE };
     let io2 = bill(&busy, "s3", "io2", 1);
     assert_near(io2.requests, 32_000.0 * (0.065 + 0.046) + 6000.0 * 0.032, 1e-9);
     assert_near(io2.storage, 14_000.0 * 0.125, 1e-9);

@@ -40,12 +40,24 @@ fn what_cannot_sustain_the_load_has_no_price() {
 }
 
 #[test]
+fn a_compression_ratio_lowers_the_bill_for_storage() {
+    let cluster = Cluster::start_with(Setup::AUTO, 0, "");
+    let storage = |command| bill(&cluster.json(command), "quorum", 1)["storage"].as_f64().unwrap();
+    assert!((storage("cost") / storage("cost --compression-ratio 2.5") - 2.5).abs() < 1e-4);
+    assert!(cluster.run("cost --compression-ratio 2.5").quiet().contains("compressed 2.5 times"));
+}
+
+#[test]
 fn bad_settings_are_refused() {
     let cluster = Cluster::start_with(Setup::AUTO, 0, "");
     for (arguments, message) in [
         ("--rate 0", "--rate must be from 1/month"),
         ("--rate -5", "negative"),
         ("--size 9M", "at most 8 MiB"),
+        ("--compression-ratio 0.25", "--compression-ratio must be from 1 to 1000"),
+        ("--compression-ratio -1", "--compression-ratio must be from 1 to 1000"),
+        ("--compression-ratio NaN", "--compression-ratio must be from 1 to 1000"),
+        ("--compression-ratio inf", "--compression-ratio must be from 1 to 1000"),
         ("--logs 0", "--logs must be from 1"),
         ("--logs -1", "--logs"),
         ("--replicas 10", "--replicas must be from 1 to 9"),
