@@ -6,9 +6,9 @@ use btrlog::Mode;
 
 use crate::append::check_duration;
 use crate::scratch::{Scratch, check_log_count};
-use crate::{Payloads, Result, Setup, check_stop};
+use crate::{Payload, Result, Setup, check_stop};
 
-const RECORD_SIZE: usize = 128;
+const PAYLOAD: Payload = Payload::Random(128);
 /// How soon it notices that it is to stop.
 const SLEEP_MAX: Duration = Duration::from_millis(200);
 
@@ -38,7 +38,7 @@ impl IdleWorkload {
         let start = Instant::now();
         let (opened_at, mode, (acked, verified)) = Scratch::with(setup, &client, self.logs, |scratch| {
             for (log, writer) in scratch.logs.iter().zip(&scratch.writers) {
-                writer.append(Payloads::new(log.name(), RECORD_SIZE).get(1))?;
+                writer.append(PAYLOAD.for_log(log.name()).get(1))?;
             }
             scratch.writers.iter().try_for_each(|writer| writer.sync(1))?;
             let opened_at = Instant::now();
@@ -47,7 +47,7 @@ impl IdleWorkload {
                 check_stop(&setup.stop)?;
                 std::thread::sleep(left.min(SLEEP_MAX));
             }
-            Ok((opened_at, scratch.mode()?, scratch.close_and_verify(RECORD_SIZE, &setup.stop)?))
+            Ok((opened_at, scratch.mode()?, scratch.close_and_verify(PAYLOAD, &setup.stop)?))
         })?;
         Ok(IdleReport {
             mode,

@@ -2,6 +2,7 @@
 
 mod append;
 mod arrivals;
+mod cold;
 mod digest;
 mod idle;
 pub mod kv;
@@ -9,6 +10,7 @@ mod latency;
 mod parallel;
 mod payload;
 mod plot;
+mod rows;
 mod scan;
 mod scratch;
 pub mod store;
@@ -21,9 +23,10 @@ use std::time::Duration;
 pub use append::{AppendReport, AppendWorkload, Callers, Interval, Measurement, Sweep};
 use btrlog::blocking::Client;
 use btrlog::{ClientOptions, ErrorKind, LogOptions};
+pub use cold::{ColdCosts, Fetched};
 pub use idle::{IdleReport, IdleWorkload};
 pub use latency::Latencies;
-pub use payload::Payloads;
+pub use payload::{Payload, Payloads};
 pub use plot::{LineChart, bars_svg, figure, latency_svg, sweep_svg};
 pub use scan::{ScanReport, ScanWorkload};
 pub use scratch::with_log;

@@ -1,17 +1,65 @@
 //! Records that can be made again for comparison, so that none has to be kept.
 
+use std::fmt;
+use std::io::Write;
 use std::sync::atomic::AtomicBool;
 
 use btrlog::Lsn;
 use btrlog::blocking::Log;
 
+use crate::rows::{self, Rows};
 use crate::{Error, Result, check_stop};
+
+/// What the records of a benchmark hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Payload {
+    /// This many bytes, which do not compress.
+    Random(usize),
+    /// Rows of 100 to 150 bytes, which `zstd -3` shrinks 4 to 5 times.
+    Json,
+}
+
+impl Payload {
+    /// The mean size of a record.
+    pub fn size(self) -> usize {
+        match self {
+            Payload::Random(size) => size,
+            Payload::Json => rows::SIZE,
+        }
+    }
+
+    /// Does the slow part of making records, so that no measurement has to.
+    pub(crate) fn prepare(self) {
+        if self == Payload::Json {
+            Rows::shared();
+        }
+    }
+
+    pub(crate) fn for_log(self, name: &str) -> Payloads {
+        match self {
+            Payload::Random(size) => Payloads::new(name, size),
+            Payload::Json => Payloads { rows: Some(Rows::shared()), ..Payloads::new(name, 0) },
+        }
+    }
+}
+
+impl fmt::Display for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Payload::Random(_) => "random",
+            Payload::Json => "json",
+        })
+    }
+}
 
 /// The records of one log. Each depends on the log's name and on its LSN.
 #[derive(Debug)]
 pub struct Payloads {
     seed: u64,
     buffer: Vec<u8>,
+    /// Without them, the records are random.
+    rows: Option<&'static Rows>,
+    last_row: &'static [u8],
 }
 
 fn mix(word: u64) -> u64 {
@@ -20,11 +68,17 @@ fn mix(word: u64) -> u64 {
 }
 
 impl Payloads {
+    /// Random records.
     pub fn new(log_name: &str, size: usize) -> Payloads {
-        Payloads { seed: log_name.bytes().fold(1, |seed, byte| mix(seed ^ u64::from(byte))), buffer: vec![0; size] }
+        let seed = log_name.bytes().fold(1, |seed, byte| mix(seed ^ u64::from(byte)));
+        Payloads { seed, buffer: vec![0; size], rows: None, last_row: &[] }
     }
 
     pub fn get(&mut self, lsn: Lsn) -> &[u8] {
+        if let Some(rows) = self.rows {
+            self.last_row = rows.get(self.seed.wrapping_add(lsn));
+            return self.last_row;
+        }
         let mut word = mix(mix(self.seed ^ lsn));
         let step = mix(word) | 1;
         let (words, rest) = self.buffer.as_chunks_mut::<8>();
@@ -38,7 +92,20 @@ impl Payloads {
 
     /// What `get` returned last.
     pub fn last(&self) -> &[u8] {
-        &self.buffer
+        if self.rows.is_some() { self.last_row } else { &self.buffer }
+    }
+
+    /// What `zstd -3` makes of the first `count` records, as one text with a line for each.
+    pub(crate) fn zstd_size(&mut self, count: u64, stop: &AtomicBool) -> Result<u64> {
+        let failed = |error| Error::other(format!("zstd failed: {error}; report this"));
+        let mut encoder = zstd::Encoder::new(Vec::new(), 3).map_err(failed)?;
+        let mut size = 0;
+        for lsn in 1..=count {
+            check_stop(stop)?;
+            encoder.write_all(self.get(lsn)).and_then(|()| encoder.write_all(b"\n")).map_err(failed)?;
+            size += encoder.get_mut().drain(..).len();
+        }
+        Ok((size + encoder.finish().map_err(failed)?.len()) as u64)
     }
 
     /// Reads the whole log, and returns the number of records if they are exactly the first `acked` payloads.
@@ -67,14 +134,35 @@ mod tests {
 
     #[test]
     fn a_payload_depends_on_log_and_lsn_alone() {
-        for size in [5, 8, 131] {
-            let get = |name, lsn| Payloads::new(name, size).get(lsn).to_vec();
-            let mut used = Payloads::new("a", size);
+        for payload in [Payload::Random(5), Payload::Random(8), Payload::Random(131), Payload::Json] {
+            let get = |name, lsn| payload.for_log(name).get(lsn).to_vec();
+            let mut used = payload.for_log("a");
             used.get(9);
             assert_eq!(used.get(1), get("a", 1));
-            assert_eq!(get("a", 1).len(), size);
+            assert_eq!(used.last(), get("a", 1));
+            assert!(payload == Payload::Json || get("a", 1).len() == payload.size());
             assert_ne!(get("a", 1), get("a", 2));
             assert_ne!(get("a", 1), get("b", 1));
         }
+    }
+
+    #[test]
+    fn random_records_do_not_compress() {
+        for size in [8, 128, 4096, 1 << 20] {
+            let mut payloads = Payloads::new("a", size);
+            let mut bytes = Vec::new();
+            for lsn in 1..=(1 << 20) / size as u64 {
+                bytes.extend_from_slice(payloads.get(lsn));
+            }
+            assert!(zstd::bulk::compress(&bytes, 3).unwrap().len() >= bytes.len(), "{size}");
+        }
+    }
+
+    #[test]
+    fn rows_shrink_four_to_five_times_even_once_they_repeat() {
+        let count = 2 * rows::COUNT;
+        let size = Payload::Json.for_log("a").zstd_size(count, &AtomicBool::new(false)).unwrap();
+        let ratio = (count * rows::SIZE as u64) as f64 / size as f64;
+        assert!((4.0..5.0).contains(&ratio), "{ratio}");
     }
 }

@@ -3,16 +3,16 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use btrlog::Mode;
 use btrlog::blocking::Log;
 use btrlog::internal::LogExt;
+use btrlog::{Compression, Mode};
 use btrlog_proto::format::keys;
-use btrlog_proto::format::record::HEADER_SIZE;
+use btrlog_proto::format::record::OVERHEAD;
 use btrlog_store::{Entry, Request, Response, Store};
 
 use crate::append::check_record_size;
 use crate::scratch::Scratch;
-use crate::{Error, Result, Setup, check_stop, parallel, require};
+use crate::{ColdCosts, Error, Payload, Result, Setup, check_stop, cold, parallel, require};
 
 const TOTAL_SIZE_MAX: u64 = 1 << 40;
 const WIDTH_MAX: usize = 64;
@@ -24,7 +24,7 @@ const ATTEMPTS: usize = 3;
 pub struct ScanWorkload {
     /// The size of all records with their headers.
     pub total_size: u64,
-    pub record_size: usize,
+    pub payload: Payload,
     /// The numbers of parallel downloads to try. The fastest is the baseline.
     pub widths: Vec<usize>,
 }
@@ -32,21 +32,26 @@ pub struct ScanWorkload {
 #[derive(Debug)]
 pub struct ScanReport {
     pub mode: Mode,
+    pub compression: Compression,
     pub verified: u64,
-    /// The size of all records with their headers, as the objects hold them.
+    /// The size of all records with their headers, before compression.
     pub scan_size: u64,
     /// The time of the scan, with finding the log and listing its objects.
     pub scan_time: Duration,
     pub objects: usize,
+    /// What the log takes in the store.
     pub get_size: u64,
     pub get_time: Duration,
     pub get_width: usize,
+    /// What `zstd -3` makes of the records as one text, if they are text.
+    pub zstd_size: Option<u64>,
+    pub cold: ColdCosts,
 }
 
 impl ScanWorkload {
     pub fn run(&self, setup: &Setup) -> Result<ScanReport> {
-        check_record_size(self.record_size)?;
-        let encoded_size = (self.record_size + HEADER_SIZE) as u64;
+        check_record_size(self.payload.size())?;
+        let encoded_size = (self.payload.size() + OVERHEAD) as u64;
         require(
             (encoded_size..=TOTAL_SIZE_MAX).contains(&self.total_size),
             "--total must have room for one record, and be at most 1 TiB",
@@ -57,52 +62,59 @@ impl ScanWorkload {
         )?;
         let records = self.total_size / encoded_size;
         Scratch::with(setup, &setup.connect()?, 1, |scratch| {
-            scratch.fill(records, self.record_size, &setup.stop)?;
+            scratch.fill(records, self.payload, &setup.stop)?;
             // Comparing comes first: it is not timed, and leaves the store's own caches alike for both sides.
-            let (_, verified) = scratch.close_and_verify(self.record_size, &setup.stop)?;
+            let (_, verified) = scratch.close_and_verify(self.payload, &setup.stop)?;
             let log = &scratch.logs[0];
-            let mode = scratch.mode()?;
-            let scan_time = self.time_scan(setup, log.name(), records)?;
+            let info = log.info()?;
+            let mut payloads = self.payload.for_log(log.name());
+            let data_size = match self.payload {
+                Payload::Random(size) => records * size as u64,
+                Payload::Json => (1..=records).map(|lsn| payloads.get(lsn).len() as u64).sum(),
+            };
+            let scan_time = time_scan(setup, log.name(), records, data_size)?;
             let mut rounds = Vec::new();
             for &width in &self.widths {
                 let mut round = time_gets(setup, log, width);
                 for _ in 1..ATTEMPTS {
                     round = round.or_else(|_| time_gets(setup, log, width));
                 }
-                let (get_time, objects) = round?;
-                rounds.push(ScanReport {
-                    mode,
-                    verified,
-                    scan_size: records * encoded_size,
-                    scan_time,
-                    objects: objects.len(),
-                    get_size: objects.iter().map(|object| object.size).sum(),
-                    get_time,
-                    get_width: width,
-                });
+                rounds.push(round?);
             }
-            let fastest = rounds.into_iter().max_by(|a, b| a.get_bytes_per_s().total_cmp(&b.get_bytes_per_s()));
-            Ok(fastest.expect("there is at least one width"))
+            let fastest = rounds.into_iter().max_by(|a, b| a.bytes_per_s().total_cmp(&b.bytes_per_s()));
+            let gets = fastest.expect("there is at least one width");
+            let is_text = self.payload == Payload::Json;
+            Ok(ScanReport {
+                mode: info.mode,
+                compression: info.compression,
+                verified,
+                scan_size: data_size + records * OVERHEAD as u64,
+                scan_time,
+                objects: gets.objects.len(),
+                get_size: gets.size(),
+                get_time: gets.time,
+                get_width: gets.width,
+                zstd_size: is_text.then(|| payloads.zstd_size(records, &setup.stop)).transpose()?,
+                cold: cold::measure(setup, log, &gets.objects)?,
+            })
         })
     }
+}
 
-    /// Times a scan by a new client, which has no connection and no record yet.
-    fn time_scan(&self, setup: &Setup, name: &str, records: u64) -> Result<Duration> {
-        let client = setup.connect()?;
-        let start = Instant::now();
-        let (mut count, mut size) = (0, 0);
-        for record in client.log(name)?.scan(..) {
-            check_stop(&setup.stop)?;
-            (count, size) = (count + 1, size + black_box(record?.data()).len() as u64);
-        }
-        let elapsed = start.elapsed();
-        if (count, size) != (records, records * self.record_size as u64) {
-            return Err(Error::other(format!(
-                "a scan gave {count} records of {records}, in {size} bytes; report this"
-            )));
-        }
-        Ok(elapsed)
+/// Times a scan by a new client, which has no connection and no record yet.
+fn time_scan(setup: &Setup, name: &str, records: u64, data_size: u64) -> Result<Duration> {
+    let client = setup.connect()?;
+    let start = Instant::now();
+    let (mut count, mut size) = (0, 0);
+    for record in client.log(name)?.scan(..) {
+        check_stop(&setup.stop)?;
+        (count, size) = (count + 1, size + black_box(record?.data()).len() as u64);
     }
+    let elapsed = start.elapsed();
+    if (count, size) != (records, data_size) {
+        return Err(Error::other(format!("a scan gave {count} records of {records}, in {size} bytes; report this")));
+    }
+    Ok(elapsed)
 }
 
 impl ScanReport {
@@ -110,8 +122,29 @@ impl ScanReport {
         self.scan_size as f64 / self.scan_time.as_secs_f64()
     }
 
+    pub fn scan_records_per_s(&self) -> f64 {
+        self.verified as f64 / self.scan_time.as_secs_f64()
+    }
+
     pub fn get_bytes_per_s(&self) -> f64 {
         self.get_size as f64 / self.get_time.as_secs_f64()
+    }
+}
+
+/// One round of downloads.
+struct Gets {
+    objects: Vec<Entry>,
+    width: usize,
+    time: Duration,
+}
+
+impl Gets {
+    fn size(&self) -> u64 {
+        self.objects.iter().map(|object| object.size).sum()
+    }
+
+    fn bytes_per_s(&self) -> f64 {
+        self.size() as f64 / self.time.as_secs_f64()
     }
 }
 
@@ -127,7 +160,7 @@ fn list_objects(store: &Store, log: &Log) -> Result<Vec<Entry>> {
 }
 
 /// Times the downloads on new connections, as the scan has. The listing is not timed.
-fn time_gets(setup: &Setup, log: &Log, width: usize) -> Result<(Duration, Vec<Entry>)> {
+fn time_gets(setup: &Setup, log: &Log, width: usize) -> Result<Gets> {
     let objects = list_objects(&Store::open(&setup.store)?, log)?;
     let store = Store::open(&setup.store)?;
     let start = Instant::now();
@@ -139,5 +172,5 @@ fn time_gets(setup: &Setup, log: &Log, width: usize) -> Result<(Duration, Vec<En
             _ => Err(Error::other(format!("object {key} changed while it was measured: run this again"))),
         }
     })?;
-    Ok((start.elapsed(), objects))
+    Ok(Gets { time: start.elapsed(), objects, width })
 }

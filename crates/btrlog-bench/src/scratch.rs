@@ -8,7 +8,7 @@ use btrlog::internal::ClientExt;
 use btrlog::{Lsn, Mode};
 
 use crate::digest::Digest;
-use crate::{Error, Payloads, Result, Setup, check_stop, parallel, require};
+use crate::{Error, Payload, Result, Setup, check_stop, parallel, require};
 
 const LOGS_MAX: usize = 100_000;
 /// This many logs are created or deleted at once, which keeps the store busy.
@@ -87,11 +87,11 @@ impl Scratch {
     }
 
     /// Closes the logs and compares every record. Returns how many were acknowledged, and how many were read.
-    pub fn close_and_verify(&mut self, record_size: usize, stop: &AtomicBool) -> Result<(u64, u64)> {
+    pub fn close_and_verify(&mut self, payload: Payload, stop: &AtomicBool) -> Result<(u64, u64)> {
         self.close()?;
         // Without its writer, the client knows nothing about a log but what the store says.
         let acked: Vec<Lsn> = self.writers.drain(..).map(|writer| writer.committed_lsn()).collect();
-        let verify = |index: usize, log: &Log| Payloads::new(log.name(), record_size).verify(log, acked[index], stop);
+        let verify = |index: usize, log: &Log| payload.for_log(log.name()).verify(log, acked[index], stop);
         Ok((acked.iter().sum(), self.verify(verify)?))
     }
 
@@ -108,8 +108,8 @@ impl Scratch {
     }
 
     /// Appends this many records to the first log, and waits for their commit.
-    pub fn fill(&self, records: u64, record_size: usize, stop: &AtomicBool) -> Result<()> {
-        let mut payloads = Payloads::new(self.logs[0].name(), record_size);
+    pub fn fill(&self, records: u64, payload: Payload, stop: &AtomicBool) -> Result<()> {
+        let mut payloads = payload.for_log(self.logs[0].name());
         for lsn in 1..=records {
             check_stop(stop)?;
             self.writers[0].append(payloads.get(lsn))?;

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use btrlog::internal::{ClientExt, LogExt};
 use btrlog::{ErrorKind, Mode};
-use btrlog_proto::format::record::HEADER_SIZE;
+use btrlog_proto::format::record::OVERHEAD;
 use btrlog_proto::limits::SEGMENT_SIZES;
 use btrlog_proto::reader::{Demand, Survey};
 
 use crate::append::check_record_size;
 use crate::scratch::Scratch;
-use crate::{Error, Payloads, Result, Setup, require};
+use crate::{Error, Payload, Payloads, Result, Setup, require};
 
 #[derive(Clone, Debug)]
 pub struct TakeoverWorkload {
@@ -37,16 +37,17 @@ pub struct TakeoverReport {
 impl TakeoverWorkload {
     pub fn run(&self, setup: &Setup) -> Result<TakeoverReport> {
         check_record_size(self.record_size)?;
-        let encoded_size = (self.record_size + HEADER_SIZE) as u64;
+        let encoded_size = (self.record_size + OVERHEAD) as u64;
         require(encoded_size < self.segment_size, "a record must be smaller than a segment: lower --size")?;
         require(SEGMENT_SIZES.contains(&self.segment_size), "--segment-size must be from 1 KiB to 256 MiB")?;
         let records = (self.segment_size - 1) / encoded_size;
+        let payload = Payload::Random(self.record_size);
         let client = setup.connect()?;
         let mut tail_size = records * encoded_size;
         let mut file_time = self.time_file(tail_size)?;
 
         Scratch::with(setup, &client, 1, |scratch| {
-            scratch.fill(records, self.record_size, &setup.stop)?;
+            scratch.fill(records, payload, &setup.stop)?;
             // The new writer has a client of its own, as it would in another process.
             let log = setup.connect()?.log(scratch.logs[0].name())?;
             let info = scratch.logs[0].info()?;
@@ -66,7 +67,7 @@ impl TakeoverWorkload {
             scratch.writers.push(log.take_over()?);
             let takeover_time = start.elapsed();
 
-            let (_, verified) = scratch.close_and_verify(self.record_size, &setup.stop)?;
+            let (_, verified) = scratch.close_and_verify(payload, &setup.stop)?;
             if verified != records {
                 return Err(Error::other(format!("the takeover kept {verified} records of {records}; report this")));
             }

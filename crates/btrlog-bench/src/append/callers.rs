@@ -63,7 +63,7 @@ impl Shared {
         Caller {
             shared: self.clone(),
             log: index % workload.logs,
-            payloads: Payloads::new(&index.to_string(), workload.record_size),
+            payloads: workload.payload.for_log(&index.to_string()),
             digest: Digest::default(),
             began_at: Instant::now(),
             latencies: Vec::with_capacity(BATCH),

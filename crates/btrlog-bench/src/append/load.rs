@@ -42,7 +42,7 @@ pub(super) fn measure(
         rustix::thread::set_current_timer_slack(Some(NonZeroU64::MIN))
             .map_err(|error| Error::other(format!("the timer slack cannot be lowered: {error}")))?;
     }
-    let outstanding = Outstanding::new(scratch, workload.record_size, mode);
+    let outstanding = Outstanding::new(scratch, workload.payload, mode);
     let meter = Meter::new(Instant::now(), None);
     let arrivals = workload.rate.map(|rate| Arrivals::new(workload.seed, rate, workload.logs, Instant::now()));
     let is_unordered = mode != Mode::Quorum && workload.logs > 1;

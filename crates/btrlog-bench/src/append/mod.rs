@@ -15,7 +15,7 @@ pub use meter::{Interval, Measurement};
 pub use sweep::Sweep;
 
 use crate::scratch::{Scratch, check_log_count};
-use crate::{Result, Setup, require};
+use crate::{Payload, Result, Setup, require};
 
 const THREADS_MAX: usize = 10_000;
 const TASKS_MAX: usize = 100_000;
@@ -42,7 +42,7 @@ pub struct AppendWorkload {
     /// The callers are dealt out to the logs. Without them, one thread keeps all records in flight.
     pub callers: Option<Callers>,
     pub seed: u64,
-    pub record_size: usize,
+    pub payload: Payload,
     /// How long it measures, after the warm-up.
     pub duration: Duration,
     pub interval: Option<Duration>,
@@ -72,7 +72,7 @@ impl AppendWorkload {
         if let Some(callers) = self.callers {
             return callers.count().div_ceil(self.logs.max(1));
         }
-        let fitting = OUTSTANDING_SIZE_MAX / self.logs.max(1) / self.record_size.saturating_add(RECORD_OVERHEAD);
+        let fitting = OUTSTANDING_SIZE_MAX / self.logs.max(1) / self.payload.size().saturating_add(RECORD_OVERHEAD);
         self.in_flight.unwrap_or(if self.rate.is_some() { fitting.clamp(1, OPEN_LOOP_IN_FLIGHT) } else { 1 })
     }
 
@@ -90,6 +90,7 @@ impl AppendWorkload {
     /// Creates logs, measures, reads them back and deletes them. Calls `on_start` at the end of the warm-up.
     pub fn run(&self, setup: &Setup, client: &Client, on_start: impl FnOnce()) -> Result<AppendReport> {
         self.check()?;
+        self.payload.prepare();
         let opens = !matches!(self.callers, Some(Callers::Tasks(_)));
         Scratch::with_logs(setup, client, self.logs, opens, |scratch| {
             let mode = scratch.mode()?;
@@ -100,7 +101,7 @@ impl AppendWorkload {
             };
             let epoch = scratch.logs[0].info()?.epoch;
             let (acked, verified) = match self.callers {
-                None => scratch.close_and_verify(self.record_size, &setup.stop)?,
+                None => scratch.close_and_verify(self.payload, &setup.stop)?,
                 Some(_) => scratch.close_and_compare(&digests, &setup.stop)?,
             };
             Ok(AppendReport { mode, measurement, epoch, acked, verified })
@@ -108,12 +109,12 @@ impl AppendWorkload {
     }
 
     fn window_size(&self) -> usize {
-        self.in_flight().saturating_mul(self.record_size + RECORD_OVERHEAD)
+        self.in_flight().saturating_mul(self.payload.size() + RECORD_OVERHEAD)
     }
 
     fn check(&self) -> Result<()> {
         check_log_count(self.logs)?;
-        check_record_size(self.record_size)?;
+        check_record_size(self.payload.size())?;
         check_duration(self.duration)?;
         if let Some(callers) = self.callers {
             let (flag, most) = match callers {

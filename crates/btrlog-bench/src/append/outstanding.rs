@@ -8,7 +8,7 @@ use btrlog::{Lsn, Mode};
 
 use super::meter::Meter;
 use crate::scratch::Scratch;
-use crate::{Payloads, Result};
+use crate::{Payload, Payloads, Result};
 
 /// Logs commit roughly in the order in which they appended, so a search for commits gives up after this many logs
 /// without one, plus one for each log with one. A commit that is found late makes a latency longer, never shorter.
@@ -36,10 +36,10 @@ pub(super) struct Outstanding<'a> {
 }
 
 impl<'a> Outstanding<'a> {
-    pub fn new(scratch: &'a Scratch, record_size: usize, mode: Mode) -> Outstanding<'a> {
+    pub fn new(scratch: &'a Scratch, payload: Payload, mode: Mode) -> Outstanding<'a> {
         let logs = scratch.logs.iter().zip(&scratch.writers).map(|(log, writer)| LogState {
             writer,
-            payloads: Payloads::new(log.name(), record_size),
+            payloads: payload.for_log(log.name()),
             committed: 0,
             due_times: VecDeque::new(),
             waiting_since: Instant::now(),

@@ -9,7 +9,7 @@ use btrlog_bench::{AppendReport, AppendWorkload, Callers, Interval, latency_svg}
 use btrlog_proto::runtime::LoadRegistry;
 use serde_json::{Value, json};
 
-use super::{Common, RecordSize, announce, checked_row, milliseconds};
+use super::{Common, Content, announce, checked_row, milliseconds};
 use crate::failure::Result;
 use crate::options::Global;
 use crate::output::{self, counted};
@@ -25,20 +25,21 @@ pub struct Load {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     in_flight: Option<usize>,
     #[command(flatten)]
-    record: RecordSize,
+    pub(super) content: Content,
     /// Chooses the times of arrival at a given rate
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
 }
 
 impl Load {
-    pub fn workload(&self, duration: Duration) -> AppendWorkload {
-        let Load { logs, in_flight, seed, record: RecordSize { size: record_size } } = *self;
-        AppendWorkload { logs, in_flight, rate: None, callers: None, seed, record_size, duration, interval: None }
+    pub fn workload(&self, duration: Duration) -> Result<AppendWorkload> {
+        let Load { logs, in_flight, seed, .. } = *self;
+        let payload = self.content.payload()?;
+        Ok(AppendWorkload { logs, in_flight, rate: None, callers: None, seed, payload, duration, interval: None })
     }
 
     pub fn title(&self, mode: Mode) -> String {
-        format!("{} in mode {mode}, {}-byte records", counted(self.logs as u64, "log"), self.record.size)
+        format!("{} in mode {mode}, {}", counted(self.logs as u64, "log"), self.content.title())
     }
 }
 
@@ -93,8 +94,8 @@ impl Append {
     pub fn run(self, global: &Global) -> Result<()> {
         let callers = self.threads.map(Callers::Threads).or(self.tasks.map(Callers::Tasks));
         let workload =
-            AppendWorkload { rate: self.rate, callers, interval: self.interval, ..self.load.workload(self.duration) };
-        let setup = self.common.setup(global)?;
+            AppendWorkload { rate: self.rate, callers, interval: self.interval, ..self.load.workload(self.duration)? };
+        let setup = self.load.content.apply(self.common.setup(global)?);
         let client = workload.connect(&setup)?;
         let report = workload.run(&setup, &client, || announce(self.duration))?;
         // Tasks have a client of their own.
@@ -133,8 +134,8 @@ pub fn to_json(workload: &AppendWorkload, report: &AppendReport) -> Value {
         json!({"start_unix_s": start, "commits": it.commits, "p50_us": it.p50_us, "p99_us": it.p99_us, "max_us": it.max_us})
     };
     json!({
-        "mode": report.mode.to_string(),
-        "logs": workload.logs, "in_flight": workload.in_flight(), "size": workload.record_size, "rate": workload.rate,
+        "mode": report.mode.to_string(), "payload": workload.payload.to_string(),
+        "logs": workload.logs, "in_flight": workload.in_flight(), "size": workload.payload.size(), "rate": workload.rate,
         "ops_per_s": tenths(measured.ops_per_s()), "measured": measured.commits,
         "p50_us": p50, "p99_us": p99, "p999_us": p999, "max_us": max,
         "stall_max_us": measured.stall_max.as_micros() as u64, "epoch": report.epoch,
@@ -150,7 +151,7 @@ fn print(title: &str, workload: &AppendWorkload, report: &AppendReport, cross_zo
     let measured = &report.measurement;
     let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0].map(|quantile| measured.latencies.quantile_us(quantile));
     let rate = measured.ops_per_s();
-    let bandwidth = units::show_size((rate * workload.record_size as f64) as u64);
+    let bandwidth = units::show_size((rate * workload.payload.size() as f64) as u64);
     let mut rows = vec![
         ["workload".into(), title.into()],
         ["throughput".into(), format!("{rate:.0} appends/s, {bandwidth}/s")],

@@ -12,12 +12,12 @@ mod ycsb;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use btrlog::ClientOptions;
-use btrlog_bench::Setup;
+use btrlog::{ClientOptions, Compression, ErrorKind};
+use btrlog_bench::{Payload, Setup};
 use serde_json::{Value, json};
 
 use crate::dev_directory::DevDirectory;
-use crate::failure::{Result, failed};
+use crate::failure::{Failure, Result, failed};
 use crate::log_options::Durability;
 use crate::options::{Global, Zone};
 use crate::{output, signals, units};
@@ -28,7 +28,7 @@ pub enum Bench {
     Append(append::Append),
     /// Measure commit latency at a series of rates
     Sweep(sweep::Sweep),
-    /// Measure a cold scan, beside plain downloads of the same objects
+    /// Measure a cold scan beside plain downloads of the same objects, their size, and what one record costs
     Scan(scan::Scan),
     /// Measure a takeover with a full tail, beside writing that tail to a file
     Takeover(takeover::Takeover),
@@ -83,6 +83,60 @@ struct RecordSize {
     /// The size of a record
     #[arg(long, default_value = "128", allow_hyphen_values = true, value_parser = units::parse_size::<usize>)]
     size: usize,
+}
+
+/// What the records hold, and how they are stored.
+#[derive(Debug, clap::Args)]
+struct Content {
+    #[command(flatten)]
+    record: RecordSize,
+    /// What the records hold
+    #[arg(long, value_name = "KIND", value_enum, ignore_case = true, default_value_t = PayloadKind::Random)]
+    payload: PayloadKind,
+    /// How the log's segments are stored
+    #[arg(long, value_name = "CODEC", value_enum, ignore_case = true, default_value_t = Codec::Zstd)]
+    compression: Codec,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum PayloadKind {
+    /// Bytes that do not compress
+    Random,
+    /// Rows of a ledger, of 128 bytes on average
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Codec {
+    Zstd,
+    None,
+}
+
+impl Content {
+    fn payload(&self) -> Result<Payload> {
+        match self.payload {
+            PayloadKind::Random => Ok(Payload::Random(self.record.size)),
+            PayloadKind::Json if self.record.size == Payload::Json.size() => Ok(Payload::Json),
+            PayloadKind::Json => {
+                Err(Failure::new(ErrorKind::Invalid, "JSON rows have 128 bytes on average: leave --size out"))
+            }
+        }
+    }
+
+    fn apply(&self, setup: Setup) -> Setup {
+        let compression = match self.compression {
+            Codec::Zstd => Compression::Zstd,
+            Codec::None => Compression::None,
+        };
+        Setup { log_options: setup.log_options.compression(compression), ..setup }
+    }
+
+    fn title(&self) -> String {
+        match self.payload {
+            PayloadKind::Random => format!("{}-byte records", self.record.size),
+            PayloadKind::Json => "JSON rows".into(),
+        }
+    }
 }
 
 #[derive(Debug, clap::Args)]

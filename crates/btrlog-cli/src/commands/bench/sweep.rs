@@ -29,11 +29,11 @@ pub struct Sweep {
 
 impl Sweep {
     pub fn run(self, global: &Global) -> Result<()> {
-        let workload = self.load.workload(self.duration);
+        let workload = self.load.workload(self.duration)?;
         let sweep = btrlog_bench::Sweep { workload, rates: self.rates, steps: self.steps };
         let mut points = Vec::new();
         let mut title = String::new();
-        sweep.run::<Failure>(&self.common.setup(global)?, |rate, report| {
+        sweep.run::<Failure>(&self.load.content.apply(self.common.setup(global)?), |rate, report| {
             let measured = &report.measurement;
             let [p50, p99] = [0.5, 0.99].map(|quantile| measured.latencies.quantile_us(quantile));
             let done = measured.ops_per_s();

@@ -83,10 +83,23 @@ fn a_sweep_reports_each_rate() {
 #[test]
 fn a_scan_is_set_beside_downloads_of_all_its_objects() {
     let cluster = Cluster::in_memory(Setup::AUTO);
-    let report = cluster.json("bench scan --total 1M --size 1016 --segment-size 256K --plot p.svg");
+    let report = cluster.json("bench scan --total 1M --size 1008 --segment-size 256K --compression none --plot p.svg");
     assert!(report["verified"] == 1024 && report["scan_bytes"] == 1 << 20, "{report}");
     assert!(report["get_bytes"].as_u64().unwrap() > 1 << 20, "{report}");
     assert_plotted_and_removed(&cluster, "Plain GETs");
+}
+
+#[test]
+fn json_rows_take_little_room_and_one_is_read_without_its_segment() {
+    let cluster = Cluster::in_memory(Setup::AUTO);
+    let report = cluster.json("bench scan --payload json --total 3M --segment-size 2M --parallel 4");
+    let number = |field: &str| report[field].as_f64().unwrap();
+    assert!(report["payload"] == "json" && report["compression"] == "zstd", "{report}");
+    assert!([number("zstd_bytes"), number("get_bytes"), number("scan_bytes") / 2.0].is_sorted(), "{report}");
+    for cost in ["read", "seek"] {
+        assert!([1.0, number(&format!("{cost}_requests")), 20.0].is_sorted(), "{report}");
+        assert!([1000.0, number(&format!("{cost}_bytes")), number("get_bytes") / 4.0].is_sorted(), "{report}");
+    }
 }
 
 #[test]
@@ -94,7 +107,7 @@ fn a_takeover_has_a_tail_just_under_a_segment() {
     let cluster = Cluster::in_memory(Setup::AUTO);
     let files = || cluster.directory.path().read_dir().unwrap().count();
     let before = files();
-    let report = cluster.json("bench takeover --size 1016 --segment-size 256K --plot p.svg");
+    let report = cluster.json("bench takeover --size 1008 --segment-size 256K --plot p.svg");
     assert!(report["verified"] == 255 && report["tail_bytes"] == 255 << 10, "{report}");
     assert_eq!(files(), before + 1, "only the plot is new");
     assert_plotted_and_removed(&cluster, "One synced file");
@@ -117,10 +130,10 @@ fn the_modes_without_nodes_are_measured_too() {
     for mode in ["bucket", "chain"] {
         for (arguments, least) in [
             ("append --logs 3 --in-flight 8 --duration 100ms --puts-in-flight 16 --puts-per-second 5000", 24),
-            ("append --rate 500 --duration 100ms", 1),
+            ("append --rate 500 --duration 100ms --payload json", 1),
             ("sweep --rates 500 --duration 50ms", 1),
-            ("scan --total 1M --size 1016 --segment-size 256K", 1024),
-            ("takeover --size 1016 --segment-size 256K", 255),
+            ("scan --total 1M --size 1008 --segment-size 256K", 1024),
+            ("takeover --size 1008 --segment-size 256K", 255),
             ("idle --logs 3 --duration 1ms", 3),
         ] {
             let report = cluster.json(&format!("bench {arguments} --mode {mode}"));
@@ -142,6 +155,9 @@ fn bad_settings_are_refused_before_any_node_is_needed() {
         ("append --interval 6s", "no longer than --duration"),
         ("sweep --rates 100,0", "a rate must be from 1"),
         ("sweep --steps 0", "--steps"),
+        ("append --payload text", "random, json"),
+        ("append --payload json --size 1K", "leave --size out"),
+        ("scan --compression gzip", "zstd, none"),
         ("scan --total 100", "--total"),
         ("scan --parallel 4,0", "--parallel"),
         ("takeover --size 2K --segment-size 1K", "smaller than a segment"),
