@@ -41,9 +41,16 @@ impl InputProgress {
     /// Passes on what was read, unless it has been stopped. Ctrl-C also kills the producer, which may leave half a line.
     #[inline]
     pub fn admit<T>(&self, next: Result<Option<T>>) -> Result<Option<T>> {
-        match next {
+        self.admit_several(next, |_| 1)
+    }
+
+    /// Like [`admit`](Self::admit), for something that has `count` records.
+    #[inline]
+    pub fn admit_several<T>(&self, next: Result<Option<T>>, count: impl Fn(&T) -> u64) -> Result<Option<T>> {
+        match &next {
             Ok(None) => self.is_at_end.store(true, SeqCst),
-            _ => _ = self.count.fetch_add(1, SeqCst),
+            Ok(Some(several)) => _ = self.count.fetch_add(count(several), SeqCst),
+            Err(_) => _ = self.count.fetch_add(1, SeqCst),
         }
         if self.is_stopped() { Ok(None) } else { next }
     }

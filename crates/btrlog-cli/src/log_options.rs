@@ -1,9 +1,11 @@
 //! The settings of a log, as flags.
 
-use btrlog::{LogOptions, Mode};
+use std::time::Duration;
+
+use btrlog::{Compression, LogOptions, Mode};
 use clap::Args;
 
-use crate::units;
+use crate::units::{self, Bound};
 
 /// What `create` and `set` take.
 #[derive(Debug, Default, PartialEq, Args)]
@@ -13,9 +15,20 @@ pub struct Settings {
     /// What to do without a quorum: go on in mode `bucket`, or `none` [default: none]
     #[arg(long, value_name = "MODE", value_parser = parse_fallback)]
     fallback: Option<Fallback>,
-    /// How many bytes of records go into one object in the store [default: 16MiB]
+    /// How many bytes of records go into one object in the store, before compression [default: 16MiB]
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true, value_parser = units::parse_size::<u64>)]
     segment_size: Option<u64>,
+    /// How new segments are stored: zstd or none [default: zstd]
+    #[arg(long, value_name = "CODEC", value_parser = parse_compression)]
+    compression: Option<Compression>,
+    /// Trim segments whose records are all older than this, such as 7d, or `none` [default: none]
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
+    #[arg(value_parser = |text: &str| units::parse_bound(text, units::parse_age))]
+    retain_age: Option<Bound<Duration>>,
+    /// Trim the oldest segments while the others take this much in the store, or `none` [default: none]
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    #[arg(value_parser = |text: &str| units::parse_bound(text, units::parse_size::<u64>))]
+    retain_size: Option<Bound<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,8 +38,16 @@ impl Settings {
     pub fn log_options(&self) -> LogOptions {
         let options =
             self.fallback.map(|it| it.0).into_iter().fold(self.durability.log_options(), LogOptions::fallback);
+        let options = self.compression.into_iter().fold(options, LogOptions::compression);
+        let options = self.retain_age.map(|it| it.0).into_iter().fold(options, LogOptions::retain_age);
+        let options = self.retain_size.map(|it| it.0).into_iter().fold(options, LogOptions::retain_size);
         self.segment_size.into_iter().fold(options, LogOptions::segment_size)
     }
+}
+
+fn parse_compression(text: &str) -> Result<Compression, &'static str> {
+    let codecs = [Compression::Zstd, Compression::None];
+    codecs.into_iter().find(|codec| text.eq_ignore_ascii_case(&codec.to_string())).ok_or("choose zstd or none")
 }
 
 fn parse_fallback(text: &str) -> Result<Fallback, &'static str> {

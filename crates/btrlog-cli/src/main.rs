@@ -21,6 +21,7 @@ mod paths;
 mod shards;
 mod signals;
 mod stop_signal;
+mod times;
 mod units;
 
 use std::ffi::OsString;

@@ -72,6 +72,26 @@ pub fn parse_positive_duration(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?).filter(|duration| !duration.is_zero()).ok_or("it must be above zero".into())
 }
 
+/// A duration whose unit must leave no doubt, because a wrong guess would silently lose records or leave them out.
+pub fn parse_age(text: &str) -> Result<Duration, String> {
+    if text.trim().parse::<f64>().is_ok() {
+        return Err("it needs a unit, as in 30s, 10m, 12h or 7d".into());
+    }
+    let age = parse_duration(text)?;
+    match text.split(|it: char| !it.is_alphabetic()).any(|unit| unit == "M") {
+        true => Err("M may mean minutes or months: write min or months".into()),
+        false => Ok(age),
+    }
+}
+
+/// A bound that `none` lifts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bound<T>(pub Option<T>);
+
+pub fn parse_bound<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Bound<T>, String> {
+    if text.trim().eq_ignore_ascii_case("none") { Ok(Bound(None)) } else { parse(text).map(Some).map(Bound) }
+}
+
 /// Returns events a second. Every prefix is a power of 1000.
 pub fn parse_rate(text: &str) -> Result<f64, String> {
     const EXPECTED: &str = "expected a rate such as 5000, 20k, 1.5M/s, 30/min or 100M/month";
@@ -98,6 +118,16 @@ pub fn show_size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).min(4);
     let number = format!("{:.1}", bytes as f64 / (1u64 << (10 * power)) as f64);
     format!("{} {}", number.trim_end_matches(".0"), ["B", "KiB", "MiB", "GiB", "TiB"][power as usize])
+}
+
+/// In days at most, since a month has no one length.
+pub fn show_age(age: Duration) -> String {
+    let (days, rest) = (age.as_secs() / DAY.as_secs(), Duration::from_secs(age.as_secs() % DAY.as_secs()));
+    match days {
+        0 => humantime::format_duration(rest).to_string(),
+        _ if rest.is_zero() => format!("{days}d"),
+        _ => format!("{days}d {}", humantime::format_duration(rest)),
+    }
 }
 
 #[cfg(test)]
@@ -146,6 +176,14 @@ mod tests {
         }
         assert!(parse_duration("-5s").unwrap_err().contains("negative"));
         assert!(parse_positive_duration("0ms").unwrap_err().contains("above zero"));
+    }
+
+    #[test]
+    fn an_age_has_a_clear_unit_and_reads_back() {
+        for text in ["45s", "1h 30m", "90d", "400d 1s"] {
+            assert_eq!(parse_age(text).map(show_age).as_deref(), Ok(text));
+        }
+        assert!(parse_age("7").unwrap_err().contains("unit") && parse_age("6M").unwrap_err().contains("months"));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::link::Place;
 use btrlog_proto::format::manifest::Manifest;
-use btrlog_proto::{ErrorKind, Result};
+use btrlog_proto::{Epoch, ErrorKind, Result};
 
 use super::source::{Source, unreadable};
 use super::{Remarks, Salvaged, Sink, Subject, show_lsns};
@@ -77,7 +77,7 @@ pub(super) fn inline_records(manifest: &Manifest, sink: Sink<'_>) -> Result<Vec<
         };
         let mut batch = link.placed(manifest.log_id, lsns.start, bytes, "the manifest")?;
         while let Some((lsn, record)) = batch.next_record()? {
-            if sink(Salvaged { lsn, data: record.content().data, is_known_committed: None }).is_break() {
+            if sink(Salvaged { lsn, epoch: Epoch(0), record, is_known_committed: None }).is_break() {
                 return Ok(warnings);
             }
         }

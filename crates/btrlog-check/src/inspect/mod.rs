@@ -12,12 +12,12 @@ use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
 use btrlog_proto::format::manifest::Manifest;
-use btrlog_proto::format::record::Stamp;
+use btrlog_proto::format::record::{Record, Stamp};
 use btrlog_proto::format::registry::Registry;
 use btrlog_proto::format::segment::Header;
 use btrlog_proto::format::{newer, slot};
 use btrlog_proto::node::{Identity, Resize};
-use btrlog_proto::{Error, ErrorKind, Lsn, Result};
+use btrlog_proto::{Epoch, Error, ErrorKind, Lsn, Result};
 pub use journal::{Journal, Region};
 pub use segment::Segment;
 use source::Source;
@@ -76,7 +76,8 @@ impl Remarks {
 #[derive(Clone, Copy, Debug)]
 pub struct Salvaged<'a> {
     pub lsn: Lsn,
-    pub data: &'a [u8],
+    pub epoch: Epoch,
+    pub record: Record<'a>,
     /// Only a journal tells. `Some(false)` means that its node had not heard of a commit, not that there was none.
     pub is_known_committed: Option<bool>,
 }

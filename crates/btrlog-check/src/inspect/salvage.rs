@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use btrlog_proto::format::record::Stamp;
+use btrlog_proto::format::record::{Record, Stamp};
 use btrlog_proto::journal::{Entry, Holding};
 use btrlog_proto::{ErrorKind, LogId, Lsn, Result};
 
@@ -16,11 +16,14 @@ pub(super) fn records(journal: &Journal, log: Option<&str>, sink: Sink<'_>) -> R
     let Some((id, holding)) = choose(journal, log)? else { return Ok(vec!["the journal holds no records".into()]) };
     let wanted = Stamp { log: id, epoch: holding.epoch };
     let mut order = InOrder::new(&holding.held, WAITING_SIZE_MAX);
-    let mut pass_on = |lsn, data: &[u8]| sink(Salvaged { lsn, data, is_known_committed: Some(lsn <= holding.commit) });
+    let mut pass_on = |lsn, encoded: &[u8]| {
+        let record = Record::parse(encoded).expect("only whole records are offered");
+        sink(Salvaged { lsn, epoch: holding.epoch, record, is_known_committed: Some(lsn <= holding.commit) })
+    };
     while let Some(due) = order.due() {
         let pass = journal.regions[holding.region].recover(&journal.source, |entry| match entry {
             Entry::Records { stamp, run, .. } if stamp == wanted => {
-                run.records().try_for_each(|(lsn, record)| order.offer(lsn, record.content().data, &mut pass_on))
+                run.records().try_for_each(|(lsn, record)| order.offer(lsn, record.encoded(), &mut pass_on))
             }
             _ => ControlFlow::Continue(()),
         })?;

@@ -8,7 +8,7 @@ use btrlog_proto::format::keys::{self, ObjectKey};
 use btrlog_proto::format::newer;
 use btrlog_proto::format::record::{self, Record, Stamp};
 use btrlog_proto::format::segment::{Block, Header};
-use btrlog_proto::{Lsn, Result};
+use btrlog_proto::{Lsn, Result, Time};
 
 use super::source::{Source, unreadable};
 use super::{Remarks, Salvaged, Sink, show_lsns};
@@ -24,12 +24,19 @@ pub struct Segment {
     pub header: Header,
     /// Records whose checksums hold.
     pub intact: u64,
+    /// The encoded size of each section's records. It leaves out the damaged ones of a block that has several epochs.
+    pub section_sizes: Vec<u64>,
+    /// The times of its first and last intact records.
+    pub first_time: Time,
+    pub last_time: Time,
     source: Source,
 }
 
 enum Found<'a> {
     Record(Lsn, Record<'a>),
     Damage(Range<Lsn>),
+    /// A compressed block that gives no record, with the reason.
+    BadBlock(String),
     /// Bytes of a block behind its last record.
     Surplus(u64),
 }
@@ -38,6 +45,17 @@ pub(super) fn kind(path: &Path) -> &'static str {
     let path = std::path::absolute(path).unwrap_or_default();
     let is_in = |levels, folder| path.ancestors().nth(levels).is_some_and(|it| it.ends_with(folder));
     [(1, "tail"), (2, "slot")].into_iter().find(|(levels, folder)| is_in(*levels, *folder)).map_or("segment", |it| it.1)
+}
+
+/// The place among the sections of the one that has this record.
+fn section_of(header: &Header, lsn: Lsn) -> usize {
+    header.sections.partition_point(|section| section.lsns.end <= lsn)
+}
+
+/// The place of the section that has all of a block's records, if one does.
+fn owner_of(header: &Header, block: &Block) -> Option<usize> {
+    let index = section_of(header, block.lsns.start);
+    header.sections.get(index).filter(|section| section.lsns.end >= block.lsns.end).map(|_| index)
 }
 
 impl Segment {
@@ -56,19 +74,46 @@ impl Segment {
             let verdict = if source.size < header.size { "is cut short" } else { "is too long" };
             remarks.problem(format!("it {verdict}: it has {} bytes, and its header says {}", source.size, header.size));
         }
-        let mut segment = Segment { header, intact: 0, source };
+        let section_sizes = Vec::new();
+        let mut segment =
+            Segment { header, intact: 0, section_sizes, first_time: Time::NONE, last_time: Time::NONE, source };
         segment.check_key(remarks);
-        let mut intact = 0;
-        segment.walk(&mut |found| {
+        segment.check_records(remarks)?;
+        Ok(Some(segment))
+    }
+
+    fn check_records(&mut self, remarks: &mut Remarks) -> Result<()> {
+        let header = &self.header;
+        let mut sizes = vec![0; header.sections.len()];
+        for block in &header.blocks {
+            owner_of(header, block).into_iter().for_each(|section| sizes[section] += block.records_size);
+        }
+        let (mut intact, mut first_time, mut last_time) = (0, None, Time::NONE);
+        self.walk(&mut |found| {
             match found {
-                Found::Record(..) => intact += 1,
+                Found::Record(lsn, record) => {
+                    intact += 1;
+                    last_time = record.content().time;
+                    first_time.get_or_insert(last_time);
+                    // The index does not say how a block divides among its epochs.
+                    if header.blocks[header.blocks_with(&(lsn..lsn + 1))]
+                        .iter()
+                        .any(|it| owner_of(header, it).is_none())
+                    {
+                        sizes[section_of(header, lsn)] += record.encoded().len() as u64;
+                    }
+                }
                 Found::Damage(lsns) => remarks.problem(format!("records {} are damaged or missing", show_lsns(&lsns))),
+                Found::BadBlock(problem) => remarks.problem(problem),
                 Found::Surplus(size) => remarks.problem(format!("a block has {size} bytes behind its last record")),
             }
             ControlFlow::Continue(())
         })?;
-        segment.intact = intact;
-        Ok(Some(segment))
+        self.intact = intact;
+        self.section_sizes = sizes;
+        self.first_time = first_time.unwrap_or(Time::NONE);
+        self.last_time = last_time;
+        Ok(())
     }
 
     pub fn size(&self) -> u64 {
@@ -92,7 +137,9 @@ impl Segment {
 
     pub(super) fn records(&self, kind: &str, sink: Sink<'_>) -> Result<Vec<String>> {
         self.walk(&mut |found| match found {
-            Found::Record(lsn, record) => sink(Salvaged { lsn, data: record.content().data, is_known_committed: None }),
+            Found::Record(lsn, record) => {
+                sink(Salvaged { lsn, epoch: self.stamp_of(lsn).epoch, record, is_known_committed: None })
+            }
             _ => ControlFlow::Continue(()),
         })?;
         Ok(Vec::from_iter(match kind {
@@ -133,8 +180,14 @@ impl Segment {
     ) -> std::io::Result<ControlFlow<()>> {
         let mut stored = Vec::new();
         bytes.read_to_end(&mut stored)?;
-        let Ok(batches) = self.header.batches(block, stored.into(), &"".into()) else {
-            return Ok(visit(Found::Damage(block.lsns.clone())));
+        let place = format!("the block at byte {}", block.bytes.start);
+        if (stored.len() as u64) < block.bytes.end - block.bytes.start {
+            let problem = format!("records {} are missing, because {place} is cut short", show_lsns(&block.lsns));
+            return Ok(visit(Found::BadBlock(problem)));
+        }
+        let batches = match self.header.batches(block, stored.into(), &place.into()) {
+            Ok(batches) => batches,
+            Err(error) => return Ok(visit(Found::BadBlock(error.message))),
         };
         Ok(batches.into_iter().try_for_each(|mut batch| {
             loop {
@@ -149,8 +202,7 @@ impl Segment {
     }
 
     fn stamp_of(&self, lsn: Lsn) -> Stamp {
-        let sections = &self.header.sections;
-        let section = sections.get(sections.partition_point(|section| section.lsns.end <= lsn));
+        let section = self.header.sections.get(section_of(&self.header, lsn));
         Stamp { log: self.header.log, epoch: section.map(|section| section.epoch).unwrap_or_default() }
     }
 

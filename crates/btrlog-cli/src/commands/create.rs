@@ -8,7 +8,7 @@ use btrlog_proto::format::settings::LogSettings;
 use btrlog_proto::runtime::LoadRegistry;
 use serde_json::Value;
 
-use super::describe::{describe_mode, settings_json};
+use super::describe::{describe_settings, settings_json};
 use crate::dev_directory::DevDirectory;
 use crate::failure::{Failure, Result};
 use crate::log_options::Settings;
@@ -54,7 +54,7 @@ impl Create {
         let shards = if info.shards > 1 { format!(" with {} shards", info.shards) } else { String::new() };
         let is_chosen = self.settings.durability.mode.is_none() && info.mode == Mode::Bucket;
         let reason = if is_chosen { ", because the store has no nodes" } else { "" };
-        let text = format!("created {name}{shards} in mode {}{reason}: {}", info.mode, describe_mode(&info));
+        let text = format!("created {name}{shards} in mode {}{reason}: {}", info.mode, describe_settings(&info));
         Ok((settings_json(name, &info), text))
     }
 

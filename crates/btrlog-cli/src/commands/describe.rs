@@ -9,9 +9,27 @@ use crate::failure::Result;
 use crate::options::{Global, Target};
 use crate::output;
 use crate::shards::visit;
-use crate::units::show_size;
+use crate::units::{show_age, show_size};
 
-pub fn describe_mode(info: &LogInfo) -> String {
+const BLOCKING: &str = "keeps records that retention would trim";
+
+/// How its records commit, and which it trims by itself.
+pub fn describe_settings(info: &LogInfo) -> String {
+    describe_mode(info) + &retention(info).map_or(String::new(), |retention| format!("; it {retention}"))
+}
+
+fn retention(info: &LogInfo) -> Option<String> {
+    let age = info.retain_age.map(|age| format!("older than {}", show_age(age)));
+    let size = info.retain_size.map(|size| format!("beyond the newest {}", show_size(size)));
+    let bounds: Vec<_> = age.into_iter().chain(size).collect();
+    (!bounds.is_empty()).then(|| format!("trims segments {}", bounds.join(" or ")))
+}
+
+fn storage_rows(info: &LogInfo) -> [(&'static str, String); 2] {
+    [("compression", info.compression.to_string()), ("retention", retention(info).unwrap_or("keeps all".into()))]
+}
+
+fn describe_mode(info: &LogInfo) -> String {
     let fallback = if info.fallback.is_some() { ", or the store if there are too few" } else { "" };
     match info.mode {
         Mode::Quorum => {
@@ -33,6 +51,9 @@ pub fn settings_json(name: &str, info: &LogInfo) -> Value {
         "segment_size": info.segment_size,
         "puts_in_flight": info.puts_in_flight,
         "puts_per_second": info.puts_per_second,
+        "compression": info.compression.to_string(),
+        "retain_age_s": info.retain_age.map(|age| age.as_secs()),
+        "retain_size": info.retain_size,
     })
 }
 
@@ -70,9 +91,12 @@ fn sharded_info(global: &Global, log: &Log) -> Result<()> {
         return output::line(json);
     }
     let mut rows = vec![["name".into(), log.name().to_owned()], ["mode".into(), mode_row(&info)]];
+    rows.extend(storage_rows(&info).map(|(label, value)| [label.into(), value]));
     rows.extend(shards.iter().enumerate().map(|(index, (_, info))| {
         let open = if info.open { ", open" } else { "" };
-        [format!("shard {index}"), format!("first LSN {}, committed LSN {}{open}", info.first_lsn, info.committed_lsn)]
+        let held = info.blocking_hold.as_ref().map_or(String::new(), |hold| format!(", hold {hold} {BLOCKING}"));
+        let LogInfo { first_lsn, committed_lsn, .. } = info;
+        [format!("shard {index}"), format!("first LSN {first_lsn}, committed LSN {committed_lsn}{open}{held}")]
     }));
     output::table(&rows)
 }
@@ -99,11 +123,15 @@ pub fn info(global: &Global, target: &Target) -> Result<()> {
         ("archived LSN", info.archived_lsn.to_string()),
         ("segment size", show_size(info.segment_size)),
     ];
+    rows.extend(storage_rows(&info));
     for member in &info.members {
         let zone = member.zone.as_ref().map_or(String::new(), |zone| format!(" in zone {zone}"));
         rows.push(("member", format!("{} at {}{zone}", member.node_id, member.address)));
     }
-    rows.extend(info.holds.iter().map(|(hold, lsn)| ("hold", format!("{hold} at LSN {lsn}"))));
+    for (hold, lsn) in &info.holds {
+        let effect = if info.blocking_hold.as_ref() == Some(hold) { format!(": it {BLOCKING}") } else { String::new() };
+        rows.push(("hold", format!("{hold} at LSN {lsn}{effect}")));
+    }
     rows.extend(info.forced_ends.iter().map(|lsn| ("forced close", format!("records may be lost after LSN {lsn}"))));
     output::table(&rows.into_iter().map(|(label, value)| [label.to_owned(), value]).collect::<Vec<_>>())
 }
@@ -122,6 +150,7 @@ fn info_json(name: &str, info: &LogInfo) -> Value {
         "complete": info.complete,
         "members": members.collect::<Vec<_>>(),
         "holds": info.holds,
+        "blocking_hold": info.blocking_hold,
         "forced_ends": info.forced_ends,
     });
     let objects = [settings_json(name, info), state];

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use crate::amend::amend;
 use crate::failure::Result;
 use crate::options::Global;
-use crate::{output, units};
+use crate::output;
+use crate::units::{self, parse_bound};
 
 #[derive(Debug, Subcommand)]
 pub enum Limit {
@@ -45,12 +46,7 @@ pub enum Limit {
     List,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Bound(Option<u64>);
-
-fn parse_bound(text: &str, parse: impl Fn(&str) -> Result<u64, String>) -> Result<Bound, String> {
-    if text.trim().eq_ignore_ascii_case("none") { Ok(Bound(None)) } else { parse(text).map(Some).map(Bound) }
-}
+type Bound = units::Bound<u64>;
 
 fn parse_count(text: &str) -> Result<Bound, String> {
     parse_bound(text, |text| match units::parse_rate(text) {

@@ -3,6 +3,7 @@
 mod append;
 mod bench;
 mod completions;
+mod consumer;
 mod cost;
 mod create;
 mod demo;
@@ -82,11 +83,14 @@ pub enum Command {
     /// Keep records from being trimmed
     #[command(subcommand)]
     Hold(retention::Hold),
+    /// Keep the positions of a log's readers
+    #[command(subcommand)]
+    Consumer(consumer::Consumer),
     /// Delete a log and all its records
     Delete(retention::Delete),
     /// Check a log's checksums and continuity, and all else that a restore from it needs
     Verify(Target),
-    /// Merge a log's small objects and remove unneeded ones now
+    /// Apply a log's retention, merge its small objects and remove unneeded ones now
     Tidy(Target),
     /// Show the nodes, and how many more may fail
     Status(status::Status),
@@ -142,6 +146,7 @@ impl Command {
             Command::List { prefix } => describe::list(global, &prefix.unwrap_or_default()),
             Command::Trim(trim) => trim.run(global),
             Command::Hold(hold) => hold.run(global),
+            Command::Consumer(consumer) => consumer.run(global),
             Command::Delete(delete) => delete.run(global),
             Command::Verify(target) => verify::verify(global, &target),
             Command::Tidy(target) => retention::tidy(global, &target),

@@ -24,8 +24,14 @@ impl Trim {
         let name = log.name();
         let first = log.trim(self.before)?;
         let holds = if first < self.before { log.info()?.holds } else { Default::default() };
-        let held_by: Vec<_> = holds.into_iter().filter(|(_, lsn)| *lsn <= first).map(|(hold, _)| hold).collect();
+        // A trim goes back from the lowest hold, or else from the LSN that was asked for, to the start of a batch.
+        let limit = holds.values().copied().fold(self.before, Lsn::min).max(first);
+        let is_in_the_way = |lsn: Lsn| lsn <= limit && lsn < self.before;
+        let held_by: Vec<_> = holds.into_iter().filter(|(_, lsn)| is_in_the_way(*lsn)).map(|(hold, _)| hold).collect();
         let mut text = format!("trimmed {name}: it starts at LSN {first}");
+        if first < limit {
+            text += &format!(", to keep whole the batch that has LSN {limit}");
+        }
         if !held_by.is_empty() {
             text += &format!(", where hold {} stopped the trim", held_by.join(" and hold "));
         }

@@ -2,7 +2,7 @@
 
 use btrlog::ErrorKind;
 
-use super::describe::{describe_mode, settings_json};
+use super::describe::{describe_settings, settings_json};
 use crate::failure::{Failure, Result};
 use crate::log_options::Settings;
 use crate::options::Global;
@@ -25,6 +25,9 @@ impl Set {
         let log = global.log(name)?;
         log.configure(self.settings.log_options())?;
         let info = log.info()?;
-        global.report(settings_json(name, &info), format!("{name} is in mode {}: {}", info.mode, describe_mode(&info)))
+        global.report(
+            settings_json(name, &info),
+            format!("{name} is in mode {}: {}", info.mode, describe_settings(&info)),
+        )
     }
 }

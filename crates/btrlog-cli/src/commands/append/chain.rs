@@ -1,7 +1,7 @@
 //! `append` to a `chain` log, beside any number of other processes. One thread reads stdin, and the main one commits
 //! whatever has gathered during the last commit.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -9,54 +9,35 @@ use btrlog::Lsn;
 use btrlog::blocking::Log;
 use btrlog::internal::LogExt;
 
-use super::{Append, INPUT_BUFFER_SIZE};
+use super::Append;
+use super::input::Input;
 use crate::failure::{Failure, Result};
-use crate::formats::{Decoder, Format};
+use crate::formats::Batches;
 use crate::input_progress::InputProgress;
 use crate::options::Global;
 use crate::{output, signals};
 
-/// Reading pauses while this much has gathered. Each record counts for its bytes and for its place in memory.
+/// Reading pauses while this much has gathered.
 const GATHERED_SIZE_MAX: usize = 8 << 20;
-const RECORD_OVERHEAD: usize = 32;
-/// A large record waits for the next commit rather than take one past this, since each is in memory several times.
+/// A large batch waits for the next commit rather than take one past this, since each is in memory several times.
 const COMMIT_SIZE_MAX: usize = 10 << 20;
-
-/// Records lie back to back, in memory that serves for every second commit.
-#[derive(Default)]
-struct Records {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-}
-
-impl Records {
-    fn push(&mut self, record: &[u8]) {
-        self.bytes.extend_from_slice(record);
-        self.ends.push(self.bytes.len());
-    }
-
-    fn has_room_for(&self, record: &[u8]) -> bool {
-        let size = self.bytes.len() + RECORD_OVERHEAD * self.ends.len();
-        size == 0 || (size < GATHERED_SIZE_MAX && size + record.len() <= COMMIT_SIZE_MAX)
-    }
-
-    fn slices(&self) -> Vec<&[u8]> {
-        let mut start = 0;
-        self.ends.iter().map(|&end| &self.bytes[std::mem::replace(&mut start, end)..end]).collect()
-    }
-
-    fn clear(&mut self) {
-        self.bytes.clear();
-        self.ends.clear();
-    }
-}
+/// What a record takes in memory, beyond what the limit of a batch counts.
+const PLACE_SIZE: usize = 32;
 
 #[derive(Default)]
 struct Gathered {
-    records: Records,
+    /// Their memory serves for every second commit.
+    records: Batches,
     /// The input has paused, or there is no room for more.
     is_ready: bool,
     end: Option<Result<()>>,
+}
+
+impl Gathered {
+    fn has_room_for(&self, batch: &Batches) -> bool {
+        let size = self.records.size() + PLACE_SIZE * self.records.count() as usize;
+        size == 0 || (size < GATHERED_SIZE_MAX && size + batch.size() <= COMMIT_SIZE_MAX)
+    }
 }
 
 struct Inbox {
@@ -73,7 +54,7 @@ impl Inbox {
 
     fn offer(&self) {
         let mut gathered = self.when(|_| true);
-        gathered.is_ready = !gathered.records.ends.is_empty();
+        gathered.is_ready = gathered.records.count() > 0;
         self.changed.notify_all();
     }
 
@@ -84,7 +65,7 @@ impl Inbox {
     }
 
     /// Replaces `records` with those that have gathered. Returns how the input has ended, if these are its last.
-    fn take(&self, records: &mut Records) -> Option<Result<()>> {
+    fn take(&self, records: &mut Batches) -> Option<Result<()>> {
         records.clear();
         let mut gathered = self.when(|gathered| gathered.is_ready || gathered.end.is_some());
         std::mem::swap(records, &mut gathered.records);
@@ -102,22 +83,25 @@ impl Read for &Inbox {
     }
 }
 
-fn feed(inbox: &Inbox, name: &str, format: Format) -> Result<()> {
-    let mut decoder = Decoder::new(BufReader::with_capacity(INPUT_BUFFER_SIZE, inbox), format);
-    while let Some(record) = inbox.input.admit(decoder.next_record()).map_err(|failure| failure.about_log(name))? {
+fn feed(inbox: &Inbox, input: Input) -> Result<()> {
+    input.feed(inbox, &inbox.input, |batch| {
         let mut gathered = inbox.when(|_| true);
-        if !gathered.records.has_room_for(record) {
+        if !gathered.has_room_for(batch) {
             drop(gathered);
             inbox.offer();
-            gathered = inbox.when(|gathered| gathered.records.has_room_for(record));
+            gathered = inbox.when(|gathered| gathered.has_room_for(batch));
         }
-        gathered.records.push(record);
-    }
-    Ok(())
+        gathered.records.extend(batch);
+        Ok(())
+    })
+}
+
+fn commit(log: &Log, expected: Option<Lsn>, batches: &Batches) -> btrlog::Result<Range<Lsn>> {
+    batches.with_records(|records| expected.map_or_else(|| log.append(records), |lsn| log.append_at(lsn, records)))
 }
 
 impl Append {
-    pub(super) fn run_on_chain(&self, global: &Global, log: &Log) -> Result<()> {
+    pub(super) fn run_on_chain(&self, global: &Global, log: &Log, input: Input) -> Result<()> {
         let inbox =
             Arc::new(Inbox { gathered: Mutex::default(), changed: Condvar::new(), input: InputProgress::new()? });
         let for_signal = inbox.clone();
@@ -127,9 +111,7 @@ impl Append {
         if self.acks {
             output::when_closed(move || for_output.end(Ok(())));
         }
-        let name = log.name().to_owned();
-        let format = self.format;
-        std::thread::spawn(move || for_input.end(feed(&for_input, &name, format)));
+        std::thread::spawn(move || for_input.end(feed(&for_input, input)));
 
         let (mut span, mut count) = (1..1, 0);
         let outcome = self.commit_all(log, &inbox, |lsns| {
@@ -150,12 +132,11 @@ impl Append {
 
     fn commit_all(&self, log: &Log, inbox: &Inbox, mut committed: impl FnMut(Range<Lsn>)) -> Result<()> {
         let mut expected = self.expect_lsn;
-        let mut taken = Records::default();
+        let mut taken = Batches::default();
         loop {
             let end = inbox.take(&mut taken);
-            let records = taken.slices();
-            if !records.is_empty() {
-                let lsns = expected.map_or_else(|| log.append(&records), |lsn| log.append_at(lsn, &records))?;
+            if taken.count() > 0 {
+                let lsns = commit(log, expected, &taken)?;
                 expected = expected.and(Some(lsns.end));
                 committed(lsns.clone());
                 if self.acks && !output::acknowledge(lsns)? {

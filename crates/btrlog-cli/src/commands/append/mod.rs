@@ -2,8 +2,9 @@
 //! failures and signals need not wait for more input.
 
 mod chain;
+mod input;
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -11,15 +12,14 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use btrlog::blocking::{Client, Log, Writer};
 use btrlog::internal::{LogExt, WriterExt};
 use btrlog::{ErrorKind, Lsn};
+use input::Input;
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
-use crate::formats::{Decoder, Format};
+use crate::formats::Format;
 use crate::input_progress::InputProgress;
 use crate::options::{Global, Target, Zone};
 use crate::{output, signals};
-
-const INPUT_BUFFER_SIZE: usize = 64 << 10;
 
 #[derive(Debug, clap::Args)]
 pub struct Append {
@@ -28,6 +28,9 @@ pub struct Append {
     /// How stdin is split into records
     #[arg(long, value_enum, default_value_t = Format::Lines, ignore_case = true)]
     format: Format,
+    /// Append all of stdin as one batch, so that all of it is in the log or none is
+    #[arg(long)]
+    atomic: bool,
     /// Print each LSN once it is committed, and nothing else
     #[arg(long)]
     acks: bool,
@@ -67,9 +70,9 @@ impl Notifier {
 }
 
 /// Stdin, which reports the records so far before each read, since that may block.
-struct Input<'a>(&'a Notifier);
+struct Stdin<'a>(&'a Notifier);
 
-impl Read for Input<'_> {
+impl Read for Stdin<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.appended();
         io::stdin().read(buffer)
@@ -79,9 +82,14 @@ impl Read for Input<'_> {
 impl Append {
     pub fn run(self, global: &Global) -> Result<()> {
         let log = self.target.one(&Client::connect_with(&global.store, self.zone.apply(global.client_options()))?)?;
+        let mut input = Input::new(&log, self.format);
+        if self.atomic {
+            // Bad input then costs no writer its log, and a slow producer keeps none waiting.
+            input.read_whole()?;
+        }
         self.check_before_opening(&log)?;
         if log.is_chain() {
-            return self.run_on_chain(global, &log);
+            return self.run_on_chain(global, &log, input);
         }
         let (events, inbox) = mpsc::sync_channel(1);
         let notifier = Notifier { events, input: Arc::new(InputProgress::new()?) };
@@ -95,9 +103,7 @@ impl Append {
         }
         let for_input = notifier.clone();
         let own_writer = writer.clone();
-        let name = log.name().to_owned();
-        let format = self.format;
-        std::thread::spawn(move || for_input.end(feed(&own_writer, &name, format, &for_input)));
+        std::thread::spawn(move || for_input.end(feed(&own_writer, input, &for_input)));
         if self.acks {
             let for_output = notifier.clone();
             output::when_closed(move || for_output.end(Ok(())));
@@ -159,15 +165,16 @@ fn close(writer: &Writer) -> Result<()> {
     })
 }
 
-fn feed(writer: &Writer, name: &str, format: Format, notifier: &Notifier) -> Result<()> {
-    let mut decoder = Decoder::new(BufReader::with_capacity(INPUT_BUFFER_SIZE, Input(notifier)), format);
-    while let Some(record) = notifier.input.admit(decoder.next_record()).map_err(|failure| failure.about_log(name))? {
-        if writer.try_append(record)?.is_none() {
-            notifier.appended();
-            writer.append(record)?;
-        }
-    }
-    Ok(())
+fn feed(writer: &Writer, input: Input, notifier: &Notifier) -> Result<()> {
+    input.feed(Stdin(notifier), &notifier.input, |batch| {
+        batch.with_records(|records| {
+            if writer.try_append_batch(records)?.is_none() {
+                notifier.appended();
+                writer.append_batch(records)?;
+            }
+            Ok(())
+        })
+    })
 }
 
 /// Follows the commit point.

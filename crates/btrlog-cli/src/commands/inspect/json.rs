@@ -5,10 +5,12 @@ use std::path::Path;
 
 use btrlog_check::inspect::{Inspection, Journal, Region, Segment, Subject};
 use btrlog_proto::journal::Holding;
-use btrlog_proto::{LogId, Lsn};
+use btrlog_proto::{LogId, Lsn, Time};
 use serde_json::{Value, json};
 
-/// A chain's segment has a section for each commit. `section_count` has their number.
+use crate::times;
+
+/// A chain's segment has a section for each commit. `section_count` has their number, and `block_count` likewise.
 const SECTIONS_MAX: usize = 10_000;
 
 pub fn describe(path: &Path, Inspection { subject, remarks }: &Inspection) -> Value {
@@ -84,12 +86,28 @@ fn log((id, holding): (&LogId, &Holding)) -> Value {
 
 fn segment(segment: &Segment) -> Value {
     let header = &segment.header;
-    let sections = header.sections.iter().take(SECTIONS_MAX).map(|section| {
+    let sections = header.sections.iter().zip(&segment.section_sizes).take(SECTIONS_MAX).map(|(section, size)| {
         let mut json = lsns(&section.lsns);
         json["epoch"] = json!(section.epoch);
+        json["size"] = json!(size);
+        json
+    });
+    let time = |time: Time| times::of_record(time).map(times::show);
+    let blocks = header.blocks.iter().take(SECTIONS_MAX).map(|block| {
+        let mut json = lsns(&block.lsns);
+        json["size"] = json!(block.bytes.end - block.bytes.start);
+        json["records_size"] = json!(block.records_size);
+        json["compressed"] = json!(block.is_compressed());
+        json["last_time"] = json!(time(block.time));
         json
     });
     json!({
+        "version": header.version,
+        "records_size": header.records_size(),
+        "first_time": time(segment.first_time),
+        "last_time": time(segment.last_time),
+        "block_count": header.blocks.len(),
+        "blocks": blocks.collect::<Value>(),
         "log_id": header.log,
         "size": segment.size(),
         "first_lsn": header.lsns.start,

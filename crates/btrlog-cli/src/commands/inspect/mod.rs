@@ -69,11 +69,12 @@ impl Inspect {
         let mut is_read = Ok(true);
         let mut encoder = Encoder::new(format);
         let mut encoded = Ok(());
-        let warnings = inspection.records(self.log.as_deref(), &mut |Salvaged { lsn, data, is_known_committed }| {
+        let warnings = inspection.records(self.log.as_deref(), &mut |salvaged| {
+            let Salvaged { is_known_committed, .. } = salvaged;
             if self.committed_only && is_known_committed == Some(false) {
                 return ControlFlow::Break(());
             }
-            encoded = encoder.encode(lsn.0, data, &mut buffer);
+            encoded = encoder.encode(&salvaged, &mut buffer);
             if encoded.is_err() {
                 return ControlFlow::Break(());
             }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::failure::Result;
 use crate::output::{self, counted};
+use crate::times;
 use crate::units::show_size;
 
 /// A chain's segment has a section for each commit.
@@ -65,18 +66,20 @@ fn field_rows(document: Value) -> Vec<Row> {
 fn segment_rows(segment: &Segment) -> Vec<Row> {
     let header = &segment.header;
     let count = header.lsns.end.0 - header.lsns.start.0;
+    let compressed = header.blocks.iter().filter(|block| block.is_compressed()).count();
+    let time = |time| times::of_record(time).map_or("none".into(), times::show);
     let mut rows = vec![
+        row("version", header.version),
         row("log id", header.log),
-        row("size", show_size(segment.size())),
+        row("size", format!("{}, for {} of records", show_size(segment.size()), show_size(header.records_size()))),
+        row("blocks", format!("{}, of which {compressed} compressed", header.blocks.len())),
         row("records", format!("{}: {} of {count} pass their checksums", show_lsns(&header.lsns), segment.intact)),
+        row("first time", time(segment.first_time)),
+        row("last time", time(segment.last_time)),
     ];
-    rows.extend(
-        header
-            .sections
-            .iter()
-            .take(SECTIONS_MAX)
-            .map(|it| row("section", format!("epoch {}, records {}", it.epoch, show_lsns(&it.lsns)))),
-    );
+    rows.extend(header.sections.iter().zip(&segment.section_sizes).take(SECTIONS_MAX).map(|(it, size)| {
+        row("section", format!("epoch {}, records {}, {}", it.epoch, show_lsns(&it.lsns), show_size(*size)))
+    }));
     if header.sections.len() > SECTIONS_MAX {
         rows.push(row("section", format!("and {} more", header.sections.len() - SECTIONS_MAX)));
     }

@@ -320,12 +320,9 @@ fn the_secret_is_replaced_under_load_with_no_restart_and_is_never_printed() {
     }
 }
 
-#[test]
-#[ignore = "needs MinIO and curl: run it under .ci/with-minio"]
-fn the_bucket_policy_lets_a_tenant_work_and_keeps_it_to_its_prefix() {
-    let cluster = Cluster::in_memory(Setup::MINIO.secure());
-    let policy =
-        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/s3/tenant-policy.json")).unwrap();
+/// Runs commands with credentials that a policy of `deploy/s3` confines.
+fn under_policy(cluster: &Cluster, file: &str) -> impl Fn(&str) -> Outcome {
+    let policy = fs::read_to_string(format!("{}/../../deploy/s3/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let (bucket, root) = cluster.store.trim_start_matches("s3://").split_once('/').unwrap();
     let policy = policy.replace(":::bucket", &format!(":::{bucket}")).replace("wal/", &format!("{root}/"));
     let variable = |name| std::env::var(name).unwrap();
@@ -340,9 +337,42 @@ fn the_bucket_policy_lets_a_tenant_work_and_keeps_it_to_its_prefix() {
         ("AWS_SECRET_ACCESS_KEY", "SecretAccessKey"),
         ("AWS_SESSION_TOKEN", "SessionToken"),
     ];
-    let as_tenant = |arguments: &str| {
-        Process::spawn(cluster.command(arguments).envs(fields.map(|(name, tag)| (name, field(tag))))).finish("1\n2\n")
-    };
+    let variables = fields.map(|(name, tag)| (name, field(tag).to_owned()));
+    move |arguments| Process::spawn(cluster.command(arguments).envs(variables.clone())).finish("1\n2\n")
+}
+
+#[test]
+#[ignore = "needs MinIO and curl: run it under .ci/with-minio"]
+fn the_bucket_policy_of_a_reader_lets_it_write_only_consumers() {
+    let cluster = Cluster::start_with(Setup::MINIO, 0, "");
+    let as_reader = under_policy(&cluster, "reader-policy.json");
+    // The last name is like the folder of another log's consumers.
+    for log in ["shop/a --shards 2", "bank/a", "shop/0123456789abcdef/app/consumers/a"] {
+        cluster.run(&format!("create {log}")).ok();
+    }
+    cluster.pipe("append shop/a/@1", "1\n2\n").ok();
+    as_reader("consumer save shop/a/@1 c --at 2").quiet();
+    assert_eq!(as_reader("read shop/a/@1 --consumer c").quiet(), "2\n");
+    assert_eq!(as_reader("consumer show shop/a/@1 c --json").json()["next_lsn"], 3);
+    as_reader("consumer remove shop/a/@1 c").quiet();
+    assert_eq!(as_reader("consumer list shop/a/@1").quiet(), "");
+    for command in [
+        "append shop/a/@1",
+        "trim shop/a/@1 --before 2",
+        "delete shop/a --yes",
+        "create shop/b",
+        "consumer save bank/a c --at 1",
+        "hold set shop/0123456789abcdef/app/consumers/a h --at 1",
+    ] {
+        as_reader(command).exits(9, "store");
+    }
+}
+
+#[test]
+#[ignore = "needs MinIO and curl: run it under .ci/with-minio"]
+fn the_bucket_policy_lets_a_tenant_work_and_keeps_it_to_its_prefix() {
+    let cluster = Cluster::in_memory(Setup::MINIO.secure());
+    let as_tenant = under_policy(&cluster, "tenant-policy.json");
 
     issue(&cluster, "shop", "shop/", "write");
     cluster.run("limit set shop/ --logs 1").ok();

@@ -153,6 +153,34 @@ fn a_store_with_a_log_in_each_mode() {
 }
 
 #[test]
+fn a_log_without_times_goes_on_with_them() {
+    let is_first_release = |fixture: &Fixture| fixture.json("read chain --to 1")["time"].is_null();
+    let fixture = fixtures("store").into_iter().find(is_first_release).unwrap();
+    fixture.run("set quorum --mode bucket").ok();
+    for (log, folder) in [("quorum", "quorum@log"), ("LOG", "café=201"), ("chain", "chain@log")] {
+        let old = fixture.run(&format!("read {log}")).quiet();
+        let new = "a record that is worth compressing\n".repeat(50);
+        fixture.spawn(&format!("append {log} --take-over --atomic")).finish(&new).ok();
+        let printed = fixture.run(&format!("read {log} --json")).quiet();
+        let is_untimed = printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["time"].is_null());
+        assert!(is_untimed.eq(old.lines().map(|_| true).chain([false; 50])), "{log}");
+        for (option, expected) in [("--since 1970-01-01T00:00:00Z", &new), ("--until 1h", &old)] {
+            assert!(fixture.run(&format!("read {log} {option}")).exits(0, "before btrlog kept times") == *expected);
+        }
+        assert_eq!(fixture.json(&format!("verify {log}"))["ok"], true);
+
+        let inspect =
+            |path| Process::spawn(btrlog(fixture.0.path()).args(["inspect", "--json"]).arg(path)).wait().json();
+        let segments: Vec<_> =
+            files::find(fixture.path("store/logs").join(folder), "/seg/").into_iter().map(inspect).collect();
+        let first = segments.iter().find(|it| it["version"] == 1).unwrap();
+        assert!(first["last_time"].is_null() && first["sections"][0]["size"] == first["blocks"][0]["size"], "{first}");
+        // A chain keeps its newest records in its manifest.
+        assert!(log == "chain" || segments.iter().any(|it| it["version"] == 2 && it["last_time"].is_string()), "{log}");
+    }
+}
+
+#[test]
 fn a_database_and_its_snapshot() {
     for fixture in fixtures("kv") {
         fixture.assert_has("store", &["/app/kv/snapshot/"]);

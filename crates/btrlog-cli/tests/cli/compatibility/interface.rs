@@ -126,11 +126,19 @@ fn json_of_logs_and_nodes() {
     let segment = files::find(&cluster.store, "/seg/").into_iter().chain(files::find(&cluster.store, "/tail/"));
     add_commands(&cluster, &[&format!("inspect|{}", segment.min().unwrap().display())], &mut lines);
 
+    let record = r#"{"data":"","headers":[{"name":"","value":""},{"name_base64":"/w==","value_base64":"/w=="}]}"#;
+    cluster.pipe("append a --atomic --format jsonl", format!("{record}\n{record}")).ok();
+    add_commands(&cluster, &["read|a"], &mut lines);
+
     let node = cluster.nodes[0].id();
     let commands = [
         "set|a --replicas 3",
         "hold set|a h --at 1",
         "hold list|a",
+        "consumer save|a c --at 1",
+        "consumer show|a c",
+        "consumer list|a",
+        "consumer remove|a c",
         "trim|a --before 2",
         "hold release|a h",
         "verify|a",

@@ -62,8 +62,7 @@ fn a_damaged_merge_replaces_nothing() {
     let [merged] = &segments()[..] else { panic!("they were not merged: {:?}", segments()) };
     // As if the merge had been killed before its removals, and its object had then rotted.
     parts.iter().for_each(|(bytes, file)| fs::write(file, bytes).unwrap());
-    // The first record lies after a header of eight sections, and its own.
-    files::flip(merged, 28 + 24 * 8 + 8, 1);
+    files::flip(merged, fs::metadata(merged).unwrap().len() - 20, 1);
     let _ = cluster.run("tidy a");
     assert!(parts.iter().all(|(_, file)| file.exists()));
     assert_eq!(cluster.run("read a --to 7").ok(), numbered(1..=7));

@@ -28,10 +28,11 @@ fn formats_round_trip(setup: Setup) {
     }
 
     let jsonl = cluster.run("read a --format jsonl").quiet();
-    assert!(jsonl.starts_with("{\"lsn\":1,\"data\":\"b25l\"}\n{\"lsn\":2,\"data\":\"\"}\n"));
+    assert!(jsonl.starts_with(r#"{"lsn":1,"data":"b25l","time":"2"#) && jsonl.contains("}\n{\"lsn\":2,\"data\":\"\","));
     cluster.run("create copy").ok();
     assert_eq!(cluster.pipe("append copy --format jsonl --acks --json", &jsonl).quiet(), numbered(1..=5));
-    assert!(cluster.run("--json read copy").quiet() == jsonl);
+    // The copy has had one writer.
+    assert!(cluster.run("--json read copy").quiet() == jsonl.replace(r#""epoch":3"#, r#""epoch":1"#));
 }
 
 fn a_follower_sees_each_commit_of_each_writer(setup: Setup) {

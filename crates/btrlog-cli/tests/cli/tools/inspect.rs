@@ -23,9 +23,9 @@ pub fn described(cluster: &Cluster, path: impl AsRef<Path>, code: i32, message: 
 }
 
 /// The log `a` with the records 1 to 300 in one segment, and a copy of that under another name.
-fn one_segment() -> (Cluster, PathBuf) {
+fn one_segment(settings: &str) -> (Cluster, PathBuf) {
     let cluster = Cluster::start_with(Setup::AUTO, 0, "");
-    cluster.run("create a").ok();
+    cluster.run(&format!("create a {settings}")).ok();
     cluster.pipe("append a", numbered(1..=300)).ok();
     let copy = cluster.directory.path().join("download (1)");
     fs::copy(&files::find(&cluster.store, "/seg/")[0], &copy).unwrap();
@@ -34,13 +34,19 @@ fn one_segment() -> (Cluster, PathBuf) {
 
 #[test]
 fn a_segment_is_described_and_printed_as_read_does() {
-    let (cluster, copy) = one_segment();
+    let (cluster, copy) = one_segment("");
     let segment = described(&cluster, &copy, 0, "");
     let manifest = described(&cluster, "store/logs/a@log/manifest", 0, "");
     assert_eq!((&segment["kind"], &manifest["kind"]), (&json!("segment"), &json!("manifest")));
     assert_eq!(segment["log_id"], manifest["document"]["log_id"]);
     assert_eq!([&segment["first_lsn"], &segment["last_lsn"], &segment["intact_records"]], [1, 300, 300]);
-    assert_eq!(segment["sections"][0]["epoch"], 1);
+    let size = 300 * 16 + numbered(1..=300).len() - 300;
+    assert_eq!(segment["sections"], json!([{ "epoch": 1, "first_lsn": 1, "last_lsn": 300, "size": size }]));
+    assert_eq!([&segment["version"], &segment["block_count"], &segment["records_size"]], [2, 1, size]);
+    assert!(segment["blocks"][0]["compressed"] == true && segment["size"].as_u64().unwrap() < size as u64 / 2);
+    let time = |options| cluster.json(&format!("read a {options}"))["time"].take();
+    assert_eq!([&segment["first_time"], &segment["last_time"]], [&time("--to 1"), &time("--last 1")]);
+    assert!(inspect(&cluster, &copy, "").quiet().contains("epoch 1, records 1..300, 5.5 KiB"));
     assert!(inspect(&cluster, &copy, "").quiet().contains("1..300: 300 of 300 pass"));
     for format in ["--format lines", "--format raw", "--format jsonl", "--json"] {
         let expected = cluster.run(&format!("read a {format}")).quiet();
@@ -58,10 +64,10 @@ fn a_segment_is_described_and_printed_as_read_does() {
 
 #[test]
 fn damage_to_a_segment_is_named_and_the_rest_is_saved() {
-    let (cluster, copy) = one_segment();
+    let (cluster, copy) = one_segment("--compression none");
     let intact = fs::read(&copy).unwrap();
     // Counted from the end, since a search for "150" can also match a checksum, which depends on the log's random id.
-    let record = intact.len() as u64 - 150 * (8 + 3) - 3;
+    let record = intact.len() as u64 - 150 * (16 + 3) - 3;
     assert_eq!(&intact[record as usize..][..3], b"150");
     let salvage = |message| {
         let records = inspect(&cluster, &copy, "--records").exits(8, message);
@@ -71,7 +77,7 @@ fn damage_to_a_segment_is_named_and_the_rest_is_saved() {
     files::flip(&copy, record, 1);
     assert_eq!(described(&cluster, &copy, 8, "records 150..150 ")["intact_records"], 299);
     assert_eq!(salvage("records 150..150 "), numbered(1..=149) + &numbered(151..=300));
-    files::flip(&copy, record - 8, 4);
+    files::flip(&copy, record - 16, 4);
     assert_eq!(salvage("records 150..300 "), numbered(1..=149));
     files::truncate(&copy, record);
     assert_eq!(salvage("cut short"), numbered(1..=149));
@@ -81,6 +87,46 @@ fn damage_to_a_segment_is_named_and_the_rest_is_saved() {
     }
     files::truncate(&copy, 1 << 36);
     assert_eq!(salvage("too long"), numbered(1..=300));
+}
+
+#[test]
+fn a_damaged_compressed_block_is_explained_and_the_others_are_saved() {
+    let (cluster, copy) = one_segment("--segment-size 8K");
+    let (intact, blocks) = (fs::read(&copy).unwrap(), described(&cluster, &copy, 0, "")["blocks"].take());
+    let number = |block: usize, field: &str| blocks[block][field].as_u64().unwrap();
+    assert!(blocks.as_array().unwrap().len() == 3 && blocks[1]["compressed"] == true, "{blocks}");
+    let (second, third) = (number(1, "first_lsn"), number(2, "first_lsn"));
+    let in_second = intact.len() as u64 - number(2, "size") - 5;
+    let salvage = |message| {
+        let records = inspect(&cluster, &copy, "--records").exits(8, message);
+        fs::write(&copy, &intact).unwrap();
+        records
+    };
+    files::flip(&copy, in_second, 1);
+    assert_eq!(salvage("checksum is wrong"), numbered(1..=second - 1) + &numbered(third..=300));
+    files::truncate(&copy, in_second);
+    assert_eq!(salvage("are missing, because the block at byte"), numbered(1..=second - 1));
+    // The size that the first block's row states, behind the fixed part, the two counts, one section and its own count.
+    files::alter(&copy, 0, |header| {
+        header[28 + 8 + 12 + 5] -= 4;
+        files::repair(header);
+    });
+    assert_eq!(salvage("does not inflate to its stated size"), numbered(second..=300));
+}
+
+#[test]
+fn a_block_of_several_epochs_gives_each_its_size_and_its_headers() {
+    let cluster = Cluster::start_with(Setup::AUTO, 0, "");
+    cluster.run("create a").ok();
+    let line = "{\"data\":\"YQ==\",\"headers\":[{\"name\":\"n\",\"value\":\"v\"}]}\n";
+    (1..=8).for_each(|count| _ = cluster.pipe("append a --format jsonl --atomic", line.repeat(count)).ok());
+    cluster.run("tidy a").ok();
+    let merged = &files::find(&cluster.store, "/seg/")[0];
+    let segment = described(&cluster, merged, 0, "");
+    let sizes = segment["sections"].as_array().unwrap().iter().map(|it| it["size"].as_u64().unwrap());
+    assert!(segment["block_count"] == 1 && sizes.eq((1..=8).map(|count| count * (16 + 4 + 10 + 1))), "{segment}");
+    let printed = inspect(&cluster, merged, "--records --json").quiet();
+    assert!(printed.contains("\"headers\"") && printed == cluster.run("read a --json").quiet());
 }
 
 #[test]
@@ -140,7 +186,7 @@ fn what_is_not_ours_is_refused_and_no_store_is_made() {
 
 #[test]
 fn mangled_files_never_pass_or_panic() {
-    let (cluster, copy) = one_segment();
+    let (cluster, copy) = one_segment("");
     let samples = ["/seg/", "/slot/", "/body-"].map(|part| fs::read(&files::find(&cluster.store, part)[0]).unwrap());
     let seed = std::env::var("BTRLOG_SEED").map_or(1, |seed| seed.parse().unwrap());
     println!("BTRLOG_SEED={seed}");
