@@ -23,7 +23,7 @@ pub use walk::{Walker, starts_segment};
 use crate::{Error, Result};
 
 const CATALOG: &str = "catalog";
-/// Keeps `btrlog trim` from what a restore needs.
+/// Keeps retention and `btrlog trim` from what a restore needs.
 const HOLD: &str = "pg";
 
 #[derive(Clone, Debug)]
@@ -79,6 +79,22 @@ impl Archive {
     pub(crate) fn create_catalog(&self, catalog: &Catalog) -> Result<()> {
         self.log.hold(HOLD, 1)?;
         self.attachments.update(CATALOG, |known| Ok(known.unwrap_or_else(|| catalog.clone()))).map(drop)
+    }
+
+    /// Puts the hold back if it has been released or moved ahead. Only `clean` moves it ahead.
+    pub(crate) fn keep_hold(&self, catalog: &Catalog) -> Result<()> {
+        loop {
+            let info = self.log.info()?;
+            let needed = catalog.timelines[0].first_lsn.max(info.first_lsn);
+            if info.holds.get(HOLD).is_some_and(|&held| held <= needed) {
+                return Ok(());
+            }
+            match self.log.hold(HOLD, needed) {
+                // A trim has come between.
+                Err(error) if error.kind() == ErrorKind::Trimmed => {}
+                outcome => return Ok(outcome?),
+            }
+        }
     }
 
     /// `change` may run again on its own result.

@@ -70,7 +70,7 @@ impl Archive {
 
     fn end_in(&self, timeline: &Timeline, record: &Record) -> Result<Position> {
         match Run::of(record)? {
-            run if run.timeline == timeline.id => Ok(run.end()),
+            run if run.timeline == timeline.id => Ok(run.end),
             _ => Err(self.refuse(ErrorKind::Unavailable, "a new timeline has just begun: try again")),
         }
     }
@@ -143,12 +143,12 @@ impl Archive {
                 if run.timeline != owner.id || run.start > next {
                     break;
                 }
-                if run.end() > next {
-                    if !take(&run.bytes[(next - run.start) as usize..(run.end().min(end) - run.start) as usize])? {
+                for part in run.parts(next..end) {
+                    if !take(part)? {
                         return Ok(false);
                     }
-                    next = run.end();
                 }
+                next = next.max(run.end);
                 if next >= end {
                     return Ok(true);
                 }

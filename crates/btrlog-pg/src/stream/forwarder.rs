@@ -10,16 +10,17 @@ use std::time::{Duration, Instant};
 use btrlog::{ErrorKind, Lsn};
 
 use super::OwnedLog;
-use crate::archive::{System, record, starts_segment};
+use crate::archive::record::Draft;
+use crate::archive::{System, starts_segment};
 use crate::server::{Server, Streamed};
 use crate::{Error, Event, Observer, Position, Result};
 
-/// A record takes no further message beyond this.
-const RECORD_SIZE: usize = 512 << 10;
+/// A record with this much WAL takes no further message. Zeros count, so that no commit waits for more to be read.
+const RECORD_SIZE: u64 = 512 << 10;
 /// How long new WAL waits for the last commit. A quorum answers sooner, so what gathers meanwhile shares one sync.
 const SLICE: Duration = Duration::from_millis(4);
-/// A record of this size is part of a bulk load, and the next does not wait for it.
-const BULK_SIZE: usize = 64 << 10;
+/// A record with this much WAL is part of a bulk load, and the next does not wait for it.
+const BULK_SIZE: u64 = 64 << 10;
 const IDLE_SLICE: Duration = Duration::from_millis(250);
 const STATUS_PERIOD: Duration = Duration::from_secs(2);
 const SILENCE_MAX: Duration = Duration::from_secs(15);
@@ -37,7 +38,7 @@ pub struct Forwarder<'a> {
     appended: Position,
     received: Position,
     /// The record for the WAL from `appended` to `received`.
-    record: Vec<u8>,
+    draft: Draft,
     /// Each record's LSN and end. The writer's window bounds them.
     in_flight: VecDeque<(Lsn, Position)>,
     owes_status: bool,
@@ -54,7 +55,7 @@ impl<'a> Forwarder<'a> {
     ) -> Self {
         let Range { start, end } = range;
         let (durable, appended, received) = (start, start, start);
-        let record = Vec::new();
+        let draft = Draft::default();
         let in_flight = VecDeque::new();
         Forwarder {
             server,
@@ -65,7 +66,7 @@ impl<'a> Forwarder<'a> {
             durable,
             appended,
             received,
-            record,
+            draft,
             in_flight,
             owes_status: true,
         }
@@ -84,9 +85,9 @@ impl<'a> Forwarder<'a> {
             let is_busy = self.durable < self.received;
             let wait = if is_busy || self.owes_status { Duration::ZERO } else { IDLE_SLICE };
             let has_heard = self.receive(wait).map_err(|error| error.about(&self.server.host))?;
-            let is_bulk = self.record.len() >= BULK_SIZE;
+            let is_bulk = self.drafted() >= BULK_SIZE;
             self.append()?;
-            let slice = if is_bulk && self.record.is_empty() { Duration::ZERO } else { SLICE };
+            let slice = if is_bulk && self.drafted() == 0 { Duration::ZERO } else { SLICE };
             let has_committed = self.await_commit(slice)?;
 
             let now = Instant::now();
@@ -117,17 +118,22 @@ impl<'a> Forwarder<'a> {
         Ok(())
     }
 
+    /// How much WAL waits to be appended.
+    fn drafted(&self) -> u64 {
+        self.received - self.appended
+    }
+
     /// Returns false if it has listened, and heard nothing.
     fn receive(&mut self, wait: Duration) -> Result<bool> {
         let mut has_heard = None;
-        while self.record.len() < RECORD_SIZE && self.received < self.end {
+        while self.drafted() < RECORD_SIZE && self.received < self.end {
             match self.server.next_streamed()? {
                 Some(Streamed::Wal { start, bytes }) => self.take(start, &bytes)?,
                 Some(Streamed::Keepalive { wants_reply }) => self.owes_status |= wants_reply,
                 Some(Streamed::End) => return Err(Error::new(ErrorKind::Unavailable, "its timeline has ended")),
                 None if has_heard.is_some() => break,
                 None => {
-                    let is_due = self.owes_status || !self.record.is_empty();
+                    let is_due = self.owes_status || self.drafted() > 0;
                     has_heard = Some(self.server.listen(if is_due { Duration::ZERO } else { wait })?);
                 }
             }
@@ -144,10 +150,7 @@ impl<'a> Forwarder<'a> {
             return Err(Error::new(ErrorKind::Corrupt, problem));
         }
         let bytes = &bytes[..(self.end - start).min(bytes.len() as u64) as usize];
-        if self.record.is_empty() {
-            record::write_header(&mut self.record, self.timeline, start);
-        }
-        self.record.extend_from_slice(bytes);
+        self.draft.push(self.timeline, start, bytes);
         self.received = start + bytes.len() as u64;
         Ok(())
     }
@@ -155,11 +158,11 @@ impl<'a> Forwarder<'a> {
     /// With a full window the record stays here and grows, and then the server's socket fills.
     fn append(&mut self) -> Result<()> {
         if self.appended < self.received
-            && let Some(lsn) = self.owned.writer.try_append(&self.record)?
+            && let Some(lsn) = self.owned.writer.try_append(self.draft.record())?
         {
             self.in_flight.push_back((lsn, self.received));
             self.appended = self.received;
-            self.record.clear();
+            self.draft.clear();
         }
         Ok(())
     }

@@ -254,6 +254,7 @@ impl Run<'_> {
                     })?;
                 }
                 Some(plan) if plan.span.timeline == plan.catalog.current().id => {
+                    archive.keep_hold(&plan.catalog)?;
                     return if is_new_slot { align(server, &plan).map(|()| plan) } else { Ok(plan) };
                 }
                 Some(plan) => add_timeline(archive, &plan, next_lsn)?,
