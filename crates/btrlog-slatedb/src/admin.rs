@@ -10,7 +10,7 @@ use slatedb::{RowEntry, VersionedManifest};
 use crate::collector::Collector;
 use crate::error::{of_log, unavailable};
 use crate::reader::{Batches, Logged};
-use crate::{Result, Wal, record};
+use crate::{Result, Wal, hold, record};
 
 #[async_trait]
 impl WalAdmin for Wal {
@@ -61,6 +61,7 @@ impl WalAdmin for Wal {
         let log = clone.bound_log(&binding).await?;
         // In term 0, a late attempt cannot evict the clone's first writer.
         let writer = log.take_over().await.map_err(of_log)?;
+        hold::place(&log).await?;
         if binding.base != 0 || !clone.guard(&clone.folder().await?, 0).await.map_err(unavailable)? {
             return Err(clone.refuse("another database's WAL is in the way; clone to an empty path"));
         }

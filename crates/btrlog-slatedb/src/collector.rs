@@ -5,10 +5,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use slatedb::wal::{WalFileRange, WalGc};
 
-use crate::error::of_log;
 use crate::folder::Kind;
 use crate::reader::bounds;
-use crate::{Result, Wal};
+use crate::{Result, Wal, hold};
 
 pub(crate) struct Collector(pub(crate) Wal);
 
@@ -22,7 +21,7 @@ impl WalGc for Collector {
         let folder = wal.folder().await?;
         let binding = wal.checked_binding(&folder).await?;
         if !min_age.is_zero() {
-            // Records have no time, but those before a file are older than it, and each flush leaves a guard.
+            // The records before a file are older than it, and each flush leaves a guard.
             let old = folder.0.iter().rev().find(|(_, file)| file.age() > min_age);
             keep_from = keep_from.min(old.map_or(0, |(&id, _)| id));
         }
@@ -31,7 +30,7 @@ impl WalGc for Collector {
             return Ok(());
         }
         if let Some(binding) = binding.filter(|it| it.lsn(keep_from) > 1) {
-            wal.bound_log(&binding).await?.trim(binding.lsn(keep_from)).await.map_err(of_log)?;
+            hold::trim(&wal.bound_log(&binding).await?, binding.lsn(keep_from)).await?;
         }
         // Fences are left to SlateDB, which has a setting of its own for them.
         for (&id, _) in folder.0.range(..keep_from).filter(|(_, file)| file.kind != Kind::Fence) {

@@ -25,6 +25,7 @@ mod collector;
 mod detach;
 mod error;
 mod folder;
+mod hold;
 mod open;
 mod reader;
 mod record;

@@ -8,7 +8,7 @@ use crate::binding::Binding;
 use crate::error::{of_log, unavailable};
 use crate::reader::Batches;
 use crate::writer::Writer;
-use crate::{Result, Wal};
+use crate::{Result, Wal, hold};
 
 #[async_trait]
 impl WriterInit for Wal {
@@ -40,6 +40,7 @@ impl Wal {
         };
         let log = self.bound_log(&binding).await?;
         let writer = log.take_over_in_term(manifest.writer_epoch()).await.map_err(of_log)?;
+        hold::place(&log).await?;
 
         let last_id = binding.id(writer.next_lsn() - 1);
         let last_seen = manifest.next_wal_sst_id() - 1;

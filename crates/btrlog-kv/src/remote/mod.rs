@@ -11,6 +11,8 @@ mod snapshot;
 mod source;
 mod verify;
 
+use std::sync::Arc;
+
 use btrlog::Lsn;
 use btrlog::blocking::{Log, Writer};
 pub use catalog::Snapshot;
@@ -25,7 +27,7 @@ use crate::Result;
 use crate::redo::{Fragment, RedoLog};
 use crate::storage::Redo;
 
-/// Keeps anybody from trimming what a restore needs.
+/// Keeps retention and `btrlog trim` from what a restore needs.
 const HOLD: &str = "kv";
 const RECORD_SIZE_MAX: usize = 1 << 20;
 
@@ -37,7 +39,7 @@ pub fn describe(log: &Log) -> Result<Redo> {
 
 #[derive(Debug)]
 pub struct RemoteLog {
-    writer: Writer,
+    writer: Arc<Writer>,
     tag: Tag,
     session: u64,
     groups_in_flight_max: usize,

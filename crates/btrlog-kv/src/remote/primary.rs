@@ -2,7 +2,9 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
+use btrlog::blocking::Writer;
 use btrlog::{Lsn, Mode, Nonce};
 
 use super::catalog::{CATALOG, Catalog, Opening, Owner};
@@ -95,6 +97,8 @@ pub struct Primary {
     pub has_lost_snapshot: bool,
     /// The newest snapshot's `log_bytes`.
     covered_bytes: AtomicU64,
+    /// Set by `recover`.
+    writer: OnceLock<Arc<Writer>>,
 }
 
 impl Primary {
@@ -116,7 +120,8 @@ impl Primary {
             session: Nonce(random()?.max(1)),
             home: candidate.home.clone(),
         };
-        Ok(Primary { source, candidate, opening, has_lost_snapshot, covered_bytes: AtomicU64::new(0) })
+        let (covered_bytes, writer) = Default::default();
+        Ok(Primary { source, candidate, opening, has_lost_snapshot, covered_bytes, writer })
     }
 
     /// The superblock must have it before `recover`, or a crash would make the directory look like a copy.
@@ -142,8 +147,7 @@ impl Primary {
             let owner = Owner { id: Nonce(self.candidate.superblock.id), opening: Some(self.opening.clone()) };
             Ok(Catalog { revision, owner, snapshot })
         })?;
-        let snapshot = claimed.snapshot.filter(|_| self.candidate.is_new());
-        self.catch_up(snapshot, previous.is_some(), replay).inspect_err(|error| {
+        self.catch_up(claimed.snapshot, previous.is_some(), replay).inspect_err(|error| {
             // The claim came to nothing, and the old primary must still be able to publish snapshots and restart.
             if let Some(owner) = previous.filter(|_| error.kind() != ErrorKind::Unavailable) {
                 let _ = self.update(|catalog| Ok(Catalog { owner: owner.clone(), ..self.owned(catalog)? }));
@@ -151,16 +155,16 @@ impl Primary {
         })
     }
 
-    fn catch_up(&self, snapshot: Option<Snapshot>, is_takeover: bool, replay: &mut Replay<'_>) -> Result<RemoteLog> {
+    fn catch_up(&self, newest: Option<Snapshot>, is_takeover: bool, replay: &mut Replay<'_>) -> Result<RemoteLog> {
         let (source, log) = (&self.source, &self.source.log);
+        let covered = newest.as_ref().map_or(0, |snapshot| snapshot.lsn);
+        let snapshot = newest.filter(|_| self.candidate.is_new());
         let caught_up = (|| {
+            self.keep_hold_after(covered)?;
             if let Some(snapshot) = &snapshot {
                 source.check_snapshot(snapshot)?;
                 source.download(snapshot, |ops| replay.apply(ops?))?;
                 replay.position = snapshot.start();
-            }
-            if self.candidate.is_new() {
-                self.hold_after(replay.position.lsn)?;
             }
             // The old primary serves until the fence, so as little as possible is left for after it. A restore that
             // is run again has the claim already, and may still have somebody to fence.
@@ -171,7 +175,7 @@ impl Primary {
         })();
         // A third directory's claim explains a failure, and must not be fenced by this one.
         self.check_owner().and(caught_up)?;
-        let writer = log.take_over()?;
+        let writer = Arc::new(log.take_over()?);
         self.check_owner()?;
         let needed = snapshot.map_or(replay.position.lsn, |snapshot| snapshot.until.max(replay.position.lsn));
         if writer.next_lsn() <= needed {
@@ -183,6 +187,7 @@ impl Primary {
         }
         // A store takes long enough that commits should not wait for those before them.
         let groups_in_flight_max = if log.info()?.active_mode == Mode::Quorum { 2 } else { 8 };
+        self.writer.set(writer.clone()).expect("it recovers once");
         Ok(RemoteLog { writer, tag: source.tag, session: self.opening.session.0, groups_in_flight_max })
     }
 
@@ -205,8 +210,29 @@ impl Primary {
         Ok(catalog.snapshot.unwrap_or(snapshot))
     }
 
-    pub(super) fn hold_after(&self, lsn: Lsn) -> Result<()> {
-        Ok(self.source.log.hold(HOLD, lsn + 1)?)
+    /// Places the hold, or puts it back if it has been released or moved ahead.
+    fn keep_hold_after(&self, lsn: Lsn) -> Result<()> {
+        loop {
+            let info = self.source.log.info()?;
+            let needed = info.first_lsn.max(lsn + 1);
+            if info.holds.get(HOLD).is_some_and(|&held| held <= needed) {
+                return Ok(());
+            }
+            match self.source.log.hold(HOLD, needed) {
+                // A trim has come between.
+                Err(error) if error.kind() == btrlog::ErrorKind::Trimmed => {}
+                outcome => return Ok(outcome?),
+            }
+        }
+    }
+
+    /// Moves the hold, and trims up to it. `lsn` is that of a published snapshot, so a move that comes after a fence
+    /// frees nothing that the successor needs.
+    pub(super) fn trim_through(&self, lsn: Lsn) -> Result<()> {
+        let writer = self.writer.get().expect("it has recovered");
+        writer.confirm()?;
+        self.source.log.hold(HOLD, lsn + 1)?;
+        Ok(writer.trim(lsn + 1).map(drop)?)
     }
 
     fn owns(&self, catalog: &Catalog) -> bool {

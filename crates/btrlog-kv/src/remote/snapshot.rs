@@ -102,8 +102,7 @@ impl Primary {
     /// Removes the records and the snapshots that `newest` has made needless, unfinished ones too. Those that reach
     /// further stay: they may be a new primary's.
     pub fn clean_behind(&self, newest: &Snapshot) -> Result<()> {
-        self.hold_after(newest.lsn)?;
-        self.source.log.trim(newest.lsn + 1)?;
+        self.trim_through(newest.lsn)?;
         let own = Upload { lsn: newest.lsn, id: newest.id }.folder();
         let end = format!("snapshot/{:020}", newest.lsn + 1);
         Ok(self.source.attachments.delete_before("snapshot/", &end, |name| name.starts_with(&own))?)

@@ -31,7 +31,9 @@ async fn a_clone_gets_its_own_copy_of_the_log() {
     let manifest = admin.read_manifest(Some(checkpoint.manifest_id)).await.unwrap().unwrap();
     assert_eq!(parent.clone_wal(&"db".into(), manifest, &"clone".into()).await.unwrap(), (0, 10));
     builder("clone").build().await.unwrap();
-    assert_eq!(rig.client().await.log("slatedb/clone").await.unwrap().fence().await.unwrap(), 10);
+    let log = rig.client().await.log("slatedb/clone").await.unwrap();
+    assert_eq!(log.fence().await.unwrap(), 10);
+    assert_eq!(log.trim(11).await.unwrap(), 1, "it is held before the clone is first opened");
 
     flush_memtable(&db).await;
     rig.collect(Duration::ZERO, false).await;

@@ -1,5 +1,6 @@
 mod admin;
 mod crash;
+mod holds;
 mod outages;
 mod reading;
 mod refusals;

@@ -59,6 +59,7 @@ async fn a_log_that_was_trimmed_by_hand_is_refused() {
     let db = rig.open().await;
     let id = checkpoint(&db).await.id;
     stop(db).await;
+    rig.log().await.release(HOLD).await.unwrap();
     rig.log().await.trim(7).await.unwrap();
     let wal = rig.wal().await;
     assert_refused(wal.reader_builder().with_reader_mode(DbReaderMode::Checkpoint(id)).build().await, "trimmed");

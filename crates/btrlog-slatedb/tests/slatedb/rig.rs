@@ -15,6 +15,8 @@ use slatedb::object_store::ObjectStore;
 use slatedb::object_store::local::LocalFileSystem;
 use slatedb::{CheckpointCreateResult, CloseReason, Db, DbReadOps, ErrorKind, Settings};
 
+pub const HOLD: &str = "slatedb-wal";
+
 /// Three nodes, and a directory with SlateDB's store and a link to theirs, which other processes can use.
 pub struct Rig {
     pub cluster: Cluster,

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Types;
 
+/// Keeps retention and other trims from the records that have not been purged.
+pub const HOLD: &str = "raft";
+
 #[derive(Serialize, Deserialize)]
 enum Change {
     Entry(EntryOf<Types>),
@@ -57,6 +60,10 @@ pub struct Adapter {
 impl Adapter {
     pub async fn take_over(log: Log) -> io::Result<Adapter> {
         let writer = log.take_over().await.map_err(io::Error::other)?;
+        let info = log.info().await.map_err(io::Error::other)?;
+        if !info.holds.contains_key(HOLD) {
+            log.hold(HOLD, info.first_lsn).await.map_err(io::Error::other)?;
+        }
         let (mut state, mut replay) = (State::default(), log.scan(..writer.next_lsn()));
         while let Some(record) = replay.next().await.map_err(io::Error::other)? {
             state.apply(record.lsn(), serde_json::from_slice(record.data())?);
@@ -150,6 +157,8 @@ impl RaftLogStorage<Types> for Adapter {
         changes.extend(state.vote.map(Change::Vote));
         self.commit(changes).await?;
         let needed_from = self.state().entries.values().map(|it| it.1).fold(restated_at, Lsn::min);
-        self.log.trim(needed_from).await.map(drop).map_err(io::Error::other)
+        // The purge is durable, so a successor needs no more than this either.
+        self.log.hold(HOLD, needed_from).await.map_err(io::Error::other)?;
+        self.writer.trim(needed_from).await.map(drop).map_err(io::Error::other)
     }
 }

@@ -93,6 +93,9 @@ async fn cuts_votes_and_purges_survive_a_takeover_that_fences_the_old_adapter() 
 
     // Entries come from the log, not from the adapter's memory.
     new.save_vote(&vote).await.unwrap();
-    rig.log(0).await.trim(6).await.unwrap();
+    let log = rig.log(0).await;
+    assert_eq!(log.trim(6).await.unwrap(), 5);
+    log.release(adapter::HOLD).await.unwrap();
+    log.trim(6).await.unwrap();
     assert!(new.try_get_log_entries(..).await.unwrap_err().to_string().contains("trimmed"));
 }
