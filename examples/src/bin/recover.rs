@@ -6,8 +6,9 @@ use btrlog::testing::Cluster;
 fn main() -> btrlog::Result<()> {
     let mut cluster = Cluster::start()?;
     let old = Client::connect(cluster.store())?.create("accounts", Default::default())?.open()?;
-    old.append(b"debit a 10")?;
-    old.sync(old.append(b"credit b 10")?)?;
+    // As a batch, the two are both in the log or neither is, wherever a crash falls.
+    let transfer = old.append_batch(&["debit a 10", "credit b 10"])?;
+    old.sync(transfer.end - 1)?;
     cluster.stop_node(0);
 
     // Another machine needs only the store's URL and the log's name.

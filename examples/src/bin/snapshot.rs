@@ -63,6 +63,6 @@ fn take_snapshot(log: &Log, writer: &Writer, state: &[u8]) -> btrlog::Result<()>
     attachments.publish_catalog(writer, &Catalog { lsn, object, size: state.len() as u64 })?;
 
     // Only now does no recovery need the older records and snapshots.
-    log.trim(lsn + 1)?;
+    writer.trim(lsn + 1)?;
     attachments.delete_before("snapshot/", &stem, |_| false)
 }

@@ -45,6 +45,7 @@ suite! {
     anywhere: [
         objects_are_created_once,
         large_bodies_arrive_whole,
+        a_part_is_read_alone,
         documents_change_only_from_the_current_version,
         a_reload_shows_only_a_change,
         keys_are_kept_verbatim,
@@ -89,6 +90,15 @@ fn objects_are_created_once(store: Store) {
     }
     assert_eq!(store.execute(Request::Create { key: "a/empty".into(), body: vec![] }), Ok(Response::Created));
     assert_eq!(store.execute(get("a/empty")), Ok(Response::Object(Bytes::new())));
+}
+
+fn a_part_is_read_alone(store: Store) {
+    let part = |range| store.execute(Request::GetPart { key: "a/digits".into(), range });
+    assert_eq!(part(0..4), Ok(Response::Missing));
+    assert_eq!(store.execute(create("a/digits", "0123456789")), Ok(Response::Created));
+    for (range, bytes) in [(0..1, "0"), (3..7, "3456"), (0..10, "0123456789"), (8..4096, "89")] {
+        assert_eq!(part(range), Ok(Response::Object(bytes.into())));
+    }
 }
 
 fn large_bodies_arrive_whole(store: Store) {

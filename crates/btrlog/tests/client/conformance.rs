@@ -1,32 +1,10 @@
-//! What every mode does alike. Only mode `quorum` gets nodes.
+//! What every mode does alike.
 
 use btrlog::blocking::Log;
-use btrlog::{ErrorKind, LogOptions, Mode, RECORD_SIZE_MAX};
+use btrlog::{ErrorKind, Mode, RECORD_SIZE_MAX};
 
-use crate::cluster::{Cluster, OneLog, contents, eventually, payload};
-
-macro_rules! in_every_mode {
-    ($($case:ident),* $(,)?) => {$(
-        mod $case {
-            use btrlog::Mode;
-
-            #[test]
-            fn quorum() {
-                super::run(Mode::Quorum, super::$case);
-            }
-
-            #[test]
-            fn bucket() {
-                super::run(Mode::Bucket, super::$case);
-            }
-
-            #[test]
-            fn chain() {
-                super::run(Mode::Chain, super::$case);
-            }
-        }
-    )*};
-}
+use crate::cases::{Case, in_every_mode, numbered};
+use crate::cluster::{OneLog, contents, eventually, payload};
 
 in_every_mode!(
     records_of_every_size_come_back_whole,
@@ -44,24 +22,6 @@ in_every_mode!(
     a_deleted_log_has_nothing_to_do_with_its_namesake,
     shards_are_independent,
 );
-
-struct Case {
-    cluster: Cluster,
-    options: LogOptions,
-    log: Log,
-}
-
-fn run(mode: Mode, case: fn(Case)) {
-    let cluster = if mode == Mode::Quorum { Cluster::start().unwrap() } else { Cluster::with_nodes(0).unwrap() };
-    let options = LogOptions::default().mode(mode).segment_size(10 * (120 + 8)).puts_per_second(100_000);
-    let log = cluster.create(options.clone());
-    assert_eq!(log.info().unwrap().mode, mode);
-    case(Case { cluster, options, log });
-}
-
-fn numbered(lsns: std::ops::RangeInclusive<u64>) -> Vec<Vec<u8>> {
-    lsns.map(|lsn| payload(lsn, 120)).collect()
-}
 
 fn records_of_every_size_come_back_whole(Case { mut cluster, log, .. }: Case) {
     let sizes = [0, 1, 128, 65_535, 65_536, 1 << 20, RECORD_SIZE_MAX, 0, 7];

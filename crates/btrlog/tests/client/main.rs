@@ -3,11 +3,15 @@
 mod admin;
 mod asynchronous;
 mod attachments;
+mod cases;
 mod cluster;
 mod conformance;
+mod consumers;
 mod errors;
 mod modes;
 mod reading;
+mod records;
+mod retention;
 mod stats;
 mod testing;
 mod writing;

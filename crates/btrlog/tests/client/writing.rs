@@ -96,16 +96,16 @@ fn a_sync_that_runs_out_of_time_cancels_nothing() {
 #[test]
 fn each_full_segment_becomes_one_object() {
     let cluster = Cluster::start().unwrap();
-    let log = cluster.create(LogOptions::default().segment_size(10 * (1016 + 8)));
+    let log = cluster.create(LogOptions::default().segment_size(10 * (1016 + 16)));
     let writer = log.open().unwrap();
     for lsn in 1..=55 {
         writer.append(&payload(lsn, 1016)).unwrap();
     }
     writer.sync(55).unwrap();
     eventually("five segments are archived", || log.info().unwrap().archived_lsn == 50);
-    let names: Vec<_> = cluster.segments().iter().map(|path| path.file_name().unwrap().to_owned()).collect();
-    let expected =
-        (1..=5).map(|index| std::ffi::OsString::from(format!("{:020}-{:020}-1", index * 10, index * 10 - 9)));
+    let names: Vec<_> =
+        cluster.segments().iter().map(|path| path.file_name().unwrap().to_str().unwrap()[..44].to_owned()).collect();
+    let expected = (1..=5).map(|index| format!("{:020}-{:020}-1-", index * 10, index * 10 - 9));
     assert_eq!(names, expected.collect::<Vec<_>>());
 }
 
