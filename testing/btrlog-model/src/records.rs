@@ -2,9 +2,10 @@
 
 use std::net::SocketAddr;
 
+use btrlog_proto::format::content::Content;
 use btrlog_proto::format::manifest::Member;
 use btrlog_proto::format::name::LogName;
-use btrlog_proto::format::record::Stamp;
+use btrlog_proto::format::record::{Marks, Stamp};
 use btrlog_proto::{Epoch, LogId, Lsn, NodeId, RecordBuffer};
 
 pub(crate) const NODES: usize = 3;
@@ -51,11 +52,27 @@ impl<T> std::ops::IndexMut<u8> for ByEpoch<T> {
     }
 }
 
+/// The first of two LSNs whose records every writer appends as one batch. All others are batches by themselves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Batch(pub Option<u8>);
+
+impl Batch {
+    pub fn is_split_after(self, at: u8) -> bool {
+        self.0 == Some(at)
+    }
+
+    pub fn marks(self, at: u8) -> Marks {
+        Marks { has_previous: self.is_split_after(at - 1), has_next: self.is_split_after(at), ends_segment: false }
+    }
+}
+
 /// At most one record for each LSN. A record's payload is the number of the client that wrote it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Records([u8; LSNS_MAX]);
 
 impl Records {
+    pub const ALL: Records = Records([1; LSNS_MAX]);
+
     pub fn get(self, at: u8) -> Option<u8> {
         self.0.get(usize::from(at).checked_sub(1)?)?.checked_sub(1)
     }
@@ -92,9 +109,14 @@ impl Records {
     }
 
     pub fn encode(self, epoch: u8) -> RecordBuffer {
+        self.encode_with(epoch, Batch::default())
+    }
+
+    pub fn encode_with(self, epoch: u8, batch: Batch) -> RecordBuffer {
         let mut buffer = RecordBuffer::default();
-        self.iter()
-            .for_each(|(at, writer)| buffer.push(&mut Default::default(), stamp(epoch), lsn(at), &[writer], false));
+        for (at, writer) in self.iter() {
+            buffer.push(&mut Default::default(), stamp(epoch), lsn(at), Content::of(&[writer]), batch.marks(at));
+        }
         buffer
     }
 

@@ -45,5 +45,11 @@ stats!(
     stray_nodes,
     forgotten_logs,
     snapshots,
-    mishaps
+    mishaps,
+    batches,
+    seeks,
+    partial_reads,
+    clock_jumps,
+    fenced_trims,
+    repacked_uploads
 );

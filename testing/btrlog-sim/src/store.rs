@@ -31,6 +31,7 @@ pub struct Store {
     /// Requests that reached the store.
     pub requests: u64,
     pub creates: u64,
+    pub downloaded_size: u64,
     /// Requests that failed without reaching it.
     pub refusals: u64,
 }
@@ -62,8 +63,22 @@ impl Store {
 
     pub(crate) fn apply(&mut self, request: &Request) -> Response {
         self.requests += 1;
+        let response = self.respond(request);
+        if let Response::Object(bytes) = &response {
+            self.downloaded_size += bytes.len() as u64;
+        }
+        response
+    }
+
+    fn respond(&mut self, request: &Request) -> Response {
         match request {
             Request::Get { key, .. } => self.objects.get(key).cloned().map_or(Response::Missing, Response::Object),
+            Request::GetPart { key, range } => self.objects.get(key).map_or(Response::Missing, |object| {
+                Response::Object(
+                    object.slice(object.len().min(range.start as usize)..object.len().min(range.end as usize)),
+                )
+            }),
+            Request::Compute(job) => job.run(),
             Request::Create { key, body } => {
                 self.creates += 1;
                 if self.objects.contains_key(key) {

@@ -353,19 +353,37 @@ mod tests {
                         let (count, mut bytes) = (1 + rng.below(6), Vec::new());
                         for lsn in (lsn.0..lsn.0 + count).map(Lsn) {
                             let payload = model.entry(lsn).or_insert_with(|| any_payload(&mut rng));
-                            record::encode(stamp, lsn, payload, lsn.0.is_multiple_of(7), &mut bytes);
+                            record::encode(
+                                stamp,
+                                lsn,
+                                Content::of(payload),
+                                Marks { ends_segment: lsn.0.is_multiple_of(7), ..Marks::default() },
+                                &mut bytes,
+                            );
                         }
                         buffer.insert(&mut pool, Run { first: lsn, count, bytes: &bytes });
                     }
                     kind if !model.contains_key(&lsn) => {
                         let (payload, mut bytes) = (model.entry(lsn).or_insert(any_payload(&mut rng)), Vec::new());
                         if kind < 20 {
-                            record::encode(stamp, lsn, payload, lsn.0.is_multiple_of(7), &mut bytes);
+                            record::encode(
+                                stamp,
+                                lsn,
+                                Content::of(payload),
+                                Marks { ends_segment: lsn.0.is_multiple_of(7), ..Marks::default() },
+                                &mut bytes,
+                            );
                             let mut draft = pool.draft(bytes.len());
                             draft.write(0, &bytes);
                             buffer.insert_draft(&mut pool, lsn, draft);
                         } else {
-                            buffer.push(&mut pool, stamp, lsn, payload, lsn.0.is_multiple_of(7));
+                            buffer.push(
+                                &mut pool,
+                                stamp,
+                                lsn,
+                                Content::of(payload),
+                                Marks { ends_segment: lsn.0.is_multiple_of(7), ..Marks::default() },
+                            );
                         }
                     }
                     _ => {}

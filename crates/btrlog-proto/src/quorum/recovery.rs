@@ -260,8 +260,10 @@ impl Recovery {
     }
 
     /// Unlike a floor, `last` says nothing about the records that have been fetched. They are committed, since it is.
+    /// A batch of which only a part has been fetched is either whole in the store, or lost.
     fn skip_keeping(&mut self, cx: &Context<'_>, last: Lsn) {
-        self.writes.add_segments(&self.log, self.open.epoch, &self.records, Lsn::FIRST..self.pull.next());
+        let end = recovered_end(&self.records, self.pull.next() - 1);
+        self.writes.add_segments(&self.log, self.open.epoch, &self.records, Lsn::FIRST..end + 1);
         self.skip_through(cx, last);
     }
 

@@ -9,8 +9,8 @@ use btrlog_proto::wire::Datagram;
 use btrlog_proto::{Lsn, Nonce};
 
 use crate::harness::payloads;
-use crate::rig;
 use crate::samples::{self, STAMP};
+use crate::{hex, rig};
 
 fn damaged(valid: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     let flipped = |bit: usize| {
@@ -28,7 +28,9 @@ fn assert_refused(valid: &[u8], accepts: impl Fn(&[u8]) -> bool) {
 
 #[test]
 fn record() {
-    assert_refused(&samples::records(STAMP, Lsn(7), &[b"hi"]), |bytes| Run::verify(STAMP, Lsn(7), bytes).is_some());
+    for valid in [samples::records(STAMP, Lsn(7), &[b"hi"]), samples::full_record(Lsn(7))] {
+        assert_refused(&valid, |bytes| Run::verify(STAMP, Lsn(7), bytes).is_some());
+    }
 }
 
 #[test]
@@ -38,10 +40,14 @@ fn datagrams() {
 
 #[test]
 fn segment() {
-    assert_refused(&samples::object_of_two_epochs(), |bytes| {
-        let batches = segment::decode("key", &bytes.to_vec().into(), STAMP.log, Lsn(6)..Lsn(9));
-        batches.is_ok_and(|batches| batches.into_iter().all(|batch| payloads(batch).is_some()))
-    });
+    for valid in
+        [samples::object_of_two_epochs(), samples::compressed_object(), hex(samples::OBJECT_OF_VERSION_1).into()]
+    {
+        assert_refused(&valid, |bytes| {
+            let batches = segment::decode("key", &bytes.to_vec().into(), STAMP.log, Lsn(6)..Lsn(9));
+            batches.is_ok_and(|batches| batches.into_iter().all(|batch| payloads(batch).is_some()))
+        });
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, ObjectKey, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::name::LogName;
-use btrlog_proto::format::record::{self, Record, Stamp};
+use btrlog_proto::format::record::{self, Marks, Record, Stamp};
 use btrlog_proto::format::registry::Registry;
 use btrlog_proto::format::segment;
 use btrlog_proto::format::settings::LogSettings;
@@ -18,14 +18,17 @@ use crate::harness::{finish, payloads};
 use crate::hex;
 use crate::rig::Rig;
 use crate::samples::{self, STAMP};
+use btrlog_proto::format::consumer::Position;
+use btrlog_proto::format::content::Content;
 
+const FULL_RECORD: &str = "18000078 bcdb30b4 00809828 17650600 0a000000 01000000 6b010000 00766869";
 const ONE_SECTION: &str =
-    "624c5301 a6fff222 01000000 8877665544332211 0700000000000000 0200000000000000 0100000000000000
-     0a00000000000000 02000000 765fcbcf 6869";
+    "624c5302 7865641a 02000000 88776655 44332211 07000000 00000000 01000000 01000000 02000000 00000000
+     01000000 01000000 0a000000 0a000000 00000000 00000000 00000000 00000000 02000000 765fcbcf 6869";
 const TWO_SECTIONS: &str =
-    "624c5301 ea768bae 02000000 8877665544332211 0600000000000000 0100000000000000 0100000000000000
-     0b00000000000000 0200000000000000 0200000000000000 1200000000000000 03000000 92be0646 6f6c64
-     02000000 765fcbcf 6869 00000000 f2cff61c";
+    "624c5302 75ca6ecd 03000000 88776655 44332211 06000000 00000000 02000000 01000000 01000000 00000000
+     01000000 02000000 00000000 02000000 03000000 1d000000 1d000000 00000000 00000000 00000000 00000000
+     00000000 00000000 00000000 03000000 92be0646 6f6c6402 00000076 5fcbcf68 69000000 00f2cff6 1c";
 const MANIFEST: &str = concat!(
     "btrlog-manifest 2 30696848\n",
     r#"{"revision":4,"name":"a/b","log_id":"1122334455667788","deleted":false,"predecessors":["000000000000000d"],"#,
@@ -89,15 +92,26 @@ fn records() {
         [(&b"hi"[..], false, "02000000 765fcbcf 6869"), (b"", true, "00000080 91f94d2e")]
     {
         let (golden, mut encoded) = (hex(golden), Vec::new());
-        record::encode(STAMP, Lsn(7), payload, ends_segment, &mut encoded);
+        record::encode(STAMP, Lsn(7), Content::of(payload), Marks { ends_segment, ..Marks::default() }, &mut encoded);
         assert_eq!(encoded, golden);
         let record = Record::parse(&golden).unwrap();
-        assert_eq!((record.content().data, record.ends_segment()), (payload, ends_segment));
+        assert_eq!((record.content().data, record.marks().ends_segment), (payload, ends_segment));
         assert!(record.is_intact(STAMP, Lsn(7)));
         assert!(!record.is_intact(STAMP, Lsn(8)));
         assert!(!record.is_intact(Stamp { epoch: Epoch(3), ..STAMP }, Lsn(7)));
         assert!(!record.is_intact(Stamp { log: LogId(1), ..STAMP }, Lsn(7)));
     }
+}
+
+#[test]
+fn record_in_a_batch_with_a_time_and_a_header() {
+    let golden = hex(FULL_RECORD);
+    assert_eq!(samples::full_record(Lsn(7)), golden);
+    let record = Record::parse(&golden).unwrap();
+    assert_eq!(record.marks(), Marks { has_previous: true, has_next: true, ends_segment: false });
+    let content = record.content();
+    assert_eq!((content.time, content.data), (samples::TIME, &b"hi"[..]));
+    assert_eq!(content.headers().collect::<Vec<_>>(), [(&b"k"[..], &b"v"[..])]);
 }
 
 #[test]
@@ -128,10 +142,10 @@ fn segment_under_the_wrong_key_is_refused() {
 #[test]
 fn newer_segment_is_refused() {
     let mut newer = hex(ONE_SECTION);
-    newer[3] = 2;
+    newer[3] = 3;
     crate::repair::segment(&mut newer);
     let error = segment::decode("key", &newer.into(), STAMP.log, Lsn(7)..Lsn(8)).unwrap_err();
-    assert!(error.message.contains("newer format (2)"), "{error}");
+    assert!(error.message.contains("newer format (3)"), "{error}");
 }
 
 #[test]
@@ -152,6 +166,15 @@ fn keys() {
     let key = SegmentKey::untimed(Lsn(7)..Lsn(121), Epoch(12));
     assert_eq!(log.segment(&key), golden);
     assert_eq!(keys::parse(folder, golden), Some((log.id, ObjectKey::Segment(key))));
+
+    let golden = "logs/a/b@log/1122334455667788/seg/00000000000000000008-00000000000000000007-12-1800000000000001-36";
+    let key = samples::timed(Lsn(7), &[b"hi", b"ho"]).key(Epoch(12));
+    assert_eq!(log.segment(&key), golden);
+    assert_eq!(keys::parse(folder, golden), Some((log.id, ObjectKey::Segment(key))));
+
+    let golden = "logs/a/b@log/1122334455667788/app/consumers/a=20b/00001800000000000000-7-1800000000000005";
+    assert_eq!(samples::position().key(&log), golden);
+    assert_eq!(Position::parse(&log, golden), Some(samples::position()));
 
     let golden = "logs/a/b@log/1122334455667788/tail/12-00000000000000ab";
     assert_eq!(log.tail(Epoch(12), Nonce(0xab)), golden);
@@ -188,6 +211,20 @@ fn manifest() {
     check_document::<Manifest>(samples::chain_manifest(), CHAIN_MANIFEST);
     let sharded = Manifest::new(STAMP.log, LogSettings { shards: 2, ..samples::SETTINGS });
     check_document(Manifest { revision: 1, name: "a/b".into(), ..sharded }, UNFINISHED_MANIFEST);
+}
+
+#[test]
+fn manifest_with_times_retention_and_compression() {
+    let encoded = samples::expiring_manifest().encode();
+    let text = str::from_utf8(&encoded).unwrap();
+    for golden in [
+        r#""shards":1,"compression":"none","retention":{"age":60,"size":100}}"#,
+        r#""count":1,"time":1800000000000000,"blob""#,
+        r#""time":1800000000000009"#,
+    ] {
+        assert!(text.contains(golden), "{text}");
+    }
+    assert_eq!(Manifest::decode("file", &encoded), Ok(samples::expiring_manifest()));
 }
 
 #[test]

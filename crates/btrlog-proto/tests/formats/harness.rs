@@ -6,13 +6,13 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use btrlog_proto::admin::{Recall, Repair, Verify};
+use btrlog_proto::admin::{Recall, Repair, Seek, Trim, Verify};
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::registry::Registry;
-use btrlog_proto::format::segment::{self, Batch};
+use btrlog_proto::format::segment::{self, Batch, Packing, Records};
 use btrlog_proto::journal::BLOCK_SIZE;
 use btrlog_proto::node::Identity;
 use btrlog_proto::reader::{Extension, Reader, Selection};
@@ -27,6 +27,7 @@ use bytes::Bytes;
 use crate::repair::{self, field};
 use crate::rig::{self, GEOMETRY, Rig, Store};
 use crate::samples;
+use btrlog_proto::format::consumer::Position;
 
 /// A list of pieces, each a control byte, a 16-bit size and that many bytes.
 type Pieces = Vec<(u8, Vec<u8>)>;
@@ -133,7 +134,13 @@ fn read(rig: &mut Rig, reader: &Handle<Reader>) -> bool {
 }
 
 pub fn payloads(mut batch: Batch) -> Option<Vec<(Lsn, Bytes)>> {
-    std::iter::from_fn(|| batch.next_record()).map(Result::ok).collect()
+    let mut payloads = Vec::new();
+    while let Some((lsn, record)) = batch.next_record().ok()? {
+        let content = record.content();
+        assert!(content.headers().all(|(name, value)| name.len() + value.len() < content.headers.len()));
+        payloads.push((lsn, Bytes::copy_from_slice(content.data)));
+    }
+    Some(payloads)
 }
 
 pub fn finish<M: Machine>(rig: &mut Rig, machine: M) -> Result<M::Output> {
@@ -150,7 +157,7 @@ pub fn await_result<M: Machine>(rig: &mut Rig, handle: &Handle<Operation<M>>) ->
     result.expect("it has just been found")
 }
 
-/// Reads, checks and tidies a log, and sees that each comes to an end.
+/// Reads, searches, checks and tidies a log, and sees that each comes to an end.
 fn visit(rig: &mut Rig, log: &LogRef) {
     // A whole scan stops at the audit's first objection, and a partial one reads on.
     for extension in [Extension::Whole, Extension::Partial] {
@@ -158,6 +165,7 @@ fn visit(rig: &mut Rig, log: &LogRef) {
         rig.run_until(|rig| read(rig, &reader));
         rig.client.remove(reader.id());
     }
+    let _ = finish(rig, Seek::new(log.clone(), samples::TIME, None));
     let _ = finish(rig, Verify::new(log.clone()));
     let _ = finish(rig, Tidy::new(log.name.clone()));
 }
@@ -259,7 +267,8 @@ pub fn segment(input: &[u8]) -> bool {
             let Some(batch) = batch else { continue };
             let (wanted, records) = (batch.wanted(), payloads(batch.clone()));
             let copied = batch.into_section().ok().and_then(|section| {
-                let copy = segment::encode(log.id, wanted.start, vec![section]).concat().into();
+                let records = Records { log: log.id, first: wanted.start, sections: vec![section] };
+                let copy = records.encode(Packing { block_size: usize::MAX, ..Packing::default() }).concat().into();
                 payloads(segment::decode(&key, &copy, log.id, wanted).expect("a copy decodes").remove(0))
             });
             assert_eq!(copied, records, "copying keeps intact records and refuses others");
@@ -272,7 +281,9 @@ pub fn segment(input: &[u8]) -> bool {
             let mut store = samples::store(&manifest);
             store.0.insert(key.clone(), object);
             store.0.extend(neighbours.map(|key| (log.segment(&key), samples::object(log.id, &key))));
-            visit(&mut Rig::new(store), &log);
+            let mut rig = Rig::new(store);
+            visit(&mut rig, &log);
+            let _ = finish(&mut rig, Trim::new(log.clone(), lsns.end - 1, None));
         }
         true
     })
@@ -334,6 +345,7 @@ fn name_or_key(text: &str, store: &mut Store) {
         Some((id, ObjectKey::Tail(epoch, _))) => samples::object(id, &SegmentKey::untimed(samples::TAIL, epoch)),
         Some((_, ObjectKey::Slot(_, number))) => samples::slot(number),
         Some((_, ObjectKey::Blob(_, id))) => samples::blob(id),
+        Some((_, ObjectKey::Attachment)) if Position::parse(&samples::log(), text).is_some() => Bytes::new(),
         Some((_, ObjectKey::Attachment)) | None => return,
     };
     store.0.insert(text.into(), object);

@@ -1,5 +1,6 @@
 //! Pins the formats of `docs/formats.md`, and feeds their parsers bad input.
 
+mod blocks;
 mod damage;
 mod golden_journal;
 mod golden_keys;
@@ -18,8 +19,4 @@ mod repair;
 mod rig;
 mod samples;
 
-/// White space only separates the fields.
-fn hex(text: &str) -> Vec<u8> {
-    let digits: String = text.split_whitespace().collect();
-    (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
-}
+use samples::hex;

@@ -24,13 +24,18 @@ pub fn tagged(bytes: &mut [u8]) {
     }
 }
 
+/// Returns false if the record is not all there.
+fn record([log, epoch, lsn]: [u64; 3], bytes: &mut &mut [u8]) -> bool {
+    let word = field(bytes, 0, 4);
+    let Some(record) = bytes.split_off_mut(..8 + (word & 0x07ff_ffff) as usize) else { return false };
+    let context = crc32c::crc32c([log, epoch, lsn, word].map(u64::to_le_bytes).as_flattened());
+    let checksum = crc32c::crc32c_append(context, &record[8..]);
+    record[4..8].copy_from_slice(&checksum.to_le_bytes());
+    true
+}
+
 fn records([log, epoch, mut lsn]: [u64; 3], mut bytes: &mut [u8]) {
-    loop {
-        let word = field(bytes, 0, 4);
-        let Some(record) = bytes.split_off_mut(..8 + (word & 0x7fff_ffff) as usize) else { return };
-        let context = crc32c::crc32c([log, epoch, lsn, word].map(u64::to_le_bytes).as_flattened());
-        let checksum = crc32c::crc32c_append(context, &record[8..]);
-        record[4..8].copy_from_slice(&checksum.to_le_bytes());
+    while record([log, epoch, lsn], &mut bytes) {
         lsn = lsn.wrapping_add(1);
     }
 }
@@ -67,11 +72,42 @@ pub fn segment(mut bytes: &mut [u8]) {
     let size = 28 + 24 * field(bytes, 8, 4);
     let header = take(&mut bytes, size);
     let (log, mut lsn) = (field(header, 12, 8), field(header, 20, 8));
-    for section in from(header, 28).chunks_exact(24) {
-        records([log, field(section, 0, 8), lsn], take(&mut bytes, field(section, 16, 8)));
-        lsn = lsn.wrapping_add(field(section, 8, 8));
+    if field(header, 3, 1) == 1 {
+        for section in from(header, 28).chunks_exact(24) {
+            records([log, field(section, 0, 8), lsn], take(&mut bytes, field(section, 16, 8)));
+            lsn = lsn.wrapping_add(field(section, 8, 8));
+        }
+    } else {
+        blocks(log, lsn, from(header, 28), bytes);
     }
     tagged(header);
+}
+
+/// Leaves alone the checksum inside a compressed block.
+fn blocks(log: u64, mut lsn: u64, mut index: &mut [u8], mut bytes: &mut [u8]) {
+    let counts = take(&mut index, 8);
+    let sections = take(&mut index, 12 * field(counts, 0, 4));
+    let first = lsn;
+    let epoch_of = |lsn: u64| {
+        let mut end = first;
+        let has_it = |section: &&[u8]| {
+            end = end.saturating_add(field(section, 8, 4));
+            lsn < end
+        };
+        sections.chunks_exact(12).find(has_it).map_or(0, |section| field(section, 0, 8))
+    };
+    for row in index.chunks_exact_mut(24).take(field(counts, 4, 4) as usize) {
+        let mut block = take(&mut bytes, field(row, 8, 4));
+        if field(row, 8, 4) < field(row, 4, 4) {
+            row[12..16].copy_from_slice(&crc32c::crc32c(block).to_le_bytes());
+        } else {
+            let mut next = lsn;
+            while record([log, epoch_of(next), next], &mut block) {
+                next = next.wrapping_add(1);
+            }
+        }
+        lsn = lsn.wrapping_add(field(row, 0, 4));
+    }
 }
 
 pub fn document(bytes: &mut [u8]) {

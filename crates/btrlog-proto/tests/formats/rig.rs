@@ -14,7 +14,7 @@ use btrlog_proto::node::{self, Capacity, Outboxes, Policy, Replay, ThreadPlace, 
 use btrlog_proto::runtime;
 use btrlog_proto::secure::{Secret, Secrets};
 use btrlog_proto::store::{self, Request, Response, Version};
-use btrlog_proto::{Instant, NodeId, Nonce, Rng};
+use btrlog_proto::{Instant, NodeId, Nonce, Rng, Time};
 use bytes::Bytes;
 
 pub const GEOMETRY: Geometry = Geometry { nonce: Nonce(0x0123_4567_89ab_cdef), blocks: 24 };
@@ -49,6 +49,11 @@ impl Store {
         let version = |body: &Bytes| Version(crc32c::crc32c(body).to_string());
         match request {
             Request::Get { key, .. } => self.0.get(&key).cloned().map_or(Response::Missing, Response::Object),
+            Request::GetPart { key, range } => self.0.get(&key).map_or(Response::Missing, |object| {
+                let [start, end] = [range.start, range.end].map(|at| object.len().min(at as usize));
+                Response::Object(object.slice(start..end))
+            }),
+            Request::Compute(job) => job.run(),
             Request::Create { key, .. } if self.0.contains_key(&key) => Response::Exists,
             Request::Create { key, body } => {
                 self.0.insert(key, body.concat().into());
@@ -133,7 +138,9 @@ impl Rig {
             node
         };
         let nodes = [node(1, replay, Some(recovered.journal)), node(2, Replay::new(CAPACITY), None)];
-        let client = Client::new(runtime::Settings { timeout: 2 * second, ..Default::default() }, Rng::from_seed(0));
+        let mut client =
+            Client::new(runtime::Settings { timeout: 2 * second, ..Default::default() }, Rng::from_seed(0));
+        client.handle_clock(now, Time(1_900_000_000_000_000));
         Rig { now, client, nodes, disk, store, in_flight: Vec::new(), buffer: vec![0; 4 * BLOCK_SIZE] }
     }
 

@@ -10,10 +10,10 @@ use btrlog_proto::format::link::{self, Link, Place};
 use btrlog_proto::format::manifest::{Bookmark, ClosedEpoch, Ending, Manifest, Member, OpenEpoch, TailObject};
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::quota::Limit;
-use btrlog_proto::format::record::{self, Run, Stamp};
+use btrlog_proto::format::record::{self, Marks, Run, Stamp};
 use btrlog_proto::format::registry::{Registration, Registry};
-use btrlog_proto::format::segment::{self, Section};
-use btrlog_proto::format::settings::{LogSettings, Mode};
+use btrlog_proto::format::segment::{Packing, Records, Section};
+use btrlog_proto::format::settings::{Compression, LogSettings, Mode, Retention};
 use btrlog_proto::format::slot::{self, Position};
 use btrlog_proto::journal::{BLOCK_SIZE, Entry, HEAD_SIZE, Journal, LogState};
 use btrlog_proto::net::Outbox;
@@ -21,12 +21,14 @@ use btrlog_proto::node::{Identity, JournalInfo};
 use btrlog_proto::wire::{
     Assignment, Body, Direction, Fetch, Frame, Header, Held, Holdings, NodeLoad, Ranges, Refusal, Watch,
 };
-use btrlog_proto::{Epoch, Instant, KeyId, LogId, Lsn, NodeId, Nonce, SessionId};
+use btrlog_proto::{Epoch, Instant, KeyId, LogId, Lsn, NodeId, Nonce, SessionId, Time};
 use bytes::Bytes;
 
 use crate::harness::{Scene, join};
 use crate::repair;
 use crate::rig::{self, GEOMETRY, Store, address};
+use btrlog_proto::format::consumer;
+use btrlog_proto::format::content::{Content, put_header};
 
 pub const STAMP: Stamp = Stamp { log: LogId(0x1122_3344_5566_7788), epoch: Epoch(2) };
 /// That of the epoch of [`STAMP`].
@@ -34,6 +36,19 @@ pub const NONCE: Nonce = Nonce(0xf2);
 pub const SETTINGS: LogSettings = LogSettings { segment_size: 1024, ..LogSettings::DEFAULT };
 /// The tail of the first epoch of [`manifest`].
 pub const TAIL: Range<Lsn> = Lsn(5)..Lsn(7);
+
+pub const TIME: Time = Time(1_800_000_000_000_000);
+/// LSNs 6 to 8, of two epochs.
+pub const OBJECT_OF_VERSION_1: &str =
+    "624c5301 ea768bae 02000000 8877665544332211 0600000000000000 0100000000000000 0100000000000000
+     0b00000000000000 0200000000000000 0200000000000000 1200000000000000 03000000 92be0646 6f6c64
+     02000000 765fcbcf 6869 00000000 f2cff61c";
+/// LSNs 6 to 11, a microsecond apart. Its zstd frame holds the columns as they are, so that mutations reach them.
+pub const OBJECT_IN_COLUMNS: &str =
+    "624c5302 3322bbe8 02000000 88776655 44332211 06000000 00000000 01000000 01000000 02000000 00000000
+     06000000 06000000 6c000000 61000000 a5d6d305 05809828 17650600 00000000 28b52ffd 2058c102 006a949b
+     8e0a0a0a 0a0a0a00 00000000 00000000 00000010 10101010 10000101 01010180 00000000 00980000 00000028
+     00000000 00170000 00000065 00000000 00060000 00000000 00000000 00686968 69686968 69686968 69";
 
 pub fn log() -> LogRef {
     LogRef { name: LogName::new("a/b").unwrap(), id: STAMP.log }
@@ -78,9 +93,22 @@ pub fn bucket_manifest() -> Manifest {
 pub fn chain_manifest() -> Manifest {
     let (inline, size) = (Place::Inline(blob(Nonce(0xa))), blob(Nonce(0xb)).len() as u64);
     let links = [(0xa, inline), (0xb, Place::Blob { revision: 3, size })];
-    let links = links.map(|(id, place)| Link { id: Nonce(id), count: 1, place }).into();
+    let links = links.map(|(id, place)| Link { id: Nonce(id), count: 1, time: Time::NONE, place }).into();
     let empty = Manifest::new(STAMP.log, LogSettings { mode: Mode::Chain, ..SETTINGS });
     Manifest { revision: 4, name: "a/b".into(), next_lsn: Lsn(5), links, blobs_from: 2, ..empty }
+}
+
+/// A chain with all that version 2 adds for time, retention and compression.
+pub fn expiring_manifest() -> Manifest {
+    let mut manifest = Manifest { time: Time(TIME.0 + 9), ..chain_manifest() };
+    manifest.settings.retention = Retention { age: Some(60), size: Some(100) };
+    manifest.settings.compression = Compression::None;
+    manifest.links[1].time = TIME;
+    manifest
+}
+
+pub fn position() -> consumer::Position {
+    consumer::Position { name: "a b".into(), saved_at: TIME, next: Lsn(7), expires_at: Time(TIME.0 + 5) }
 }
 
 /// The records of a link.
@@ -131,8 +159,47 @@ pub fn store(manifest: &Manifest) -> Store {
 
 pub fn records(stamp: Stamp, first: Lsn, payloads: &[&[u8]]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    (0..).zip(payloads).for_each(|(at, payload)| record::encode(stamp, first + at, payload, false, &mut bytes));
+    for (at, payload) in (0..).zip(payloads) {
+        record::encode(stamp, first + at, Content::of(payload), Marks::default(), &mut bytes);
+    }
     bytes
+}
+
+/// Each is a microsecond after the last.
+pub fn timed(first: Lsn, payloads: &[&[u8]]) -> Records {
+    let mut bytes = Vec::new();
+    for (at, data) in (0..).zip(payloads) {
+        record::encode(
+            STAMP,
+            first + at,
+            Content { time: Time(TIME.0 + at), ..Content::of(data) },
+            Marks::default(),
+            &mut bytes,
+        );
+    }
+    let section = Section { epoch: STAMP.epoch, count: payloads.len() as u64, parts: vec![bytes.into()] };
+    Records { log: STAMP.log, first, sections: vec![section] }
+}
+
+/// The middle record of a batch, with a time and a header.
+pub fn full_record(lsn: Lsn) -> Vec<u8> {
+    let (mut headers, mut bytes) = (Vec::new(), Vec::new());
+    put_header(&mut headers, b"k", b"v");
+    let marks = Marks { has_previous: true, has_next: true, ends_segment: false };
+    record::encode(STAMP, lsn, Content { time: TIME, headers: &headers, data: b"hi" }, marks, &mut bytes);
+    bytes
+}
+
+/// LSNs 6 to 8, in a block that is not compressed and two that are.
+pub fn compressed_object() -> Bytes {
+    let first = Section { epoch: STAMP.epoch, count: 1, parts: vec![full_record(Lsn(6)).into()] };
+    let mut records = timed(Lsn(7), &[&[b'x'; 200], &[b'y'; 300]]);
+    (records.first, records.sections) = (Lsn(6), [vec![first], records.sections].concat());
+    records.encode(Packing { compression: Compression::Zstd, block_size: 100 }).concat().into()
+}
+
+fn plain_object(log: LogId, first: Lsn, sections: Vec<Section>) -> Bytes {
+    Records { log, first, sections }.encode(Packing::PLAIN).concat().into()
 }
 
 fn section(stamp: Stamp, first: Lsn, payloads: &[&[u8]]) -> Section {
@@ -142,13 +209,13 @@ fn section(stamp: Stamp, first: Lsn, payloads: &[&[u8]]) -> Section {
 /// What `key` promises, or less if that is more than 32 records.
 pub fn object(log: LogId, key: &SegmentKey) -> Bytes {
     let (first, payloads) = (key.lsns.start, vec![&b"hi"[..]; (key.lsns.end.0 - key.lsns.start.0).min(32) as usize]);
-    segment::encode(log, first, vec![section(Stamp { log, epoch: key.epoch }, first, &payloads)]).concat().into()
+    plain_object(log, first, vec![section(Stamp { log, epoch: key.epoch }, first, &payloads)])
 }
 
 /// LSNs 6 to 8.
 pub fn object_of_two_epochs() -> Bytes {
     let earlier = section(Stamp { epoch: Epoch(1), ..STAMP }, Lsn(6), &[b"old"]);
-    segment::encode(STAMP.log, Lsn(6), vec![earlier, section(STAMP, Lsn(7), &[b"hi", b""])]).concat().into()
+    plain_object(STAMP.log, Lsn(6), vec![earlier, section(STAMP, Lsn(7), &[b"hi", b""])])
 }
 
 /// One of each kind, in the order of their numbers.
@@ -343,7 +410,9 @@ pub fn journal_inputs() -> Vec<Vec<u8>> {
 pub fn segment_inputs() -> Vec<Vec<u8>> {
     let one = object(STAMP.log, &SegmentKey::untimed(Lsn(6)..Lsn(9), STAMP.epoch));
     let input = |(lsns, object): ([u64; 2], Bytes)| [lsns.map(u64::to_le_bytes).as_flattened(), &object].concat();
-    [([6, 8], one), ([6, 8], object_of_two_epochs()), ([7, 7], slot(0))].map(input).into()
+    let of_three = [one, object_of_two_epochs(), hex(OBJECT_OF_VERSION_1).into(), compressed_object()];
+    let others = [([7, 7], slot(0)), ([6, 11], hex(OBJECT_IN_COLUMNS).into())];
+    of_three.map(|object| ([6, 8], object)).into_iter().chain(others).map(input).collect()
 }
 
 pub fn manifest_inputs() -> Vec<Vec<u8>> {
@@ -375,5 +444,15 @@ pub fn manifest_inputs() -> Vec<Vec<u8>> {
         let texts: Vec<_> = [manifest.encode()].into_iter().chain(objects).collect();
         [vec![goal], texts.join(&0)].concat()
     });
-    (0..9).map(input).chain(others).chain(nodeless).chain(outdated).collect()
+    let timed = [1, 3].map(|first| log().segment(&timed(Lsn(first), &[b"hi", b"hi"]).key(Epoch(1))));
+    let texts = timed.into_iter().chain([position().key(&log())]).map(Bytes::from);
+    let texts: Vec<_> = [expiring_manifest().encode()].into_iter().chain(texts).collect();
+    let expiring = [vec![4], texts.join(&0)].concat();
+    (0..9).map(input).chain(others).chain(nodeless).chain(outdated).chain([expiring]).collect()
+}
+
+/// White space only separates the fields.
+pub fn hex(text: &str) -> Vec<u8> {
+    let digits: String = text.split_whitespace().collect();
+    (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
 }

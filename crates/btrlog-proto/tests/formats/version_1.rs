@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::fmt::Debug;
 
 use btrlog_proto::admin::Fence;
+use btrlog_proto::format::content::Content;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
@@ -17,10 +18,11 @@ use btrlog_proto::{Lsn, Nonce};
 
 use crate::golden_journal::block;
 use crate::golden_session::exchange;
-use crate::harness::finish;
+use crate::harness::{finish, payloads};
 use crate::rig::{self, GEOMETRY, Rig, Store};
 use crate::samples::{self, STAMP};
 use crate::{hex, repair};
+use btrlog_proto::format::segment;
 
 const MANIFEST: &str = concat!(
     "btrlog-manifest 1 d22ff727\n",
@@ -116,6 +118,16 @@ fn registry_and_identity_have_no_counts() {
     registry.nodes.iter_mut().for_each(|node| (node.starts, node.forgettings) = (0, 0));
     check_document(REGISTRY, registry);
     check_document(IDENTITY, Identity { starts: 0, forgettings: 0, ..samples::identity() });
+}
+
+#[test]
+fn segment_has_sections_and_records_without_a_time() {
+    let object = hex(samples::OBJECT_OF_VERSION_1).into();
+    let [mut old, new] = segment::decode("key", &object, STAMP.log, Lsn(6)..Lsn(9)).unwrap().try_into().unwrap();
+    assert_eq!((old.epoch().0, new.epoch().0), (1, 2));
+    let (lsn, record) = old.next_record().unwrap().unwrap();
+    assert_eq!((lsn, record.content(), record.marks()), (Lsn(6), Content::of(b"old"), Default::default()));
+    assert_eq!(payloads(new), Some(vec![(Lsn(7), "hi".into()), (Lsn(8), "".into())]));
 }
 
 fn disk(blocks: [&str; 3]) -> Vec<u8> {

@@ -21,7 +21,7 @@ use crate::check::World;
 use crate::commits::commit_points;
 use crate::image::{Image, Opening};
 use crate::properties::{Promise, Sight};
-use crate::records::{LOG, NODES, Records, lsn};
+use crate::records::{Batch, LOG, NODES, Records, lsn};
 
 /// One step of a node, a client or the operator. Nodes are numbered by their place in the sorted state, which changes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -109,7 +109,14 @@ impl Quorum {
                     }
                 }
                 let sent = state.nodes.map(|node| node.acks[usize::from(who)]);
-                let points = || Arc::new(commit_points(client.commit, sent, self.empty.manifest.settings.write_quorum));
+                let points = || {
+                    Arc::new(commit_points(
+                        client.commit,
+                        sent,
+                        self.empty.manifest.settings.write_quorum,
+                        Batch::default(),
+                    ))
+                };
                 let points = self.commit_points.get((client.commit, sent), points);
                 points.iter().for_each(|&point| offer(Action::Commit { who, point }));
                 if role == Role::Resumer {

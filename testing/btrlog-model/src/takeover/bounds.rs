@@ -32,6 +32,8 @@ pub struct Bounds {
     pub lsns: u8,
     /// At most 4.
     pub clients: &'static [Role],
+    /// The first of two LSNs that are one batch.
+    pub batch: Option<u8>,
     /// Whether watermarks reach the nodes, which then archive and evict.
     pub archiving: bool,
     /// Whether nodes hear that an epoch is closed.
@@ -53,6 +55,7 @@ impl Bounds {
             epochs,
             lsns,
             clients,
+            batch: None,
             archiving: false,
             closed_notices: false,
             unheard_swaps: false,

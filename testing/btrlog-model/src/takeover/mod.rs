@@ -7,6 +7,7 @@
 //! | What a node accepts, keeps, evicts and reports | `Replica`, with a `RecordBuffer` of encoded records |
 //! | When a record is committed | `writer::commit_point` |
 //! | Whether an epoch reaches an LSN | `transition::verdict`, `OpenEpoch::read_quorum` |
+//! | Where it then ends | `quorum::recovered_end` |
 //! | Whether a client goes on, is done or is fenced | `Goal::plan`, for `Open`, `Resume` and `Close` |
 //! | Whether a node may drop its epoch | `Manifest::standing` |
 //! | The next manifest | `Goal::apply`, hence `Manifest::close_epoch`, `open_epoch` and `prune` |
@@ -51,14 +52,16 @@
 //! | `janitor_and_resumer` | 3 | 1 | resumer, janitor | unheard swaps |
 //! | `janitor_resumer_and_takeover` | 3 | 1 | resumer, writer, janitor | |
 //! | `janitor_over_three_records` | 1 | 3 | writer, janitor | |
+//! | `takeover_of_a_batch` | 2 | 2 | resumer, writer | one batch, archiving |
+//! | `janitor_over_a_record_and_a_batch` | 1 | 3 | writer, janitor | LSNs 2 and 3 are one batch |
 //!
 //! [`Bounds`] and [`Role`] explain the terms. Only in `racing_from_the_start` do writers race for the first epoch.
 //!
 //! # The check can fail
 //!
-//! The tests switch off the rules `WriteQuorum`, `CommitInOrder`, `ReadQuorum`, `EvictedIsNotAbsent` and
-//! `OwnerIsChecked` in the shipped code, and switch on each [`Flaw`] in the model, one at a time. Each must yield a
-//! counterexample, and between them they must break every promise.
+//! The tests switch off the rules `WriteQuorum`, `CommitInOrder`, `ReadQuorum`, `EvictedIsNotAbsent`,
+//! `OwnerIsChecked`, `CommitEndsBatch` and `EpochEndsBatch` in the shipped code, and switch on each [`Flaw`] in the
+//! model, one at a time. Each must yield a counterexample, and between them they must break every promise.
 
 mod bounds;
 mod client;

@@ -16,7 +16,7 @@ use super::recovery::{Walk, endings};
 use super::state::State;
 use crate::cache::{Memo, Pool, Shared};
 use crate::commits::commit_points;
-use crate::records::{LOG, NODES, stamp};
+use crate::records::{Batch, LOG, NODES, stamp};
 
 /// One step of one node or client. Nodes are numbered by their place in the sorted state, which changes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,20 +79,21 @@ impl Takeover {
     /// Whatever was once sent can arrive now, for the first time or again.
     fn offer_requests(&self, state: &State, epoch: u8, mut offer: impl FnMut(Request)) {
         let first = state.first(epoch);
+        let ends_batch = |at: &u8| !state.batch.is_split_after(*at);
         // Any number of recoverers may have probed and then stopped.
         offer(Request::Probe { first });
         for (writer, commit) in state.writers(epoch) {
             offer(Request::Open { first });
             (first..=self.bounds.lsns).for_each(|at| offer(Request::Append { at, writer }));
             if self.bounds.archiving {
-                (first..=commit).for_each(|commit| offer(Request::Watermark(commit)));
+                (first..=commit).filter(ends_batch).for_each(|commit| offer(Request::Watermark(commit)));
             }
         }
         if self.bounds.archiving {
             let skips_holes = self.bounds.flaw == Some(Flaw::FloorSkipsHoles);
             let is_stored = |&at: &u8| state.segments[epoch].get(at).is_some();
             let floors = (first..=self.bounds.lsns).take_while(|at| skips_holes || is_stored(at));
-            floors.filter(is_stored).for_each(|floor| offer(Request::Archived(floor)));
+            floors.filter(is_stored).filter(ends_batch).for_each(|floor| offer(Request::Archived(floor)));
         }
         if let Some(end) = state.end(epoch).filter(|_| self.bounds.closed_notices) {
             offer(Request::Closed { end });
@@ -108,7 +109,7 @@ impl Takeover {
             },
             Phase::Loaded(loaded, None) if loaded.open.is_some() => {
                 let open = loaded.open.as_ref().expect("an open epoch");
-                let walk = || Arc::new(endings(open, state.nodes.each_ref().map(|node| &**node)));
+                let walk = || Arc::new(endings(open, state.nodes.each_ref().map(|node| &**node), state.batch));
                 self.endings.get((loaded, state.nodes), walk).iter().for_each(|&walk| offer(Step::Recover(walk)));
                 if loaded.is_open(stamp(client.epoch).epoch) {
                     offer(Step::EndOwnEpoch);
@@ -123,7 +124,8 @@ impl Takeover {
             Phase::Replicating => {
                 let commit = client.commit();
                 let sent = state.nodes.map(|node| node.acks[who]);
-                let points = || Arc::new(commit_points(commit, sent, state.manifest.settings.write_quorum));
+                let points =
+                    || Arc::new(commit_points(commit, sent, state.manifest.settings.write_quorum, state.batch));
                 self.commit_points.get((commit, sent), points).iter().for_each(|&point| offer(Step::Commit(point)));
                 if matches!(role, Role::Resumer { .. }) {
                     offer(Step::Load);
@@ -146,6 +148,7 @@ impl Model for Takeover {
             nodes: [self.nodes.share(Node::default()); NODES],
             clients: Default::default(),
             wipes: 0,
+            batch: Batch(self.bounds.batch),
             shown: Default::default(),
             has_alarm: false,
         }]

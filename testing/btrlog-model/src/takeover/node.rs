@@ -10,6 +10,7 @@ use btrlog_proto::wire::Refusal;
 use super::bounds::{CLIENTS_MAX, Flaw};
 use crate::image::{Image, Opening};
 use crate::records::{Records, lsn, stamp};
+use btrlog_proto::format::content::Content;
 
 /// A store that never goes back gives no number out twice, so the nodes need not tell nonces apart.
 const NONCE: u8 = 0;
@@ -81,7 +82,7 @@ impl Node {
             Request::Open { .. } => {}
             Request::Append { at, writer } => {
                 let mut bytes = Vec::new();
-                record::encode(stamp, lsn(at), &[writer], false, &mut bytes);
+                record::encode(stamp, lsn(at), Content::of(&[writer]), Default::default(), &mut bytes);
                 match replica.novelty(Run::verify(stamp, lsn(at), &bytes).expect("an intact record")) {
                     Novelty::New(run) => replica.records.insert(&mut Default::default(), run),
                     Novelty::Duplicate => {}

@@ -47,6 +47,8 @@ properties! {
     NoGap => no_gap,
     /// What can be read from a node or a segment was committed by its writer, and is within its epoch.
     OnlyCommittedIsShown => only_committed_is_shown,
+    /// No commit point and no end of an epoch lies within a batch.
+    BatchIsWhole => batch_is_whole,
     /// Nothing happens that the shipped code reports as corruption: a watermark beyond a recovered end, two records
     /// for one LSN on a node, an epoch that begins below its writer's commit point, an inconsistent manifest, a
     /// manifest that a node takes for another history's.
@@ -62,6 +64,10 @@ properties! {
     MinorityRecovered => minority_recovered,
     /// An epoch is closed just before a record that only one member ever had.
     MinorityDropped => minority_dropped,
+    /// An epoch is closed before a batch whose first record every member has.
+    PartOfBatchDropped => part_of_batch_dropped,
+    /// An epoch is closed with a batch that no member has whole.
+    BatchPiecedTogether => batch_pieced_together,
     /// Two recoverers of one epoch are ready to swap in different ends.
     DifferentEnds => different_ends,
     /// A recoverer skips to a floor, and finds a record beyond it.
@@ -119,6 +125,11 @@ fn only_committed_is_shown(state: &State) -> bool {
         && state.images().all(|image| is_committed(image.epoch, state.readable(image)))
 }
 
+fn batch_is_whole(state: &State) -> bool {
+    let commits = state.epochs().flat_map(|epoch| state.writers(epoch));
+    commits.chain(closed(state)).all(|(_, last)| !state.batch.is_split_after(last))
+}
+
 fn no_alarm(state: &State) -> bool {
     !state.has_alarm
         && state.nodes.iter().all(|node| !node.is_contradicted)
@@ -158,6 +169,18 @@ fn minority_recovered(state: &State) -> bool {
 
 fn minority_dropped(state: &State) -> bool {
     closed(state).any(|(epoch, end)| copies(state, epoch, end + 1) == Some(1))
+}
+
+fn part_of_batch_dropped(state: &State) -> bool {
+    closed(state)
+        .any(|(epoch, end)| state.batch.is_split_after(end + 1) && copies(state, epoch, end + 1) == Some(NODES))
+}
+
+fn batch_pieced_together(state: &State) -> bool {
+    let has_both = |first| state.images().any(|image| image.records.reach(first - 1) > first);
+    closed(state).any(|(epoch, end)| {
+        state.batch.0.is_some_and(|first| end == first + 1 && copies(state, epoch, first).is_some() && !has_both(first))
+    })
 }
 
 fn different_ends(state: &State) -> bool {

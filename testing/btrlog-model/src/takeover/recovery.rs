@@ -6,12 +6,12 @@
 use std::collections::BTreeSet;
 
 use btrlog_proto::format::manifest::OpenEpoch;
-use btrlog_proto::quorum::{Verdict, verdict};
+use btrlog_proto::quorum::{Verdict, recovered_end, verdict};
 use btrlog_proto::wire::Holdings;
 
 use super::node::Node;
 use crate::image::Image;
-use crate::records::{NODES, Records, lsn, small};
+use crate::records::{Batch, NODES, Records, lsn, small};
 
 /// How far a recoverer has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,7 +24,7 @@ pub(crate) struct Walk {
     pub has_skipped: bool,
 }
 
-pub(crate) fn endings(open: &OpenEpoch, nodes: [&Node; NODES]) -> BTreeSet<Walk> {
+pub(crate) fn endings(open: &OpenEpoch, nodes: [&Node; NODES], batch: Batch) -> BTreeSet<Walk> {
     let epoch = small(open.epoch.0);
     let first = small(open.first.0);
     let sent = nodes.map(|node| node.answers.iter().filter(|it| it.epoch == epoch).copied().collect::<Vec<_>>());
@@ -57,7 +57,10 @@ pub(crate) fn endings(open: &OpenEpoch, nodes: [&Node; NODES]) -> BTreeSet<Walk>
                         pending.push(Walk { end: next, records, ..walk });
                     }
                 }
-                Verdict::Absent => _ = endings.insert(walk),
+                Verdict::Absent => {
+                    let end = small(recovered_end(&walk.records.encode_with(epoch, batch), lsn(walk.end)).0);
+                    endings.insert(Walk { end, records: walk.records.filter(|at| at <= end), ..walk });
+                }
                 Verdict::Undecided => {}
             }
         }

@@ -8,7 +8,7 @@ use super::client::{Client, Phase};
 use super::node::{Audience, Node};
 use crate::cache::Shared;
 use crate::image::Image;
-use crate::records::{ByEpoch, LSNS_MAX, NODES, Records, lsn, small, stamp};
+use crate::records::{Batch, ByEpoch, LSNS_MAX, NODES, Records, lsn, small, stamp};
 
 /// The store, the nodes, the clients and what is on its way between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +21,7 @@ pub struct State {
     pub(crate) nodes: [Shared<Node>; NODES],
     pub(crate) clients: [Client; CLIENTS_MAX],
     pub(crate) wipes: u8,
+    pub(crate) batch: Batch,
     /// For each LSN, a bit for each value that was ever acknowledged, readable or archived there.
     pub(crate) shown: [u8; LSNS_MAX],
     /// A client has met what the shipped code reports as corruption.

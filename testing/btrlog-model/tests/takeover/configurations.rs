@@ -94,4 +94,15 @@ configurations! {
         sights: &[MinorityRecovered, MinorityDropped],
         ..Bounds::new(1, 3, &[Writer { after: 0 }, Janitor])
     };
+    takeover_of_a_batch, TAKEOVER_OF_A_BATCH = Bounds {
+        batch: Some(1),
+        archiving: true,
+        sights: &[PartOfBatchDropped, BatchPiecedTogether, Resent, WriterFenced],
+        ..Bounds::new(2, 2, &[Resumer { after: 0 }, Writer { after: 1 }])
+    };
+    janitor_over_a_record_and_a_batch, JANITOR_OVER_A_RECORD_AND_A_BATCH = Bounds {
+        batch: Some(2),
+        sights: &[PartOfBatchDropped, BatchPiecedTogether],
+        ..Bounds::new(1, 3, &[Writer { after: 0 }, Janitor])
+    };
 }

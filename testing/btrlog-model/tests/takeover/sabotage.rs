@@ -48,6 +48,8 @@ counterexamples! {
     // No record is lost: a floor is also a watermark, so recovery refuses to end below it, and reports corruption.
     without_evicted_is_not_absent: TAKEOVER_WITH_ARCHIVING, Some(Rule::EvictedIsNotAbsent) => [NoAlarm];
     without_owner_is_checked: TWO_RESUMERS, Some(Rule::OwnerIsChecked) => [OneValuePerLsn, NoAlarm];
+    without_commit_ends_batch: TAKEOVER_OF_A_BATCH, Some(Rule::CommitEndsBatch) => [BatchIsWhole, AckedIsWithinEnd];
+    without_epoch_ends_batch: TAKEOVER_OF_A_BATCH, Some(Rule::EpochEndsBatch) => [BatchIsWhole];
     when_a_probe_does_not_seal: with(Flaw::ProbeDoesNotSeal, RACING_TAKEOVERS), None => [AckedIsWithinEnd];
     when_a_wipe_keeps_the_identity: with(Flaw::WipeKeepsIdentity, TAKEOVER_WITH_WIPES), None => [AckedIsStored];
     when_a_floor_skips_holes: with(Flaw::FloorSkipsHoles, TAKEOVER_WITH_ARCHIVING), None => [NoGap];

@@ -57,8 +57,9 @@ impl Checker {
             let batch = records.and_then(|records| link.placed(log.id, lsns.start, records, "a link").ok());
             ensure!(batch.is_some(), "LSN {} was committed without its records", lsns.start);
             for mut batch in batch.into_iter() {
-                while let Some(Ok((lsn, payload))) = batch.next_record() {
-                    let value = value(&payload);
+                while let Ok(Some((lsn, record))) = batch.next_record() {
+                    let value = value(record);
+                    ensure!(lsn + 1 < lsns.end || !value.has_next, "a link ends at LSN {lsn}, within a batch");
                     let is_due = match self.submitted.get_mut(&value) {
                         Some(fate) => match std::mem::replace(fate, Fate::Placed(lsn)) {
                             Fate::Open { expected } => expected.is_none_or(|expected| expected == lsn),

@@ -3,25 +3,30 @@
 //! - An LSN has one value for ever, whoever acknowledges, reads or archives it.
 //! - That value is what its epoch's writer appended there, and nobody sees it before it is committed.
 //! - An epoch never ends below a record that was seen, and nothing beyond its end is seen later.
+//! - Commit points, objects, epochs, scans and trims end where a batch does, and time never falls.
 //! - The store has every untrimmed record of every closed epoch and of every folded slot or link, at every moment.
 //!
 //! Only a forced close may break the first and third, and only beyond the end that it records.
 
 mod chain;
 mod slots;
+mod times;
 
 use std::collections::BTreeMap;
 
+use btrlog_proto::format::content::Content;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey};
 use btrlog_proto::format::manifest::{Ending, Manifest};
 use btrlog_proto::format::name::LogName;
-use btrlog_proto::format::record::Stamp;
+use btrlog_proto::format::record::{Marks, Record, Stamp};
 use btrlog_proto::format::segment;
 use btrlog_proto::store::{Request, Response};
 use btrlog_proto::{Epoch, LogId, Lsn, Nonce, RangeSet};
 use bytes::Bytes;
 use slots::Row;
+pub(crate) use times::Found;
+use times::Times;
 
 use crate::{Store, WriterId};
 
@@ -72,11 +77,24 @@ pub(crate) use ensure;
 
 const SEAL: usize = btrlog_proto::format::slot::SEAL_SIZE as usize;
 
-/// Stands for a record's bytes.
-pub(crate) type Value = (usize, u32);
+/// Stands for a record as its application gave it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Value {
+    size: usize,
+    checksum: u32,
+    has_previous: bool,
+    has_next: bool,
+}
 
-pub(crate) fn value(payload: &[u8]) -> Value {
-    (payload.len(), crc32c::crc32c(payload))
+impl Value {
+    pub fn of(content: Content<'_>, Marks { has_previous, has_next, .. }: Marks) -> Value {
+        let checksum = crc32c::crc32c_append(crc32c::crc32c(content.headers), content.data);
+        Value { size: content.data.len(), checksum, has_previous, has_next }
+    }
+}
+
+pub(crate) fn value(record: Record<'_>) -> Value {
+    Value::of(record.content(), record.marks())
 }
 
 #[derive(Debug, Default)]
@@ -104,6 +122,7 @@ pub(crate) struct History {
     /// A chain's, by their first LSNs.
     links: BTreeMap<Lsn, Nonce>,
     is_chain: bool,
+    times: Times,
     pub trim_lsn: Lsn,
     pub is_deleted: bool,
     pub was_forced: bool,
@@ -124,15 +143,23 @@ impl History {
         modes.next().zip(modes.next()).is_some_and(|(new, old)| new != old)
     }
 
-    fn observe(&mut self, what: &str, epoch: Epoch, lsn: Lsn, value: Value) {
+    /// Whether another writer has had an epoch after this one.
+    pub fn has_successor(&self, writer: WriterId, epoch: Epoch) -> bool {
+        self.epochs.iter().any(|(&later, it)| later > epoch && it.writer.is_some_and(|other| other != writer))
+    }
+
+    /// Returns false for a record that a forced close has given up.
+    fn observe(&mut self, what: &str, epoch: Epoch, lsn: Lsn, value: Value) -> bool {
         if self.is_chain {
-            return ensure!(self.values.get(&lsn) == Some(&value), "LSN {lsn} was {what} as no link had it");
+            ensure!(self.values.get(&lsn) == Some(&value), "LSN {lsn} was {what} as no link had it");
+            return true;
         }
         if let Some(Ending { end, forced, .. }) = self.epochs[&epoch].ending.filter(|ending| ending.end < lsn) {
             ensure!(forced, "LSN {lsn} was {what} in epoch {epoch}, which ended at {end}");
-            return;
+            return false;
         }
         ensure!(*self.values.entry(lsn).or_insert(value) == value, "LSN {lsn} was {what} with a second value");
+        true
     }
 }
 
@@ -156,8 +183,13 @@ impl Checker {
         self.manifests.entry(keys::manifest(name)).or_insert((name.clone(), None));
     }
 
-    pub fn appended(&mut self, writer: WriterId, lsn: Lsn, payload: &[u8]) {
-        ensure!(self.appended.insert((lsn, writer), value(payload)).is_none(), "a writer gave out LSN {lsn} twice");
+    pub fn appended(&mut self, writer: WriterId, lsn: Lsn, value: Value) {
+        ensure!(self.appended.insert((lsn, writer), value).is_none(), "a writer gave out LSN {lsn} twice");
+    }
+
+    /// Whether this writer's record is followed by another of its batch.
+    pub fn splits_batch(&self, writer: WriterId, last: Lsn) -> bool {
+        self.appended.get(&(last, writer)).is_some_and(|value| value.has_next)
     }
 
     pub fn writes_in(&mut self, writer: WriterId, log: LogId, epoch: Epoch) {
@@ -177,22 +209,24 @@ impl Checker {
     }
 
     /// `what` is "read" or "archived".
-    pub fn seen(&mut self, what: &str, log: LogId, epoch: Epoch, lsn: Lsn, payload: &[u8]) {
+    pub fn seen(&mut self, what: &str, log: LogId, epoch: Epoch, lsn: Lsn, record: Record<'_>) {
         let history = self.logs.entry(log).or_default();
-        if history.is_chain {
-            return history.observe(what, epoch, lsn, value(payload));
+        let value = value(record);
+        if !history.is_chain {
+            let own = history.epochs.entry(epoch).or_default();
+            let appended = own.writer.and_then(|writer| self.appended.get(&(lsn, writer)));
+            ensure!(
+                lsn >= own.first && appended == Some(&value),
+                "LSN {lsn} was {what} as nobody appended it in epoch {epoch}"
+            );
+            ensure!(
+                lsn <= own.committed() || own.ending.is_some(),
+                "LSN {lsn} was {what} before it was committed in epoch {epoch}"
+            );
         }
-        let own = history.epochs.entry(epoch).or_default();
-        let appended = own.writer.and_then(|writer| self.appended.get(&(lsn, writer)));
-        ensure!(
-            lsn >= own.first && appended == Some(&value(payload)),
-            "LSN {lsn} was {what} as nobody appended it in epoch {epoch}"
-        );
-        ensure!(
-            lsn <= own.committed() || own.ending.is_some(),
-            "LSN {lsn} was {what} before it was committed in epoch {epoch}"
-        );
-        history.observe(what, epoch, lsn, value(payload));
+        if history.observe(what, epoch, lsn, value) {
+            history.times.observe(lsn, record.content().time);
+        }
     }
 
     /// After the store has applied `request`.
@@ -212,7 +246,11 @@ impl Checker {
                 // A seal competes with records for a slot.
                 let is_slot =
                     key.contains("/slot/") && [store.objects[key].len(), request.upload_size()].contains(&SEAL);
-                ensure!(is_slot || store.objects[key] == body.concat(), "{key} was written with different bytes");
+                let (first, second) = (&store.objects[key], body.concat().into());
+                ensure!(
+                    is_slot || *first == second || has_same_records(first, &second),
+                    "{key} was written with different records"
+                );
             }
             (Request::Delete { key }, _) => self.check_coverage(store, &manifest_key(key)),
             _ => {}
@@ -223,11 +261,15 @@ impl Checker {
         let history = self.logs.entry(manifest.log_id).or_default();
         for closed in &manifest.closed {
             let (epoch, end) = (closed.epoch, closed.ending.end);
-            match history.epochs.entry(epoch).or_default().ending.replace(closed.ending) {
+            let own = history.epochs.entry(epoch).or_default();
+            let last = own.writer.filter(|_| end >= own.first).and_then(|writer| self.appended.get(&(end, writer)));
+            ensure!(last.is_none_or(|last| !last.has_next), "epoch {epoch} ended at LSN {end}, within a batch");
+            match own.ending.replace(closed.ending) {
                 Some(before) => ensure!(before.end == end, "epoch {epoch} ended at {} and then at {end}", before.end),
                 None if closed.ending.forced => {
                     history.was_forced = true;
                     history.values.split_off(&(end + 1));
+                    history.times.forget_from(end + 1);
                 }
                 None => ensure!(history.last() <= end, "epoch {epoch} ended at {end}, and lost LSN {}", history.last()),
             }
@@ -247,6 +289,8 @@ impl Checker {
         let trim_lsn = manifest.trim_lsn;
         let hold = manifest.holds.values().min().copied().unwrap_or(Lsn::MAX);
         ensure!((history.trim_lsn..=hold.min(committed + 1)).contains(&trim_lsn), "a trim went to LSN {trim_lsn}");
+        let splits_batch = history.values.get(&(trim_lsn - 1)).is_some_and(|last| last.has_next);
+        ensure!(!splits_batch, "a trim went to LSN {trim_lsn}, within a batch");
         history.trim_lsn = trim_lsn;
         history.is_deleted = manifest.deleted;
         self.manifests.entry(key.into()).and_modify(|entry| entry.1 = Some(manifest));
@@ -264,12 +308,19 @@ impl Checker {
             }
             _ => return,
         };
-        let batches = segment::decode(key, object, log, segment.lsns);
+        let batches = segment::decode(key, object, log, segment.lsns.clone());
         ensure!(batches.is_ok(), "{key} was written with a bad header");
         for mut batch in batches.into_iter().flatten() {
-            while let Some(record) = batch.next_record() {
+            let epoch = batch.epoch();
+            while let Some(record) = batch.next_record().transpose() {
                 ensure!(record.is_ok(), "{key} was written with a bad record");
-                record.into_iter().for_each(|(lsn, payload)| self.seen("archived", log, batch.epoch(), lsn, &payload));
+                for (lsn, record) in record.into_iter() {
+                    self.seen("archived", log, epoch, lsn, record);
+                    if lsn + 1 == segment.lsns.end {
+                        ensure!(!record.marks().has_next, "{key} ends within a batch");
+                        ensure!(record.content().time == segment.time, "{key} does not have its last record's time");
+                    }
+                }
             }
         }
     }
@@ -295,6 +346,15 @@ impl Checker {
             ensure!(store.objects.contains_key(&key), "{key} has a link, but is not in the store");
         }
     }
+}
+
+/// Uploaders may pack one range in different ways.
+fn has_same_records(first: &Bytes, second: &Bytes) -> bool {
+    let records = |object: &Bytes| {
+        let header = segment::Header::parse(object)?;
+        segment::copy("an object", object, header.log, header.lsns.clone(), header.lsns.start).ok()
+    };
+    records(first).zip(records(second)).is_some_and(|(first, second)| first.is_same(&second))
 }
 
 fn manifest_key(object_key: &str) -> String {

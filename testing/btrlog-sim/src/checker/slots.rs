@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use btrlog_proto::Lsn;
-use btrlog_proto::format::record::Stamp;
+use btrlog_proto::format::record::{self, Stamp};
 use btrlog_proto::format::slot::{self, Position, Slot};
 use bytes::Bytes;
 
@@ -31,7 +31,10 @@ impl Row {
     pub fn created(&mut self, key: &str, object: &Bytes, stamp: Stamp, slot: u64) {
         let content = slot::decode(key, object, stamp, slot);
         ensure!(content.is_ok(), "{key} was written with a bad header");
-        let end = if let Ok(Slot::Records(batch)) = content { Some(batch.wanted().end) } else { None };
+        let batch = if let Ok(Slot::Records(batch)) = content { Some(batch) } else { None };
+        let last = batch.as_ref().and_then(|batch| record::records(batch.bytes()).last());
+        ensure!(last.is_none_or(|last| !last.marks().has_next), "{key} ends within a batch");
+        let end = batch.map(|batch| batch.wanted().end);
         self.ahead.entry(slot).or_insert(end);
         while let Some(&Some(lsn)) = self.ahead.get(&self.next.slot) {
             self.next = Position { slot: self.next.slot + 1, lsn };

@@ -11,6 +11,7 @@ use btrlog_proto::{Instant, Nonce, Rng};
 use crate::Config;
 use crate::disk::Disk;
 use crate::host::policy_keeper::PolicyKeeper;
+use btrlog_proto::format::record::OVERHEAD;
 
 /// Lower ports are well-known ones.
 pub(crate) const THREAD_PORT_FIRST: u16 = 1000;
@@ -86,7 +87,7 @@ impl Host {
 
     /// As the real driver starts a node. Returns whether the journal was damaged.
     pub fn boot(&mut self, now: Instant, config: &Config, rng: &mut Rng) -> bool {
-        let capacity = Capacity { size: config.journal_size, record_size: config.record_size_max as u64 + 8 };
+        let capacity = Capacity { size: config.journal_size, record_size: (config.record_size_max + OVERHEAD) as u64 };
         let mut replays: Vec<_> = (0..config.threads).map(|_| Replay::new(capacity)).collect();
         let mut journals = Vec::new();
         let mut is_damaged = false;

@@ -32,6 +32,7 @@ pub(super) enum Fault {
     Isolate,
     StoreOutage,
     StoreCut,
+    ClockJump,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +78,7 @@ impl Trial {
             Isolate,
             StoreOutage,
             StoreCut,
+            ClockJump,
         ];
         all.into_iter()
             .chain((self.world.config.threads > 1).then_some(Straggle))
@@ -217,6 +219,10 @@ impl Trial {
                     self.world.network.cut(process, other);
                     repairs.push(Repair::Uncut(process, other));
                 }
+            }
+            Fault::ClockJump => {
+                self.world.shift_clock(process, self.rng.pick(&[-100_000, -2, 2, 100_000]));
+                self.world.stats.clock_jumps += 1;
             }
             Fault::StoreOutage => {
                 self.world.store.is_down = true;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use btrlog_proto::admin::{Fence, Readmit, Repair, Verify};
+use btrlog_proto::admin::{Configure, Fence, Readmit, Repair, Verify};
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey};
 use btrlog_proto::format::link::Link;
 use btrlog_proto::format::slot::SEAL_SIZE;
@@ -14,6 +14,7 @@ use super::Trial;
 use crate::checker::ensure;
 use crate::dice::Dice;
 use crate::{Failure, FailureKind, Process, World};
+use btrlog_proto::format::settings::Choices;
 
 /// Longer than any datagram or store request can be delayed.
 const ECHO_TIME: Duration = Duration::from_millis(1100);
@@ -66,11 +67,17 @@ impl Trial {
             client,
         );
 
+        // So could retention trim behind them.
+        let has_retention = !std::mem::take(&mut self.settings.retention).keeps_all();
         for index in 0..self.names.len() {
             let log = match self.world.manifest(&self.names[index]).deleted {
                 true => self.world.create(client, &self.names[index].to_string(), self.settings),
                 false => self.log(index),
             };
+            if has_retention {
+                let choices = Choices { retain_age: Some(None), retain_size: Some(None), ..Choices::default() };
+                must("ending retention", self.world.finish(client, Configure::new(log.clone(), choices)));
+            }
             self.check_log(client, &log);
         }
         self.clients.iter().filter(|&&other| other != client).for_each(|&other| self.world.crash(other));
@@ -163,6 +170,7 @@ impl Trial {
         let count = must("a scan", world.read_all(client, log));
         let first = world.manifest(&log.name).trim_lsn;
         ensure!(first + count == end + 1, "the log has {count} records from LSN {first} on, but ends at {end}");
+        world.checker.check_seeks(log.id);
         if self.rng.chance(20) {
             let verified = must("verifying", world.finish(client, Verify::new(log.clone())));
             ensure!(verified.problem_count == 0 && verified.lsns.end == Lsn(end.0 + 1), "verifying found {verified:?}");

@@ -16,9 +16,9 @@ use btrlog_proto::{ErrorKind, Lsn, Result};
 
 use super::finale::must;
 use super::{Trial, millis};
-use crate::Process;
 use crate::checker::{Value, ensure, value};
 use crate::dice::Dice;
+use crate::{Process, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mishap {
@@ -162,9 +162,9 @@ impl Trial {
                     outcome = Some(batch.map(drop));
                     break;
                 };
-                while let Some(record) = batch.next_record() {
-                    let (lsn, payload) = match record {
-                        Ok(record) => record,
+                while let Some(record) = batch.next_record().transpose() {
+                    let (lsn, value) = match record {
+                        Ok((lsn, record)) => (lsn, value(record)),
                         Err(error) => {
                             world
                                 .alive(client)
@@ -172,7 +172,7 @@ impl Trial {
                             break;
                         }
                     };
-                    ensure!(truth.values.get(&lsn).is_none_or(|it| *it == value(&payload)), "LSN {lsn} has changed");
+                    ensure!(truth.values.get(&lsn).is_none_or(|it| *it == value), "LSN {lsn} has changed");
                     next = lsn + 1;
                 }
             }
@@ -246,21 +246,33 @@ impl Trial {
         ensure!(self.world.commit(writer, 1, 10) == next, "the log did not go on at LSN {next}");
     }
 
+    /// A fence on a copy of the store shows it.
+    fn key_of_next_close(&mut self, log: &LogRef) -> String {
+        self.world.copy_store();
+        let client = self.world.add_client(None, false);
+        self.world.use_copy(client, true);
+        must("a fence on the copy", self.world.finish(client, Fence::new(log.clone(), false)));
+        self.world.crash(client);
+        let segments = Store::below(&self.world.copy.objects, &log.segments(), None).map(|(key, _)| key.clone()).last();
+        segments.expect("the fence has archived the last records")
+    }
+
     fn stage_damage(&mut self, client: Process, truth: &Truth, mishap: Mishap) {
         let log = &truth.log;
         let manifest = self.world.manifest(&truth.log.name).clone();
         let segments: Vec<_> = self.segments(log).filter(|it| it.lsns.start >= manifest.trim_lsn).collect();
-        let segment = match (mishap, &manifest.open, &segments[..]) {
-            (Mishap::TakenKey, Some(open), _) if manifest.floor.is_some_and(|floor| floor.lsn < truth.lsns.end) => {
-                SegmentKey::untimed(manifest.archived() + 1..truth.lsns.end, open.epoch)
+        let key = match (mishap, &manifest.open, &segments[..]) {
+            (Mishap::TakenKey, Some(_), _) if manifest.floor.is_some_and(|floor| floor.lsn < truth.lsns.end) => {
+                self.key_of_next_close(log)
             }
             (Mishap::RottenMerge, _, [first, .., last]) => {
-                SegmentKey::untimed(first.lsns.start..last.lsns.end, last.epoch)
+                let records_size = segments.iter().map(|segment| segment.records_size).sum();
+                log.segment(&SegmentKey { lsns: first.lsns.start..last.lsns.end, records_size, ..last.clone() })
             }
             _ => return,
         };
         self.world.stop_checking();
-        if self.world.store.objects.insert(log.segment(&segment), "junk".into()).is_some() {
+        if self.world.store.objects.insert(key, "junk".into()).is_some() {
             return;
         }
         self.world.stats.mishaps += 1;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::format::name::{LogName, Prefix};
 use btrlog_proto::format::quota::Quota;
-use btrlog_proto::format::settings::{LogSettings, Mode};
+use btrlog_proto::format::settings::{Compression, LogSettings, Mode, Retention};
 use btrlog_proto::{Instant, Rng, node, runtime};
 use mishaps::Mishap;
 
@@ -39,6 +39,8 @@ struct Trial {
     rng: Rng,
     settings: LogSettings,
     has_zones: bool,
+    /// How many appends are batches.
+    batch_percent: u64,
     names: Vec<LogName>,
     nodes: Vec<Process>,
     clients: Vec<Process>,
@@ -83,6 +85,7 @@ fn draw_config(rng: &mut Rng, seed: u64, trace: bool) -> Config {
             balance_interval: millis(rng.pick(&[5, 30, 100])),
             is_restless: rng.chance(70),
             is_forgetful: rng.chance(50),
+            ..node::Settings::default()
         },
         client: runtime::Settings {
             timeout: millis(rng.pick(&[300, 3000, 30_000])),
@@ -125,6 +128,8 @@ impl Trial {
             puts_in_flight,
             puts_per_second,
             shards: 1,
+            compression: rng.pick(&[Compression::Zstd, Compression::None]),
+            retention: Retention { age: rng.chance(8).then_some(1), size: rng.chance(8).then_some(3000) },
         };
         let world = World::new(rng.word(), config);
         let has_zones = replicas == 6 || rng.chance(10);
@@ -135,6 +140,7 @@ impl Trial {
         };
         let mut trial = Trial {
             world,
+            batch_percent: rng.pick(&[0, 30, 80]),
             rng,
             settings,
             has_zones,
@@ -172,8 +178,10 @@ impl Trial {
 
     fn add_client(&mut self) -> Process {
         let zone = Some(self.rng.pick(&ZONES)).filter(|_| self.has_zones);
-        self.clients.push(self.world.add_client(zone, true));
-        self.clients[self.clients.len() - 1]
+        let client = self.world.add_client(zone, true);
+        self.world.shift_clock(client, self.rng.pick(&[0, 0, -3, 3, -3600]));
+        self.clients.push(client);
+        client
     }
 
     /// Whatever log has this name now.

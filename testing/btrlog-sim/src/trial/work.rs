@@ -1,10 +1,10 @@
 //! What users and operators do.
 
-use btrlog_proto::Lsn;
 use btrlog_proto::admin::{Configure, CreateLog, DeleteLog, Drain, Fence, Hold, Trim};
-use btrlog_proto::format::settings::{Choices, Mode};
+use btrlog_proto::format::settings::{Choices, Compression, Mode};
 use btrlog_proto::reader::{Extension, Selection};
-use btrlog_proto::tidy::Tidy;
+use btrlog_proto::tidy::{Expire, Tidy};
+use btrlog_proto::{Lsn, Time};
 
 use super::{CopyUse, Trial};
 use crate::dice::Dice;
@@ -26,7 +26,12 @@ pub(super) enum Job {
     Scan,
     Follow,
     StallReader,
+    Seek,
     Trim,
+    TrimAsWriter,
+    Expire,
+    /// Changes the compression, which those who upload hear of at different times.
+    Repack,
     Hold,
     Tidy,
     Delete,
@@ -56,6 +61,10 @@ impl Trial {
             (Job::Follow, 50, 2),
             (Job::StallReader, 20, 2),
             (Job::Trim, 25, 3),
+            (Job::Seek, 30, 4),
+            (Job::TrimAsWriter, 20, 4),
+            (Job::Expire, if self.settings.retention.keeps_all() { 0 } else { 80 }, 4),
+            (Job::Repack, 20, 4),
             (Job::Hold, 10, 2),
             (Job::Tidy, 30, 4),
             (Job::Delete, 8, 1),
@@ -100,6 +109,15 @@ impl Trial {
         (!running.is_empty()).then(|| self.rng.pick(&running))
     }
 
+    /// A node here has room for batches of two records of the largest size.
+    fn append(&mut self, writer: WriterId, sizes: &[usize]) -> Option<Lsn> {
+        let fits = sizes.len() <= 2 || sizes.iter().sum::<usize>() < self.world.config.record_size_max * 3 / 2;
+        match fits && self.rng.chance(self.batch_percent) {
+            true => self.world.append_batch(writer, sizes),
+            false => self.world.append(writer, sizes),
+        }
+    }
+
     pub(super) fn work(&mut self, job: Job) {
         let index = self.rng.index(self.names.len());
         let log = self.log(index);
@@ -110,7 +128,7 @@ impl Trial {
                 let size_max = self.rng.pick(&[0, 20, 200, 200, 1500]);
                 let sizes: Vec<_> =
                     (0..self.rng.pick(&[1, 1, 1, 3, 12])).map(|_| self.rng.index(size_max + 1)).collect();
-                if let Some(lsn) = self.world.append(writer, &sizes).filter(|_| self.rng.chance(50)) {
+                if let Some(lsn) = self.append(writer, &sizes).filter(|_| self.rng.chance(50)) {
                     self.world.hurry(writer, lsn);
                 }
             }
@@ -118,16 +136,19 @@ impl Trial {
                 let size_max = self.world.config.record_size_max;
                 let sizes: Vec<_> =
                     (0..self.rng.pick(&[1, 1, 3])).map(|_| size_max.min(self.rng.index(size_max * 5 / 4))).collect();
-                self.world.append(writer, &sizes);
+                self.append(writer, &sizes);
             }
             (Job::Stream, Some(writer)) => {
                 let size_max = self.rng.pick(&[50, 50, 4000]);
                 let gap = self.world.config.disk_latency;
                 for _ in 0..self.rng.within(10..=80) {
-                    self.world.append(writer, &[self.rng.index(size_max)]);
+                    let count = if self.rng.chance(self.batch_percent / 2) { 3 } else { 1 };
+                    let sizes = vec![self.rng.index(size_max) / count; count];
+                    self.world.append_batch(writer, &sizes);
                     self.wait(gap);
                 }
             }
+            (Job::TrimAsWriter, Some(writer)) => self.world.trim_as(writer, some_lsn),
             (Job::Close, Some(writer)) => self.world.close(writer),
             (Job::Withdraw, _) => self.last_submission.take().into_iter().for_each(|id| self.world.withdraw(id)),
             (Job::StallReader, _) if !self.readers.is_empty() => {
@@ -149,6 +170,15 @@ impl Trial {
                         self.readers.push(self.world.read(client, &log, Selection { from, until, extension }));
                     }
                     Job::Trim => self.world.launch(client, Trim::new(log, some_lsn, None)),
+                    Job::Seek => {
+                        let time = self.world.checker.time_near(log.id, some_lsn);
+                        self.world.seek(client, &log, Time(time.0 + self.rng.below(2)));
+                    }
+                    Job::Expire => self.world.launch(client, Expire::new(log)),
+                    Job::Repack => {
+                        let compression = Some(self.rng.pick(&[Compression::None, Compression::Zstd]));
+                        self.world.launch(client, Configure::new(log, Choices { compression, ..Choices::default() }));
+                    }
                     Job::Hold => self
                         .world
                         .launch(client, Hold::new(log, "hold", Some(some_lsn).filter(|_| self.rng.chance(60)))),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::task::Poll;
 use std::time::Duration;
 
-use btrlog_proto::admin::CreateLog;
+use btrlog_proto::admin::{CreateLog, Seek, Trim};
 use btrlog_proto::client::Client;
 use btrlog_proto::format::keys::{self, LogRef};
 use btrlog_proto::format::manifest::Manifest;
@@ -13,10 +13,13 @@ use btrlog_proto::format::settings::LogSettings;
 use btrlog_proto::reader::{Extension, Reader, Selection};
 use btrlog_proto::runtime::{Handle, Machine};
 use btrlog_proto::writer::Writer;
-use btrlog_proto::{Epoch, Error, ErrorKind, Lsn, Result};
+use btrlog_proto::{Epoch, Error, ErrorKind, Lsn, Result, Time};
 
-use crate::checker::ensure;
+use crate::checker::{Checker, Found, Value, ensure};
+use crate::dice::Dice;
 use crate::{Failure, FailureKind, Process, World, WriterId};
+use btrlog_proto::format::content::{Content, put_header};
+use btrlog_proto::format::record::Marks;
 
 /// Far longer than anything takes once the faults have healed.
 pub(crate) const PROGRESS_LIMIT: Duration = Duration::from_secs(120);
@@ -41,6 +44,8 @@ pub struct Reading {
     /// `None` until the first record, if reading began wherever the log did.
     pub next: Option<Lsn>,
     pub count: u64,
+    /// The last record that it got is not the last of its batch.
+    is_within_batch: bool,
     /// With whether the scan was complete.
     pub outcome: Option<Result<bool>>,
     /// It takes no records for now.
@@ -50,7 +55,7 @@ pub struct Reading {
     committed_before: Lsn,
 }
 
-type Pending = Box<dyn FnMut(&mut Client) -> Option<Result<()>>>;
+type Pending = Box<dyn FnMut(&mut World) -> Option<Result<()>>>;
 
 #[derive(Default)]
 pub(crate) struct Apps {
@@ -94,11 +99,46 @@ impl World {
 
     /// Starts an operation. It may fail, but not by finding corruption.
     pub fn launch<M: Machine>(&mut self, process: Process, machine: M) {
+        self.launch_checked(process, machine, |_, _| {});
+    }
+
+    /// Also shows the checker what the operation returns, if it succeeds.
+    fn launch_checked<M: Machine>(
+        &mut self,
+        process: Process,
+        machine: M,
+        check: impl Fn(&mut Checker, M::Output) + 'static,
+    ) {
         self.note(|| format!("{process:?} launches {}", std::any::type_name::<M>()));
         let now = self.now;
         let handle = self.alive(process).run(now, machine);
-        self.apps.pending.push((process, Box::new(move |client| Some(client.result(&handle)?.map(drop)))));
+        let poll = move |world: &mut World| {
+            Some(world.alive(process).result(&handle)?.map(|it| check(&mut world.checker, it)))
+        };
+        self.apps.pending.push((process, Box::new(poll)));
         self.pump(process);
+    }
+
+    /// Starts a search for the first record at or after `time`.
+    pub fn seek(&mut self, process: Process, log: &LogRef, time: Time) {
+        let (id, committed_before) = (log.id, self.checker.logs[&log.id].last());
+        self.stats.seeks += 1;
+        self.launch_checked(process, Seek::new(log.clone(), time, None), move |checker, lsn| {
+            checker.found(id, Found { time, lsn, committed_before });
+        });
+    }
+
+    /// Starts a trim in the name of a writer. It must fail if another writer has followed that one.
+    pub fn trim_as(&mut self, id: WriterId, before: Lsn) {
+        let writer = self.writer(id);
+        if writer.opened() != Some(Ok(())) {
+            return;
+        }
+        let (log, epoch) = (writer.log().clone(), writer.epoch());
+        let trim = Trim::new(log.clone(), before, Some(writer.watermark())).by(Some(writer.ownership()));
+        let is_fenced = self.checker.logs[&log.id].has_successor(id, epoch);
+        self.stats.fenced_trims += u64::from(is_fenced);
+        self.launch_checked(self.process_of(id), trim, move |_, _| ensure!(!is_fenced, "a fenced writer has trimmed"));
     }
 
     pub fn has_pending_operations(&self) -> bool {
@@ -164,6 +204,9 @@ impl World {
     }
 
     pub(crate) fn payload(&mut self, size: usize) -> Vec<u8> {
+        if self.rng.chance(15) {
+            return std::iter::repeat_with(|| self.rng.word().to_le_bytes()).flatten().take(size).collect();
+        }
         let mut payload = self.rng.word().to_le_bytes().repeat(size.div_ceil(8));
         payload.truncate(size);
         payload.iter_mut().step_by(101).zip(0..=255).for_each(|(byte, index)| *byte ^= index);
@@ -172,15 +215,31 @@ impl World {
 
     /// Appends records of these sizes, each unlike any other. Returns the last LSN, if any was taken.
     pub fn append(&mut self, id: WriterId, sizes: &[usize]) -> Option<Lsn> {
-        let mut last = None;
-        for &size in sizes {
-            let payload = self.payload(size);
-            let Ok(Some(lsn)) = self.with_writer(id, |writer, cx| writer.append(cx, &payload)) else { break };
-            self.checker.appended(id, lsn, &payload);
-            last = Some(lsn);
-        }
+        let last = sizes.iter().map_while(|&size| self.offer(id, &[size])).last();
         self.pump(self.process_of(id));
         last
+    }
+
+    /// Like `append`, but as one batch.
+    pub fn append_batch(&mut self, id: WriterId, sizes: &[usize]) -> Option<Lsn> {
+        let last = self.offer(id, sizes);
+        self.stats.batches += u64::from(last.is_some() && sizes.len() > 1);
+        self.pump(self.process_of(id));
+        last
+    }
+
+    fn offer(&mut self, id: WriterId, sizes: &[usize]) -> Option<Lsn> {
+        let payloads: Vec<_> = sizes.iter().map(|&size| self.payload(size)).collect();
+        let mut headers = Vec::new();
+        if sizes.iter().all(|&size| size < 100) && self.rng.chance(10) {
+            put_header(&mut headers, b"name", &self.payload(5));
+        }
+        let contents = payloads.iter().map(|data| Content { headers: &headers, ..Content::of(data) });
+        let lsns = self.with_writer(id, |writer, cx| writer.append_batch(cx, contents.clone())).ok()??;
+        for ((content, marks), offset) in Marks::of_batch(contents).zip(0..) {
+            self.checker.appended(id, lsns.start + offset, Value::of(content, marks));
+        }
+        Some(lsns.end - 1)
     }
 
     /// Tells the writer that somebody waits for `lsn`.
@@ -242,6 +301,7 @@ impl World {
             selection,
             next,
             count: 0,
+            is_within_batch: false,
             outcome: None,
             is_stalled: false,
             handle,
@@ -285,7 +345,7 @@ impl World {
             self.observe_reader(reading);
         }
         apps.pending.retain_mut(|(own, poll)| {
-            let result = if *own == process { poll(self.alive(process)) } else { None };
+            let result = if *own == process { poll(self) } else { None };
             result.iter().filter_map(|result| result.as_ref().err()).for_each(|error| self.judge(error));
             result.is_none()
         });
@@ -324,6 +384,7 @@ impl World {
                 self.checker.acknowledged(id, log, epoch, *acknowledged);
                 self.stats.acknowledged += 1;
             }
+            ensure!(!self.checker.splits_batch(id, commit), "the commit point, LSN {commit}, is within a batch");
         }
         finished.iter().filter_map(|result| result.as_ref().err()).for_each(|error| self.judge(error));
     }
@@ -333,19 +394,21 @@ impl World {
         while let Poll::Ready(next) = self.alive(reading.process).with(now, &reading.handle, Reader::next_batch) {
             let error = match next {
                 Ok(Some(mut batch)) => loop {
+                    let epoch = batch.epoch();
                     match batch.next_record() {
-                        Some(Ok((lsn, payload))) => {
+                        Ok(Some((lsn, record))) => {
                             let expected = reading.next.replace(lsn + 1);
                             let is_next = expected.map_or(lsn <= self.checker.logs[&log].trim_lsn, |next| lsn == next);
                             ensure!(
                                 is_next && lsn < reading.selection.until,
                                 "a reader got LSN {lsn} in place of {expected:?}"
                             );
-                            self.checker.seen("read", log, batch.epoch(), lsn, &payload);
+                            self.checker.seen("read", log, epoch, lsn, record);
+                            reading.is_within_batch = record.marks().has_next;
                             reading.count += 1;
                             self.stats.read += 1;
                         }
-                        other => break other.and_then(Result::err),
+                        other => break other.err(),
                     }
                 },
                 Ok(None) => {
@@ -356,6 +419,10 @@ impl World {
                     ensure!(
                         !is_short || !is_complete || history.was_forced,
                         "a scan stopped at LSN {reached} without a warning"
+                    );
+                    ensure!(
+                        !reading.is_within_batch || reached >= reading.selection.until,
+                        "a scan stopped at LSN {reached}, within a batch"
                     );
                     reading.outcome = Some(Ok(is_complete));
                     break;

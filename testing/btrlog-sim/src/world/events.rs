@@ -21,6 +21,7 @@ const INBOX_MAX: usize = 200;
 /// So many events at one instant mean that something spins.
 const SPIN_MAX: u32 = 100_000;
 const MAIL_LATENCY: Duration = Duration::from_micros(30);
+const JOB_TIME: Duration = Duration::from_micros(200);
 
 /// As by firewalls that let in requests to well-known ports, and their answers.
 fn is_blocked(from_port: u16, to_port: u16, bytes: &[u8]) -> bool {
@@ -95,6 +96,11 @@ impl World {
         });
         if !sender.uses_copy {
             self.checker.stored(&self.store, &request, &response);
+        }
+        self.stats.partial_reads += u64::from(matches!(request, Request::GetPart { .. }));
+        if let (Request::Create { key, .. }, store::Response::Exists) = (&request, &response) {
+            let size = self.store.objects.get(key).filter(|_| key.contains("/seg/")).map(|object| object.len());
+            self.stats.repacked_uploads += u64::from(size.is_some_and(|size| size != request.upload_size()));
         }
         if let (Request::Create { key, .. }, store::Response::Created) = (&request, &response) {
             self.stats.slots += u64::from(key.contains("/slot/"));
@@ -254,6 +260,10 @@ impl World {
     }
 
     fn request(&mut self, process: Process, sender: Recipient, ticket: Ticket, request: Request) {
+        if let Request::Compute(job) = request {
+            let delay = self.rng.delay(JOB_TIME);
+            return self.schedule(delay, Event::Input(process, Input::Store(sender, ticket, Ok(job.run()))));
+        }
         let store = &self.store;
         let delay = self.rng.delay(self.store.latency / 2);
         let delay = if request.upload_size() > 0 { delay + store.upload_latency } else { delay };

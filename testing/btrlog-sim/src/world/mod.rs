@@ -1,6 +1,7 @@
 //! Processes, and what can be done to them.
 
 pub(crate) mod app;
+mod clock;
 mod events;
 mod operator;
 mod submit;
@@ -46,6 +47,8 @@ struct Machine {
     uses_copy: bool,
     /// Counts starts. Only datagrams pass from one life to the next.
     life: u32,
+    /// How many microseconds its calendar clock is ahead.
+    clock_error: i64,
     /// A client's. A node has one for each thread.
     timer_at: Instant,
     /// What has happened to a paused process.
@@ -149,6 +152,7 @@ impl World {
             port: 1,
             uses_copy: false,
             life: 0,
+            clock_error: 0,
             timer_at: Instant::NEVER,
             inbox: None,
         });
@@ -170,7 +174,9 @@ impl World {
         if let Some(secret) = self.config.secret() {
             client.set_keys(Keyring(vec![secret.issue(Rights::Write, Prefix::ALL)]));
         }
-        self.add(Role::Client(Some(client)), zone)
+        let process = self.add(Role::Client(Some(client)), zone);
+        self.tell_time(process);
+        process
     }
 
     fn host(&mut self, process: Process) -> &mut Host {
@@ -242,6 +248,7 @@ impl World {
                 self.check_promises(process);
             }
             self.note(|| format!("{process:?} starts as {id}"));
+            self.tell_time(process);
             self.attend(process);
         }
     }

@@ -7,8 +7,10 @@ use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::runtime::Handle;
 use btrlog_proto::{LogId, Lsn, Result};
 
-use crate::checker::{Value, value};
+use crate::checker::Value;
 use crate::{Process, World};
+use btrlog_proto::format::content::Content;
+use btrlog_proto::format::record::Marks;
 
 /// Enough random bytes to tell a record from every other.
 const RECORD_SIZE_MIN: usize = 16;
@@ -44,17 +46,17 @@ impl World {
         let id = SubmissionId(self.submissions.all.len());
         self.note(|| format!("{process:?} submits {id:?} to {}, expecting {lsn:?}", log.id));
         let payloads: Vec<_> = sizes.iter().map(|&size| self.payload(size.max(RECORD_SIZE_MIN))).collect();
+        let contents = payloads.iter().map(|payload| Content::of(payload));
         let known = self.submissions.appenders.remove(&(process, log.id));
         let client = self.alive(process);
         let handle = known.unwrap_or_else(|| client.start(now, Appender::new(log.clone())));
-        let promise = client.with(now, &handle, |appender, cx| {
-            appender.submit(cx, payloads.iter().map(Vec::as_slice), Condition { lsn, epoch: None })
-        });
+        let promise = client
+            .with(now, &handle, |appender, cx| appender.submit(cx, contents.clone(), Condition { lsn, epoch: None }));
         self.submissions.appenders.insert((process, log.id), handle);
         let promise = promise.expect("the records are within the limits");
         let is_taken = promise.is_some();
         if is_taken {
-            let values: Vec<_> = payloads.iter().map(|payload| value(payload)).collect();
+            let values: Vec<_> = Marks::of_batch(contents).map(|(content, marks)| Value::of(content, marks)).collect();
             self.checker.submitted(&values, lsn);
             self.submissions.all.push(Submission { process, values, promise, outcome: None });
         }

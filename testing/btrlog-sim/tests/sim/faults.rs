@@ -369,7 +369,7 @@ fn a_large_record_is_recovered_soon_although_its_datagrams_overtake_each_other()
 
 #[test]
 fn nodes_that_restart_into_a_throttling_store_back_off_say_why_and_recover() {
-    Stage::segments_of(1024).play(|mut scene| {
+    Stage::segments_of(10 * (100 + 16)).play(|mut scene| {
         scene.commit(5);
         scene.world.store.is_down = true;
         scene.abc().into_iter().for_each(|node| scene.restart(node));

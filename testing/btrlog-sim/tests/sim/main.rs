@@ -7,6 +7,7 @@ mod history;
 mod membership;
 mod modes;
 mod pressure;
+mod records;
 mod scene;
 mod seeds;
 mod threads;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::format::content::Content;
 use crate::format::document::Document;
 use crate::format::keys::{self, LogRef, SegmentKey};
 use crate::format::manifest::{Ending, Manifest, Member, OpenEpoch};
@@ -58,7 +59,7 @@ fn manifest(log: LogId, open: &OpenEpoch) -> Manifest {
 
 fn record(lsn: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
-    record::encode(STAMP, Lsn(lsn), PAYLOAD, false, &mut bytes);
+    record::encode(STAMP, Lsn(lsn), Content::of(PAYLOAD), Default::default(), &mut bytes);
     bytes
 }
 
