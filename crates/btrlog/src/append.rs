@@ -36,13 +36,18 @@ impl Log {
 
     async fn append_if(&self, lsn: Option<Lsn>, records: &[impl Appendable]) -> Result<Range<Lsn>> {
         let first = match self.settings.mode {
-            Mode::Chain if self.shards() == 1 => self.append_to_chain(lsn, records).await?,
+            Mode::Chain if self.shards() == 1 => self.append_to_chain(lsn, records, |_| false).await?,
             _ => self.append_as_writer(lsn, records).await?,
         };
         Ok(first..first + records.len() as u64)
     }
 
-    async fn append_to_chain(&self, lsn: Option<Lsn>, records: &[impl Appendable]) -> Result<Lsn> {
+    pub(crate) async fn append_to_chain(
+        &self,
+        lsn: Option<Lsn>,
+        records: &[impl Appendable],
+        ends_batch: impl Fn(usize) -> bool + Copy,
+    ) -> Result<Lsn> {
         self.check_writable()?;
         let appender = self.appender.get_or_init(|| self.connection.start(|_| Appender::new(self.log.clone())));
         let condition = Condition { lsn: lsn.map(clamp), epoch: None };
@@ -50,7 +55,7 @@ impl Log {
         let mut began_at = None;
         let first = appender.wait(Wait::NEWS.with_timeout(), |appender, cx| {
             if promise.is_none() {
-                promise = appender.submit(cx, contents(records), condition)?;
+                promise = appender.submit_batches(cx, contents(records), ends_batch, condition)?;
             }
             match promise.as_ref().and_then(|promise| promise.outcome()) {
                 Some(outcome) => Poll::Ready(outcome.inspect(|_| {

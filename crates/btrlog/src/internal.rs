@@ -12,7 +12,7 @@ use btrlog_proto::{self as proto, NodeId};
 use btrlog_store::Store;
 
 use crate::blocking::{Client, Log, Writer};
-use crate::{Error, Result};
+use crate::{Appendable, Error, Lsn, Result};
 
 /// Wraps the protocol's error. This is a function because a `From` would be part of the public API.
 pub fn error(error: proto::Error) -> Error {
@@ -70,6 +70,15 @@ pub trait LogExt {
 
     fn is_chain(&self) -> bool;
 
+    /// Appends several batches to a chain in one commit, and returns the first LSN, which must be `lsn` if that is given.
+    /// `ends_batch` says so of the record at an index.
+    fn append_batches(
+        &self,
+        lsn: Option<Lsn>,
+        records: &[impl Appendable],
+        ends_batch: impl Fn(usize) -> bool + Copy,
+    ) -> Result<Lsn>;
+
     /// Waits for the folding and tidying that appends to a chain have left to do.
     fn finish_housekeeping(&self);
 }
@@ -81,6 +90,15 @@ impl LogExt for Log {
 
     fn is_chain(&self) -> bool {
         self.0.settings.mode == Mode::Chain
+    }
+
+    fn append_batches(
+        &self,
+        lsn: Option<Lsn>,
+        records: &[impl Appendable],
+        ends_batch: impl Fn(usize) -> bool + Copy,
+    ) -> Result<Lsn> {
+        self.0.connection.serve(self.0.append_to_chain(lsn, records, ends_batch))
     }
 
     fn finish_housekeeping(&self) {

@@ -61,6 +61,11 @@ impl Batches {
         self.records.len() as u64
     }
 
+    /// Whether the record at this index is the last of its batch.
+    pub fn ends_batch(&self, index: usize) -> bool {
+        self.records[index].ends_batch
+    }
+
     /// As the limit of a batch counts it.
     pub fn size(&self) -> usize {
         self.size

@@ -101,8 +101,24 @@ impl Appender {
         contents: impl Iterator<Item = Content<'a>> + Clone,
         condition: Condition,
     ) -> Result<Option<Promise>> {
+        self.submit_batches(cx, contents, |_| false, condition)
+    }
+
+    /// Like [`submit`](Self::submit), for several batches. `ends_batch` says so of the record at an index.
+    pub fn submit_batches<'a>(
+        &mut self,
+        cx: &mut Context<'_>,
+        contents: impl Iterator<Item = Content<'a>> + Clone,
+        ends_batch: impl Fn(usize) -> bool,
+        condition: Condition,
+    ) -> Result<Option<Promise>> {
         let (_, size) = check_batch(contents.clone(), cx.clock(), CHAIN_BATCH_SIZE_MAX)?;
-        Ok(self.enqueue(cx, Marks::of_batch(contents), size, condition))
+        let records = Marks::of_batch(contents).enumerate().map(|(index, (content, mut marks))| {
+            marks.has_previous = marks.has_previous && !ends_batch(index - 1);
+            marks.has_next = marks.has_next && !ends_batch(index);
+            (content, marks)
+        });
+        Ok(self.enqueue(cx, records, size, condition))
     }
 
     /// Like [`submit`](Self::submit), for whole batches that have been checked, and take `size` bytes.

@@ -97,7 +97,8 @@ fn feed(inbox: &Inbox, input: Input) -> Result<()> {
 }
 
 fn commit(log: &Log, expected: Option<Lsn>, batches: &Batches) -> btrlog::Result<Range<Lsn>> {
-    batches.with_records(|records| expected.map_or_else(|| log.append(records), |lsn| log.append_at(lsn, records)))
+    let first = batches.with_records(|records| log.append_batches(expected, records, |at| batches.ends_batch(at)))?;
+    Ok(first..first + batches.count())
 }
 
 impl Append {
