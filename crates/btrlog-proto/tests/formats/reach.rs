@@ -107,6 +107,19 @@ fn writer_commits_in_every_mode_unless_the_audit_objects() {
 }
 
 #[test]
+fn repair_gathers_a_row_of_tails_and_leaves_out_one_that_lost_its_race() {
+    let (log, mut store) = (samples::log(), Store::default());
+    for (nonce, (epoch, first, end)) in (0..).zip([(8, 1, 5), (8, 1, 3), (9, 3, 5), (10, 5, 6)]) {
+        let key = SegmentKey::untimed(Lsn(first)..Lsn(end), Epoch(epoch));
+        store.0.insert(log.tail(key.epoch, Nonce(nonce)), samples::object(log.id, &key));
+    }
+    let mut rig = Rig::new(store);
+    let repaired = finish(&mut rig, Repair::new(log.name.clone())).unwrap();
+    assert_eq!((repaired.lsns, repaired.missing), (Lsn(1)..Lsn(6), Vec::new()));
+    assert!(rig.store.0.contains_key(&log.segment(&SegmentKey::untimed(Lsn(3)..Lsn(5), Epoch(9)))));
+}
+
+#[test]
 fn repair_gathers_a_slot_or_a_tail_that_has_no_manifest() {
     let log = samples::log();
     for orphan in [log.slot(STAMP.epoch, 0), log.tail(STAMP.epoch, Nonce(0xb))] {

@@ -1,7 +1,8 @@
 //! Making segments of the tails and slots that an old manifest does not lead to.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
-
+use std::ops::Range;
 use std::task::{Poll, ready};
 
 use bytes::Bytes;
@@ -19,7 +20,7 @@ use crate::{Epoch, ErrorKind, Lsn, Result};
 
 #[derive(Debug)]
 enum Source {
-    /// A tail object of that epoch, and whether the manifest names it.
+    /// A tail object of that epoch, and whether it is known to count.
     Tail(Epoch, bool),
     Slot(Epoch, u64),
     /// A link's records, whose LSNs were in a manifest that is lost. They are set aside, out of a tidying's reach.
@@ -36,16 +37,26 @@ pub(super) struct Gather {
     proven: Option<u64>,
     /// The longest unnamed tail of the latest epoch. It counts if nothing else says where that epoch ends.
     last_tail: Option<Records>,
+    /// The other tails that nothing has been seen to follow, newest first.
+    passed_over: Vec<(String, Epoch, Range<Lsn>)>,
     /// The first slot of the latest epoch that is not known to be committed.
     pub position: Option<Position>,
     pub blobs_kept: u64,
+}
+
+/// Racing recoveries leave several tails. The one that counted ends where its epoch did.
+fn is_followed(inventory: &Inventory, lsns: &Range<Lsn>) -> bool {
+    inventory.covered.from(lsns.start).first().is_some_and(|it| it.start == lsns.end)
 }
 
 impl Gather {
     pub fn new(log: &LogRef, manifest: &Manifest, inventory: &Inventory, latest: Epoch) -> Gather {
         let is_settled = |epoch| epoch <= manifest.epoch && !manifest.is_open(epoch);
         let mut sources = VecDeque::new();
-        for &(epoch, nonce) in &inventory.tails {
+        // A later epoch's tail may be all that shows where an earlier epoch has ended.
+        let mut tails = inventory.tails.clone();
+        tails.sort_by_key(|&(epoch, _)| Reverse(epoch));
+        for (epoch, nonce) in tails {
             let is_named = manifest.tails().any(|tail| (tail.0, tail.1) == (epoch, nonce));
             if is_named || !is_settled(epoch) {
                 sources.push_back((log.tail(epoch, nonce), Source::Tail(epoch, is_named)));
@@ -65,7 +76,17 @@ impl Gather {
         sources.extend(blobs.map(|(_, key)| (key.clone(), Source::Blob)));
         let log = log.clone();
         let writes = Writes::new(&manifest.settings);
-        Gather { log, sources, call: None, writes, proven, last_tail: None, position, blobs_kept: 0 }
+        Gather {
+            log,
+            sources,
+            call: None,
+            writes,
+            proven,
+            last_tail: None,
+            passed_over: Vec::new(),
+            position,
+            blobs_kept: 0,
+        }
     }
 
     /// `held` is what the nodes know of the log.
@@ -84,7 +105,13 @@ impl Gather {
                 let is_closed = held.iter().any(|it| it.assignment.open.epoch == latest && it.is_closed());
                 match self.last_tail.take().filter(|_| is_closed || !is_held) {
                     Some(records) => self.add_segment(inventory, latest, records),
-                    None => return Poll::Ready(Ok(())),
+                    None => match self.passed_over.iter().position(|(.., lsns)| is_followed(inventory, lsns)) {
+                        Some(at) => {
+                            let (key, epoch, _) = self.passed_over.remove(at);
+                            self.sources.push_back((key, Source::Tail(epoch, true)));
+                        }
+                        None => return Poll::Ready(Ok(())),
+                    },
                 }
                 continue;
             };
@@ -100,18 +127,18 @@ impl Gather {
             let Some(records) = self.intact_records(&key, &object)? else { continue };
             let lsns = records.lsns();
             match source {
-                Source::Tail(epoch, is_named) => {
-                    // Racing recoveries leave several tails. The one that counted ends where its epoch did.
-                    let is_followed = inventory.covered.from(lsns.start).first().is_some_and(|it| it.start == lsns.end);
+                Source::Tail(epoch, counts) => {
                     let ends_here = |it: &Held| match it.assignment.open.epoch {
                         own if own == epoch => it.is_closed() && it.commit + 1 == lsns.end,
                         other => other == epoch.next() && it.assignment.open.first == lsns.end,
                     };
-                    if is_named || is_followed || held.iter().any(ends_here) {
+                    if counts || is_followed(inventory, &lsns) || held.iter().any(ends_here) {
                         self.add_segment(inventory, epoch, records);
                     } else if epoch == latest && self.last_tail.as_ref().is_none_or(|other| other.lsns().end < lsns.end)
                     {
                         self.last_tail = Some(records);
+                    } else if epoch < latest {
+                        self.passed_over.push((key, epoch, lsns));
                     }
                 }
                 Source::Slot(epoch, slot) => {
