@@ -8,6 +8,9 @@ use super::folder::{Folder, Kind};
 use super::{Directory, present, split};
 use crate::{Entry, Response, key};
 
+/// Each further look at a folder takes a removal within the microseconds of the last.
+const LOOKS_MAX: usize = 64;
+
 impl Directory {
     pub(super) fn list(&self, prefix: &str, after: &str, limit: usize) -> io::Result<Response> {
         let mut entries = Vec::new();
@@ -32,6 +35,23 @@ impl Directory {
 }
 
 fn walk(folder: &Folder, prefix: &str, after: &str, limit: usize, entries: &mut Vec<Entry>) -> io::Result<()> {
+    // As in a bucket, a key that is created before an earlier one is removed shows if that one does not.
+    let mut after = after.to_owned();
+    for _ in 0..LOOKS_MAX {
+        let Some(removed) = look(folder, prefix, &after, limit, entries)? else { break };
+        after = removed;
+    }
+    Ok(())
+}
+
+/// Returns the folder's last key if that was removed meanwhile.
+fn look(
+    folder: &Folder,
+    prefix: &str,
+    after: &str,
+    limit: usize,
+    entries: &mut Vec<Entry>,
+) -> io::Result<Option<String>> {
     let mut names = children(folder)?;
     // Sorting is most of the cost of a listing that starts near the end of a large folder.
     let passed = after.strip_prefix(prefix).unwrap_or_default();
@@ -39,8 +59,9 @@ fn walk(folder: &Folder, prefix: &str, after: &str, limit: usize, entries: &mut 
     names.sort_unstable();
     // A name that is removed and created again during the listing may be read twice.
     names.dedup();
-    let mut shown = false;
+    let (mut shown, mut removed) = (false, None);
     for name in names {
+        removed = None;
         if entries.len() >= limit {
             break;
         }
@@ -51,14 +72,21 @@ fn walk(folder: &Folder, prefix: &str, after: &str, limit: usize, entries: &mut 
             {
                 walk(&child, &key, after, limit, entries)?;
             }
-        } else if *key > *after
-            && let Some(Kind::File { size }) = folder.kind(&name)?
-        {
-            entries.push(Entry { key, size });
-            shown = true;
+        } else if *key > *after {
+            match folder.kind(&name)? {
+                Some(Kind::File { size }) => {
+                    entries.push(Entry { key, size });
+                    shown = true;
+                }
+                Some(_) => {}
+                None => removed = Some(key),
+            }
         }
     }
-    if shown { folder.sync() } else { Ok(()) }
+    if shown {
+        folder.sync()?;
+    }
+    Ok(removed)
 }
 
 /// The names that can be part of a key. A folder's gets a slash, so that it sorts as the keys inside it do.
