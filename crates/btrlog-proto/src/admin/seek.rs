@@ -127,7 +127,8 @@ impl Machine for Seek {
                 Step::Search(search) => {
                     let found = ready!(search.poll(cx, &self.log, self.time))?.map(Object::from);
                     let low = search.low.0;
-                    match found.as_ref().filter(|it| it.lsns.start <= low).and_then(ReadIndex::new).zip(found.clone()) {
+                    let index = found.as_ref().filter(|it| it.lsns.start <= low).and_then(|it| ReadIndex::new(cx, it));
+                    match index.zip(found.clone()) {
                         Some((index, object)) => Step::Index(low, object, index),
                         None => self.read(low..found.map_or(Lsn::MAX, |it| it.lsns.end)),
                     }

@@ -14,8 +14,7 @@ use crate::{Error, ErrorKind, LogId, Lsn, Result};
 
 /// It holds the index of a segment of 32 MiB.
 const INDEX_SIZE_GUESS: u64 = 4 << 10;
-/// A smaller object costs less whole than a second request does.
-const PARTED_SIZE_MIN: u64 = 128 << 10;
+
 /// How many blocks are inflated ahead of the reader, and how much they may take.
 const BLOCKS_AHEAD_MAX: usize = 16;
 const AHEAD_SIZE_MAX: u64 = 4 << 20;
@@ -45,8 +44,8 @@ pub(crate) struct ReadIndex {
 
 impl ReadIndex {
     /// `None` if the object is better read whole.
-    pub fn new(object: &Object) -> Option<ReadIndex> {
-        (object.size? >= PARTED_SIZE_MIN).then_some(ReadIndex { length: INDEX_SIZE_GUESS, call: None })
+    pub fn new(cx: &Context<'_>, object: &Object) -> Option<ReadIndex> {
+        (object.size? >= cx.settings.parted_size_min).then_some(ReadIndex { length: INDEX_SIZE_GUESS, call: None })
     }
 
     /// `None` if the object has gone.
@@ -146,7 +145,7 @@ pub(super) struct Download {
 impl Download {
     pub fn start(cx: &mut Context<'_>, log: LogId, object: Object, wanted: Range<Lsn>, size_ahead: u64) -> Download {
         let count = |lsns: &Range<Lsn>| lsns.end.0 - lsns.start.0;
-        let step = match ReadIndex::new(&object).filter(|_| count(&wanted) <= count(&object.lsns) / 2) {
+        let step = match ReadIndex::new(cx, &object).filter(|_| count(&wanted) <= count(&object.lsns) / 2) {
             Some(index) => Step::Index(index),
             None => Step::Whole(cx.issue(Request::get(object.key.clone())).awaiting(size_ahead)),
         };

@@ -21,6 +21,10 @@ pub struct Settings {
     pub floor_interval: Duration,
     /// A larger batch for a chain is uploaded by itself first, at the price of a second round trip.
     pub inline_size: usize,
+    /// A slot has whole batches of up to this size, or one larger batch.
+    pub slot_size: usize,
+    /// A smaller object costs less whole than a second request for a part of it does.
+    pub parted_size_min: u64,
 }
 
 impl Default for Settings {
@@ -35,6 +39,8 @@ impl Default for Settings {
             fold_commits: 128,
             floor_interval: Duration::from_secs(1),
             inline_size: 64 << 10,
+            slot_size: crate::bucket::SLOT_SIZE_MAX,
+            parted_size_min: 128 << 10,
         }
     }
 }

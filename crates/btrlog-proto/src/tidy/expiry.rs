@@ -8,6 +8,7 @@ use std::task::{Poll, ready};
 use super::Tidy;
 use crate::archive::{Listed, Listing};
 use crate::format::keys::{self, LogRef, SegmentKey};
+use crate::format::link::Link;
 use crate::format::manifest::Manifest;
 use crate::format::settings::Retention;
 use crate::runtime::{Call, Context, Edit, Machine, Update};
@@ -63,7 +64,7 @@ pub struct FindExpired {
     manifest: Manifest,
     /// The first listing, which adds up the sizes. With two, memory does not grow with the log.
     sum: Option<Shares>,
-    /// The size of the segments that `walk` has not passed.
+    /// The size of the segments and links that `walk` has not passed.
     size_left: u64,
     walk: Shares,
     expired: Expired,
@@ -72,7 +73,8 @@ pub struct FindExpired {
 impl FindExpired {
     pub fn new(log: &LogRef, manifest: Manifest) -> FindExpired {
         let sum = manifest.settings.retention.size.map(|_| Shares::new(log, &manifest));
-        FindExpired { sum, size_left: 0, walk: Shares::new(log, &manifest), expired: Expired::default(), manifest }
+        let size_left = manifest.links.iter().map(Link::size).sum();
+        FindExpired { sum, size_left, walk: Shares::new(log, &manifest), expired: Expired::default(), manifest }
     }
 
     /// Returns false once no later segment can have expired.
@@ -102,15 +104,14 @@ impl Machine for FindExpired {
             }
         }
         let now = cx.clock();
-        while let Some(page) = ready!(self.walk.poll_page(cx, &self.manifest))? {
-            if !page.into_iter().all(|(segment, share)| self.judge(segment, share, now)) {
+        loop {
+            let page = ready!(self.walk.poll_page(cx, &self.manifest))?;
+            let is_last = page.is_none();
+            // A quiet chain's links may never be folded, so they expire where they are.
+            let links = self.manifest.links_as_segments().zip(self.manifest.links.iter().map(Link::size));
+            let shares = page.unwrap_or_else(|| links.collect());
+            if !shares.into_iter().all(|(segment, share)| self.judge(segment, share, now)) || is_last {
                 break;
-            }
-        }
-        // A quiet chain's links may never be folded, so they expire where they are.
-        for segment in self.manifest.links_as_segments().collect::<Vec<_>>() {
-            if self.manifest.settings.retention.is_too_old(segment.time, now) {
-                self.judge(segment, 0, now);
             }
         }
         Poll::Ready(Ok(Expired { has_leftovers: self.walk.has_met_trimmed, ..self.expired.clone() }))

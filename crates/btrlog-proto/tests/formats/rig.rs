@@ -138,8 +138,10 @@ impl Rig {
             node
         };
         let nodes = [node(1, replay, Some(recovered.journal)), node(2, Replay::new(CAPACITY), None)];
-        let mut client =
-            Client::new(runtime::Settings { timeout: 2 * second, ..Default::default() }, Rng::from_seed(0));
+        let mut client = Client::new(
+            runtime::Settings { timeout: 2 * second, parted_size_min: 1, ..Default::default() },
+            Rng::from_seed(0),
+        );
         client.handle_clock(now, Time(1_900_000_000_000_000));
         Rig { now, client, nodes, disk, store, in_flight: Vec::new(), buffer: vec![0; 4 * BLOCK_SIZE] }
     }

@@ -294,7 +294,9 @@ impl Trial {
             self.world.manifest(&log.name).open.iter().flat_map(|open| open.members.clone()).collect();
         let is_member = |node: &Process| members.first().is_some_and(|it| it.id == self.world.node_id(*node));
         let Some(stray) = self.nodes.iter().copied().find(is_member) else { return };
-        if (members.len(), self.settings.write_quorum) != (3, 2) || self.world.config.memory_only {
+        // A writer with a fallback rightly waits once its tail is full of what is not archived.
+        let would_wait = self.world.manifest(&log.name).settings.falls_back && self.world.config.client.tail_size == 0;
+        if (members.len(), self.settings.write_quorum) != (3, 2) || self.world.config.memory_only || would_wait {
             return;
         }
         self.world.stats.mishaps += 1;

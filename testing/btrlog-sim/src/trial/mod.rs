@@ -95,6 +95,8 @@ fn draw_config(rng: &mut Rng, seed: u64, trace: bool) -> Config {
             fold_commits: rng.pick(&[1, 3, 10, 128]),
             floor_interval: millis(rng.pick(&[1, 50, 1000])),
             inline_size: rng.pick(&[100, 2000, 64 << 10]),
+            slot_size: rng.pick(&[3000, 4 << 20]),
+            parted_size_min: rng.pick(&[1, 128 << 10]),
             ..runtime::Settings::default()
         },
         trace,

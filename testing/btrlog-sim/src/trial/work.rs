@@ -24,6 +24,8 @@ pub(super) enum Job {
     Fence,
     ForceClose,
     Scan,
+    /// A scan that begins while a batch of many datagrams is on its way.
+    ScanAmidBatch,
     Follow,
     StallReader,
     Seek,
@@ -58,6 +60,7 @@ impl Trial {
             (Job::Fence, 40, 3),
             (Job::ForceClose, if self.copy_use == Some(CopyUse::StrayNode) { 0 } else { 5 }, 2),
             (Job::Scan, 50, 3),
+            (Job::ScanAmidBatch, 15, 4),
             (Job::Follow, 50, 2),
             (Job::StallReader, 20, 2),
             (Job::Trim, 25, 3),
@@ -149,6 +152,10 @@ impl Trial {
                 }
             }
             (Job::TrimAsWriter, Some(writer)) => self.world.trim_as(writer, some_lsn),
+            (Job::ScanAmidBatch, Some(writer)) => {
+                self.world.append_batch(writer, &[900; 20]);
+                self.work(Job::Scan);
+            }
             (Job::Close, Some(writer)) => self.world.close(writer),
             (Job::Withdraw, _) => self.last_submission.take().into_iter().for_each(|id| self.world.withdraw(id)),
             (Job::StallReader, _) if !self.readers.is_empty() => {

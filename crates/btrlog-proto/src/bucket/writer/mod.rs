@@ -128,7 +128,7 @@ impl Pipeline {
         }
         self.scheduled_at = self.scheduled_at.max(cx.now) + gap;
         let slot = self.confirmed.slot + self.puts.len() as u64;
-        let lsns = tail.batches_from(first, SLOT_SIZE_MAX);
+        let lsns = tail.batches_from(first, cx.settings.slot_size);
         assert!(lsns.start == first && first < lsns.end, "slots hold consecutive records, and none is empty");
         self.puts.push_back(Put { slot, lsns, bound_at: cx.now, state: State::Due(cx.now) });
         true
