@@ -1,7 +1,8 @@
 // Adds up the numbers on its input, one a line, and keeps the tally in a log. Killed at any moment, it recovers every
 // number that it has acknowledged.
 //
-// A record is "+ NUMBER", or the checkpoint "= COUNT SUM", before which the log is trimmed.
+// A record is "+ NUMBER", or the checkpoint "= COUNT SUM", before which the log is trimmed. Each is a whole change. One
+// that takes several records needs btrlog_append_batch, or a crash could leave a part of it.
 
 #define _POSIX_C_SOURCE 200809L
 
@@ -58,13 +59,14 @@ static struct tally recover(const btrlog_log *log, uint64_t until) {
 }
 
 // The blocking way to commit. Returns the checkpoint's LSN.
-static uint64_t checkpoint(const btrlog_log *log, const btrlog_writer *writer, struct tally tally) {
+static uint64_t checkpoint(const btrlog_writer *writer, struct tally tally) {
     char text[64];
     int size = snprintf(text, sizeof text, "= %" PRIu64 " %" PRIu64, tally.count, tally.sum);
     uint64_t lsn, first;
     check(btrlog_append(writer, text, (size_t)size, &lsn));
     check(btrlog_sync(writer, lsn));
-    check(btrlog_trim(log, lsn, &first));
+    // A writer that has been fenced in the meantime trims nothing.
+    check(btrlog_writer_trim(writer, lsn, &first));
     return lsn;
 }
 
@@ -140,7 +142,7 @@ int main(int argc, char **argv) {
 
     struct tally tally = recover(log, next);
     printf("recovered %" PRIu64 " numbers with sum %" PRIu64 "\n", tally.count, tally.sum);
-    serve(writer, tally.count, checkpoint(log, writer, tally));
+    serve(writer, tally.count, checkpoint(writer, tally));
 
     check(btrlog_close(writer));
     btrlog_writer_free(writer);

@@ -8,6 +8,10 @@ use crate::status::{Failure, Result, invalid};
 pub const BTRLOG_RECORD_SIZE_MAX: usize = 8388608;
 const _: () = assert!(BTRLOG_RECORD_SIZE_MAX == btrlog::RECORD_SIZE_MAX);
 
+/// The size of the largest batch, where each record counts 16 bytes more than it has: 16 MiB.
+pub const BTRLOG_BATCH_SIZE_MAX: usize = 16777216;
+const _: () = assert!(BTRLOG_BATCH_SIZE_MAX == btrlog::BATCH_SIZE_MAX);
+
 pub(crate) fn null(name: &str) -> Failure {
     invalid(format!("the argument `{name}` is NULL: pass a valid pointer"))
 }
@@ -23,15 +27,21 @@ pub(crate) unsafe fn text<'a>(name: &str, text: *const c_char) -> Result<&'a str
 }
 
 pub(crate) unsafe fn record<'a>(data: *const c_void, size: usize) -> Result<&'a [u8]> {
-    match size {
+    // Before it becomes a slice, because it may be a negative number in disguise.
+    if size > BTRLOG_RECORD_SIZE_MAX {
+        return Err(invalid(format!("a record of {size} bytes is too large: split it into records of up to 8 MiB")));
+    }
+    // SAFETY: it points to `size` bytes.
+    unsafe { array("data", data.cast(), size) }
+}
+
+/// The caller has checked `count` against a limit. An empty array may be null.
+pub(crate) unsafe fn array<'a, T>(name: &str, start: *const T, count: usize) -> Result<&'a [T]> {
+    match count {
         0 => Ok(&[]),
-        // Before it becomes a slice, because it may be a negative number in disguise.
-        _ if size > BTRLOG_RECORD_SIZE_MAX => {
-            Err(invalid(format!("a record of {size} bytes is too large: split it into records of up to 8 MiB")))
-        }
-        _ if data.is_null() => Err(null("data")),
-        // SAFETY: it points to `size` bytes.
-        _ => Ok(unsafe { std::slice::from_raw_parts(data.cast(), size) }),
+        _ if start.is_null() => Err(null(name)),
+        // SAFETY: it points to `count` items.
+        _ => Ok(unsafe { std::slice::from_raw_parts(start, count) }),
     }
 }
 

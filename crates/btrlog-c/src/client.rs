@@ -62,7 +62,7 @@ unsafe fn get_log(
 /// Creates a log, or fails with BTRLOG_CONFLICT. A name has up to 255 bytes.
 ///
 /// `options` is as for btrlog_connect. The names are mode, fallback, replicas, write_quorum, segment_size,
-/// puts_in_flight and puts_per_second.
+/// puts_in_flight, puts_per_second, compression, retain_age_s and retain_size.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn btrlog_create(
     client: *const Client,
@@ -94,7 +94,9 @@ pub unsafe extern "C" fn btrlog_find(client: *const Client, name: *const c_char,
 }
 
 /// Drops the records below `before`, which must all be committed. `first` is the first LSN that is left, which is
-/// lower than `before` if a hold is in the way.
+/// lower than `before` if a hold is in the way, or if `before` lies within a batch.
+///
+/// While this client has a writer of the log, this is btrlog_writer_trim on the newest one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn btrlog_trim(log: *const Log, before: u64, first: *mut u64) -> Status {
     guard(|| {

@@ -13,6 +13,7 @@ mod arguments;
 mod handle;
 mod notifier;
 mod options;
+mod time;
 
 // In the order of the header. The blank lines keep rustfmt from sorting them.
 pub mod status;
@@ -21,4 +22,14 @@ pub mod client;
 
 pub mod writer;
 
+pub mod batch;
+
+pub mod record;
+
 pub mod reading;
+
+pub mod scan;
+
+pub mod positions;
+
+pub mod info;

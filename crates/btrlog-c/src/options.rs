@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::str::FromStr;
 use std::time::Duration;
 
-use btrlog::{ClientOptions, LogOptions, Mode};
+use btrlog::{ClientOptions, Compression, LogOptions, Mode};
 
 use crate::arguments::text;
 use crate::status::{Result, invalid};
@@ -41,7 +41,18 @@ const LOG: &[(&str, Setter<LogOptions>)] = &[
     ("segment_size", |options, value| Ok(options.segment_size(number(value)?))),
     ("puts_in_flight", |options, value| Ok(options.puts_in_flight(number(value)?))),
     ("puts_per_second", |options, value| Ok(options.puts_per_second(number(value)?))),
+    ("compression", |options, value| match value {
+        "zstd" => Ok(options.compression(Compression::Zstd)),
+        "none" => Ok(options.compression(Compression::None)),
+        _ => Err("zstd or none"),
+    }),
+    ("retain_age_s", |options, value| Ok(options.retain_age(limit(value)?.map(Duration::from_secs)))),
+    ("retain_size", |options, value| Ok(options.retain_size(limit(value)?))),
 ];
+
+fn limit(value: &str) -> std::result::Result<Option<u64>, &'static str> {
+    (value != "none").then(|| value.parse()).transpose().map_err(|_| "a whole number with no unit, or none")
+}
 
 fn number<T: FromStr>(value: &str) -> std::result::Result<T, &'static str> {
     value.parse().map_err(|_| "a whole number within its range, with no unit")

@@ -1,28 +1,16 @@
-//! Reading one record, or many in order.
+//! Reading one record, and finding one by its time.
 
 use std::ffi::c_void;
-use std::ops::Bound;
-
-use btrlog::{Record, blocking};
 
 use crate::arguments::out;
 use crate::client::Log;
-use crate::handle;
-use crate::status::{BTRLOG_UNAVAILABLE, Failure, Result, Status, guard, other, quietly};
+use crate::record::{Record, Shown};
+use crate::status::{Result, Status, guard, other, quietly};
 use crate::writer::Writer;
-
-/// A log's committed records, in order. It reads ahead by up to about 100 MiB.
-#[derive(Debug)]
-pub struct Scan {
-    inner: blocking::Scan,
-    /// Keeps the bytes that the host is looking at.
-    current: Option<Record>,
-    /// What has ended it. To report an end instead would pass for success.
-    failure: Option<Failure>,
-}
+use crate::{handle, time};
 
 /// The body of a call that gives the host a copy of one record.
-unsafe fn copy_out(data: *mut *mut c_void, size: *mut usize, read: impl FnOnce() -> Result<Record>) -> Status {
+unsafe fn copy_out(data: *mut *mut c_void, size: *mut usize, read: impl FnOnce() -> Result<btrlog::Record>) -> Status {
     guard(|| {
         // SAFETY: the host keeps the header's rules.
         let (data, size) = unsafe { (out("data", data), out("size", size)) };
@@ -44,8 +32,8 @@ unsafe fn copy_out(data: *mut *mut c_void, size: *mut usize, read: impl FnOnce()
     })
 }
 
-/// Copies one committed record. Give `data` to btrlog_data_free. An archived record costs the download of its segment,
-/// so use a scan for many.
+/// Copies one committed record. Give `data` to btrlog_data_free. An archived record costs a few requests and a block of
+/// up to 256 KiB, so use a scan for many.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn btrlog_read(log: *const Log, lsn: u64, data: *mut *mut c_void, size: *mut usize) -> Status {
     // SAFETY: the host keeps the header's rules.
@@ -71,87 +59,51 @@ pub unsafe extern "C" fn btrlog_data_free(data: *mut c_void) {
     quietly(|| unsafe { libc::free(data) });
 }
 
-/// Starts to read at `from`, or with 0 at the first record that has not been trimmed. It ends before `until`, or with
-/// UINT64_MAX at the log's end. It gives every record that was acknowledged before this call, or fails.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn btrlog_scan_start(log: *const Log, from: u64, until: u64, scan: *mut *mut Scan) -> Status {
-    // SAFETY: the host keeps the header's rules.
-    unsafe { start(log, from, until, scan, blocking::Log::scan) }
-}
-
-/// Like btrlog_scan_start, but content with the records that can be had now, such as those in the store while the
-/// nodes are down.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn btrlog_scan_start_partial(
-    log: *const Log,
-    from: u64,
-    until: u64,
-    scan: *mut *mut Scan,
-) -> Status {
-    // SAFETY: the host keeps the header's rules.
-    unsafe { start(log, from, until, scan, blocking::Log::scan_partial) }
-}
-
-type Bounds = (Bound<u64>, Bound<u64>);
-
-unsafe fn start(
-    log: *const Log,
-    from: u64,
-    until: u64,
-    scan: *mut *mut Scan,
-    begin: fn(&blocking::Log, Bounds) -> blocking::Scan,
-) -> Status {
+/// The body of a call that gives the host a copy of one record, with all that is known about it.
+unsafe fn copy_record_out(record: *mut *mut Record, read: impl FnOnce() -> Result<btrlog::Record>) -> Status {
     guard(|| {
         // SAFETY: the host keeps the header's rules.
-        let (scan, log) = unsafe { (out("scan", scan)?, handle::get("log", log)?) };
-        let from = if from == 0 { Bound::Unbounded } else { Bound::Included(from) };
-        *scan =
-            handle::new(Scan { inner: begin(&log.0, (from, Bound::Excluded(until))), current: None, failure: None });
+        let record = unsafe { out("record", record) }?;
+        *record = Box::into_raw(Box::new(Shown::copy(&read()?))).cast();
         Ok(())
     })
 }
 
-/// The next record, or at the end BTRLOG_OK with an `lsn` of 0. `data` belongs to the scan, is not aligned, and is
-/// valid until the next of these calls. No record is ever skipped: after BTRLOG_UNAVAILABLE, the next call tries it
-/// again, and any other failure is final.
+/// Like btrlog_read, with the record's headers, time and epoch. Give `record` to btrlog_record_free.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn btrlog_scan_next(
-    scan: *mut Scan,
-    lsn: *mut u64,
-    data: *mut *const c_void,
-    size: *mut usize,
-) -> Status {
-    guard(|| {
-        // SAFETY: the host keeps the header's rules.
-        let (lsn, data, size, scan) =
-            unsafe { (out("lsn", lsn), out("data", data), out("size", size), handle::get_mut("scan", scan)) };
-        let (lsn, data, size, scan) = (lsn?, data?, size?, scan?);
-        scan.failure.clone().map_or(Ok(()), Err)?;
-        let next = scan.inner.next().transpose().map_err(Failure::from);
-        scan.failure = next.as_ref().err().filter(|failure| failure.status != BTRLOG_UNAVAILABLE).cloned();
-        scan.current = next?;
-        if let Some(record) = &scan.current {
-            (*lsn, *data, *size) = (record.lsn(), record.data().as_ptr().cast(), record.data().len());
-        }
-        Ok(())
-    })
-}
-
-/// At the end of a partial scan: false if it may have ended early, because another client's writer has the log open
-/// and its nodes are down or hold records that it has not confirmed.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn btrlog_scan_is_complete(scan: *mut Scan, is_complete: *mut bool) -> Status {
-    guard(|| {
-        // SAFETY: the host keeps the header's rules.
-        let (is_complete, scan) = unsafe { (out("is_complete", is_complete)?, handle::get_mut("scan", scan)?) };
-        *is_complete = scan.inner.is_complete();
-        Ok(())
-    })
-}
-
-/// Ends a scan, wherever it is.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn btrlog_scan_free(scan: *mut Scan) {
+pub unsafe extern "C" fn btrlog_read_record(log: *const Log, lsn: u64, record: *mut *mut Record) -> Status {
     // SAFETY: the host keeps the header's rules.
-    unsafe { handle::free(scan) }
+    unsafe { copy_record_out(record, || Ok(handle::get("log", log)?.0.read(lsn)?)) }
+}
+
+/// The same for btrlog_writer_read.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn btrlog_writer_read_record(
+    writer: *const Writer,
+    lsn: u64,
+    record: *mut *mut Record,
+) -> Status {
+    // SAFETY: the host keeps the header's rules.
+    unsafe { copy_record_out(record, || Ok(handle::get("writer", writer)?.inner.read(lsn)?)) }
+}
+
+/// Frees what btrlog_read_record or btrlog_writer_read_record has given, with its data and headers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn btrlog_record_free(record: *mut Record) {
+    if !record.is_null() {
+        // SAFETY: it comes from `copy_record_out`, and the host gives it up.
+        quietly(|| drop(unsafe { Box::from_raw(record.cast::<Shown>()) }));
+    }
+}
+
+/// The LSN of the first record whose time is `time_us` or later, or else the LSN that the next record will get.
+/// Records that are trimmed, or have no time, count as earlier.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn btrlog_seek(log: *const Log, time_us: u64, lsn: *mut u64) -> Status {
+    guard(|| {
+        // SAFETY: the host keeps the header's rules.
+        let (lsn, log) = unsafe { (out("lsn", lsn)?, handle::get("log", log)?) };
+        *lsn = log.0.seek(time::from_micros(time_us))?;
+        Ok(())
+    })
 }

@@ -74,6 +74,10 @@ impl From<btrlog::Error> for Failure {
     }
 }
 
+pub(crate) fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
+}
+
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
@@ -90,7 +94,7 @@ fn catch(body: impl FnOnce() -> Result<()>) -> Result<()> {
 /// The body of every call that returns a status.
 pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> Status {
     let Err(Failure { status, message }) = catch(body) else { return BTRLOG_OK };
-    let message = CString::new(message.replace('\0', "\\0")).unwrap_or_default();
+    let message = c_string(&message);
     // The slot is gone in a thread's last destructors.
     let _ = LAST_ERROR.try_with(|last| last.replace(message));
     status

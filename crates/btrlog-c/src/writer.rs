@@ -18,7 +18,7 @@ pub struct Writer {
     pub(crate) inner: blocking::Writer,
     /// Made on demand, so that a host with many logs and no event loop spends no descriptors.
     notifier: OnceLock<Arc<Notifier>>,
-    /// The size of the smallest record that is waiting for room.
+    /// The size of the smallest record or batch that is waiting for room.
     refused: Mutex<Option<usize>>,
 }
 
@@ -33,7 +33,7 @@ impl Writer {
     }
 
     /// Has the event loop call [`btrlog_poll`], which sends and starts to watch.
-    fn notify(&self) {
+    pub(crate) fn notify(&self) {
         if let Some(notifier) = self.notifier.get() {
             notifier.notify();
         }
@@ -44,7 +44,7 @@ impl Writer {
     }
 
     /// Only a change notifies, or a host that tries again after every poll would spin.
-    fn wait_for_room(&self, size: usize) {
+    pub(crate) fn wait_for_room(&self, size: usize) {
         let mut refused = self.refused();
         if refused.is_none_or(|smallest| size < smallest) {
             *refused = Some(size);
@@ -54,7 +54,7 @@ impl Writer {
 }
 
 /// The body of a call that has a writer and one result.
-unsafe fn answer<T: Default>(
+pub(crate) unsafe fn answer<T: Default>(
     writer: *const Writer,
     name: &str,
     place: *mut T,
@@ -188,6 +188,13 @@ pub unsafe extern "C" fn btrlog_poll(writer: *const Writer, committed: *mut u64)
 pub unsafe extern "C" fn btrlog_confirm(writer: *const Writer) -> Status {
     // SAFETY: the host keeps the header's rules.
     guard(|| Ok(unsafe { handle::get("writer", writer) }?.inner.confirm()?))
+}
+
+/// Like btrlog_trim, but only while this is the log's writer. Otherwise it trims nothing, and fails with BTRLOG_FENCED.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn btrlog_writer_trim(writer: *const Writer, before: u64, first: *mut u64) -> Status {
+    // SAFETY: the host keeps the header's rules.
+    unsafe { answer(writer, "first", first, |writer| Ok(writer.inner.trim(before)?)) }
 }
 
 /// Commits all that was appended, and puts the rest of the log in the store. If the store is down, it can be called

@@ -77,6 +77,96 @@ static void every_null_is_refused(void) {
     tear_down(&it);
 }
 
+static void every_null_is_refused_in_reading_and_keeping(void) {
+    struct fixture it = set_up(NULL, NULL);
+    btrlog_scan *scan;
+    btrlog_record *record;
+    const btrlog_record *borrowed;
+    btrlog_log_info *info;
+    uint64_t lsn;
+    bool flag;
+    REFUSES(btrlog_writer_trim(NULL, 1, &lsn), "writer");
+    REFUSES(btrlog_writer_trim(it.writer, 1, NULL), "first");
+    REFUSES(btrlog_read_record(NULL, 1, &record), "log");
+    REFUSES(btrlog_read_record(it.log, 1, NULL), "record");
+    REFUSES(btrlog_writer_read_record(NULL, 1, &record), "writer");
+    REFUSES(btrlog_writer_read_record(it.writer, 1, NULL), "record");
+    REFUSES(btrlog_seek(NULL, 1, &lsn), "log");
+    REFUSES(btrlog_seek(it.log, 1, NULL), "lsn");
+    REFUSES(btrlog_follow(NULL, 0, 9, &scan), "log");
+    REFUSES(btrlog_follow(it.log, 0, 9, NULL), "scan");
+    REFUSES(btrlog_hold(NULL, "a", 1), "log");
+    REFUSES(btrlog_hold(it.log, NULL, 1), "name");
+    REFUSES(btrlog_release(NULL, "a"), "log");
+    REFUSES(btrlog_release(it.log, NULL), "name");
+    REFUSES(btrlog_save_consumer(NULL, "a", 1, 0), "log");
+    REFUSES(btrlog_save_consumer(it.log, NULL, 1, 0), "name");
+    REFUSES(btrlog_consumer(NULL, "a", &lsn), "log");
+    REFUSES(btrlog_consumer(it.log, NULL, &lsn), "name");
+    REFUSES(btrlog_consumer(it.log, "a", NULL), "next_lsn");
+    REFUSES(btrlog_remove_consumer(NULL, "a"), "log");
+    REFUSES(btrlog_remove_consumer(it.log, NULL), "name");
+    REFUSES(btrlog_info(NULL, &info), "log");
+    REFUSES(btrlog_info(it.log, NULL), "info");
+    REFUSES(btrlog_scan_next_record(NULL, &borrowed), "scan");
+    REFUSES(btrlog_scan_wait(NULL, 0, &flag), "scan");
+    CHECK(!scan && !record && !borrowed && !info && !flag && lsn == 0);
+    OK(btrlog_follow(it.log, 0, 9, &scan));
+    REFUSES(btrlog_scan_next_record(scan, NULL), "record");
+    REFUSES(btrlog_scan_wait(scan, 0, NULL), "is_ready");
+    btrlog_scan_free(scan);
+    btrlog_record_free(NULL);
+    btrlog_info_free(NULL);
+    tear_down(&it);
+}
+
+typedef btrlog_status append_call(const btrlog_writer *, const btrlog_new_record *, size_t, uint64_t *);
+
+// Each bad record comes after a good one, which must not be appended either.
+static void refuse_bad_batches(append_call *append) {
+    static const char large[BTRLOG_RECORD_SIZE_MAX];
+    const btrlog_header no_name = {NULL, 1, "v", 1}, no_value = {"n", 1, NULL, 1}, small = {"n", 1, "v", 1};
+    const btrlog_header negative = {"n", (size_t)-1, "v", (size_t)-1};
+    const struct {
+        btrlog_new_record record;
+        const char *words;
+    } cases[] = {
+        {{.size = 1}, "`data` is NULL"},
+        {{.header_count = 1}, "`headers` is NULL"},
+        {{.headers = &no_name, .header_count = 1}, "`name` is NULL"},
+        {{.headers = &no_value, .header_count = 1}, "`value` is NULL"},
+        {{.data = "x", .size = (size_t)-1}, "8 MiB"},
+        {{.headers = &small, .header_count = (size_t)-1}, "8 MiB"},
+        {{.headers = &negative, .header_count = 1}, "8 MiB"},
+        {{.data = large, .size = sizeof large - 13, .headers = &small, .header_count = 1}, "8 MiB"},
+        {{.time_us = UINT64_MAX}, "a day ahead"},
+    };
+    struct fixture it = set_up(NULL, NULL);
+    btrlog_new_record batch[2] = {{.data = "good", .size = 4}};
+    uint64_t last;
+    for (size_t at = 0; at < sizeof cases / sizeof *cases; at++) {
+        batch[1] = cases[at].record;
+        last = 7;
+        FAILS(append(it.writer, batch, 2, &last), BTRLOG_INVALID, cases[at].words);
+        CHECK(last == 0);
+    }
+    REFUSES(append(NULL, batch, 1, &last), "writer");
+    REFUSES(append(it.writer, NULL, 1, &last), "records");
+    REFUSES(append(it.writer, batch, 1, NULL), "last");
+    FAILS(append(it.writer, NULL, 0, &last), BTRLOG_INVALID, "at least one record");
+    FAILS(append(it.writer, batch, (size_t)-1, &last), BTRLOG_INVALID, "16 MiB");
+    batch[0] = (btrlog_new_record){.data = large, .size = sizeof large};
+    batch[1] = (btrlog_new_record){.data = large, .size = BTRLOG_BATCH_SIZE_MAX - sizeof large - 2 * 16 + 1};
+    FAILS(append(it.writer, batch, 2, &last), BTRLOG_INVALID, "16 MiB");
+    CHECK(commit(it.writer, "one") == 1);
+    tear_down(&it);
+}
+
+static void a_bad_batch_appends_nothing(void) {
+    refuse_bad_batches(btrlog_append_batch);
+    refuse_bad_batches(btrlog_try_append_batch);
+}
+
 static void bad_names_and_sizes_are_refused(void) {
     struct fixture it = set_up(NULL, NULL);
     btrlog_client *client;
@@ -87,6 +177,11 @@ static void bad_names_and_sizes_are_refused(void) {
     FAILS(btrlog_create(it.client, "a/../b", NULL, &log), BTRLOG_INVALID, "a/../b");
     FAILS(btrlog_append(it.writer, "x", BTRLOG_RECORD_SIZE_MAX + 1, &lsn), BTRLOG_INVALID, "8 MiB");
     FAILS(btrlog_try_append(it.writer, "x", (size_t)-1, &lsn), BTRLOG_INVALID, "8 MiB");
+    FAILS(btrlog_hold(it.log, "", 1), BTRLOG_INVALID, "1 to 64 bytes");
+    FAILS(btrlog_hold(it.log, "caf\xe9", 1), BTRLOG_INVALID, "`name` is not UTF-8");
+    FAILS(btrlog_save_consumer(it.log, "a\nb", 1, 0), BTRLOG_INVALID, "control characters");
+    FAILS(btrlog_consumer(it.log, "", &lsn), BTRLOG_INVALID, "1 to 64 bytes");
+    FAILS(btrlog_writer_trim(it.writer, UINT64_MAX, &lsn), BTRLOG_INVALID, "committed");
     FAILS(btrlog_sync(it.writer, UINT64_MAX), BTRLOG_INVALID, "not been appended");
     tear_down(&it);
 }
@@ -108,6 +203,10 @@ static void options_are_checked(void) {
     FAILS(btrlog_create(it.client, "bad", OPTIONS("replicas=77"), &log), BTRLOG_INVALID, "77");
     FAILS(btrlog_create(it.client, "bad", OPTIONS("puts_in_flight=777"), &log), BTRLOG_INVALID, "777");
     FAILS(btrlog_create(it.client, "bad", OPTIONS("puts_per_second=-1"), &log), BTRLOG_INVALID, "whole number");
+    FAILS(btrlog_create(it.client, "bad", OPTIONS("compression=gzip"), &log), BTRLOG_INVALID, "zstd or none");
+    FAILS(btrlog_create(it.client, "bad", OPTIONS("retain_age_s=7d"), &log), BTRLOG_INVALID, "no unit, or none");
+    FAILS(btrlog_create(it.client, "bad", OPTIONS("retain_age_s=0"), &log), BTRLOG_INVALID, "less than a second");
+    FAILS(btrlog_create(it.client, "bad", OPTIONS("retain_size=0"), &log), BTRLOG_INVALID, "0 bytes");
     const char *endless[65];
     for (int at = 0; at < 65; at++) endless[at] = "zone=a";
     FAILS(btrlog_connect(store(), endless, &client), BTRLOG_INVALID, "end the array with NULL");
@@ -116,6 +215,8 @@ static void options_are_checked(void) {
 
 void test_arguments(void) {
     RUN(every_null_is_refused);
+    RUN(every_null_is_refused_in_reading_and_keeping);
+    RUN(a_bad_batch_appends_nothing);
     RUN(bad_names_and_sizes_are_refused);
     RUN(options_are_checked);
 }

@@ -78,6 +78,34 @@ static void room_that_came_before_a_poll_is_announced(void) {
     tear_down(&it);
 }
 
+static void a_batch_waits_for_room_for_all_its_records(void) {
+    struct fixture it = set_up(OPTIONS("window_size=1000"), NULL);
+    static const char data[300];
+    const btrlog_new_record batch[] = {{.data = data, .size = 300}, {.data = data, .size = 300}};
+    uint64_t last, committed;
+    OK(turn(it.writer, &committed));
+    freeze_nodes();
+    OK(btrlog_try_append_batch(it.writer, batch, 2, &last));
+    CHECK(last == 2 && is_readable(it.writer, 0));
+    // One of its records would fit.
+    OK(btrlog_try_append_batch(it.writer, batch, 2, &last));
+    CHECK(last == 0);
+    signal_nodes(SIGCONT);
+    while (last == 0) {
+        OK(turn(it.writer, &committed));
+        OK(btrlog_try_append_batch(it.writer, batch, 2, &last));
+    }
+    CHECK(last == 4);
+    while (committed < last) {
+        OK(turn(it.writer, &committed));
+        CHECK(committed % 2 == 0);
+    }
+    // The blocking call wakes the loop too.
+    OK(btrlog_append_batch(it.writer, batch, 2, &last));
+    while (committed < last) OK(turn(it.writer, &committed));
+    tear_down(&it);
+}
+
 static void an_append_makes_an_idle_descriptor_readable(void) {
     struct fixture it = set_up(NULL, NULL);
     uint64_t lsn, committed;
@@ -151,6 +179,7 @@ static void fencing_is_reported(void) {
 void test_event_loop(void) {
     RUN(a_full_window_opens_again_in_every_mode);
     RUN(room_that_came_before_a_poll_is_announced);
+    RUN(a_batch_waits_for_room_for_all_its_records);
     RUN(an_append_makes_an_idle_descriptor_readable);
     RUN(another_thread_may_append_and_read_the_socket);
     RUN(an_outage_is_reported_and_outlasted);

@@ -87,6 +87,8 @@ void freeze_nodes(void) {
 int main(void) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     test_calls();
+    test_records();
+    test_keeping();
     test_arguments();
     test_event_loop();
     test_host();

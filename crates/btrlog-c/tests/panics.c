@@ -31,6 +31,10 @@ static void no_panic_crosses_the_boundary(void) {
     const void *borrowed;
     size_t size;
     bool flag;
+    const btrlog_new_record empty = {.size = 0};
+    btrlog_record *record;
+    const btrlog_record *borrowed_record;
+    btrlog_log_info *info;
     struct pollfd watched = {.events = POLLIN};
     OK(btrlog_scan_start(it.log, 0, UINT64_MAX, &scan));
     OK(btrlog_writer_fd(it.writer, &watched.fd));
@@ -64,6 +68,21 @@ static void no_panic_crosses_the_boundary(void) {
     PANICS(btrlog_scan_start(it.log, 0, 9, &second_scan));
     PANICS(btrlog_scan_next(scan, &lsn, &borrowed, &size));
     PANICS(btrlog_scan_is_complete(scan, &flag));
+    PANICS(btrlog_append_batch(it.writer, &empty, 1, &lsn));
+    PANICS(btrlog_try_append_batch(it.writer, &empty, 1, &lsn));
+    PANICS(btrlog_writer_trim(it.writer, 1, &lsn));
+    PANICS(btrlog_read_record(it.log, 1, &record));
+    PANICS(btrlog_writer_read_record(it.writer, 1, &record));
+    PANICS(btrlog_seek(it.log, 1, &lsn));
+    PANICS(btrlog_follow(it.log, 0, 9, &second_scan));
+    PANICS(btrlog_scan_next_record(scan, &borrowed_record));
+    PANICS(btrlog_scan_wait(scan, 0, &flag));
+    PANICS(btrlog_hold(it.log, "a", 1));
+    PANICS(btrlog_release(it.log, "a"));
+    PANICS(btrlog_save_consumer(it.log, "a", 1, 0));
+    PANICS(btrlog_consumer(it.log, "a", &lsn));
+    PANICS(btrlog_remove_consumer(it.log, "a"));
+    PANICS(btrlog_info(it.log, &info));
     btrlog_scan_free(scan);
     tear_down(&it);
 

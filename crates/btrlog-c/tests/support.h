@@ -39,6 +39,8 @@ void signal_nodes(int signal);
 void freeze_nodes(void);
 
 void test_calls(void);
+void test_records(void);
+void test_keeping(void);
 void test_arguments(void);
 void test_event_loop(void);
 void test_host(void);
