@@ -19,7 +19,10 @@ from .rig import Rig, cargo_build
 from .table import markdown
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-GROUPS_HELP = "see below; or all, for those of the log; or kv, kv-targets or kv-sweeps, for the key-value engine"
+GROUPS_HELP = (
+    "see below; or all, for those of the log; or kv, kv-targets or kv-sweeps, for the key-value engine; "
+    "or compare, for those that need --against"
+)
 
 
 def summary(case: str) -> str:
@@ -39,14 +42,15 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description="Measures btrlog in turn with a baseline, and prints the medians as Markdown.\n"
-        "Unless a case says otherwise: 128-byte records, three nodes with real syncs, a directory\n"
-        "store, and datagrams of at most 1,472 bytes. A missed target does not change the exit code.",
-        epilog="cases:\n" + "\n".join(f"  {name:14} {summary(name)}" for name in CASES),
+        "Unless a case says otherwise: random 128-byte records, three nodes with real syncs, a\n"
+        "directory store, and datagrams of at most 1,472 bytes.\nA missed target does not change the exit code.",
+        epilog="cases:\n" + "\n".join(f"  {name:18} {summary(name)}" for name in CASES),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
     add("cases", nargs="+", metavar="CASE", choices=[*CASES, *GROUPS], help=GROUPS_HELP)
     add("--binary", type=Path, help="the btrlog to measure (default: a release build, made now)")
+    add("--against", type=Path, metavar="BINARY", help="another btrlog, such as an earlier one, for compare-*")
     add("--peers", type=Path, help="the program of bench/peers (default: a release build, made when needed)")
     add("--dir", type=Path, default=Path("/var/tmp"), help="a directory on the disk to measure (default: /var/tmp)")
     add("--runs", type=within(int, 1, 100), default=5, help="runs for each median (default: 5)")
@@ -98,6 +102,7 @@ def measure_all(options: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="btrlog-bench-", dir=options.dir.resolve()) as work:
         rig = Rig(binary, Path(work), options.runs, options.seconds, options.node_args, options.idle_logs)
         rig.peers = options.peers and options.peers.resolve()
+        rig.against = options.against and options.against.resolve()
         machine = describe(rig)
         print(machine, flush=True)
         for case in dict.fromkeys(case for name in options.cases for case in GROUPS.get(name, [name])):

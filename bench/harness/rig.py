@@ -66,6 +66,8 @@ class Rig:
     node_arguments: list[str]
     idle_logs: int
     peers: Path | None = None
+    # Another btrlog, for the cases that compare two.
+    against: Path | None = None
     # Every run of the current case, for its JSON.
     history: dict[str, list[Sample]] = field(default_factory=dict)
 

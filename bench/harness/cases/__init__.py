@@ -4,7 +4,23 @@ from collections.abc import Callable
 
 from ..rig import Rig
 from ..table import Result
-from . import amplification, callers, commit, growth, history, kv, loss, peers, pgbench, stores, stress, variants, zones
+from . import (
+    amplification,
+    archive,
+    builds,
+    callers,
+    commit,
+    growth,
+    history,
+    kv,
+    loss,
+    peers,
+    pgbench,
+    stores,
+    stress,
+    variants,
+    zones,
+)
 
 Case = Callable[[Rig], Result]
 
@@ -23,6 +39,8 @@ LOG_CASES: dict[str, Case] = {
     "loss": loss.loss,
     "idle": growth.idle,
     "scan": history.scan,
+    "compression": archive.compression,
+    "cold-read": archive.cold_read,
     "peers": peers.peers,
     "pgbench": pgbench.pgbench,
     "sweep": commit.sweep,
@@ -50,5 +68,16 @@ KV_SWEEPS: dict[str, Case] = {
     "kv-threads": amplification.threads,
     "kv-release": amplification.release,
 }
-CASES = LOG_CASES | KV_TARGETS | KV_SWEEPS
-GROUPS = {"all": LOG_CASES, "kv": KV_TARGETS | KV_SWEEPS, "kv-targets": KV_TARGETS, "kv-sweeps": KV_SWEEPS}
+COMPARISONS: dict[str, Case] = {
+    "compare-latency": builds.latency,
+    "compare-throughput": builds.throughput,
+    "compare-scan": builds.scan,
+}
+CASES = LOG_CASES | COMPARISONS | KV_TARGETS | KV_SWEEPS
+GROUPS = {
+    "all": LOG_CASES,
+    "compare": COMPARISONS,
+    "kv": KV_TARGETS | KV_SWEEPS,
+    "kv-targets": KV_TARGETS,
+    "kv-sweeps": KV_SWEEPS,
+}

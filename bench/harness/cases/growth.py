@@ -11,7 +11,7 @@ from ..table import MIB, Result, Row
 # For the last commit points to reach the nodes, and their timers to run down.
 SETTLING_S = 3.0
 # With its header.
-RECORD_SIZE = 136
+RECORD_SIZE = 144
 
 
 def _cpu_percent(nodes: Cluster) -> float:
