@@ -1,4 +1,4 @@
-// The header is C++ too, its names link, its codes are the exit codes of the command, and its structs keep their layout.
+// The header is C++ too, its names link, its codes are the exit codes of the command, and its structs stay put.
 
 #include <btrlog.h>
 

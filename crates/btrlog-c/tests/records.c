@@ -87,7 +87,8 @@ static void a_batch_keeps_its_headers_and_times_in_every_mode(void) {
 static void a_seek_finds_a_time_that_never_falls(void) {
     struct fixture it = set_up(NULL, NULL);
     uint64_t lsn;
-    const btrlog_new_record records[] = {{.time_us = AT(1)}, {.time_us = AT(5)}, {.time_us = AT(3)}, {.time_us = AT(9)}};
+    const btrlog_new_record records[] = {
+        {.time_us = AT(1)}, {.time_us = AT(5)}, {.time_us = AT(3)}, {.time_us = AT(9)}};
     OK(btrlog_append_batch(it.writer, records, 4, &lsn));
     OK(btrlog_sync(it.writer, lsn));
     btrlog_record *record;
