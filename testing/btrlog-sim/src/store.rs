@@ -26,6 +26,8 @@ pub struct Store {
     /// Requests of these processes get no answer.
     pub hangs_for: BTreeSet<Process>,
     pub fails_swaps: bool,
+    /// It refuses to give a part of an object.
+    pub refuses_parts: bool,
     pub objects: BTreeMap<String, Bytes>,
     pub documents: BTreeMap<String, Bytes>,
     /// Requests that reached the store.

@@ -174,15 +174,20 @@ impl Download {
                 }
                 _ => Step::Missing,
             },
-            Step::Index(index) => match ready!(index.poll(cx, self.log, object))? {
-                Some(header) => {
+            Step::Index(index) => match ready!(index.poll(cx, self.log, object)) {
+                // A proxy may serve no ranges. Any other refusal comes again.
+                Err(error) if error.kind == ErrorKind::Other => {
+                    Step::Whole(cx.issue(Request::get(object.key.clone())).awaiting(self.size_ahead))
+                }
+                Err(error) => return Poll::Ready(Err(error)),
+                Ok(Some(header)) => {
                     let range = span(&header, &header.blocks_with(&self.wanted));
                     Step::Part(
                         header,
                         cx.issue(Request::GetPart { key: object.key.clone(), range }).awaiting(self.size_ahead),
                     )
                 }
-                None => Step::Missing,
+                Ok(None) => Step::Missing,
             },
             Step::Part(header, call) => match ready!(cx.poll_call(call))? {
                 Response::Object(bytes) => {

@@ -67,12 +67,17 @@ impl Audit {
         Audit { log: log.clone(), findings: Findings::new(manifest), manifest: manifest.clone(), step, is_strict: true }
     }
 
-    /// Only lists, and objects to nothing.
-    pub fn lenient(mut self) -> Audit {
+    /// Goes by the store alone.
+    pub fn without_nodes(mut self) -> Audit {
         if let Step::Gather(_, inquiry) = &mut self.step {
             *inquiry = None;
         }
-        Audit { is_strict: false, ..self }
+        self
+    }
+
+    /// Only lists, and objects to nothing.
+    pub fn lenient(self) -> Audit {
+        Audit { is_strict: false, ..self.without_nodes() }
     }
 
     /// Whether it need not be repeated for this version of the manifest, which was read later.

@@ -36,6 +36,8 @@ pub(crate) struct Tail {
     pub commit: Lsn,
     /// No record so far is later, and none will be earlier.
     pub time: Time,
+    /// The furthest that a quorum has come within a batch, in any epoch.
+    pub reach: Lsn,
     /// The last record of the last batch that has several.
     batched: Lsn,
     /// The first LSN of each epoch that `records` may have some of.
@@ -64,6 +66,7 @@ impl Tail {
             next: Lsn::FIRST,
             commit: Lsn(0),
             time: Time::NONE,
+            reach: Lsn(0),
             batched: Lsn(0),
             epochs: Vec::new(),
             floor: Lsn(0),
@@ -89,6 +92,12 @@ impl Tail {
     /// The epoch of a record that is still here.
     pub fn epoch_of(&self, lsn: Lsn) -> Epoch {
         self.epochs.iter().rfind(|(first, _)| *first <= lsn).map_or(self.stamp.epoch, |(_, epoch)| *epoch)
+    }
+
+    /// Whether a batch of several records has yet to commit.
+    #[inline]
+    pub fn has_pending_batch(&self) -> bool {
+        self.batched > self.commit
     }
 
     /// The last record up to `last` that ends a batch, or else `after`, which is no lower than the commit point.

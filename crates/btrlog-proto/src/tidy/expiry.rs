@@ -2,11 +2,13 @@
 //!
 //! It goes by whole segments, whose keys give their times, so it reads no record and never cuts a batch.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::task::{Poll, ready};
 
 use super::Tidy;
 use crate::archive::{Listed, Listing};
+use crate::audit::Audit;
 use crate::format::keys::{self, LogRef, SegmentKey};
 use crate::format::link::Link;
 use crate::format::manifest::Manifest;
@@ -14,39 +16,8 @@ use crate::format::settings::Retention;
 use crate::runtime::{Call, Context, Edit, Machine, Update};
 use crate::{Lsn, Result, Time};
 
-/// A segment with its share of the store's bytes. Records that two segments have count once.
-type Share = (SegmentKey, u64);
-
-/// Gives the untrimmed segments in order.
-#[derive(Debug)]
-struct Shares {
-    listing: Listing,
-    next: Lsn,
-    has_met_trimmed: bool,
-}
-
-impl Shares {
-    fn new(log: &LogRef, manifest: &Manifest) -> Shares {
-        Shares { listing: Listing::new(log, Lsn::FIRST), next: manifest.trim_lsn, has_met_trimmed: false }
-    }
-
-    /// `None` at the end.
-    fn poll_page(&mut self, cx: &mut Context<'_>, manifest: &Manifest) -> Poll<Result<Option<Vec<Share>>>> {
-        if self.listing.is_done() {
-            return Poll::Ready(Ok(None));
-        }
-        let mut shares = Vec::new();
-        for Listed { segment, size, .. } in ready!(self.listing.poll_page(cx))? {
-            let Range { start, end } = segment.lsns;
-            self.has_met_trimmed |= end <= manifest.trim_lsn;
-            if end > self.next && manifest.has_whole(&segment) {
-                let new = end.0 - std::mem::replace(&mut self.next, end).max(start).0;
-                shares.push((segment, (u128::from(size) * u128::from(new) / u128::from(end.0 - start.0)) as u64));
-            }
-        }
-        Poll::Ready(Ok(Some(shares)))
-    }
-}
+/// Segments in a row count as one until they have this part of the retained size, which bounds the memory of a pass.
+const RUNS_MAX: u64 = 4096;
 
 /// What retention would trim now.
 #[derive(Clone, Debug, Default)]
@@ -59,35 +30,59 @@ pub struct Expired {
     has_leftovers: bool,
 }
 
+/// A segment expires by size only once this very listing has shown enough after it, so no race can trim too much.
 #[derive(Debug)]
 pub struct FindExpired {
     manifest: Manifest,
-    /// The first listing, which adds up the sizes. With two, memory does not grow with the log.
-    sum: Option<Shares>,
-    /// The size of the segments and links that `walk` has not passed.
-    size_left: u64,
-    walk: Shares,
+    listing: Listing,
+    /// The first record that has not been counted. Records that two objects have count once.
+    next: Lsn,
+    /// Runs of segments that have not expired so far, each with its last segment and its size.
+    kept: VecDeque<(SegmentKey, u64)>,
+    kept_size: u64,
     expired: Expired,
 }
 
 impl FindExpired {
     pub fn new(log: &LogRef, manifest: Manifest) -> FindExpired {
-        let sum = manifest.settings.retention.size.map(|_| Shares::new(log, &manifest));
-        let size_left = manifest.links.iter().map(Link::size).sum();
-        FindExpired { sum, size_left, walk: Shares::new(log, &manifest), expired: Expired::default(), manifest }
+        let (listing, next) = (Listing::new(log, Lsn::FIRST), manifest.trim_lsn);
+        FindExpired { manifest, listing, next, kept: VecDeque::new(), kept_size: 0, expired: Expired::default() }
     }
 
-    /// Returns false once no later segment can have expired.
-    fn judge(&mut self, segment: SegmentKey, share: u64, now: Time) -> bool {
-        let retention = self.manifest.settings.retention;
-        self.size_left = self.size_left.saturating_sub(share);
-        if !retention.is_too_old(segment.time, now) && retention.size.is_none_or(|kept| self.size_left < kept) {
-            // Records without a time expire with the first later one that does.
-            return segment.time == Time::NONE && retention.age.is_some();
-        }
+    fn expire(&mut self, segment: SegmentKey) {
         self.expired.before = segment.lsns.end;
         if segment.lsns.end <= self.manifest.first_held() {
             self.expired.free = Some(segment);
+        }
+    }
+
+    /// Takes the next segment. Returns false once no later one can make a difference.
+    fn judge(&mut self, segment: SegmentKey, size: u64, now: Time) -> bool {
+        let Range { start, end } = segment.lsns;
+        if end <= self.next || !self.manifest.has_whole(&segment) {
+            return true;
+        }
+        let new = end.0 - std::mem::replace(&mut self.next, end).max(start).0;
+        let share = (u128::from(size) * u128::from(new) / u128::from(end.0 - start.0)) as u64;
+        let retention = self.manifest.settings.retention;
+        if retention.is_too_old(segment.time, now) {
+            self.kept.clear();
+            self.kept_size = 0;
+            self.expire(segment);
+            return true;
+        }
+        // Records without a time expire with the first later one that does.
+        let Some(retained) = retention.size else { return segment.time == Time::NONE };
+        self.kept_size = self.kept_size.saturating_add(share);
+        match self.kept.back_mut().filter(|(_, size)| *size <= retained / RUNS_MAX) {
+            Some(run) => *run = (segment, run.1.saturating_add(share)),
+            None => self.kept.push_back((segment, share)),
+        }
+        while self.kept.front().is_some_and(|(_, size)| self.kept_size.saturating_sub(*size) >= retained)
+            && let Some((oldest, size)) = self.kept.pop_front()
+        {
+            self.kept_size -= size;
+            self.expire(oldest);
         }
         true
     }
@@ -97,24 +92,19 @@ impl Machine for FindExpired {
     type Output = Expired;
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Expired>> {
-        while let Some(sum) = &mut self.sum {
-            match ready!(sum.poll_page(cx, &self.manifest))? {
-                Some(page) => self.size_left += page.iter().map(|(_, share)| share).sum::<u64>(),
-                None => self.sum = None,
-            }
-        }
         let now = cx.clock();
-        loop {
-            let page = ready!(self.walk.poll_page(cx, &self.manifest))?;
-            let is_last = page.is_none();
-            // A quiet chain's links may never be folded, so they expire where they are.
-            let links = self.manifest.links_as_segments().zip(self.manifest.links.iter().map(Link::size));
-            let shares = page.unwrap_or_else(|| links.collect());
-            if !shares.into_iter().all(|(segment, share)| self.judge(segment, share, now)) || is_last {
-                break;
+        while !self.listing.is_done() {
+            for Listed { segment, size, .. } in ready!(self.listing.poll_page(cx))? {
+                self.expired.has_leftovers |= segment.lsns.end <= self.manifest.trim_lsn;
+                if !self.judge(segment, size, now) {
+                    return Poll::Ready(Ok(self.expired.clone()));
+                }
             }
         }
-        Poll::Ready(Ok(Expired { has_leftovers: self.walk.has_met_trimmed, ..self.expired.clone() }))
+        // A quiet chain's links may never be folded, so they expire where they are.
+        let links: Vec<_> = self.manifest.links_as_segments().zip(self.manifest.links.iter().map(Link::size)).collect();
+        links.into_iter().all(|(segment, size)| self.judge(segment, size, now));
+        Poll::Ready(Ok(self.expired.clone()))
     }
 }
 
@@ -122,6 +112,8 @@ impl Machine for FindExpired {
 enum Step {
     Load(Option<Call>),
     Find(Box<FindExpired>),
+    /// A manifest that was put back may have a shorter retention than the log, and fewer holds.
+    Audit(SegmentKey, Retention, Box<Audit>),
     Swap(SegmentKey, Retention, Update<Manifest>),
     Sweep(Box<Tidy>),
 }
@@ -154,11 +146,18 @@ impl Machine for Expire {
                 },
                 Step::Find(find) => match ready!(find.poll(cx))? {
                     Expired { free: Some(segment), .. } if segment.lsns.end > find.manifest.trim_lsn => {
-                        Step::Swap(segment, find.manifest.settings.retention, Update::default())
+                        let manifest = &find.manifest;
+                        let from = manifest.end().max(manifest.archived() + 1).max(find.next);
+                        let audit = Audit::new(&self.log, manifest, from).without_nodes();
+                        Step::Audit(segment, manifest.settings.retention, Box::new(audit))
                     }
                     Expired { has_leftovers: true, .. } => sweep(),
                     _ => return Poll::Ready(Ok(0)),
                 },
+                Step::Audit(segment, retention, audit) => {
+                    ready!(audit.poll(cx))?;
+                    Step::Swap(segment.clone(), *retention, Update::default())
+                }
                 Step::Swap(segment, retention, update) => {
                     let edit = |manifest| {
                         let mut manifest = self.log.check(manifest)?;

@@ -15,6 +15,9 @@ const EXPIRY_INTERVAL_MAX: Duration = Duration::from_secs(60);
 /// Retention by size is applied this often at least.
 const SIZE_INTERVAL: Duration = Duration::from_secs(10);
 
+/// That lists the whole log. The pause after it is this many times as long, which leaves time for tidying.
+const RESTS_PER_EXPIRY: u32 = 10;
+
 #[derive(Debug)]
 enum Pass {
     Tidy(Tidy),
@@ -37,12 +40,21 @@ pub(crate) struct Tidier {
     is_due: bool,
     is_expiry_due: bool,
     next_expiry_at: Instant,
+    /// When the last pass that applied retention began.
+    expiry_began_at: Instant,
     pass: Option<Box<Pass>>,
 }
 
 impl Tidier {
     pub fn new(log: LogRef) -> Tidier {
-        Tidier { log, is_due: false, is_expiry_due: false, next_expiry_at: Instant(0), pass: None }
+        Tidier {
+            log,
+            is_due: false,
+            is_expiry_due: false,
+            next_expiry_at: Instant(0),
+            expiry_began_at: Instant(0),
+            pass: None,
+        }
     }
 
     /// A pass that starts after this call.
@@ -60,6 +72,9 @@ impl Tidier {
     pub fn request_expiry_in_turn(&mut self, now: Instant, retention: Retention) -> Instant {
         if retention.keeps_all() {
             return Instant::NEVER;
+        }
+        if matches!(self.pass.as_deref(), Some(Pass::Expire(_))) && now >= self.next_expiry_at {
+            return now + EXPIRY_INTERVAL_MIN;
         }
         if now >= self.next_expiry_at {
             let longest = if retention.size.is_some() { SIZE_INTERVAL } else { EXPIRY_INTERVAL_MAX };
@@ -80,7 +95,10 @@ impl Tidier {
         while !self.is_idle() {
             // What has expired goes first, or it might be merged with records that have not.
             let pass = self.pass.get_or_insert_with(|| match std::mem::take(&mut self.is_expiry_due) {
-                true => Box::new(Pass::Expire(Expire::new(self.log.clone()))),
+                true => {
+                    self.expiry_began_at = cx.now;
+                    Box::new(Pass::Expire(Expire::new(self.log.clone())))
+                }
                 false => {
                     self.is_due = false;
                     Box::new(Pass::Tidy(Tidy::routine(self.log.name.clone())))
@@ -93,7 +111,10 @@ impl Tidier {
                 }
                 Poll::Ready(_) => {}
             }
-            self.pass = None;
+            if matches!(self.pass.take().as_deref(), Some(Pass::Expire(_))) {
+                let rest = cx.now.since(self.expiry_began_at) * RESTS_PER_EXPIRY;
+                self.next_expiry_at = self.next_expiry_at.max(cx.now + rest);
+            }
             cx.notify();
         }
         true

@@ -47,7 +47,12 @@ impl Writer {
                 Some(self.conclude(cx, outcome, is_release))
             }
             Phase::Quorum(replication) => {
+                let reach = self.tail.reach;
                 let exit = replication.poll(cx, &mut self.tail, self.progress_at);
+                // A large batch may take longer than the timeout, as under a tenant's limit.
+                if self.tail.reach > reach {
+                    self.progress_at = cx.now;
+                }
                 let awaits_archive = self.is_closing && replication.poll_archived(cx, &self.tail).is_pending();
                 let exit = exit.or_else(|| self.await_quorum(cx));
                 self.note_progress(cx, before);

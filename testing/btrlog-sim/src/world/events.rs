@@ -270,6 +270,10 @@ impl World {
         if store.hangs_for.contains(&process) {
             return;
         }
+        if store.refuses_parts && matches!(request, Request::GetPart { .. }) {
+            let failure = store::Failure { kind: store::FailureKind::Broken, message: "200 to a range".into() };
+            return self.schedule(2 * delay, Event::Input(process, Input::Store(sender, ticket, Err(failure))));
+        }
         let is_refused = store.is_down
             || store.unreachable_from.contains(&process)
             || (store.fails_swaps && matches!(request, Request::Swap { .. }))

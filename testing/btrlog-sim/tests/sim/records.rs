@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use btrlog_proto::admin::{Hold, Seek, Trim};
+use btrlog_proto::admin::{Configure, Hold, Seek, Trim};
 use btrlog_proto::format::name::Prefix;
 use btrlog_proto::format::quota::Quota;
-use btrlog_proto::format::settings::{Compression, Mode, Retention};
+use btrlog_proto::format::settings::{Choices, Compression, Mode, Retention};
 use btrlog_proto::reader::{Extension, Selection};
 use btrlog_proto::tidy::Expire;
 use btrlog_proto::{ErrorKind, Lsn, Time};
 
 use crate::scene::{MOMENT, SECOND, Scene, Stage, play};
+use btrlog_proto::format::keys;
 
 const MODES: [Mode; 3] = [Mode::Quorum, Mode::Bucket, Mode::Chain];
 
@@ -64,6 +65,21 @@ fn a_batch_far_over_a_tenants_limit_commits() {
 }
 
 #[test]
+fn a_batch_that_takes_longer_than_the_timeout_is_not_given_up() {
+    let mut stage = Stage { seeds: 3, ..Stage::default() };
+    stage.config.client.timeout = 3 * SECOND;
+    let quota = Quota { appends_per_second: Some(20), ..Quota::default() };
+    stage.config.limits.insert(Prefix::new("log").unwrap(), quota);
+    stage.play(|mut scene| {
+        let began = scene.world.now();
+        scene.world.append_batch(scene.writer, &[100; 200]).unwrap();
+        close(&mut scene);
+        assert!(scene.world.now().since(began) > 6 * SECOND);
+        assert_eq!((scene.world.writer(scene.writer).finished(), scene.count()), (Some(Ok(())), 200));
+    });
+}
+
+#[test]
 fn time_does_not_fall_with_a_slow_clock_even_after_all_was_trimmed() {
     for mode in MODES {
         stage_in(mode, 1024).play(|mut scene| {
@@ -102,7 +118,7 @@ fn a_seek_takes_a_few_requests_among_thousands_of_segments() {
 }
 
 #[test]
-fn one_cold_record_costs_one_block() {
+fn one_cold_record_costs_one_block_where_the_store_serves_ranges() {
     let mut stage = Stage { seeds: 2, ..Stage::default() };
     stage.config.journal_size = 16 << 20;
     stage.settings.compression = Compression::None;
@@ -110,12 +126,15 @@ fn one_cold_record_costs_one_block() {
         scene.world.commit(scene.writer, 300, 10_000);
         close(&mut scene);
         scene.world.run_for(100 * SECOND);
-        let before = scene.world.store.downloaded_size;
-        let selection = Selection { from: Some(Lsn(150)), until: Lsn(151), extension: Extension::Whole };
-        let scan = scene.world.read(scene.new, &scene.log, selection);
-        scene.world.expect("the scan ends", |world| world.reading(scan).outcome.is_some());
-        assert_eq!(scene.world.reading(scan).count, 1);
-        assert!((10_000..=260 << 10).contains(&(scene.world.store.downloaded_size - before)));
+        for (refuses_parts, sizes) in [(false, 10_000..260 << 10), (true, 3_000_000..3_100_000)] {
+            scene.world.store.refuses_parts = refuses_parts;
+            let before = scene.world.store.downloaded_size;
+            let selection = Selection { from: Some(Lsn(150)), until: Lsn(151), extension: Extension::Whole };
+            let scan = scene.world.read(scene.new, &scene.log, selection);
+            scene.world.expect("the scan ends", |world| world.reading(scan).outcome.is_some());
+            assert_eq!(scene.world.reading(scan).count, 1);
+            assert!(sizes.contains(&(scene.world.store.downloaded_size - before)));
+        }
     });
 }
 
@@ -154,6 +173,48 @@ fn a_writer_keeps_its_log_near_the_retained_size_in_every_mode() {
             assert!((18..=100).contains(&count), "{mode:?} keeps {count} records");
         });
     }
+}
+
+fn retain_size(scene: &mut Scene, size: Option<u64>) {
+    let choices = Choices { retain_size: Some(size), ..Choices::default() };
+    scene.world.finish(scene.new, Configure::new(scene.log.clone(), choices)).unwrap();
+}
+
+#[test]
+fn passes_that_race_each_other_and_a_fold_keep_the_retained_size() {
+    for mode in MODES {
+        let mut stage = Stage { seeds: 20, ..stage_in(mode, 1024) };
+        stage.settings.compression = Compression::None;
+        stage.play(|mut scene| {
+            (0..40).for_each(|_| _ = scene.world.commit(scene.writer, 1, 1100));
+            retain_size(&mut scene, Some(10_000));
+            for _ in 0..60 {
+                scene.world.launch(scene.new, Expire::new(scene.log.clone()));
+                let end = scene.world.commit(scene.writer, 1, 1100);
+                assert!(first(&scene) + 8 <= end, "{mode:?} keeps only {}..={end}", first(&scene));
+            }
+            assert!(first(&scene) > Lsn(30));
+        });
+    }
+}
+
+#[test]
+fn retention_does_not_go_by_a_manifest_that_was_put_back() {
+    Stage::segments_of(1024).play(|mut scene| {
+        scene.world.commit(scene.writer, 5, 1100);
+        close(&mut scene);
+        retain_size(&mut scene, Some(1));
+        let (key, backup) = (keys::manifest(&scene.log.name), scene.world.back_up());
+        retain_size(&mut scene, None);
+        scene.writer = scene.world.take_over(scene.old, &scene.log);
+        scene.world.commit(scene.writer, 5, 1100);
+        close(&mut scene);
+        scene.world.stop_checking();
+        scene.world.store.documents.insert(key.clone(), backup.documents[&key].clone());
+
+        let error = scene.world.finish(scene.new, Expire::new(scene.log.clone())).unwrap_err();
+        assert_eq!((error.kind, &scene.world.store.documents[&key]), (ErrorKind::Corrupt, &backup.documents[&key]));
+    });
 }
 
 #[test]

@@ -31,12 +31,13 @@ impl Replication {
         }
     }
 
-    /// Why the oldest uncommitted record, or the epoch itself, has no quorum.
+    /// Why the oldest uncommitted batch, or the epoch itself, has no quorum.
     pub fn explain(&self, cx: &Context<'_>, tail: &Tail) -> Error {
-        let missing = self
-            .feeds
-            .iter()
-            .filter(|feed| if tail.has_pending() { !feed.acked.contains(tail.commit + 1) } else { !feed.is_open });
+        let lacks_batch = |feed: &Feed| {
+            tail.last_batch_end(tail.commit, feed.acked.first_missing(tail.commit + 1) - 1) == tail.commit
+        };
+        let missing =
+            self.feeds.iter().filter(|feed| if tail.has_pending() { lacks_batch(feed) } else { !feed.is_open });
         if let Some(limit) = missing.clone().find_map(|feed| feed.throttle.limit(cx.now)) {
             return limit.error();
         }

@@ -210,6 +210,9 @@ impl Replication {
     fn advance(&mut self, cx: &mut Context<'_>, tail: &mut Tail, progress_at: Instant) {
         let acks = self.feeds.iter().map(|feed| &feed.acked);
         let quorum = self.assignment.open.write_quorum;
+        if tail.has_pending_batch() {
+            tail.reach = tail.reach.max(commit_point(tail.commit, acks.clone(), quorum, |_, last| last));
+        }
         let last_batch_end = |after, last| tail.last_batch_end(after, last);
         let commit =
             if tail.has_pending() { commit_point(tail.commit, acks, quorum, last_batch_end) } else { tail.commit };
