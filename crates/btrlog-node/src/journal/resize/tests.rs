@@ -13,6 +13,7 @@ use btrlog_proto::{Epoch, LogId, Lsn, NodeId, Nonce, Pool, RecordBuffer};
 
 use super::*;
 use crate::journal::{identify, open};
+use btrlog_proto::format::content::Content;
 
 /// Each log's state, and its encoded records.
 type Logs = BTreeMap<LogId, (LogState, Vec<(Lsn, Vec<u8>)>)>;
@@ -29,7 +30,13 @@ fn random_replica(log: LogId, rng: &mut Rng) -> (Replica, Vec<(Lsn, Vec<u8>)>) {
     for lsn in (1..30).map(Lsn) {
         if rng.below(5) > 0 {
             let payload = vec![rng.word() as u8; rng.below(9000) as usize];
-            replica.records.push(&mut Pool::default(), replica.state.stamp(), lsn, &payload, false);
+            replica.records.push(
+                &mut Pool::default(),
+                replica.state.stamp(),
+                lsn,
+                Content::of(&payload),
+                Default::default(),
+            );
             records.push((lsn, replica.records.run(lsn..lsn + 1, 0).unwrap().bytes.to_vec()));
         }
     }
