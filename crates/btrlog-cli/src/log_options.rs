@@ -27,7 +27,7 @@ pub struct Settings {
     retain_age: Option<Bound<Duration>>,
     /// Trim the oldest segments while the others take this much in the store, or `none` [default: none]
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
-    #[arg(value_parser = |text: &str| units::parse_bound(text, units::parse_size::<u64>))]
+    #[arg(value_parser = |text: &str| units::parse_bound(text, parse_retained_size))]
     retain_size: Option<Bound<u64>>,
 }
 
@@ -42,6 +42,14 @@ impl Settings {
         let options = self.retain_age.map(|it| it.0).into_iter().fold(options, LogOptions::retain_age);
         let options = self.retain_size.map(|it| it.0).into_iter().fold(options, LogOptions::retain_size);
         self.segment_size.into_iter().fold(options, LogOptions::segment_size)
+    }
+}
+
+/// Whoever writes `100` hardly means bytes, and would lose nearly all records.
+fn parse_retained_size(text: &str) -> Result<u64, String> {
+    match text.trim().parse::<u64>() {
+        Ok(count @ 1..1024) => Err(format!("it needs a unit, as in {count}MiB or {count}GiB")),
+        _ => units::parse_size(text),
     }
 }
 

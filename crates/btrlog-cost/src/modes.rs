@@ -1,7 +1,7 @@
 //! What each mode uses. Rates are for one log and one second.
 
-use btrlog_proto::bucket::SLOT_SIZE_MAX;
 use btrlog_proto::chain::{FOLD_SIZE_MAX, FOLDS_PER_TIDY, INLINE_SIZE_DUE, LISTEN_INTERVAL};
+use btrlog_proto::limits::SLOT_SIZE_MAX;
 use btrlog_proto::node;
 use btrlog_proto::runtime::Settings;
 

@@ -9,6 +9,8 @@ pub const RECORD_SIZE_MAX: usize = 8 << 20;
 pub const BATCH_SIZE_MAX: usize = 16 << 20;
 /// The same for an append to a chain without a writer.
 pub const CHAIN_BATCH_SIZE_MAX: usize = 64 << 20;
+/// A slot takes at least one batch, however large.
+pub const SLOT_SIZE_MAX: usize = 4 << 20;
 /// Nodes tidy what tenants have written, so they read and inflate nothing larger than a segment can be.
 pub const OBJECT_SIZE_MAX: u64 = *SEGMENT_SIZES.end() + CHAIN_BATCH_SIZE_MAX as u64;
 /// The most that a manifest, the registry or a catalog may take.

@@ -13,4 +13,3 @@ pub(crate) use reach::Reach;
 pub(crate) use slots::{Found, Slots};
 pub(crate) use walk::Walk;
 pub(crate) use writer::Pipeline;
-pub use writer::SLOT_SIZE_MAX;

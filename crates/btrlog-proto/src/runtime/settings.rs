@@ -39,7 +39,7 @@ impl Default for Settings {
             fold_commits: 128,
             floor_interval: Duration::from_secs(1),
             inline_size: 64 << 10,
-            slot_size: crate::bucket::SLOT_SIZE_MAX,
+            slot_size: crate::limits::SLOT_SIZE_MAX,
             parted_size_min: 128 << 10,
         }
     }

@@ -7,6 +7,18 @@ use btrlog_sim::{FailureKind, Stats, simulate, simulate_many};
 /// Far more than any rule needs, so that no change of timing can move its first unsafe seed out of reach.
 const SEARCH_LENGTH: u64 = 100_000;
 
+/// Where the slowest searches have ended. They are tried first, so one that is out of date costs only time.
+const HINTS: [(Rule, u64); 8] = [
+    (Rule::PeerFloorIsChecked, 2875),
+    (Rule::FloorHasNoGap, 2021),
+    (Rule::ForgettingIsCounted, 1082),
+    (Rule::ForgettingErasesCopies, 814),
+    (Rule::RetiredIdHasNoVote, 783),
+    (Rule::GapIsNotEnd, 622),
+    (Rule::OldCopyOutlivesMove, 561),
+    (Rule::SealNeedsManifest, 462),
+];
+
 fn run(count: u64) -> Stats {
     let seeds = first_seed()..first_seed() + count;
     println!("seeds {seeds:?}; replay one with: cargo run -p btrlog-sim --example simulate -- SEED");
@@ -45,7 +57,8 @@ fn the_checker_catches_each_rule_being_switched_off() {
     for &rule in Rule::ALL {
         rules::switch_off(Some(rule));
         let is_unsafe = |seed: &u64| simulate(*seed, false).is_err_and(|failure| failure.kind == FailureKind::Safety);
-        let mut seeds = first_seed()..first_seed() + SEARCH_LENGTH;
+        let hints = HINTS.into_iter().filter(|hint| hint.0 == rule).map(|hint| hint.1);
+        let mut seeds = hints.chain(first_seed()..first_seed() + SEARCH_LENGTH);
         let seed = seeds.find(is_unsafe).unwrap_or_else(|| panic!("nothing went wrong without {rule:?}"));
         rules::switch_off(None);
         println!("without {rule:?}, seed {seed} is unsafe");

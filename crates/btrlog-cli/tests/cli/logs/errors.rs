@@ -58,6 +58,7 @@ fn bad_usage_exits_2() {
         ("read a --since 2026-03-01T14:30:00", "without a zone is ambiguous"),
         ("read a --consumer c --from 2", "cannot be used with"),
         ("create a --retain-age 7", "needs a unit"),
+        ("create a --retain-size 100", "needs a unit"),
         ("create a --retain-age 6M", "minutes or months"),
         ("create a --compression gzip", "choose zstd or none"),
         ("read a --json --format raw", "--json means"),

@@ -22,8 +22,6 @@ use crate::store::{Request, Response};
 use crate::tidy::Tidier;
 use crate::{Error, Instant, Lsn, Result};
 
-/// A slot takes at least one batch, however large.
-pub const SLOT_SIZE_MAX: usize = 4 << 20;
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
