@@ -136,14 +136,19 @@ impl<'a> Record<'a> {
         Marks { has_previous: has(HAS_PREVIOUS), has_next: has(HAS_NEXT), ends_segment: has(ENDS_SEGMENT) }
     }
 
+    /// Whether it is long enough for what its flags announce.
+    #[inline]
+    pub(super) fn is_well_formed(self) -> bool {
+        self.parse_content().is_some()
+    }
+
     pub fn is_intact(self, stamp: Stamp, lsn: Lsn) -> bool {
         self.passes(&mut Crc::new(), stamp, lsn)
     }
 
     #[inline]
     fn passes(self, crc: &mut Crc, stamp: Stamp, lsn: Lsn) -> bool {
-        self.checksum() == checksum(crc, stamp, lsn, self.word(), &self.0[HEADER_SIZE..])
-            && self.parse_content().is_some()
+        self.checksum() == checksum(crc, stamp, lsn, self.word(), &self.0[HEADER_SIZE..]) && self.is_well_formed()
     }
 }
 

@@ -37,13 +37,19 @@ pub struct Batch {
     taken: usize,
     /// From `lsns.start` up to here, records are wanted and intact.
     checked_end: Lsn,
+    /// All its records have been checked together, as they were inflated.
+    is_checked: bool,
     wanted: Range<Lsn>,
     source: std::sync::Arc<str>,
 }
 
 impl Batch {
     pub fn new(stamp: Stamp, lsns: Range<Lsn>, bytes: Bytes, source: std::sync::Arc<str>) -> Batch {
-        Batch { stamp, wanted: lsns.clone(), checked_end: lsns.start, lsns, bytes, taken: 0, source }
+        Batch { stamp, wanted: lsns.clone(), checked_end: lsns.start, is_checked: false, lsns, bytes, taken: 0, source }
+    }
+
+    pub(super) fn checked(self, is_checked: bool) -> Batch {
+        Batch { is_checked, ..self }
     }
 
     /// The records that are still to be taken.
@@ -79,6 +85,10 @@ impl Batch {
         {
             self.taken += record.encoded().len();
             self.lsns.start = self.lsns.start + 1;
+        }
+        if self.is_checked {
+            self.checked_end = self.wanted.end;
+            return Ok(());
         }
         let rest = &self.bytes[self.taken..];
         let size = record::claimed_size(rest).unwrap_or(0).max(CHECKED_SIZE).min(rest.len());

@@ -62,8 +62,8 @@ impl Compressor {
     }
 }
 
-/// Makes the encoded records again, which take `size` bytes. `places` has the stamp and the LSN of each. An error says
-/// what is wrong with the block.
+/// Makes the encoded records again and checks them. They take `size` bytes. `places` has the stamp and the LSN of
+/// each. An error says what is wrong with the block.
 pub(super) fn inflate(
     compressed: &[u8],
     places: impl Iterator<Item = (Stamp, Lsn)>,
@@ -86,24 +86,31 @@ fn interleave(
     let mut input = Input(columns);
     let digest = input.u32()?;
     let rows = input.bytes(COLUMNS * count)?;
-    let (mut records, mut checksums) = (Vec::with_capacity(size), Vec::with_capacity(4 * count));
-    let (mut crc, mut time) = (Crc::new(), 0u64);
-    for (index, (stamp, lsn)) in places.enumerate().take(count) {
-        let word = u32::from_le_bytes(std::array::from_fn(|column| rows[column * count + index]));
-        time = time.wrapping_add(u64::from_le_bytes(std::array::from_fn(|column| rows[(4 + column) * count + index])));
+    let rows: [&[u8]; COLUMNS] = std::array::from_fn(|column| &rows[column * count..][..count]);
+    let (mut records, mut time) = (Vec::with_capacity(size), 0u64);
+    for index in 0..count {
+        let row = rows.map(|column| column[index]);
+        let word = u32::from_le_bytes(std::array::from_fn(|at| row[at]));
+        time = time.wrapping_add(u64::from_le_bytes(std::array::from_fn(|at| row[4 + at])));
         let rest = input.bytes(record::body_size(word) - time_size(word))?;
-        let start = records.len();
-        if start + HEADER_SIZE + record::body_size(word) > size {
+        if records.len() + HEADER_SIZE + record::body_size(word) > size {
             return None;
         }
-        records.put_u64_le(word.into());
+        records.extend_from_slice(&u64::from(word).to_le_bytes());
         if time_size(word) > 0 {
-            records.put_u64_le(time);
+            records.extend_from_slice(&time.to_le_bytes());
         }
-        records.put_slice(rest);
-        let checksum = record::checksum(&mut crc, stamp, lsn, word, &records[start + HEADER_SIZE..]).to_le_bytes();
-        records[start + 4..start + HEADER_SIZE].copy_from_slice(&checksum);
-        checksums.put_slice(&checksum);
+        records.extend_from_slice(rest);
+    }
+    // In a pass of their own, the checksums do not wait for the stores before them.
+    let (mut crc, mut checksums, mut start) = (Crc::new(), Vec::with_capacity(4 * count), 0);
+    for (stamp, lsn) in places.take(count) {
+        let record = Record::parse(&records[start..]).filter(|record| record.is_well_formed())?;
+        let checksum = record::checksum(&mut crc, stamp, lsn, record.word(), &record.encoded()[HEADER_SIZE..]);
+        let end = start + record.encoded().len();
+        records[start + 4..start + HEADER_SIZE].copy_from_slice(&checksum.to_le_bytes());
+        checksums.extend_from_slice(&checksum.to_le_bytes());
+        start = end;
     }
     (records.len() == size && input.0.is_empty() && crc_fast::crc32_iscsi(&checksums) == digest).then_some(records)
 }

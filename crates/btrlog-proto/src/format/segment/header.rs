@@ -216,7 +216,7 @@ impl Header {
                 true => record::records(&records).take(count(&lsns) as usize).map(|it| it.encoded().len()).sum(),
                 false => records.len(),
             };
-            Batch::new(stamp, lsns, records.split_to(size), source.clone())
+            Batch::new(stamp, lsns, records.split_to(size), source.clone()).checked(block.is_compressed())
         };
         Ok(sections.map(batch).collect())
     }
