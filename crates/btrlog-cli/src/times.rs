@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use btrlog_proto::Time;
-use chrono::{DateTime, NaiveDate, SecondsFormat};
+use chrono::{DateTime, FixedOffset, NaiveDate, SecondsFormat};
 
 use crate::units;
 
@@ -18,8 +18,9 @@ pub fn of_record(time: Time) -> Option<SystemTime> {
     (time != Time::NONE).then(|| SystemTime::UNIX_EPOCH + Duration::from_micros(time.0))
 }
 
+/// It also takes an offset without a colon, as `strftime` writes it.
 pub fn parse_rfc_3339(text: &str) -> Option<Time> {
-    DateTime::parse_from_rfc3339(text).ok().map(|time| Time::after(since_1970(time.into())))
+    text.parse::<DateTime<FixedOffset>>().ok().map(|time| Time::after(since_1970(time.into())))
 }
 
 /// A time with its zone, or an age. It is cut to a microsecond, as a record's time is.
@@ -124,6 +125,7 @@ mod tests {
             assert_eq!(printer.show(time), show(time).as_bytes());
             assert_eq!(parse_rfc_3339(&show(time)), Some(Time(micros)));
         }
+        assert_eq!(parse_rfc_3339("1970-01-01T01:00:01+0100"), Some(Time(1_000_000)));
         assert_eq!(of_record(Time(u64::MAX)).map(show).unwrap(), "9999-12-31T23:59:59.999999Z");
     }
 }
