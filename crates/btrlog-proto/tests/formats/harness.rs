@@ -338,7 +338,9 @@ fn name_or_key(text: &str, store: &mut Store) {
     if let Ok(name) = LogName::new(text) {
         let key = keys::manifest(&name);
         assert!(key.split('/').all(|part| (1..=255).contains(&part.len()) && !part.starts_with('.')), "{key}");
-        assert_eq!(key.matches('@').count(), 1, "{key}");
+        let folder = key.strip_suffix("@log/manifest").expect("it is a manifest's key");
+        let is_shard = |index: &str| index.parse::<usize>().is_ok() && text.ends_with(&format!("/@{index}"));
+        assert!(folder.split_once('@').is_none_or(|(_, index)| is_shard(index)), "{key}");
     }
     let object = match keys::parse(&keys::folder(&samples::log().name), text) {
         Some((id, ObjectKey::Segment(key))) => samples::object(id, &key),
