@@ -14,13 +14,9 @@ fn since_1970(time: SystemTime) -> Duration {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }
 
-pub fn of_record(time: Time) -> Option<SystemTime> {
-    (time != Time::NONE).then(|| SystemTime::UNIX_EPOCH + Duration::from_micros(time.0))
-}
-
 /// It also takes an offset without a colon, as `strftime` writes it.
 pub fn parse_rfc_3339(text: &str) -> Option<Time> {
-    text.parse::<DateTime<FixedOffset>>().ok().map(|time| Time::after(since_1970(time.into())))
+    text.parse::<DateTime<FixedOffset>>().ok().map(|time| btrlog_store::from_system_time(time.into()))
 }
 
 /// A time with its zone, or an age. It is cut to a microsecond, as a record's time is.
@@ -121,11 +117,11 @@ mod tests {
     fn the_printer_agrees_with_the_calendar() {
         let mut printer = Printer::default();
         for micros in [1, 999_999, 1_000_000, 1_000_010, 1_772_371_800_123_456, 1_772_371_800_000_007, 5] {
-            let time = of_record(Time(micros)).unwrap();
+            let time = btrlog_store::to_system_time(Time(micros)).unwrap();
             assert_eq!(printer.show(time), show(time).as_bytes());
             assert_eq!(parse_rfc_3339(&show(time)), Some(Time(micros)));
         }
         assert_eq!(parse_rfc_3339("1970-01-01T01:00:01+0100"), Some(Time(1_000_000)));
-        assert_eq!(of_record(Time(u64::MAX)).map(show).unwrap(), "9999-12-31T23:59:59.999999Z");
+        assert_eq!(btrlog_store::to_system_time(Time(u64::MAX)).map(show).unwrap(), "9999-12-31T23:59:59.999999Z");
     }
 }

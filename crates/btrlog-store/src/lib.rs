@@ -23,7 +23,7 @@ mod variables;
 pub use btrlog_proto::store::{Entry, Failure, FailureKind, Outcome, Request, Response, Version};
 pub use counts::Requests;
 pub use location::is_missing_directory;
-pub use machines::{clock, new_rng};
+pub use machines::{clock, from_system_time, new_rng, to_system_time};
 pub use store::Store;
 
 fn failure(kind: FailureKind, message: impl Into<String>) -> Failure {

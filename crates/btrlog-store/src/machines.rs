@@ -18,7 +18,17 @@ pub fn new_rng() -> Result<Rng> {
 
 /// Nor have they any calendar but this.
 pub fn clock() -> Time {
-    Time::after(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+    from_system_time(SystemTime::now())
+}
+
+/// A time before 1970 becomes the earliest that a log can hold.
+pub fn from_system_time(time: SystemTime) -> Time {
+    Time::after(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+}
+
+#[inline]
+pub fn to_system_time(time: Time) -> Option<SystemTime> {
+    (time != Time::NONE).then(|| SystemTime::UNIX_EPOCH + Duration::from_micros(time.0))
 }
 
 impl Store {

@@ -7,10 +7,10 @@ use btrlog_proto::format::consumer::Position;
 use btrlog_proto::format::name::check_label;
 use btrlog_proto::store::{Request, Response};
 use btrlog_proto::{self as proto, ErrorKind, Time};
-use btrlog_store::clock;
+use btrlog_store::{clock, to_system_time};
 
 use crate::log::clamp;
-use crate::record::to_system_time;
+
 use crate::{Log, Lsn, Result};
 
 /// It bounds the memory of a listing.

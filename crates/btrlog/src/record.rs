@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use btrlog_proto::Time;
 use btrlog_proto::format::content::{Content, put_header};
@@ -11,15 +11,7 @@ use btrlog_proto::format::record::Record as Encoded;
 use bytes::Bytes;
 
 use crate::Lsn;
-
-/// A time before 1970 becomes the earliest that a log can hold.
-pub(crate) fn from_system_time(time: SystemTime) -> Time {
-    Time::after(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
-}
-
-pub(crate) fn to_system_time(time: Time) -> Option<SystemTime> {
-    (time != Time::NONE).then(|| SystemTime::UNIX_EPOCH + Duration::from_micros(time.0))
-}
+use btrlog_store::{from_system_time, to_system_time};
 
 /// A record to append that has headers, or a time of your choice. For any other, its bytes will do.
 ///

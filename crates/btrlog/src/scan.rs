@@ -11,11 +11,12 @@ use btrlog_proto::admin::Seek;
 use btrlog_proto::format::segment::Batch;
 use btrlog_proto::reader::{Extension, Reader, Selection};
 use btrlog_proto::{self as proto, ErrorKind};
+use btrlog_store::from_system_time;
 use bytes::Bytes;
 
 use crate::driver::{Owned, Wait, WaitKey};
 use crate::log::clamp;
-use crate::record::from_system_time;
+
 use crate::{Log, Lsn, Record, Result};
 
 /// Committed records in LSN order, from [`Log::scan`] or [`Log::follow`]. It reads ahead by up to about 100 MiB.

@@ -5,8 +5,6 @@ use btrlog_proto::Time;
 use btrlog_proto::format::content::Content;
 use btrlog_proto::format::record::OVERHEAD;
 
-use crate::times;
-
 /// The records of whole batches, back to back in memory that can serve again.
 #[derive(Debug, Default)]
 pub struct Batches {
@@ -24,7 +22,8 @@ struct Entry {
 }
 
 fn new_record(content: Content<'_>) -> NewRecord<'_> {
-    let record = times::of_record(content.time).into_iter().fold(NewRecord::new(content.data), NewRecord::time);
+    let record =
+        btrlog_store::to_system_time(content.time).into_iter().fold(NewRecord::new(content.data), NewRecord::time);
     content.headers().fold(record, |record, (name, value)| record.header(name, value))
 }
 

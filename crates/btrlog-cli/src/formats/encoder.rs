@@ -58,7 +58,7 @@ impl Printable for Salvaged<'_> {
     }
 
     fn time(&self) -> Option<SystemTime> {
-        times::of_record(self.record.content().time)
+        btrlog_store::to_system_time(self.record.content().time)
     }
 
     fn epoch(&self) -> u64 {

@@ -333,6 +333,7 @@ mod tests {
     #[test]
     fn behaves_like_a_map_of_records() {
         let stamp = Stamp { log: LogId(1), epoch: Epoch(1) };
+        let marks = |lsn: Lsn| Marks { ends_segment: lsn.0.is_multiple_of(7), ..Marks::default() };
         for seed in 0..50 {
             let mut rng = Rng::from_seed(seed);
             let (mut buffer, mut model, mut pool) = (RecordBuffer::default(), BTreeMap::new(), Pool::default());
@@ -353,37 +354,19 @@ mod tests {
                         let (count, mut bytes) = (1 + rng.below(6), Vec::new());
                         for lsn in (lsn.0..lsn.0 + count).map(Lsn) {
                             let payload = model.entry(lsn).or_insert_with(|| any_payload(&mut rng));
-                            record::encode(
-                                stamp,
-                                lsn,
-                                Content::of(payload),
-                                Marks { ends_segment: lsn.0.is_multiple_of(7), ..Marks::default() },
-                                &mut bytes,
-                            );
+                            record::encode(stamp, lsn, Content::of(payload), marks(lsn), &mut bytes);
                         }
                         buffer.insert(&mut pool, Run { first: lsn, count, bytes: &bytes });
                     }
                     kind if !model.contains_key(&lsn) => {
                         let (payload, mut bytes) = (model.entry(lsn).or_insert(any_payload(&mut rng)), Vec::new());
                         if kind < 20 {
-                            record::encode(
-                                stamp,
-                                lsn,
-                                Content::of(payload),
-                                Marks { ends_segment: lsn.0.is_multiple_of(7), ..Marks::default() },
-                                &mut bytes,
-                            );
+                            record::encode(stamp, lsn, Content::of(payload), marks(lsn), &mut bytes);
                             let mut draft = pool.draft(bytes.len());
                             draft.write(0, &bytes);
                             buffer.insert_draft(&mut pool, lsn, draft);
                         } else {
-                            buffer.push(
-                                &mut pool,
-                                stamp,
-                                lsn,
-                                Content::of(payload),
-                                Marks { ends_segment: lsn.0.is_multiple_of(7), ..Marks::default() },
-                            );
+                            buffer.push(&mut pool, stamp, lsn, Content::of(payload), marks(lsn));
                         }
                     }
                     _ => {}

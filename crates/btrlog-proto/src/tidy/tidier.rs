@@ -15,7 +15,7 @@ const EXPIRY_INTERVAL_MAX: Duration = Duration::from_secs(60);
 /// Retention by size is applied this often at least.
 const SIZE_INTERVAL: Duration = Duration::from_secs(10);
 
-/// That lists the whole log. The pause after it is this many times as long, which leaves time for tidying.
+/// A pass may list the whole log. The pause after it is this many times as long, which leaves time for tidying.
 const RESTS_PER_EXPIRY: u32 = 10;
 
 #[derive(Debug)]
@@ -73,10 +73,10 @@ impl Tidier {
         if retention.keeps_all() {
             return Instant::NEVER;
         }
-        if matches!(self.pass.as_deref(), Some(Pass::Expire(_))) && now >= self.next_expiry_at {
-            return now + EXPIRY_INTERVAL_MIN;
-        }
         if now >= self.next_expiry_at {
+            if matches!(self.pass.as_deref(), Some(Pass::Expire(_))) {
+                return now + EXPIRY_INTERVAL_MIN;
+            }
             let longest = if retention.size.is_some() { SIZE_INTERVAL } else { EXPIRY_INTERVAL_MAX };
             self.next_expiry_at =
                 now + retention.age().map_or(longest, |age| (age / 8).clamp(EXPIRY_INTERVAL_MIN, longest));

@@ -92,7 +92,7 @@ fn segment(segment: &Segment) -> Value {
         json["size"] = json!(size);
         json
     });
-    let time = |time: Time| times::of_record(time).map(times::show);
+    let time = |time: Time| btrlog_store::to_system_time(time).map(times::show);
     let blocks = header.blocks.iter().take(SECTIONS_MAX).map(|block| {
         let mut json = lsns(&block.lsns);
         json["size"] = json!(block.bytes.end - block.bytes.start);

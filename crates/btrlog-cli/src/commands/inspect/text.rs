@@ -67,7 +67,7 @@ fn segment_rows(segment: &Segment) -> Vec<Row> {
     let header = &segment.header;
     let count = header.lsns.end.0 - header.lsns.start.0;
     let compressed = header.blocks.iter().filter(|block| block.is_compressed()).count();
-    let time = |time| times::of_record(time).map_or("none".into(), times::show);
+    let time = |time| btrlog_store::to_system_time(time).map_or("none".into(), times::show);
     let mut rows = vec![
         row("version", header.version),
         row("log id", header.log),
