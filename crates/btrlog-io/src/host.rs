@@ -2,8 +2,10 @@
 
 use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 use std::{fs, io};
 
+use rustix::time::{ClockId, clock_gettime};
 use socket2::{Domain, Type};
 
 use crate::socket::KERNEL_BUFFER_SIZE;
@@ -94,6 +96,18 @@ impl FileSystem {
         let options = fields.nth(1).into_iter().flat_map(|options| options.split(',')).map(String::from).collect();
         Ok(FileSystem { kind, options, available })
     }
+}
+
+/// The machine's name, as `uname -n` prints it.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// A steady clock that, unlike the standard library's, goes on while the machine is suspended.
+#[inline]
+pub fn time_since_boot() -> Duration {
+    let time = clock_gettime(ClockId::Boottime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// The name of the process's effective user, if the system knows one.

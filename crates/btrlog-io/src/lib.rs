@@ -29,7 +29,7 @@ mod waker;
 pub use buffer::{AlignedBuffer, BLOCK_SIZE};
 pub use disk::{Disk, FILLER};
 pub use driver::{Driver, DriverKind, Event, Trial, open_driver};
-pub use host::{FileSystem, SocketBuffers, UringObstacle, user_name};
+pub use host::{FileSystem, SocketBuffers, UringObstacle, host_name, time_since_boot, user_name};
 pub use owner::{as_owner_of, create_private_directory};
 pub use parallel::in_parallel;
 pub use private_file::{read_private, write_private};

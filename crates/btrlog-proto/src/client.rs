@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::task::Poll;
+use std::time::Duration;
 
+use crate::lease::Keeper;
 use crate::net::{ContactStats, Contacts, Outbox, Piece};
 use crate::runtime::{
     Context, Counters, Event, Handle, LoadRegistry, Machine, Operation, Reply, Settings, Shared, Task, Ticket, Timers,
@@ -102,6 +104,12 @@ impl Client {
         self.tasks.insert(id, Entry { task: Box::new(task), wake_at: Instant::NEVER, has_written: false });
         self.writers.extend(self.writer(id).map(|writer| (writer.log().id, id)));
         self.shared.writer_count = self.writers.len();
+        if let Some((length, log)) = self.lease_of(id) {
+            self.shared.leases.join(length, log, id, &mut self.shared.rng);
+            if self.shared.leases.keeper.is_none() {
+                self.shared.leases.keeper = Some(self.start(now, Keeper::default()).id());
+            }
+        }
         self.step(now, id, None);
         Handle(id, PhantomData)
     }
@@ -131,8 +139,15 @@ impl Client {
             .expect("a task outlives its handle")
     }
 
-    /// Ends a task wherever it is, as a crash would.
+    /// Ends a task wherever it is, as a crash would. A writer that has been [abandoned](Writer::abandon) stays until it
+    /// has given its log up.
     pub fn remove(&mut self, id: TaskId) {
+        if self.tasks.get_mut(&id).and_then(Entry::get_mut::<Writer>).is_some_and(Writer::outlive_handle) {
+            return;
+        }
+        if let Some((length, log)) = self.lease_of(id) {
+            self.shared.leases.leave(length, log, id);
+        }
         if let Some(log) = self.writer(id).map(|writer| writer.log().id) {
             self.writers.remove(&(log, id));
             self.shared.writer_count = self.writers.len();
@@ -148,6 +163,10 @@ impl Client {
 
     pub fn writer(&self, id: TaskId) -> Option<&Writer> {
         (&*self.tasks.get(&id)?.task as &dyn Any).downcast_ref()
+    }
+
+    fn lease_of(&self, id: TaskId) -> Option<(Duration, LogId)> {
+        self.writer(id).and_then(|writer| Some((writer.lease()?, writer.log().id)))
     }
 
     pub fn writers_of(&self, log: LogId) -> impl Iterator<Item = &Writer> {
@@ -175,7 +194,22 @@ impl Client {
         if has_news && self.news.last() != Some(&id) {
             self.news.push(id);
         }
+        if !self.shared.woken.is_empty() {
+            self.schedule_woken(now);
+        }
         Some(result)
+    }
+
+    #[cold]
+    fn schedule_woken(&mut self, now: Instant) {
+        while let Some(id) = self.shared.woken.pop() {
+            if self.writer(id).is_some_and(Writer::is_spent) {
+                self.remove(id);
+            } else if let Some(entry) = self.tasks.get_mut(&id).filter(|entry| now < entry.wake_at) {
+                entry.wake_at = now;
+                self.timers.push(now, id);
+            }
+        }
     }
 
     fn step(&mut self, now: Instant, id: TaskId, reply: Option<Reply<'_>>) {

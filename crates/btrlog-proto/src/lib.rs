@@ -13,6 +13,7 @@
 //! | Datagrams | `net` |
 //! | What machines run on | `runtime` |
 //! | Objects | `archive`, `audit`, `tidy` |
+//! | Signs of life | `lease` |
 //! | What the modes share | `epoch` |
 //! | Modes | `quorum`, `bucket`, `chain` |
 //! | Across epochs | `transition`, `reader` |
@@ -29,6 +30,7 @@ pub mod client;
 pub mod epoch;
 pub mod format;
 pub mod journal;
+pub mod lease;
 pub mod limits;
 pub mod net;
 pub mod node;

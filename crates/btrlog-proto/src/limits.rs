@@ -1,6 +1,7 @@
 //! Every limit on what users may ask for.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use crate::{ErrorKind, Result};
 
@@ -19,6 +20,9 @@ pub const NAME_SIZE_MAX: usize = 255;
 /// Applies to zones and holds.
 pub const LABEL_SIZE_MAX: usize = 64;
 pub const HOLDS_MAX: usize = 64;
+/// Applies to a writer's name and address.
+pub const HOLDER_TEXT_SIZE_MAX: usize = 255;
+pub const LEASE_LENGTHS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 pub const REPLICAS_MAX: usize = 9;
 pub const SHARDS_MAX: usize = 1024;
 pub const PUTS_IN_FLIGHT_MAX: usize = 64;

@@ -148,6 +148,33 @@ rules! {
     FencedWriterCannotTrim,
     /// A record's time is no earlier than that of the last writer's records.
     TimeIsInherited,
+
+    /// A writer is handed out only once its predecessor's lease is over.
+    LeaseIsWaitedOut,
+    /// What a writer has not waited out yet, the next one must.
+    GraceIsInherited,
+    /// A lease counts from when its renewal was sent, not from the answer.
+    LeaseCountsFromSend,
+    /// Its holder stops early, since clocks drift.
+    LeaseHasMargin,
+    /// A lease holds only while a write quorum grants it.
+    LeaseNeedsQuorum,
+    /// A node tells a client that renews which of its epochs it has sealed.
+    SealEndsLease,
+    /// A node's grant counts only for the epochs that it remembers to be bound to the lease.
+    GrantNeedsBond,
+    /// A node that has restarted takes every writer for just heard.
+    RestartedNodeWaits,
+    /// A writer stops using its lease before it leaves an epoch.
+    LeaseEndsWithEpoch,
+    /// A client takes note of what rivals have written into its lease's document.
+    RevocationIsHeeded,
+    /// A standby takes over only from the epoch that it has found silent.
+    TakeoverIsConditional,
+    /// A writer is silent only if a read quorum has not heard it.
+    SilenceNeedsQuorum,
+    /// A writer gets time to come back from an outage that the standby has shared.
+    OutageIsNotSilence,
 }
 
 #[cfg(all(feature = "sabotage", debug_assertions))]

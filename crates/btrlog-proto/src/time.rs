@@ -1,4 +1,4 @@
-//! Time as an input. It affects when things happen, never whether they are safe.
+//! Time as an input. It affects when things happen, never whether records are safe. Only a lease relies on its pace.
 
 use std::ops::Add;
 use std::time::Duration;

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use btrlog_proto::format::manifest::EpochKind;
+use btrlog_proto::lease::FindSilence;
 use btrlog_proto::reader::{Demand, Extent, Survey};
 
 use btrlog_proto::tidy::FindExpired;
@@ -29,6 +30,8 @@ pub struct LogInfo {
     pub term: u64,
     /// Whether a writer has opened it, and has neither closed it nor been fenced. That writer may be dead.
     pub open: bool,
+    /// That writer, as it has described itself. Those of btrlog 0.1 have not.
+    pub holder: Option<Holder>,
     /// The first record that has not been trimmed.
     pub first_lsn: Lsn,
     /// The last record that is known to be committed.
@@ -63,6 +66,20 @@ pub struct LogInfo {
     pub forced_ends: Vec<Lsn>,
 }
 
+/// The writer that has a log open.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holder {
+    /// See [`WriterOptions::name`](crate::WriterOptions::name).
+    pub name: String,
+    /// See [`WriterOptions::address`](crate::WriterOptions::address).
+    pub address: Option<String>,
+    /// The length of its lease, if it has one.
+    pub lease: Option<Duration>,
+    /// How long ago it last renewed that, as far as that is known. In mode `bucket` this compares two machines' clocks.
+    pub silence: Option<Duration>,
+}
+
 /// A node that takes a log's appends.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -80,7 +97,10 @@ impl Log {
     pub async fn info(&self) -> Result<LogInfo> {
         let extent = self.run(Survey::new(self.log.clone(), self.watermark(), Demand::Prompt)).await?;
         let is_complete = extent.is_complete();
-        let Extent { manifest, committed, archived, .. } = extent;
+        let Extent { manifest, committed, archived, mut silence, .. } = extent;
+        if let Some(place) = manifest.holder.as_ref().and_then(|holder| holder.place.clone()) {
+            silence = self.run(FindSilence::new(place)).await?;
+        }
         let blocking_hold =
             match manifest.holds.iter().min_by_key(|(_, lsn)| **lsn).filter(|_| manifest.expires_records()) {
                 Some((name, lsn)) => {
@@ -106,6 +126,10 @@ impl Log {
             epoch: manifest.epoch.0,
             term: manifest.term,
             open: manifest.owner.is_some(),
+            holder: manifest.holder.map(|holder| {
+                let lease = holder.lease();
+                Holder { name: holder.name, address: holder.address, lease, silence: lease.and(silence) }
+            }),
             first_lsn: manifest.trim_lsn.0,
             committed_lsn: committed.0,
             archived_lsn: archived.0,

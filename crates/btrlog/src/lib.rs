@@ -42,6 +42,7 @@ mod error;
 mod info;
 #[doc(hidden)]
 pub mod internal;
+mod lease;
 mod log;
 mod options;
 mod record;
@@ -58,7 +59,8 @@ pub use client::Client;
 pub use consumers::Consumer;
 pub use document::{Document, Nonce};
 pub use error::{Error, ErrorKind, Result};
-pub use info::{LogInfo, Member};
+pub use info::{Holder, LogInfo, Member};
+pub use lease::WriterOptions;
 pub use log::Log;
 pub use options::{ClientOptions, Compression, LogOptions, Mode};
 pub use record::{Appendable, NewRecord, Record};

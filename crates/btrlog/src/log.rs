@@ -86,7 +86,7 @@ impl Log {
     }
 
     /// Evicts the writer without becoming one, and returns the log's last LSN. After that, the store alone has the
-    /// whole log.
+    /// whole log. If the writer has a [lease](crate::WriterOptions::lease), this returns only when that is over.
     pub async fn fence(&self) -> Result<Lsn> {
         Ok(self.change(Fence::new(self.log.clone(), false)).await?.end.0)
     }

@@ -1,25 +1,31 @@
 //! Appending to a log.
 
+use std::future::poll_fn;
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use btrlog_proto::{self as proto, writer::Writer as Machine};
+use btrlog_proto as proto;
+use btrlog_proto::lease::Validity;
+use btrlog_proto::writer::{Claim, When, Writer as Machine};
 use bytes::Bytes;
 
 use crate::driver::{Owned, Wait};
 use crate::log::clamp;
 use crate::record::contents;
-use crate::{Appendable, Error, Log, Lsn, Record, Result};
+use crate::{Appendable, Error, Log, Lsn, Record, Result, WriterOptions};
 
-/// The one writer of a log, from [`Log::open`] or [`Log::take_over`]. Threads and tasks may share it.
+/// The one writer of a log, from [`Log::open`], [`Log::take_over`] or [`Log::stand_by`]. Threads and tasks may share it.
 ///
 /// Dropping it without [`close`](Self::close) is like a crash: committed records are safe, later ones may or may not
-/// survive, and the next writer has to take over.
+/// survive, and the next writer has to take over. Only a writer with a [lease](WriterOptions::lease) still gives the log
+/// up then, in the background, if its client lives long enough.
 #[derive(Debug)]
 pub struct Writer {
     log: Log,
-    machine: Owned<Machine>,
+    pub(crate) machine: Owned<Machine>,
+    pub(crate) validity: Option<Validity>,
 }
 
 /// How far a writer has come, from [`Writer::watch`].
@@ -48,11 +54,13 @@ impl Log {
     /// A [`Chain`](crate::Mode::Chain) log has no owner, so there it always succeeds. Its writer is fenced as soon as anybody
     /// else appends, since the LSNs that it has given out no longer hold; [`append`](Self::append) has no such limit.
     pub async fn open(&self) -> Result<Writer> {
-        Writer::open(self.clone(), false, 0).await
+        self.open_with(&WriterOptions::default().lease(None)).await
     }
 
     /// Becomes the writer, whoever was. The last writer can commit nothing more, and all that it did commit lies
     /// below [`Writer::next_lsn`]. So may some records whose outcome it never learned.
+    ///
+    /// It fences at once. If the last writer has a [lease](WriterOptions::lease), it returns only when that is over.
     ///
     /// ```
     /// # let cluster = btrlog::testing::Cluster::with_nodes(0).unwrap();
@@ -78,16 +86,21 @@ impl Log {
     ///
     /// The other ways to become the writer count as term 0. Logs in mode [`Chain`](crate::Mode::Chain) have no other.
     pub async fn take_over_in_term(&self, term: u64) -> Result<Writer> {
-        Writer::open(self.clone(), true, term).await
+        self.take_over_with(&WriterOptions::default().lease(None).term(term)).await
     }
 }
 
 impl Writer {
-    async fn open(log: Log, take_over: bool, term: u64) -> Result<Writer> {
+    pub(crate) async fn open(log: Log, claim: Claim) -> Result<Writer> {
         log.check_writable()?;
-        let machine = log.connection.start(|rng| Machine::in_term(log.log.clone(), take_over, term, rng));
-        machine.wait(Wait::NEWS, |writer, _| ready(writer.opened())).await.map_err(|error| log.error(error))?;
-        Ok(Writer { log, machine })
+        if claim.when == When::Vacant || claim.holder.as_ref().is_some_and(|holder| holder.lease().is_some()) {
+            log.check_single_writer()?;
+        }
+        let machine = log.connection.start(|rng| Machine::claiming(log.log.clone(), claim, rng));
+        // It is a `Writer` already, so that it gives the log up if this future is dropped.
+        let writer = Writer { validity: machine.get(Machine::validity), log, machine };
+        let opened = writer.machine.wait(Wait::NEWS, |writer, _| ready(writer.opened())).await;
+        opened.map_err(|error| writer.log.error(error)).map(|()| writer)
     }
 
     pub(crate) fn log(&self) -> &Log {
@@ -175,10 +188,27 @@ impl Writer {
         self.wait(Wait::for_commit(lsn), synced).await
     }
 
-    /// Asks the store whether this is still the log's writer, and fails with [`Fenced`](crate::ErrorKind::Fenced) if
-    /// not. An idle writer does not otherwise learn of a takeover until it appends.
+    /// Succeeds if no later writer had been handed out when it was called, and otherwise fails with
+    /// [`Fenced`](crate::ErrorKind::Fenced). It asks the store, unless [`has_lease`](Self::has_lease) is true or comes
+    /// true first. An idle writer without a lease does not otherwise learn of a takeover until it appends.
     pub async fn confirm(&self) -> Result<()> {
-        self.log.run(self.machine.get(Machine::confirmation)).await
+        if self.has_lease() {
+            return Ok(());
+        }
+        let mut asked = pin!(self.log.run(self.machine.get(Machine::confirmation)));
+        if self.validity.is_none() {
+            return asked.await;
+        }
+        let renewed = self.machine.wait(Wait::NEWS, |writer, cx| match writer.finished() {
+            Some(Err(error)) if error.kind == proto::ErrorKind::Fenced => Poll::Ready(Err(self.log.error(error))),
+            _ => ready(writer.has_lease(cx).then_some(Ok(()))),
+        });
+        let mut renewed = pin!(renewed);
+        poll_fn(|cx| match renewed.as_mut().poll(cx) {
+            Poll::Pending => asked.as_mut().poll(cx),
+            result => result,
+        })
+        .await
     }
 
     /// Like [`Log::trim`], but only while this is the log's writer. Otherwise it trims nothing, and fails with
@@ -273,10 +303,11 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
+        // An application's panic must not leave a lease alive for ever. Ours has poisoned the lock.
+        if !std::thread::panicking() || self.validity.is_some() && self.log.connection.is_sound() {
             let mut core = self.log.connection.lock();
             let now = core.now;
-            core.client.with(now, self.machine.handle(), Machine::publish);
+            core.client.with(now, self.machine.handle(), Machine::abandon);
             core.send_now();
         }
     }

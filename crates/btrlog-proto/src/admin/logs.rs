@@ -13,7 +13,7 @@ use crate::rules::Rule;
 use crate::runtime::{Call, Context, Edit, Machine, Update, deleted};
 use crate::tidy::{Tidier, Tidy};
 use crate::transition::{Goal, Outcome, Transition};
-use crate::{Error, ErrorKind, LogId, Lsn, Result};
+use crate::{Error, ErrorKind, Instant, LogId, Lsn, Result};
 
 #[derive(Debug)]
 pub struct Created {
@@ -256,11 +256,11 @@ pub struct Fenced {
     pub is_forced: bool,
 }
 
-/// Evicts the writer and settles the end.
+/// Evicts the writer, settles the end, and waits out that writer's lease.
 #[derive(Debug)]
 pub struct Fence {
     transition: Transition,
-    fenced: Option<(Fenced, Tidier)>,
+    fenced: Option<(Fenced, Tidier, Instant)>,
 }
 
 impl Fence {
@@ -274,8 +274,12 @@ impl Machine for Fence {
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Fenced>> {
         loop {
-            if let Some((fenced, tidier)) = &mut self.fenced {
-                return if tidier.poll(cx) { Poll::Ready(Ok(*fenced)) } else { Poll::Pending };
+            if let Some((fenced, tidier, lease_ends_at)) = &mut self.fenced {
+                return if tidier.poll(cx) && cx.sleep_until(*lease_ends_at).is_ready() {
+                    Poll::Ready(Ok(*fenced))
+                } else {
+                    Poll::Pending
+                };
             }
             let manifest = match ready!(self.transition.poll(cx))? {
                 Outcome::Done(manifest) => manifest,
@@ -285,7 +289,7 @@ impl Machine for Fence {
                 Some(closed) => Fenced { end: closed.ending.end, is_forced: closed.ending.forced },
                 None => Fenced { end: manifest.end() - 1, is_forced: false },
             };
-            self.fenced = Some((fenced, self.transition.tidier()));
+            self.fenced = Some((fenced, self.transition.tidier(), cx.now + manifest.grace()));
         }
     }
 }

@@ -23,6 +23,11 @@ pub fn checks_for(name: &LogName) -> String {
     format!("{LOGS}{}@check/", name.escaped())
 }
 
+/// One of the documents for the leases of this log's writers, which may cover their other logs too.
+pub fn lease(name: &LogName, number: u32) -> String {
+    format!("{LOGS}{}@lease/{number}", name.escaped())
+}
+
 pub fn manifest(name: &LogName) -> String {
     folder(name) + "manifest"
 }

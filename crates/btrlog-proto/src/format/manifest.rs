@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::Range;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::document::{Document, Revised};
 use super::keys::SegmentKey;
+use super::lease::Holder;
 use super::link::{Link, SEGMENT_EPOCH};
 use super::settings::{LogSettings, Mode};
 use super::slot::{Position, SLOT_MAX};
-use crate::limits::{PUTS_IN_FLIGHT_MAX, REPLICAS_MAX};
+use crate::limits::{LEASE_LENGTHS, PUTS_IN_FLIGHT_MAX, REPLICAS_MAX};
 use crate::rules::Rule;
 use crate::{Epoch, ErrorKind, LogId, Lsn, NodeId, Nonce, Result, Time};
 
@@ -158,6 +160,12 @@ pub struct Manifest {
     pub holds: BTreeMap<String, Lsn>,
     /// The writer that may open the next epoch without taking over.
     pub owner: Option<Nonce>,
+    /// How that writer has described itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub holder: Option<Holder>,
+    /// A former writer's lease may hold for this long after this version was written. No writer appends before that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grace_millis: u64,
     /// The highest that a writer has brought. None with a lower one may open the log.
     #[serde(default, skip_serializing_if = "is_default")]
     pub term: u64,
@@ -200,6 +208,8 @@ impl Manifest {
             trim_lsn: Lsn::FIRST,
             holds: BTreeMap::new(),
             owner: None,
+            holder: None,
+            grace_millis: 0,
             term: 0,
             epoch: Epoch((settings.mode == Mode::Chain).into()),
             next_lsn: Lsn::FIRST,
@@ -221,6 +231,20 @@ impl Manifest {
             (None, _) if self.is_chain() => EpochKind::Chain,
             (None, _) => EpochKind::Closed,
         }
+    }
+
+    /// The length of the owner's lease, if it has one.
+    pub fn lease(&self) -> Option<Duration> {
+        self.holder.as_ref().and_then(Holder::lease)
+    }
+
+    pub fn grace(&self) -> Duration {
+        Duration::from_millis(self.grace_millis)
+    }
+
+    pub fn drop_owner(&mut self) {
+        self.owner = None;
+        self.holder = None;
     }
 
     pub fn is_chain(&self) -> bool {
@@ -437,6 +461,8 @@ impl Document for Manifest {
         };
         self.settings.check().is_ok()
             && self.revision < u64::MAX
+            && self.holder.as_ref().is_none_or(|holder| holder.check().is_ok() && self.owner.is_some())
+            && self.grace() <= *LEASE_LENGTHS.end()
             && (self.settings.shards == 1 || self.open.is_none())
             && valid(self.trim_lsn)
             && valid(self.next_lsn)

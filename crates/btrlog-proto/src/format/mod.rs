@@ -5,6 +5,7 @@ pub mod consumer;
 pub mod content;
 pub mod document;
 pub mod keys;
+pub mod lease;
 pub mod link;
 pub mod manifest;
 pub mod name;

@@ -14,8 +14,23 @@ use crate::{ErrorKind, Result};
 const ESCAPED_PART_SIZE_MAX: usize = 240;
 
 /// A valid log name: parts separated by `/`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct LogName(Arc<str>);
+
+impl TryFrom<String> for LogName {
+    type Error = crate::Error;
+
+    fn try_from(name: String) -> Result<LogName> {
+        LogName::new(&name)
+    }
+}
+
+impl From<LogName> for String {
+    fn from(name: LogName) -> String {
+        name.as_str().into()
+    }
+}
 
 impl LogName {
     pub fn new(name: &str) -> Result<LogName> {
@@ -180,7 +195,7 @@ pub fn check_label(what: &str, label: &str) -> Result<()> {
 }
 
 /// These break terminals, or the XML in which stores list their keys.
-fn is_unprintable(c: char) -> bool {
+pub(super) fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use super::Settings;
+use super::leases::Bond;
 use super::peers::{Health, Peers};
 use super::replica::Replica;
 use super::replies::Caller;
@@ -19,12 +20,13 @@ pub(super) const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// A scan that waits asks again well within this time.
 const SCAN_MEMORY: Duration = Duration::from_secs(2);
 
-/// What a node remembers about an open epoch for the sake of timing. None of it matters for safety.
+/// What a node remembers about an open epoch for the sake of timing. The safety of its records needs none of it.
 #[derive(Debug)]
 pub(super) struct Agenda {
     pub review_at: Instant,
     pub writer: Option<Caller>,
     pub writer_heard_at: Instant,
+    pub bond: Bond,
     pub probed_at: Instant,
     /// When a scan last waited for the fate of its last records.
     pub scanned_at: Option<Instant>,
@@ -78,11 +80,12 @@ pub(super) fn rank(replica: &Replica, peers: &Peers) -> u32 {
 }
 
 impl Agenda {
-    pub fn new(now: Instant, must_look: bool) -> Agenda {
+    pub fn new(now: Instant, is_replayed: bool) -> Agenda {
         Agenda {
             review_at: Instant::NEVER,
             writer: None,
             writer_heard_at: now,
+            bond: Bond::new(now, is_replayed),
             probed_at: now,
             scanned_at: None,
             look_at: None,
@@ -100,7 +103,7 @@ impl Agenda {
             close_not_before: now,
             alarm_not_before: now,
             is_acting: false,
-            must_look,
+            must_look: is_replayed,
             small_flushes: 0,
         }
     }
@@ -188,11 +191,13 @@ impl Agenda {
         let is_awaited = self.scanned_at.is_some_and(|at| now.since(at) < SCAN_MEMORY) && self.stuck.is_some();
         let stuck = self.stuck.map(|(_, since)| since + if is_awaited { patience / 10 } else { patience });
         let stagger = if is_awaited { settings.stagger / 4 } else { settings.stagger };
-        // With one more member lost, nobody could find the end any more. A busy writer sees to this itself.
+        // With one more member lost, nobody could find the end any more. A writer that is busy, or has a lease, sees
+        // to this itself.
+        let heard_at = self.writer_heard_at.max(self.bond.heard_at());
         let weakened = state.assignment.open.members.iter().filter_map(|member| match peers.health(member.id) {
             Health::Up => None,
-            Health::Down { since } => Some(since.max(self.writer_heard_at) + patience),
-            Health::Replaced { since } => Some(since.max(self.writer_heard_at) + patience / 10),
+            Health::Down { since } => Some(since.max(heard_at) + patience),
+            Health::Replaced { since } => Some(since.max(heard_at) + (patience / 10).max(self.bond.gap_max())),
         });
         let at = weakened.chain(abandoned).chain(stuck).min()?;
         Some((at + stagger * rank(replica, peers)).max(self.close_not_before))

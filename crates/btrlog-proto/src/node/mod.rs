@@ -18,6 +18,7 @@ mod fair_share;
 mod forgetting;
 mod gate;
 mod identity;
+mod leases;
 mod peers;
 mod placement;
 mod policy;

@@ -1,5 +1,8 @@
 //! What the operator has decided: the secrets, the revoked keys and the tenants' limits. It may change at any time.
 
+use std::sync::Arc;
+
+use super::leases::Leases;
 use super::tenants::Tenants;
 use crate::format::registry::Registry;
 use crate::rules::Rule;
@@ -12,6 +15,7 @@ pub struct Policy {
     /// With `None`, the node serves anybody in the clear.
     pub(super) secrets: Option<Secrets>,
     pub tenants: Tenants,
+    pub(super) leases: Arc<Leases>,
     /// The node's disk has been held against the registry, and is not from a snapshot.
     pub is_checked: bool,
     /// The count that its disk has.
@@ -19,12 +23,13 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// What tenants have used carries over from `self`, and so does what is known of the disk.
+    /// The leases and what tenants have used carry over from `self`, and so does what is known of the disk.
     pub fn succeed(&self, secrets: Option<Secrets>, registry: &Registry) -> Policy {
         let secrets = secrets.map(|Secrets(all)| {
             Secrets(all.into_iter().filter(|secret| !registry.revoked.contains(&secret.fingerprint())).collect())
         });
-        Policy { registry: registry.clone(), secrets, tenants: self.tenants.succeed(&registry.limits), ..*self }
+        let tenants = self.tenants.succeed(&registry.limits);
+        Policy { registry: registry.clone(), secrets, tenants, leases: self.leases.clone(), ..*self }
     }
 
     /// The policy of a node whose disk has been checked, and has this count.

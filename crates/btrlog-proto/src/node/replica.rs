@@ -1,6 +1,7 @@
 //! One log on one node: the rules that keep it safe. A node holds one epoch of a log at a time.
 
 use std::cmp::Ordering;
+use std::time::Duration;
 
 use crate::format::record::Run;
 use crate::journal::LogState;
@@ -120,6 +121,7 @@ impl Replica {
             true => self.records.last_batch_end(self.state.floor, self.last()),
             false => self.last(),
         };
-        Holdings { from, floor: self.state.floor, commit: self.state.commit, held, last, is_sure: true, is_final }
+        let LogState { floor, commit, .. } = self.state;
+        Holdings { from, floor, commit, held, last, is_sure: true, is_final, silence: Duration::ZERO }
     }
 }

@@ -114,6 +114,7 @@ impl Schedule {
     pub fn hear_probe(&mut self, now: Instant, log: LogId) {
         if let Some(agenda) = self.agendas.get_mut(&log) {
             agenda.probed_at = now;
+            agenda.bond.end();
             self.review_at(log, now + REVIEW_INTERVAL);
         }
     }

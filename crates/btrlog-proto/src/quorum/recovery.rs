@@ -62,6 +62,8 @@ pub(crate) struct Recovery {
     absent_since: Option<Instant>,
     has_waited_out: bool,
     ending: Option<Ending>,
+    /// Once there is an ending, the writer has got no renewal of its lease for at least this long, and gets none again.
+    pub silence: Duration,
 }
 
 impl Recovery {
@@ -87,6 +89,7 @@ impl Recovery {
             absent_since: None,
             has_waited_out: false,
             ending: None,
+            silence: Duration::ZERO,
         }
     }
 
@@ -303,6 +306,10 @@ impl Recovery {
             self.writes.add_tail(&self.log, self.open.epoch, tail.nonce, &self.records, tail.first..end + 1);
         }
         self.ending = Some(Ending { end, tail, forced });
+        // Any write quorum that has granted a renewal shares a member with the read quorum that heard it least.
+        let mut silences: Vec<_> = self.pull.answers().filter(|it| it.is_final).map(|it| it.silence).collect();
+        silences.sort_unstable_by(|a, b| b.cmp(a));
+        self.silence = silences.get(self.open.read_quorum() - 1).copied().unwrap_or_default();
         Ok(())
     }
 

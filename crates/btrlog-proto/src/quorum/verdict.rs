@@ -60,7 +60,8 @@ mod tests {
 
     fn answer(floor: u64, held: Option<(u64, u64)>, is_final: bool) -> Holdings {
         let held = held.map_or(Lsn::MAX..Lsn::MAX, |(start, end)| Lsn(start)..Lsn(end));
-        Holdings { from: Lsn(3), floor: Lsn(floor), commit: Lsn(floor), held, last: Lsn(9), is_sure: true, is_final }
+        let (floor, silence) = (Lsn(floor), Default::default());
+        Holdings { from: Lsn(3), floor, commit: floor, held, last: Lsn(9), is_sure: true, is_final, silence }
     }
 
     #[test]

@@ -27,6 +27,8 @@ pub struct Extent {
     pub archived: Lsn,
     /// No record beyond this was acknowledged before the survey began. `None` if too few members have answered.
     pub bound: Option<Lsn>,
+    /// How long ago any member that has answered last had a renewal of the writer's lease.
+    pub silence: Option<Duration>,
 }
 
 impl Extent {
@@ -82,7 +84,7 @@ impl Survey {
 
     fn begin(&mut self, cx: &Context<'_>, manifest: Manifest) -> Step {
         let archived = manifest.archived().max(manifest.end() - 1).max(manifest.trim_lsn - 1);
-        let extent = Extent { manifest, committed: archived, archived, bound: Some(archived) };
+        let extent = Extent { manifest, committed: archived, archived, bound: Some(archived), silence: None };
         self.pull.take_if(|pull| !extent.manifest.is_open(pull.stamp().epoch));
         let EpochKind::Quorum(open) = extent.manifest.epoch_kind() else {
             return self.audit(extent);
@@ -134,7 +136,8 @@ impl Machine for Survey {
                         // What lies past the manifest's end changes nothing before it.
                         Demand::Through(wanted) if wanted < manifest.end() => {
                             let archived = manifest.end() - 1;
-                            return Poll::Ready(Ok(Extent { manifest, committed: archived, archived, bound: None }));
+                            let extent = Extent { manifest, committed: archived, archived, bound: None, silence: None };
+                            return Poll::Ready(Ok(extent));
                         }
                         _ => self.begin(cx, manifest),
                     }
@@ -156,6 +159,7 @@ impl Machine for Survey {
                     extent.archived = extent.archived.max(pull.floor());
                     extent.committed = extent.archived.max(pull.commit()).max(own.unwrap_or_default());
                     extent.bound = own.or(by_members);
+                    extent.silence = pull.answers().map(|answer| answer.silence).min();
                     let is_enough = matches!(self.demand, Demand::Through(wanted) | Demand::After(wanted) if extent.committed >= wanted);
                     if by_members.is_none() && !is_enough {
                         ready!(cx.sleep_until((*since + QUORUM_PATIENCE).min(started_at + cx.settings.timeout)));

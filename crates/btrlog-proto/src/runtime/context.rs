@@ -4,7 +4,7 @@ use std::task::Poll;
 
 use super::calls::Calls;
 use super::events::{Event, Events};
-use super::{Counters, Settings};
+use super::{Counters, Leases, Settings};
 use crate::format::manifest::Member;
 use crate::format::record::Stamp;
 use crate::net::Contacts;
@@ -21,6 +21,9 @@ pub(crate) struct Shared {
     pub counters: Counters,
     pub events: Events,
     pub writer_count: usize,
+    pub leases: Leases,
+    /// Tasks that another has asked to be stepped.
+    pub woken: Vec<TaskId>,
     /// The last reading of the calendar clock, and when it was taken.
     pub clock: (Instant, Time),
 }
@@ -36,6 +39,8 @@ impl Shared {
             counters: Counters::default(),
             events: Events::default(),
             writer_count: 0,
+            leases: Leases::default(),
+            woken: Vec::new(),
             clock: (Instant(0), Time::FIRST),
         }
     }
@@ -60,6 +65,8 @@ pub struct Context<'a> {
     pub(crate) pool: &'a mut Pool,
     pub(crate) counters: &'a mut Counters,
     pub(super) calls: &'a mut Calls,
+    pub(crate) leases: &'a mut Leases,
+    pub(crate) woken: &'a mut Vec<TaskId>,
     /// How many of the client's tasks are writers.
     pub(crate) writer_count: usize,
     /// The task has sent the store a write that may have taken effect.
@@ -79,8 +86,11 @@ impl<'a> Context<'a> {
         has_written: &'a mut bool,
         reply: Option<Reply<'a>>,
     ) -> Context<'a> {
-        let Shared { settings, rng, contacts, calls, pool, counters, events, writer_count, clock } = shared;
+        let Shared { settings, rng, contacts, calls, pool, counters, events, writer_count, leases, woken, clock } =
+            shared;
         Context {
+            leases,
+            woken,
             clock,
             writer_count: *writer_count,
             now,
@@ -117,6 +127,16 @@ impl<'a> Context<'a> {
     /// The reply that caused this step, if it is about `stamp`. One that nobody takes is lost, as datagrams may be.
     pub(crate) fn take_reply(&mut self, stamp: Stamp) -> Option<Reply<'a>> {
         self.reply.take_if(|reply| reply.stamp == stamp)
+    }
+
+    #[inline]
+    pub(crate) fn reply_is(&self, is_wanted: impl FnOnce(&Body<'_>) -> bool) -> bool {
+        self.reply.as_ref().is_some_and(|reply| is_wanted(&reply.body))
+    }
+
+    /// Has the task that renews the leases look at them again.
+    pub(crate) fn wake_keeper(&mut self) {
+        self.woken.extend(self.leases.keeper);
     }
 
     /// Sends a request once. Whoever needs the answer sends it again.

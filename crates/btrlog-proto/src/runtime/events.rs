@@ -13,6 +13,8 @@ const EVENTS_MAX: usize = 64;
 pub enum Event {
     /// No record is in danger, but the store keeps objects that it need not.
     HousekeepingFailed { log: LogName, error: Error },
+    /// A standby has failed to become the writer, and goes on waiting.
+    TakeoverFailed { log: LogName, error: Error },
     /// A writer has lost its quorum, and goes on in mode `bucket`.
     FellBack { log: LogName, epoch: Epoch },
     /// A writer goes on with other nodes than in its last epoch. With none, its mode has been set to `bucket`.

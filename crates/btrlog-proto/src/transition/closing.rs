@@ -1,6 +1,7 @@
 //! Finding where the open epoch ends, and putting its unarchived records in the store. An audit runs beside that.
 
 use std::task::Poll;
+use std::time::Duration;
 
 use super::Goal;
 use crate::archive::Writes;
@@ -9,6 +10,8 @@ use crate::bucket::Walk;
 use crate::epoch::OwnEnding;
 use crate::format::keys::LogRef;
 use crate::format::manifest::{Ending, EpochKind, Manifest};
+use crate::format::record::Stamp;
+use crate::lease::Revocation;
 use crate::quorum::{Recovery, Waivers};
 use crate::rules::Rule;
 use crate::runtime::Context;
@@ -43,6 +46,9 @@ pub(super) struct Closing {
     pub has_walked: bool,
     /// With the manifest's own, it is at least the time of the epoch's last record.
     pub time: Time,
+    /// What remains of the lease of the open epoch's writer, unless that is who closes it.
+    pub lease_left: Duration,
+    revocation: Option<Box<Revocation>>,
     /// The epoch that `step` is about.
     epoch: Epoch,
     step: Step,
@@ -64,6 +70,13 @@ impl Closing {
 
     /// Starts on the open epoch of `manifest`, unless that work is under way.
     pub fn begin(&mut self, cx: &mut Context<'_>, log: &LogRef, goal: Goal, manifest: &Manifest) {
+        if !manifest.is_open(self.epoch) {
+            let lease = manifest.lease().filter(|_| manifest.open.is_some() && !goal.is_by_owner());
+            let place = manifest.holder.as_ref().and_then(|holder| holder.place.clone());
+            let stamp = Stamp { log: log.id, epoch: manifest.epoch };
+            self.lease_left = lease.unwrap_or_default();
+            self.revocation = place.zip(lease).map(|(place, length)| Box::new(Revocation::new(place, stamp, length)));
+        }
         // The floor may have passed the slot that the last walk has sealed.
         let must_walk_again =
             matches!(manifest.epoch_kind(), EpochKind::Bucket { .. }) && Rule::LostSwapWalksAgain.holds();
@@ -125,6 +138,12 @@ impl Closing {
             None => (None, true),
         };
         self.last_archived = findings.map_or(Lsn(0), |findings| findings.last_archived());
+        if let Some(revocation) = self.revocation.as_mut().filter(|_| is_audited)
+            && let Poll::Ready(left) = revocation.poll(cx)?
+        {
+            self.lease_left = left;
+            self.revocation = None;
+        }
         let found = match &mut self.step {
             Step::Idle | Step::Known(_) => Poll::Pending,
             Step::Uploading(writes, ending) => writes.poll(cx)?.map(|()| Some(*ending)),
@@ -139,12 +158,15 @@ impl Closing {
             Step::Idle | Step::Uploading(..) | Step::Known(_) => Time::NONE,
         };
         self.time = self.time.max(uploaded_time).max(findings.map_or(Time::NONE, |findings| findings.time));
+        if let (Step::Recovering(recovery), Poll::Ready(Some(_))) = (&self.step, found) {
+            self.lease_left = self.lease_left.saturating_sub(recovery.silence);
+        }
         match found {
             Poll::Ready(Some(ending)) => self.step = Step::Known(ending),
             Poll::Ready(None) => return Ok(Progress::Reload),
             Poll::Pending => {}
         }
-        let is_done = is_audited && matches!(self.step, Step::Idle | Step::Known(_));
+        let is_done = is_audited && self.revocation.is_none() && matches!(self.step, Step::Idle | Step::Known(_));
         Ok(if is_done { Progress::Done } else { Progress::Working })
     }
 

@@ -44,6 +44,10 @@ impl Goal {
         matches!(self, Goal::Open { .. } | Goal::Resume { .. })
     }
 
+    pub(super) fn is_by_owner(self) -> bool {
+        matches!(self, Goal::Resume { .. } | Goal::Release { .. })
+    }
+
     /// Asked of every version of the manifest that is read, since an earlier swap of ours may have landed
     /// unannounced, and since ownership may have passed on while we prepared.
     pub fn plan(self, manifest: &Manifest, operation: Nonce) -> Result<Plan> {
@@ -68,8 +72,11 @@ impl Goal {
             // Only its owner opens an epoch, so an open one that the owner has not used is its own.
             Goal::Open { owner, .. } if manifest.owner == Some(owner) && is_open => Plan::Done,
             Goal::Open { owner, take_over: false, .. } if manifest.owner.is_some_and(|other| other != owner) => {
-                let message = "another writer has it open, or ended without closing it; take it over with `Log::take_over`, which fences that writer";
-                return Err(ErrorKind::Conflict.because(message));
+                let name = manifest.holder.as_ref().map_or_else(String::new, |holder| format!(" ({:?})", holder.name));
+                return Err(ErrorKind::Conflict.because(format!(
+                    "another writer{name} has it open, or ended without closing it; take it over with `Log::take_over`, \
+                     which fences that writer"
+                )));
             }
             Goal::Release { .. } | Goal::Fence { .. } if has_landed => Plan::Done,
             Goal::Resume { owner, .. } | Goal::Release { owner }
@@ -106,9 +113,9 @@ impl Goal {
                 manifest.open_epoch(owner, operation, next.expect("the next epoch has been chosen"));
             }
             Goal::Close { .. } => {}
-            Goal::Release { .. } | Goal::Fence { .. } => manifest.owner = None,
+            Goal::Release { .. } | Goal::Fence { .. } => manifest.drop_owner(),
             Goal::Delete => {
-                manifest.owner = None;
+                manifest.drop_owner();
                 manifest.deleted = true;
                 manifest.drop_links_below(Lsn::MAX);
                 manifest.closed.clear();
@@ -116,6 +123,17 @@ impl Goal {
             }
         }
         manifest
+    }
+}
+
+/// Fails if a takeover was meant for another epoch than the manifest's.
+pub(crate) fn check_epoch(manifest: &Manifest, expected: Option<Epoch>) -> Result<()> {
+    match expected.filter(|&expected| expected != manifest.epoch) {
+        Some(expected) => Err(ErrorKind::Conflict.because(format!(
+            "its epoch is {}, not {expected}, so it has had another writer or other nodes since: look at it again",
+            manifest.epoch
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -11,6 +11,7 @@
 mod choice;
 mod closing;
 mod goal;
+mod grace;
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::task::{Poll, ready};
@@ -18,13 +19,17 @@ use std::time::Duration;
 
 use choice::Choice;
 use closing::{Closing, Progress};
+pub(crate) use goal::check_epoch;
 pub use goal::{Goal, Plan};
+pub(crate) use grace::Waited;
 
 use crate::audit::{Audit, outdated};
 use crate::epoch::OwnEnding;
 use crate::format::keys::{self, LogRef};
+use crate::format::lease::Holder;
 use crate::format::manifest::{EpochKind, Manifest, NextEpoch, OpenEpoch, Standing};
 use crate::format::record::Stamp;
+use crate::lease::poll_place;
 use crate::runtime::{Call, Context, Machine, Versioned, knock};
 use crate::tidy::Tidier;
 use crate::wire::Body;
@@ -67,6 +72,14 @@ pub struct Transition {
     choice: Choice,
     /// The epoch that the caller has taken part in, and the last record that it knows to be committed there.
     known: Option<(Epoch, Nonce, Lsn)>,
+    /// How the writer of the epoch that it opens describes itself.
+    holder: Option<Holder>,
+    /// When it began to wait for a place for that writer's lease.
+    place_wanted_at: Option<Instant>,
+    /// It opens the log only after this epoch.
+    condition: Option<Epoch>,
+    waited: Waited,
+    has_sent_swap: bool,
     is_by_member: bool,
     /// A swap that gives up ownership and closes no epoch has been sent. It leaves no entry to know it by.
     has_released_blindly: bool,
@@ -87,6 +100,11 @@ impl Transition {
             closing: Closing::default(),
             choice: Choice::Open,
             known: None,
+            holder: None,
+            place_wanted_at: None,
+            condition: None,
+            waited: Waited::Nothing,
+            has_sent_swap: false,
             is_by_member: false,
             has_released_blindly: false,
             deferring_until: Instant(0),
@@ -102,6 +120,11 @@ impl Transition {
     /// Marks the closed entry that this transition writes. `None` before the first poll.
     pub(crate) fn operation(&self) -> Option<Nonce> {
         self.operation
+    }
+
+    /// Whether it may have changed the manifest, whatever its result.
+    pub(crate) fn has_sent_swap(&self) -> bool {
+        self.has_sent_swap
     }
 
     /// Whether it may have left the slots of a closed epoch behind.
@@ -146,6 +169,15 @@ impl Transition {
         self
     }
 
+    pub(crate) fn by(self, holder: Option<Holder>, waited: Waited) -> Transition {
+        Transition { holder, waited, ..self }
+    }
+
+    /// Fails, and fences nobody, if the log has gone on from this epoch.
+    pub(crate) fn only_after(self, condition: Option<Epoch>) -> Transition {
+        Transition { condition, ..self }
+    }
+
     pub(crate) fn knowing(mut self, own: Option<OwnEnding>) -> Transition {
         self.closing.own = own;
         self
@@ -169,6 +201,9 @@ impl Transition {
             return Err(outdated(format_args!(
                 "its manifest lacks epoch {epoch}, or records that were committed in it"
             )));
+        }
+        if !matches!(self.goal, Goal::Open { owner, .. } if manifest.owner == Some(owner)) {
+            check_epoch(manifest, self.condition)?;
         }
         let needs_audit = matches!(self.goal, Goal::Open { .. } | Goal::Fence { .. })
             && !self.closing.has_audit()
@@ -221,12 +256,26 @@ impl Machine for Transition {
                     if progress != Progress::Reload && self.goal.opens() && !manifest.is_chain() {
                         ready!(self.choice.poll(cx, manifest.settings, progress == Progress::Done))?;
                     }
+                    if let Some(holder) = self.holder.as_mut().filter(|_| progress != Progress::Reload) {
+                        holder.place = match (self.choice.made(), holder.lease()) {
+                            (Some(NextEpoch::Bucket), Some(length)) => {
+                                let since = *self.place_wanted_at.get_or_insert(cx.now);
+                                Some(ready!(poll_place(cx, length, &self.log, since))?)
+                            }
+                            _ => None,
+                        };
+                    }
                     match progress {
                         Progress::Working => return Poll::Pending,
                         Progress::Done if self.closing.check_ending(manifest)? == Progress::Done => {
                             let ending = self.closing.ending();
                             let mut next = self.goal.apply(manifest.clone(), ending, self.choice.made(), operation);
                             next.time = next.time.max(self.closing.time);
+                            next.grace_millis = self.waited.grace_millis(manifest, ending, self.closing.lease_left);
+                            if self.goal.opens() && next.owner.is_some() {
+                                next.holder = self.holder.clone();
+                            }
+                            self.has_sent_swap = true;
                             let call = cx.swap(key.clone(), Some(version.clone()), &mut next)?;
                             self.has_released_blindly |= matches!(self.goal, Goal::Release { .. }) && ending.is_none();
                             Step::Swap { call, next, closed: manifest.open.clone() }

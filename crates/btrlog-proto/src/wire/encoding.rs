@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::BufMut;
 
-use super::frame::{Held, Watch};
+use super::frame::{Held, Renewal, Renewed, Watch};
 use super::{Assignment, Body, Fetch, Frame, Holdings, NodeLoad, Ranges, Refusal};
 use crate::format::codec::{self, Input};
 use crate::format::manifest::{Member, OpenEpoch};
@@ -145,6 +145,24 @@ impl<'a> Body<'a> {
                 put_words(out, [nonce.0, commit.0]);
                 4
             }
+            Body::Bind { nonce, lease } => {
+                put_words(out, [nonce.0, lease.0]);
+                17
+            }
+            Body::Renew(Renewal { lease, incarnation, seen, sent_at }) => {
+                put_words(out, [lease.0, incarnation.unwrap_or_default().0, *seen, *sent_at]);
+                18
+            }
+            Body::Bound(incarnation) => {
+                out.put_u64_le(incarnation.0);
+                78
+            }
+            Body::Renewed(Renewed { lease, incarnation, sent_at, seen, has_more, ended }) => {
+                put_words(out, [lease.0, incarnation.unwrap_or_default().0, *seen, *sent_at]);
+                out.put_u8((*has_more).into());
+                out.put_slice(ended);
+                79
+            }
             Body::Probe(assignment, fetch) => {
                 assignment.encode(out);
                 fetch.encode(out);
@@ -240,12 +258,13 @@ impl<'a> Body<'a> {
             Body::Summary {
                 serial,
                 sent,
-                holdings: Holdings { from, floor, commit, held, last, is_sure, is_final },
+                holdings: Holdings { from, floor, commit, held, last, is_sure, is_final, silence },
             } => {
                 out.put_u32_le(*serial);
                 out.put_u32_le(*sent);
                 put_words(out, [from.0, floor.0, commit.0, held.start.0, held.end.0, last.0]);
                 out.put_slice(&[u8::from(*is_sure), u8::from(*is_final)]);
+                out.put_u32_le(silence.as_millis().try_into().unwrap_or(u32::MAX));
                 71
             }
             Body::Load(load) => {
@@ -262,6 +281,7 @@ impl<'a> Body<'a> {
     #[inline(always)]
     fn decode(kind: u8, input: &mut Input<'a>, epoch: Epoch) -> Option<Body<'a>> {
         let assignment = |input: &mut Input<'_>| Assignment::decode(input, epoch).filter(|it| it.open.is_consistent());
+        let incarnation = |input: &mut Input<'_>| input.u64().map(|word| (word != 0).then_some(Nonce(word)));
         Some(match kind {
             1 => Body::Open(assignment(input)?),
             2 => Body::Append {
@@ -304,6 +324,13 @@ impl<'a> Body<'a> {
             14 => Body::Voucher { session: SessionId(input.u64()?), key: KeyId(input.u64()?) },
             15 => Body::Inquire(name(input)?),
             16 => Body::Beat { from: NodeId(input.u64()?), position: input.u64()?, region: input.u16()? },
+            17 => Body::Bind { nonce: Nonce(input.u64()?), lease: Nonce(input.u64()?) },
+            18 => Body::Renew(Renewal {
+                lease: Nonce(input.u64()?),
+                incarnation: incarnation(input)?,
+                seen: input.u64()?,
+                sent_at: input.u64()?,
+            }),
             64 => Body::Receipt(Ranges::decode(input)?),
             65 => Body::Ack { floor: input.lsn()?, commit: input.lsn()?, held: Ranges::decode(input)? },
             66 => Body::Refused(Refusal::Busy(input.lsn()?)),
@@ -322,6 +349,7 @@ impl<'a> Body<'a> {
                     last: input.lsn()?,
                     is_sure: input.flag()?,
                     is_final: input.flag()?,
+                    silence: Duration::from_millis(input.u32()?.into()),
                 },
             },
             72 => Body::Load(NodeLoad {
@@ -356,6 +384,15 @@ impl<'a> Body<'a> {
                 Body::Held(Held { assignment, commit, last })
             }
             77 => Body::Recalled { position: input.u64()?, region: input.u16()? },
+            78 => Body::Bound(Nonce(input.u64()?)),
+            79 => Body::Renewed(Renewed {
+                lease: Nonce(input.u64()?),
+                incarnation: incarnation(input)?,
+                seen: input.u64()?,
+                sent_at: input.u64()?,
+                has_more: input.flag()?,
+                ended: Some(input.rest()).filter(|ended| ended.len() % 16 == 0)?,
+            }),
             _ => return None,
         })
     }

@@ -8,7 +8,7 @@ use crate::format::manifest::OpenEpoch;
 use crate::format::name::LogName;
 use crate::format::quota::Limit;
 use crate::format::record::Stamp;
-use crate::{KeyId, LogId, Lsn, NodeId, Nonce, SessionId};
+use crate::{Epoch, KeyId, LogId, Lsn, NodeId, Nonce, SessionId};
 
 pub const FRAME_HEADER_SIZE: usize = 23;
 
@@ -45,6 +45,13 @@ pub enum Body<'a> {
         nonce: Nonce,
         commit: Lsn,
     },
+    /// Has the node report the end of this epoch to whoever renews `lease`. Answered by `Bound`.
+    Bind {
+        nonce: Nonce,
+        lease: Nonce,
+    },
+    /// A client's sign of life, for all epochs that are bound to its lease. Answered by `Renewed`.
+    Renew(Renewal),
     /// Seals the epoch, and only then reads. Answered by any `Data`, then `Summary`.
     Probe(Assignment, Fetch),
     /// Answered like `Probe`, or by `Held` once the node has an epoch that was asked for with [`Nonce::UNKNOWN`].
@@ -113,6 +120,9 @@ pub enum Body<'a> {
         sent: u32,
         holdings: Holdings,
     },
+    /// The lease's incarnation on this node.
+    Bound(Nonce),
+    Renewed(Renewed<'a>),
     Load(NodeLoad),
     Held(Held),
     /// The furthest position that the node has heard of for that region of the asker's journal.
@@ -120,6 +130,47 @@ pub enum Body<'a> {
         region: u16,
         position: u64,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Renewal {
+    pub lease: Nonce,
+    /// These two repeat the last answer, so that the node can forget the epochs that it has reported.
+    pub incarnation: Option<Nonce>,
+    pub seen: u64,
+    /// By the client's clock. The answer repeats it.
+    pub sent_at: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Renewed<'a> {
+    pub lease: Nonce,
+    /// Drawn whenever the node begins to remember the lease. `None` if no epoch is bound to it.
+    pub incarnation: Option<Nonce>,
+    pub sent_at: u64,
+    /// How many ended epochs it has reported, with these.
+    pub seen: u64,
+    /// More epochs have ended than fit, so this answer grants nothing.
+    pub has_more: bool,
+    /// The log and the number of each epoch that has ended since.
+    pub ended: &'a [u8],
+}
+
+impl Renewed<'_> {
+    /// These fit the smallest datagram.
+    pub const ENDED_MAX: usize = 48;
+
+    pub fn put_ended(out: &mut Vec<u8>, stamp: Stamp) {
+        out.extend([stamp.log.0, stamp.epoch.0].map(u64::to_le_bytes).as_flattened());
+    }
+
+    pub fn ended(&self) -> impl Iterator<Item = Stamp> {
+        let (pairs, _) = self.ended.as_chunks::<8>().0.as_chunks::<2>();
+        pairs
+            .iter()
+            .map(|pair| pair.map(u64::from_le_bytes))
+            .map(|[log, epoch]| Stamp { log: LogId(log), epoch: Epoch(epoch) })
+    }
 }
 
 /// Whether a second `Summary` should follow as soon as there is news.
@@ -172,6 +223,7 @@ impl Body<'_> {
             Body::Append { nonce, .. }
             | Body::Fragment { nonce, .. }
             | Body::Commit { nonce, .. }
+            | Body::Bind { nonce, .. }
             | Body::Read { nonce, .. } => Some(*nonce),
             _ => None,
         }
@@ -215,6 +267,8 @@ pub struct Holdings {
     pub is_sure: bool,
     /// It is durably sealed as well, so it never will.
     pub is_final: bool,
+    /// How long ago the writer last renewed its lease here, at least. If it is final, later renewals do not count.
+    pub silence: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

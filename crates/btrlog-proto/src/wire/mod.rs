@@ -6,7 +6,10 @@ mod frame;
 
 use bytes::BufMut;
 pub use envelope::{Encrypted, Envelope, Hello, MAC_SIZE, Notice, Reason, Subject, Versions, Welcome};
-pub use frame::{Assignment, Body, FRAME_HEADER_SIZE, Fetch, Frame, Held, Holdings, NodeLoad, Ranges, Refusal, Watch};
+pub use frame::{
+    Assignment, Body, FRAME_HEADER_SIZE, Fetch, Frame, Held, Holdings, NodeLoad, Ranges, Refusal, Renewal, Renewed,
+    Watch,
+};
 
 use crate::NodeId;
 use crate::format::codec::{self, Input};

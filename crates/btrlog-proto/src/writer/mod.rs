@@ -2,12 +2,19 @@
 //!
 //! Its records wait in one `Tail`, whatever the mode. Each mode's own module makes them durable.
 
+mod claim;
 mod confirm;
+mod opening;
 mod phases;
+mod standby;
 
 use std::ops::Range;
+use std::time::Duration;
 
+pub use claim::{Claim, When};
 pub use confirm::{Confirm, Ownership};
+use opening::{Care, Opening};
+use standby::Standby;
 
 use crate::bucket::Pipeline;
 use crate::chain::Chaining;
@@ -17,17 +24,21 @@ use crate::format::keys::LogRef;
 use crate::format::manifest::NextEpoch;
 use crate::format::record::{self, Record};
 use crate::format::settings::Retention;
+use crate::lease::{Tenure, Validity};
 use crate::limits::BATCH_SIZE_MAX;
 use crate::net::{Contacts, Piece, REJECTION_PATIENCE, Sender};
 use crate::quorum::Replication;
 use crate::reader::Watermark;
 use crate::runtime::{Context, Task};
 use crate::tidy::Tidier;
-use crate::transition::{Goal, Transition};
+use crate::transition::Transition;
 use crate::{Backoff, Epoch, Error, ErrorKind, Instant, Lsn, NodeId, Nonce, Result, Rng};
 
 #[derive(Debug)]
 enum Phase {
+    /// It has not been stepped yet.
+    New,
+    StandingBy(Box<Standby>),
     Opening(Transition),
     Quorum(Replication),
     Bucket(Box<Pipeline>),
@@ -44,22 +55,20 @@ enum Phase {
     Finished(Result<()>),
 }
 
-/// A writer is handed out once a write quorum has joined its epoch, so that no commit waits for their look at the store.
-#[derive(Debug)]
-enum Opening {
-    Pending,
-    /// It gives the log up again before it says so.
-    Failed(Error),
-    Done,
-}
-
 #[derive(Debug)]
 pub struct Writer {
     log: LogRef,
     owner: Nonce,
     phase: Phase,
     tail: Tail,
+    claim: Claim,
     opening: Opening,
+    /// It is not handed out before this time, up to which a predecessor may answer reads.
+    grace_until: Instant,
+    tenure: Option<Tenure>,
+    care: Care,
+    /// The manifest may name it as the owner.
+    may_own: bool,
     /// The members of its epoch.
     members: Vec<NodeId>,
     is_closing: bool,
@@ -82,20 +91,23 @@ pub struct Writer {
 impl Writer {
     /// Without `take_over`, opening fails if the log has an owner.
     pub fn new(log: LogRef, take_over: bool, rng: &mut Rng) -> Writer {
-        Writer::in_term(log, take_over, 0, rng)
+        Writer::claiming(log, Claim::new(if take_over { When::Now } else { When::Free }), rng)
     }
 
-    /// Opening fails if the log has seen a higher term.
-    pub fn in_term(log: LogRef, take_over: bool, term: u64, rng: &mut Rng) -> Writer {
-        let owner = Nonce(rng.word());
-        let phase = Phase::Opening(Transition::new(log.clone(), Goal::Open { owner, take_over, term }));
+    /// A claim with a lease, or one that waits, is not for a chain.
+    pub fn claiming(log: LogRef, claim: Claim, rng: &mut Rng) -> Writer {
         Writer {
+            tenure: claim.lease().map(|length| Tenure::new(log.id, length)),
+            claim,
+            grace_until: Instant(0),
+            care: Care::Kept,
+            may_own: false,
             tail: Tail::new(log.id),
             tidier: Tidier::new(log.clone()),
             retention: Retention::ALL,
             log,
-            owner,
-            phase,
+            owner: Nonce(rng.word()),
+            phase: Phase::New,
             opening: Opening::Pending,
             members: Vec::new(),
             is_closing: false,
@@ -111,6 +123,20 @@ impl Writer {
 
     pub fn log(&self) -> &LogRef {
         &self.log
+    }
+
+    pub fn lease(&self) -> Option<Duration> {
+        self.tenure.as_ref().map(|tenure| tenure.length)
+    }
+
+    /// Whether no successor can have been handed out yet.
+    pub fn has_lease(&self, cx: &Context<'_>) -> bool {
+        self.tenure.as_ref().is_some_and(|tenure| tenure.refresh(cx))
+    }
+
+    /// Repeats what [`has_lease`](Self::has_lease) has found, for as long as that is true.
+    pub fn validity(&self) -> Option<Validity> {
+        self.tenure.as_ref().map(|tenure| tenure.validity.clone())
     }
 
     /// A machine that tells whether this is still the log's writer.
@@ -162,7 +188,7 @@ impl Writer {
         match (&self.opening, &self.phase) {
             (Opening::Done, _) => Some(Ok(())),
             (Opening::Failed(error), Phase::Finished(_)) => Some(Err(error.clone())),
-            (Opening::Pending, Phase::Finished(result)) => Some(result.clone()),
+            (Opening::Pending | Opening::Joined(_), Phase::Finished(result)) => Some(result.clone()),
             _ => None,
         }
     }
@@ -340,8 +366,9 @@ impl Task for Writer {
         let epoch = self.epoch();
         let commit = self.commit();
         while let Some(phase) = self.advance(cx) {
-            self.phase = phase;
+            self.enter(cx, phase);
         }
+        self.hand_out(cx);
         if epoch != Epoch(0) {
             assert!(self.commit() >= commit, "an acknowledgement is never taken back");
             cx.counters.committed_records += self.commit().0 - commit.0;

@@ -3,23 +3,23 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use super::{Opening, Phase, Writer};
+use super::{Care, Opening, Phase, Writer};
 use crate::audit::outdated;
 use crate::bucket::Pipeline;
 use crate::chain::Chaining;
 use crate::epoch::{Exit, RETRY_DELAY, fenced_by_deletion};
-use crate::format::manifest::{EpochKind, Manifest, NextEpoch};
+use crate::format::manifest::{EpochKind, Manifest};
 use crate::format::settings::Mode;
-use crate::net::REJECTION_PATIENCE;
+
 use crate::quorum::Replication;
+use crate::rules::Rule;
 use crate::runtime::{Context, Event, Machine, deleted, transfer_time};
-use crate::transition::{Goal, Outcome, Transition};
+use crate::transition::{Goal, Outcome, Transition, Waited};
 use crate::{Epoch, Error, ErrorKind, Lsn, Nonce, Result};
 
 /// After a seal, how long to leave the manifest to whoever sealed, so that a takeover is not fought.
 const SEAL_PATIENCE: Duration = Duration::from_secs(2);
-/// How long a new writer with a fallback waits for its nodes to join.
-const JOIN_PATIENCE: Duration = Duration::from_secs(2);
+
 /// How long a log that has fallen back stays off the nodes. It doubles while they keep failing it soon after.
 const RETURN_FIRST: Duration = Duration::from_secs(1);
 const RETURN_LONGEST: Duration = Duration::from_secs(30);
@@ -38,8 +38,11 @@ impl Writer {
     pub(super) fn advance(&mut self, cx: &mut Context<'_>) -> Option<Phase> {
         let before = (self.tail.commit, self.tail.floor);
         match &mut self.phase {
+            Phase::New | Phase::StandingBy(_) => self.await_vacancy(cx),
             Phase::Opening(transition) | Phase::Changing(transition) => {
-                let Poll::Ready(outcome) = transition.poll(cx) else { return None };
+                let polled = transition.poll(cx);
+                self.may_own |= transition.has_sent_swap();
+                let Poll::Ready(outcome) = polled else { return None };
                 let is_release = matches!(transition.goal(), Goal::Release { .. });
                 if transition.has_walked() && matches!(outcome, Ok(Outcome::Done(_))) {
                     self.tidier.request();
@@ -48,7 +51,14 @@ impl Writer {
             }
             Phase::Quorum(replication) => {
                 let reach = self.tail.reach;
+                if let Some(tenure) = &mut self.tenure {
+                    replication.lacks_lease = !tenure.hear(cx);
+                }
                 let exit = replication.poll(cx, &mut self.tail, self.progress_at);
+                let exit = exit.or_else(|| {
+                    let tenure = self.tenure.as_mut()?;
+                    (!tenure.poll(cx, |node| replication.has_joined(node))).then_some(Exit::Sealed)
+                });
                 // A large batch may take longer than the timeout, as under a tenant's limit.
                 if self.tail.reach > reach {
                     self.progress_at = cx.now;
@@ -64,6 +74,11 @@ impl Writer {
             Phase::Bucket(pipeline) => {
                 let exit = pipeline.poll(cx, &mut self.tail, &mut self.tidier);
                 self.tail.slot = Some(pipeline.confirmed_slots());
+                let exit = exit.or_else(|| {
+                    let tenure = self.tenure.as_mut()?;
+                    tenure.hear(cx);
+                    (!tenure.poll(cx, |_| false)).then_some(Exit::Sealed)
+                });
                 self.note_progress(cx, before);
                 self.leave_epoch(cx, exit, true)
             }
@@ -82,13 +97,18 @@ impl Writer {
                 cx.notify();
                 Some(Phase::Finished(outcome))
             }
-            Phase::Tidying => self.tidier.poll(cx).then(|| {
-                cx.notify();
-                Phase::Finished(Ok(()))
-            }),
+            Phase::Tidying => {
+                let has_ended = self.tenure.as_mut().is_none_or(|tenure| tenure.poll_end(cx).is_ready());
+                (self.tidier.poll(cx) && has_ended).then(|| {
+                    cx.notify();
+                    Phase::Finished(Ok(()))
+                })
+            }
             Phase::Between { not_before, patience_until, next } => {
                 let has_reason = self.is_closing || self.tail.has_pending() || self.tail.is_guarding();
-                if !(has_reason || next.is_some()) || cx.sleep_until(*not_before).is_pending() {
+                // A lease needs an open epoch.
+                if !(has_reason || self.tenure.is_some() || next.is_some()) || cx.sleep_until(*not_before).is_pending()
+                {
                     return None;
                 }
                 let patience_until = *patience_until;
@@ -102,9 +122,22 @@ impl Writer {
                 };
                 let transition = Transition::new(self.log.clone(), goal).deferring_until(patience_until).on(next);
                 let transition = transition.after(epoch, self.tail.nonce, self.tail.commit);
+                let waited = if cx.now >= self.grace_until && epoch > Epoch(0) { Waited::All } else { Waited::Nothing };
+                let transition = transition.by(self.claim.holder.clone().filter(|_| goal.opens()), waited);
                 Some(Phase::Changing(transition.knowing(self.tail.own_ending())))
             }
             Phase::Finished(_) => None,
+        }
+    }
+
+    pub(super) fn enter(&mut self, cx: &mut Context<'_>, phase: Phase) {
+        self.phase = phase;
+        let Some(tenure) = &mut self.tenure else { return };
+        if !matches!(self.phase, Phase::Quorum(_) | Phase::Bucket(_)) {
+            tenure.leave_epoch();
+        }
+        if self.is_finished() {
+            self.leave_lease(cx);
         }
     }
 
@@ -112,33 +145,6 @@ impl Writer {
     fn tidy(&mut self) -> Phase {
         self.tidier.request_expiry(self.retention);
         Phase::Tidying
-    }
-
-    /// Hands a new writer out once a quorum has joined, or has it give the log up again.
-    fn await_quorum(&mut self, cx: &mut Context<'_>) -> Option<Exit> {
-        let (Opening::Pending, Phase::Quorum(replication)) = (&self.opening, &self.phase) else { return None };
-        if replication.has_quorum() {
-            self.opening = Opening::Done;
-            cx.notify();
-            return None;
-        }
-        // A refusal may end by itself, such as when a new key is on its way.
-        let obstacle =
-            replication.obstacle(cx).filter(|_| cx.sleep_until(self.progress_at + REJECTION_PATIENCE).is_ready());
-        let is_late = cx.sleep_for_timeout(self.progress_at).is_ready();
-        if obstacle.is_none()
-            && self.tail.guarded_size_max.is_some()
-            && (is_late || cx.sleep_until(self.opened_at + JOIN_PATIENCE).is_ready())
-        {
-            return Some(Exit::Move(NextEpoch::Bucket));
-        }
-        if obstacle.is_some() || is_late {
-            let error =
-                obstacle.or_else(|| replication.obstacle(cx)).unwrap_or_else(|| replication.explain(cx, &self.tail));
-            self.opening = Opening::Failed(error);
-            self.is_closing = true;
-        }
-        None
     }
 
     fn note_progress(&mut self, cx: &mut Context<'_>, (commit, floor): (Lsn, Lsn)) {
@@ -152,9 +158,8 @@ impl Writer {
 
     fn leave_epoch(&mut self, cx: &mut Context<'_>, exit: Option<Exit>, may_release: bool) -> Option<Phase> {
         // It has been fenced at once, or is about to be. Its first append finds out, as it would a moment later.
-        if matches!((&self.opening, &exit), (Opening::Pending, Some(Exit::Sealed))) {
-            self.opening = Opening::Done;
-            cx.notify();
+        if matches!(exit, Some(Exit::Sealed)) {
+            self.note_joined(cx);
         }
         let (patience, next) = match exit {
             // Whoever walks the slots has to download and upload them, and starts again if this writer goes on.
@@ -180,6 +185,13 @@ impl Writer {
             return Phase::Finished(Err(outdated("its manifest contradicts what this writer appended")));
         }
         self.report_members(cx, &manifest);
+        if self.epoch() == Epoch(0) && Rule::LeaseIsWaitedOut.holds() {
+            self.grace_until = cx.now + manifest.grace();
+        }
+        self.may_own = true;
+        if let Some(tenure) = &mut self.tenure {
+            tenure.begin_epoch(cx, &self.log, &manifest);
+        }
 
         if first > self.tail.commit + 1 || self.epoch() == Epoch(0) {
             self.progress_at = cx.now;
@@ -197,7 +209,7 @@ impl Writer {
         match manifest.epoch_kind() {
             EpochKind::Quorum(open) => Phase::Quorum(Replication::new(cx, &self.log, open.clone(), settings)),
             EpochKind::Bucket { floor } => {
-                self.opening = Opening::Done;
+                self.note_joined(cx);
                 self.tail.slot = Some(floor.slot);
                 self.tail.guarded_size_max = Some(guarded_size_max);
                 if last_epoch_age > RETURN_LONGEST {
@@ -207,7 +219,7 @@ impl Writer {
                 Phase::Bucket(Box::new(Pipeline::new(&self.log, first, settings, search_at)))
             }
             EpochKind::Chain => {
-                self.opening = Opening::Done;
+                self.note_joined(cx);
                 Phase::Chain(Box::new(Chaining::new(self.log.clone())))
             }
             EpochKind::Closed => unreachable!("a transition that opens the log ends only once an epoch is open"),
@@ -233,6 +245,7 @@ impl Writer {
     fn conclude(&mut self, cx: &mut Context<'_>, outcome: Result<Outcome>, is_release: bool) -> Phase {
         let is_first = matches!(self.opening, Opening::Pending);
         self.has_released = is_release && matches!(outcome, Ok(Outcome::Done(_)));
+        self.may_own &= !self.has_released && !matches!(outcome, Ok(Outcome::Lost(_)));
         cx.notify();
         match outcome {
             Ok(Outcome::Done(manifest)) if is_release => match self.settle(&manifest) {
@@ -253,7 +266,13 @@ impl Writer {
                 }
                 None => fenced_by_deletion(),
             })),
+            Err(error) if self.goes_on_standing_by(&error) => self.stand_by_again(cx, error),
+            Err(error) if is_release && self.care != Care::Kept && error.is_outage() => {
+                Phase::Between { not_before: cx.now + RETRY_DELAY, patience_until: cx.now, next: None }
+            }
             Err(error) if is_first || is_release => {
+                // Nobody is left to try again.
+                self.may_own &= !(is_release && self.care != Care::Kept);
                 self.may_close_again = is_release;
                 Phase::Finished(Err(error))
             }

@@ -19,7 +19,8 @@ use btrlog_proto::journal::{BLOCK_SIZE, Entry, HEAD_SIZE, Journal, LogState};
 use btrlog_proto::net::Outbox;
 use btrlog_proto::node::{Identity, JournalInfo};
 use btrlog_proto::wire::{
-    Assignment, Body, Direction, Fetch, Frame, Header, Held, Holdings, NodeLoad, Ranges, Refusal, Watch,
+    Assignment, Body, Direction, Fetch, Frame, Header, Held, Holdings, NodeLoad, Ranges, Refusal, Renewal, Renewed,
+    Watch,
 };
 use btrlog_proto::{Epoch, Instant, KeyId, LogId, Lsn, NodeId, Nonce, SessionId, Time};
 use bytes::Bytes;
@@ -222,8 +223,11 @@ pub fn object_of_two_epochs() -> Bytes {
 pub fn bodies(records: &[u8]) -> Vec<Body<'_>> {
     let fetch = Fetch { serial: 1, from: Lsn(7), offset: 2, through: Lsn(9), size_max: 4096 };
     let (nonce, floor, commit) = (NONCE, Lsn(5), Lsn(6));
+    let (held, silence) = (Lsn(7)..Lsn(9), Duration::from_millis(12));
     let holdings =
-        Holdings { from: Lsn(4), floor, commit, held: Lsn(7)..Lsn(9), last: Lsn(11), is_sure: true, is_final: false };
+        Holdings { from: Lsn(4), floor, commit, held, last: Lsn(11), is_sure: true, is_final: false, silence };
+    let (lease, incarnation) = (Nonce(3), Some(Nonce(4)));
+    let ended = &[1, 0, 0, 0, 0, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0];
     vec![
         Body::Open(assignment()),
         Body::Append { nonce, commit, first: Lsn(7), records },
@@ -241,6 +245,8 @@ pub fn bodies(records: &[u8]) -> Vec<Body<'_>> {
         Body::Voucher { session: SessionId(5), key: KeyId(6) },
         Body::Inquire("a/b"),
         Body::Beat { from: NodeId(3), region: 2, position: 12 },
+        Body::Bind { nonce, lease },
+        Body::Renew(Renewal { lease, incarnation, seen: 5, sent_at: 6 }),
         Body::Receipt(Ranges::new([1..3, 4..5])),
         Body::Ack { floor, commit, held: Ranges::new([7..9, 11..12]) },
         Body::Refused(Refusal::Busy(Lsn(7))),
@@ -270,6 +276,8 @@ pub fn bodies(records: &[u8]) -> Vec<Body<'_>> {
         Body::Refused(Refusal::Foreign),
         Body::Held(Held { assignment: assignment(), commit, last: commit + 1 }),
         Body::Recalled { region: 2, position: 12 },
+        Body::Bound(Nonce(4)),
+        Body::Renewed(Renewed { lease, incarnation, seen: 5, sent_at: 6, has_more: true, ended }),
     ]
 }
 

@@ -19,6 +19,7 @@
 //! ```
 
 mod attachments;
+mod lease;
 mod scan;
 
 use std::ops::{Range, RangeBounds};

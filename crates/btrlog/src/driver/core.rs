@@ -158,8 +158,9 @@ impl Driver {
         self.core.lock().expect("another thread panicked inside btrlog")
     }
 
+    #[inline]
     pub(super) fn now(&self) -> Instant {
-        Instant(0) + self.origin.elapsed()
+        Instant(0) + btrlog_io::time_since_boot().saturating_sub(self.origin)
     }
 }
 

@@ -8,6 +8,9 @@ pub(super) fn log(event: Event) {
         Event::HousekeepingFailed { log, error } => {
             warn!(target: "btrlog", log = log.as_str(), %error, "housekeeping failed, so the store keeps objects that it need not")
         }
+        Event::TakeoverFailed { log, error } => {
+            warn!(target: "btrlog", log = log.as_str(), %error, "the standby could not take over, and goes on waiting")
+        }
         Event::FellBack { log, epoch } => {
             warn!(target: "btrlog", log = log.as_str(), epoch = epoch.0, "no quorum of nodes, so commits go to the store")
         }

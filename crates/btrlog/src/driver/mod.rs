@@ -9,6 +9,7 @@ mod core;
 mod events;
 mod group;
 mod helper;
+mod park;
 mod serve;
 mod wait;
 
@@ -16,12 +17,14 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use btrlog_io::{Socket, Waker};
 use btrlog_proto::client::{Client, Stats};
 use btrlog_proto::runtime::{Machine, Operation, Settings, Task};
-use btrlog_proto::{ErrorKind, Result, Rng};
+use btrlog_proto::{ErrorKind, Instant, Result, Rng};
 use btrlog_store::Store;
+pub(crate) use park::park_on;
 pub(crate) use wait::{Key as WaitKey, Owned, Wait};
 
 use self::core::{Core, Guard};
@@ -32,7 +35,8 @@ struct Driver {
     core: Mutex<Core>,
     socket: Socket,
     store: Store,
-    origin: std::time::Instant,
+    /// The time since boot at its start. A lease must run out while the machine is suspended.
+    origin: Duration,
     helper_waker: Waker,
     /// Wakes the caller that is reading the socket.
     reader_waker: Waker,
@@ -75,7 +79,7 @@ impl Connection {
             core: Mutex::new(Core::new(client)),
             socket: Socket::client().map_err(failed)?,
             store,
-            origin: std::time::Instant::now(),
+            origin: btrlog_io::time_since_boot(),
             helper_waker: Waker::with_timer().map_err(failed)?,
             reader_waker: Waker::new().map_err(failed)?,
 
@@ -92,8 +96,18 @@ impl Connection {
         &self.0.0
     }
 
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.driver().now()
+    }
+
     pub fn lock(&self) -> Guard<'_> {
         Guard::new(self.driver())
+    }
+
+    /// False after a panic under the lock.
+    pub fn is_sound(&self) -> bool {
+        !self.driver().core.is_poisoned()
     }
 
     pub fn start<T: Task>(&self, task: impl FnOnce(&mut Rng) -> T) -> Owned<T> {

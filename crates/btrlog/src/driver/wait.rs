@@ -25,6 +25,9 @@ impl Wait {
     /// Wakes the future on any news of its task.
     pub const NEWS: Wait = Wait { commit: Lsn(0), has_timeout: false };
 
+    /// Wakes it only once the writer has finished.
+    pub const END: Wait = Wait { commit: Lsn::MAX, has_timeout: false };
+
     /// Wakes it only once the writer has committed `commit` or has finished, so that a commit wakes no other futures.
     pub fn for_commit(commit: Lsn) -> Wait {
         Wait { commit, has_timeout: false }
@@ -124,7 +127,7 @@ impl Core {
     fn add_waiter(&mut self, task: TaskId, wait: Wait, waker: &Waker, is_future: bool) -> Key {
         let interval = (self.client.settings().timeout / 16).min(LOOK_INTERVAL_MAX);
         let deadline = if wait.has_timeout { self.now + interval } else { Instant::NEVER };
-        let is_caller = is_future && wait.commit > Lsn(0);
+        let is_caller = is_future && wait.has_timeout && wait.commit > Lsn(0);
         if is_caller {
             self.group.begin_waiting();
         }

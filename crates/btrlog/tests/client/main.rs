@@ -8,6 +8,7 @@ mod cluster;
 mod conformance;
 mod consumers;
 mod errors;
+mod leases;
 mod modes;
 mod reading;
 mod records;

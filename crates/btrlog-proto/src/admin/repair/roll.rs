@@ -82,7 +82,7 @@ pub(super) fn roll_forward(mut manifest: Manifest, evidence: &Evidence<'_>, nonc
     let known = held.iter().map(|it| it.commit + 1).chain([inventory.last() + 1, folded, manifest.trim_lsn]);
     manifest.next_lsn = known.fold(manifest.next_lsn, Lsn::max);
     if was_open.is_some() || manifest.epoch < latest {
-        manifest.owner = None;
+        manifest.drop_owner();
     }
     manifest.epoch = latest;
     if is_detaching {

@@ -110,6 +110,7 @@ impl Replicas {
             Body::Read { .. } | Body::Inquire(_) => Rights::Read,
             Body::Open(_) | Body::Probe(..) | Body::Closed(_) => Rights::Write,
             Body::Append { .. } | Body::Fragment { .. } | Body::Commit { .. } => Rights::Write,
+            Body::Bind { .. } | Body::Renew(_) => Rights::Write,
             _ => Rights::Node,
         };
         let name = body.name().or_else(|| self.storage.logs.get(&stamp.log).map(Stored::name));

@@ -13,7 +13,7 @@ use crate::node::storage::Stored;
 use crate::node::tenants::WAIT_MIN;
 use crate::rules::Rule;
 use crate::wire::{Assignment, Body, Fetch, Refusal};
-use crate::{Instant, Lsn};
+use crate::{Instant, Lsn, Nonce};
 
 /// An `Open`, or with a fetch a `Probe`, for an epoch that the node has not joined.
 #[derive(Debug)]
@@ -113,6 +113,26 @@ impl Replicas {
     pub fn handle_commit(&mut self, now: Instant, caller: &Caller, commit: Lsn) {
         if self.hear_writer(now, caller, commit).is_some() {
             self.replies.owe_ack(caller);
+        }
+    }
+
+    /// `fresh` is a random number. A node whose disk may be from a snapshot could have forgotten a seal, and binds nothing.
+    pub fn handle_bind(&mut self, now: Instant, caller: &Caller, lease: Nonce, fresh: Nonce) {
+        if self.policy.may_vote()
+            && self.hear_writer(now, caller, Lsn(0)).is_some()
+            && let Some(agenda) = self.schedule.agendas.get_mut(&caller.stamp.log)
+        {
+            let incarnation = agenda.bond.bind(&self.policy.leases, lease, caller.stamp, fresh);
+            self.replies.send(caller, Body::Bound(incarnation));
+        }
+    }
+
+    /// Renewals wait until here, because the time of a datagram may be from before it arrived, and would then shorten
+    /// the lease in a rival's eyes.
+    pub fn answer_renewals(&mut self, now: Instant) {
+        let mut ended = Vec::new();
+        for (caller, renewal) in self.renewals.drain(..) {
+            self.replies.send(&caller, Body::Renewed(self.policy.leases.renew(now, renewal, &mut ended)));
         }
     }
 

@@ -13,14 +13,14 @@ pub(super) use serve::Watcher;
 use super::agenda::{self, Agenda};
 use super::peers::Peers;
 use super::reassembly::Reassembly;
-use super::replies::Replies;
+use super::replies::{Caller, Replies};
 use super::schedule::Schedule;
 use super::storage::Storage;
 use super::{Counters, Policy, Settings};
 use crate::format::record::Stamp;
 use crate::journal::Journal;
 use crate::rules::Rule;
-use crate::wire::NodeLoad;
+use crate::wire::{NodeLoad, Renewal};
 use crate::{Instant, LogId, Lsn, NodeId};
 
 #[derive(Debug)]
@@ -33,6 +33,8 @@ pub(super) struct Replicas {
     pub reassembly: Reassembly,
     pub replies: Replies,
     pub waiting: Waiting,
+    /// Those of the datagrams that have come since the last transmission.
+    pub renewals: Vec<(Caller, Renewal)>,
     pub peers: Peers,
     pub schedule: Schedule,
     /// The logs whose `work` is not 0.
@@ -58,6 +60,7 @@ impl Replicas {
             storage,
             replies: Replies::new(id, port),
             waiting: Waiting::default(),
+            renewals: Vec::new(),
             peers,
             schedule,
             active: Vec::new(),

@@ -123,7 +123,9 @@ impl Replicas {
             Ok(_) if fetch.size_max > 0 && !self.replies.bulk.has_room(caller.route.key(), BURST_MAX) => {}
             Ok(replica) => {
                 let is_sure = self.policy.may_vote();
-                let holdings = Holdings { is_sure, ..replica.holdings(fetch.from, is_final && is_sure) };
+                let agenda = self.schedule.agendas.get(&caller.stamp.log);
+                let silence = agenda.map(|agenda| agenda.bond.silence(self.now, is_final)).unwrap_or_default();
+                let holdings = Holdings { is_sure, silence, ..replica.holdings(fetch.from, is_final && is_sure) };
                 let size = answer(self.replies.pack(&caller.route, node), caller, replica, fetch, holdings);
                 self.replies.bulk.take(caller.route.key(), size);
             }

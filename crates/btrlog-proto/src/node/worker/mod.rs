@@ -243,7 +243,9 @@ impl Worker {
             .min(self.archiver.client.poll_timeout())
     }
 
+    /// `now` must have been read after the last datagram was received.
     pub fn poll_transmit(&mut self, now: Instant, outboxes: &mut Outboxes) {
+        self.replicas.answer_renewals(now);
         self.replicas.answer_probes();
         self.replicas.replies.transmit(&self.replicas.storage, outboxes);
         self.archiver.client.poll_transmit(now, &mut outboxes.own);

@@ -11,6 +11,9 @@ use crate::secure::Rights;
 use crate::wire::{Assignment, Body, Datagram, Envelope, Fetch, Frame, Header, Notice, Refusal, Versions};
 use crate::{Instant, LogId, Nonce, SessionId};
 
+/// Beyond these in one round, a renewal is left to be sent again.
+const RENEWALS_MAX: usize = 1 << 12;
+
 impl Worker {
     pub fn handle_datagram(&mut self, now: Instant, from: SocketAddr, bytes: &[u8]) {
         self.replicas.now = now;
@@ -148,7 +151,8 @@ impl Worker {
 
     fn handle_request(&mut self, now: Instant, caller: &Caller, body: &Body<'_>) -> bool {
         // That id is for frames about no log, which any thread takes.
-        if caller.stamp.log == LogId::default() && !matches!(body, Body::Ping | Body::Beat { .. } | Body::Refresh(_)) {
+        let is_bare = matches!(body, Body::Ping | Body::Beat { .. } | Body::Refresh(_) | Body::Renew(_));
+        if caller.stamp.log == LogId::default() && !is_bare {
             return false;
         }
         match *body {
@@ -159,6 +163,14 @@ impl Worker {
                 self.replicas.handle_fragment(now, caller, commit, lsn, (size, offset), bytes)
             }
             Body::Commit { commit, .. } => self.replicas.handle_commit(now, caller, commit),
+            Body::Bind { lease, .. } => {
+                let fresh = Nonce(self.archiver.client.rng().word().max(1));
+                self.replicas.handle_bind(now, caller, lease, fresh)
+            }
+            // Mail has the time of the round that takes it, which may have begun before the datagram came.
+            Body::Renew(_) if caller.stamp.log != LogId::default() => return false,
+            Body::Renew(_) if self.replicas.renewals.len() >= RENEWALS_MAX => {}
+            Body::Renew(renewal) => self.replicas.renewals.push((caller.clone(), renewal)),
             Body::Open(ref assignment) => self.handle_assignment(now, caller, assignment, None),
             Body::Probe(ref assignment, fetch) => self.handle_assignment(now, caller, assignment, Some(fetch)),
             Body::Read { name, fetch, watch, .. } => self.replicas.handle_read(now, caller, name, fetch, watch),

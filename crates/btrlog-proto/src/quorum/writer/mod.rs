@@ -83,6 +83,8 @@ pub(crate) struct Replication {
     archive: Archive,
     search: Search,
     quorum_watch: QuorumWatch,
+    /// The writer's lease has lapsed, so it misses a quorum even if it has nothing to commit.
+    pub lacks_lease: bool,
 }
 
 impl Replication {
@@ -105,11 +107,16 @@ impl Replication {
             archive: Archive::new(log.clone()),
             search: Search::new(cx.now),
             quorum_watch: QuorumWatch::default(),
+            lacks_lease: false,
         }
     }
 
     pub fn has_quorum(&self) -> bool {
         self.feeds.iter().filter(|feed| feed.is_open).count() >= self.assignment.open.write_quorum
+    }
+
+    pub fn has_joined(&self, node: NodeId) -> bool {
+        self.index(node).is_some_and(|index| self.feeds[index].is_open)
     }
 
     fn index(&self, node: NodeId) -> Option<usize> {
@@ -147,7 +154,7 @@ impl Replication {
             self.unstall(cx, index, tail, progress_at);
         }
         let log = LogRef { name: self.assignment.name.clone(), id: tail.stamp.log };
-        if let Some(exit) = self.quorum_watch.poll(cx, &log, &mut self.feeds, &self.settings, tail) {
+        if let Some(exit) = self.quorum_watch.poll(cx, &log, &mut self.feeds, &self.settings, tail, self.lacks_lease) {
             return Some(exit);
         }
         self.search.poll(cx, &self.feeds, self.settings, tail, progress_at).map(NextEpoch::Quorum).map(Exit::Move)
@@ -236,7 +243,8 @@ impl Replication {
         if self.feeds[index].is_open && self.feeds[index].commit >= tail.commit {
             return;
         }
-        let longest = if tail.has_pending() || !self.has_quorum() { PROMPT_LONGEST } else { PROMPT_LONGEST_IDLE };
+        let is_needed = tail.has_pending() || self.lacks_lease || !self.has_quorum();
+        let longest = if is_needed { PROMPT_LONGEST } else { PROMPT_LONGEST_IDLE };
         let feed = &mut self.feeds[index];
         feed.prompt_at = feed.prompt_at.min(cx.now + 2 * longest);
         if cx.sleep_until(feed.prompt_at).is_ready() {

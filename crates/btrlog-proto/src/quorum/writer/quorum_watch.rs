@@ -36,9 +36,10 @@ impl QuorumWatch {
         feeds: &mut [Feed],
         settings: &LogSettings,
         tail: &Tail,
+        lacks_lease: bool,
     ) -> Option<Exit> {
         // Even an idle writer must move records out of its memory if that may hold the last copy.
-        if !tail.has_pending() && !tail.is_guarding() {
+        if !tail.has_pending() && !tail.is_guarding() && !lacks_lease {
             *self = QuorumWatch::default();
             return None;
         }

@@ -1,0 +1,160 @@
+//! Leases, and the standbys that take over when one runs out.
+
+use std::task::Poll;
+use std::time::Duration;
+
+use btrlog_proto::format::lease::Holder;
+use btrlog_proto::writer::{Claim, When};
+use btrlog_proto::{Epoch, ErrorKind};
+
+use crate::driver::Wait;
+use crate::{Error, Log, Result, Writer};
+
+/// Settings of a writer, for [`Log::stand_by`], [`Log::open_with`] and [`Log::take_over_with`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct WriterOptions {
+    lease: Option<Duration>,
+    name: Option<String>,
+    address: Option<String>,
+    term: u64,
+    epoch: Option<u64>,
+}
+
+impl Default for WriterOptions {
+    fn default() -> Self {
+        WriterOptions { lease: Some(Duration::from_secs(3)), name: None, address: None, term: 0, epoch: None }
+    }
+}
+
+impl WriterOptions {
+    /// How long the writer may be silent before a standby takes over, from 100 ms to an hour. Default: 3 s.
+    ///
+    /// Its client renews the lease by itself, for all its logs at once: at the nodes, or in mode `bucket` by three writes
+    /// to the store in each such time. With `None` an idle writer sends nothing, and no standby ever evicts it.
+    pub fn lease(self, lease: Option<Duration>) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// What [`Log::info`] calls the writer: 1 to 255 bytes without control characters. Default: `HOST:PID`.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Where the writer's own clients can reach it, as free text like the name. btrlog only shows it. Default: none.
+    pub fn address(self, address: impl Into<String>) -> Self {
+        Self { address: Some(address.into()), ..self }
+    }
+
+    /// See [`Log::take_over_in_term`]. Default: 0.
+    pub fn term(self, term: u64) -> Self {
+        Self { term, ..self }
+    }
+
+    /// Fails with [`Conflict`](crate::ErrorKind::Conflict) unless [`LogInfo::epoch`](crate::LogInfo::epoch) is still
+    /// this. So of several that have seen the same writer fail, one takes over, and the others leave that one alone.
+    pub fn if_epoch(self, epoch: u64) -> Self {
+        Self { epoch: Some(epoch), ..self }
+    }
+
+    fn to_claim(&self, when: When) -> btrlog_proto::Result<Claim> {
+        let name = self.name.clone().unwrap_or_else(|| {
+            let host = btrlog_io::host_name().replace(|c: char| !c.is_ascii_graphic(), "?");
+            format!("{host}:{}", std::process::id())
+        });
+        let holder = Holder::new(name, self.address.clone(), self.lease);
+        holder.check()?;
+        Ok(Claim { when, term: self.term, epoch: self.epoch.map(Epoch), holder: Some(holder) })
+    }
+}
+
+impl Log {
+    async fn claim(&self, when: When, options: &WriterOptions) -> Result<Writer> {
+        Writer::open(self.clone(), options.to_claim(when).map_err(|error| self.error(error))?).await
+    }
+
+    /// Like [`open`](Self::open), with settings. Unlike there, the writer has a lease by default.
+    pub async fn open_with(&self, options: &WriterOptions) -> Result<Writer> {
+        self.claim(When::Free, options).await
+    }
+
+    /// Like [`take_over`](Self::take_over), with settings. Unlike there, the writer has a lease by default.
+    pub async fn take_over_with(&self, options: &WriterOptions) -> Result<Writer> {
+        self.claim(When::Now, options).await
+    }
+
+    /// Waits until the log has no writer, or one whose lease has run out, and becomes the writer. Of any number of
+    /// standbys, one wins each time, and the others go on waiting.
+    ///
+    /// It waits through any outage, and never evicts a writer that has no lease. Dropping the future ends the wait.
+    ///
+    /// ```
+    /// # let cluster = btrlog::testing::Cluster::with_nodes(0).unwrap();
+    /// # pollster::block_on(async {
+    /// # let client = btrlog::Client::connect(cluster.store()).await?;
+    /// # let log = client.create("accounts", Default::default()).await?;
+    /// # let state = 42;
+    /// let options = btrlog::WriterOptions::default().name("db-1").address("10.0.0.1:5432");
+    /// let writer = log.stand_by(&options).await?;
+    /// // Replay the log up to `writer.next_lsn()`, and serve.
+    ///
+    /// let answer = state; // a read from memory
+    /// writer.confirm().await?; // no successor has written yet; this costs no I/O while the lease holds
+    /// # assert_eq!(answer, 42);
+    /// # writer.close().await
+    /// # }).unwrap();
+    /// ```
+    pub async fn stand_by(&self, options: &WriterOptions) -> Result<Writer> {
+        loop {
+            match self.claim(When::Vacant, options).await {
+                // Its nodes have not joined, or it was evicted while it waited out its predecessor's lease. A term
+                // that is over stays so.
+                Err(error) if error.0.is_outage() => {}
+                Err(error) if error.0.kind == ErrorKind::Fenced && self.may_claim(options).await? => {}
+                result => return result,
+            }
+        }
+    }
+
+    async fn may_claim(&self, options: &WriterOptions) -> Result<bool> {
+        match self.info().await {
+            Err(error) if error.0.is_outage() => Ok(true),
+            info => Ok(info?.term <= options.term),
+        }
+    }
+}
+
+impl Writer {
+    /// Whether its lease holds, so that no later writer has been handed out, however that one took over. Ask **after**
+    /// reading your own state: if this is true, that state was not stale.
+    ///
+    /// It does no I/O, and mostly takes no lock. It is false without a lease, while the writer changes its nodes, and
+    /// when renewals are late; [`confirm`](Self::confirm) then gives the answer. It relies on no machine's steady clock
+    /// running 10% faster than this one's.
+    #[inline]
+    pub fn has_lease(&self) -> bool {
+        self.validity.as_ref().is_some_and(|it| it.includes(self.log().connection.now()) || self.refresh_lease())
+    }
+
+    #[cold]
+    fn refresh_lease(&self) -> bool {
+        let mut core = self.log().connection.lock();
+        let now = core.now;
+        core.client.with(now, self.machine.handle(), |writer, cx| writer.has_lease(cx))
+    }
+
+    /// Waits until this is no longer the log's writer, and says why. After a takeover or its own close, that is
+    /// [`Fenced`](crate::ErrorKind::Fenced).
+    ///
+    /// The news comes with the lease's next renewal. So without a lease, this fails at once as
+    /// [`Invalid`](crate::ErrorKind::Invalid), and a writer that reaches neither nodes nor store hears nothing.
+    pub async fn lost(&self) -> Error {
+        if self.validity.is_none() {
+            let problem = "an idle writer without a lease hears of no takeover: open it with `Log::open_with`";
+            return self.log().error(ErrorKind::Invalid.because(problem));
+        }
+        let ended =
+            self.machine.wait(Wait::END, |writer, _| writer.finished().map_or(Poll::Pending, Poll::Ready)).await;
+        self.log().error(ended.err().unwrap_or_else(|| ErrorKind::Fenced.because("this writer has closed")))
+    }
+}
