@@ -92,7 +92,7 @@ typedef struct {
   uint64_t archived_lsn;
   // It rises with every new writer and every change of nodes.
   uint64_t epoch;
-  // The highest that was given to btrlog_take_over.
+  // The highest that was given to a takeover.
   uint64_t term;
   // Whether it has a writer that has neither closed it nor been fenced. That writer may be dead.
   bool is_open;
@@ -118,6 +118,14 @@ typedef struct {
   const uint64_t *hold_lsns;
   // The name of the lowest hold if it keeps records that retention would trim now, or else NULL.
   const char *blocking_hold;
+  // The name of the writer that has it open, or NULL if there is none or it has no name.
+  const char *holder_name;
+  // NULL if that writer gave none.
+  const char *holder_address;
+  // 0 if it has no lease.
+  uint64_t holder_lease_ms;
+  // How long it has been silent, or -1 if that is not known.
+  int64_t holder_silence_ms;
 } btrlog_log_info;
 
 // Done.
@@ -132,7 +140,7 @@ typedef struct {
 // The log or the record does not exist.
 #define BTRLOG_NOT_FOUND 3
 
-// The log exists already.
+// The log exists already, has a writer, or is past the epoch that was given.
 #define BTRLOG_CONFLICT 4
 
 // Another writer has taken over, or this one has closed without the record: stop writing.
@@ -201,6 +209,8 @@ void btrlog_log_free(btrlog_log *log);
 //
 // `term` is 0, unless the host numbers its leaders. If the log has seen a higher one, this fails with BTRLOG_FENCED
 // and evicts nobody.
+//
+// The new writer has no lease. If the last one had one, this returns only when that is over.
 btrlog_status btrlog_take_over(const btrlog_log *log, uint64_t term, btrlog_writer **writer);
 
 // The LSN that the next record will get. It never waits.
@@ -234,8 +244,8 @@ btrlog_status btrlog_writer_fd(const btrlog_writer *writer, int *fd);
 // and the descriptor keeps working.
 btrlog_status btrlog_poll(const btrlog_writer *writer, uint64_t *committed);
 
-// Asks the store whether this is still the log's writer, and fails with BTRLOG_FENCED if not. An idle writer does not
-// otherwise learn of a takeover.
+// Finds out whether this is still the log's writer, and fails with BTRLOG_FENCED if not. An idle writer without a lease
+// does not otherwise learn of a takeover.
 btrlog_status btrlog_confirm(const btrlog_writer *writer);
 
 // Like btrlog_trim, but only while this is the log's writer. Otherwise it trims nothing, and fails with BTRLOG_FENCED.
@@ -246,7 +256,39 @@ btrlog_status btrlog_writer_trim(const btrlog_writer *writer, uint64_t before, u
 btrlog_status btrlog_close(const btrlog_writer *writer);
 
 // Without btrlog_close, this is like a crash: committed records are safe, and later ones may or may not survive.
+// A writer with a lease gives the log up in the background, for as long as its connection lasts.
 void btrlog_writer_free(btrlog_writer *writer);
+
+// Becomes the log's writer, or fails with BTRLOG_CONFLICT if the last one has not closed it.
+//
+// `options` is as for btrlog_connect. The names are lease_ms, name, address, term and if_epoch. Unless `lease_ms` says
+// otherwise, the writer has a lease of 3 s, which the library renews.
+btrlog_status btrlog_open_with(const btrlog_log *log, const char *const *options, btrlog_writer **writer);
+
+// Like btrlog_take_over, with the options of btrlog_open_with. If the log's epoch is no longer `if_epoch`, this fails
+// with BTRLOG_CONFLICT and evicts nobody.
+btrlog_status btrlog_take_over_with(const btrlog_log *log, const char *const *options, btrlog_writer **writer);
+
+// Like btrlog_open_with, but it waits, through outages too, until the log is free or its holder's lease has run out.
+// Of any number of standbys, one wins each time. A holder without a lease is never evicted.
+//
+// About every 20 ms, it calls `keep_waiting` with `context`, on the caller's thread. If that gives false, this returns
+// BTRLOG_OK with a `writer` of NULL, unless it has just won. The callback must return, and not throw or jump out. Both
+// may be NULL.
+btrlog_status btrlog_stand_by(const btrlog_log *log,
+                              const char *const *options,
+                              bool (*keep_waiting)(void *context),
+                              void *context,
+                              btrlog_writer **writer);
+
+// Whether the writer's lease still holds, without I/O. Ask after reading the host's own state: if it does, no
+// successor had acknowledged a write, so what was read is current. If not, which may pass, btrlog_confirm decides.
+btrlog_status btrlog_has_lease(const btrlog_writer *writer, bool *has_lease);
+
+// Waits for at most `timeout_ms`, which may be 0, until a writer with a lease has been fenced, has failed or has
+// closed, and then fails with the reason, which after a close is BTRLOG_FENCED too. BTRLOG_OK says only that no such
+// news has come, and not that the lease holds. Without a lease, this fails with BTRLOG_INVALID.
+btrlog_status btrlog_await_loss(const btrlog_writer *writer, uint64_t timeout_ms);
 
 // Like btrlog_append, for one or more records that are all in the log or none is, after any crash or takeover. They
 // get consecutive LSNs that end with `last`, and commit together.

@@ -19,7 +19,7 @@ pub struct LogInfo {
     pub archived_lsn: u64,
     /// It rises with every new writer and every change of nodes.
     pub epoch: u64,
-    /// The highest that was given to btrlog_take_over.
+    /// The highest that was given to a takeover.
     pub term: u64,
     /// Whether it has a writer that has neither closed it nor been fenced. That writer may be dead.
     pub is_open: bool,
@@ -45,6 +45,14 @@ pub struct LogInfo {
     pub hold_lsns: *const u64,
     /// The name of the lowest hold if it keeps records that retention would trim now, or else NULL.
     pub blocking_hold: *const c_char,
+    /// The name of the writer that has it open, or NULL if there is none or it has no name.
+    pub holder_name: *const c_char,
+    /// NULL if that writer gave none.
+    pub holder_address: *const c_char,
+    /// 0 if it has no lease.
+    pub holder_lease_ms: u64,
+    /// How long it has been silent, or -1 if that is not known.
+    pub holder_silence_ms: i64,
 }
 
 /// A pointer to this is one to its [`LogInfo`], which points into the other fields.
@@ -65,6 +73,7 @@ impl OwnedInfo {
         };
         let hold_names: Vec<_> = info.holds.keys().map(|name| keep(name)).collect();
         let hold_lsns: Vec<_> = info.holds.into_values().collect();
+        let holder = info.holder.as_ref();
         let info = LogInfo {
             first_lsn: info.first_lsn,
             committed_lsn: info.committed_lsn,
@@ -87,7 +96,11 @@ impl OwnedInfo {
             hold_count: hold_names.len(),
             hold_names: hold_names.as_ptr(),
             hold_lsns: hold_lsns.as_ptr(),
-            blocking_hold: info.blocking_hold.as_deref().map_or(std::ptr::null(), keep),
+            blocking_hold: info.blocking_hold.as_deref().map_or(std::ptr::null(), &mut keep),
+            holder_name: holder.map_or(std::ptr::null(), |it| keep(&it.name)),
+            holder_address: holder.and_then(|it| it.address.as_deref()).map_or(std::ptr::null(), keep),
+            holder_lease_ms: holder.and_then(|it| it.lease).map_or(0, |lease| lease.as_millis() as u64),
+            holder_silence_ms: holder.and_then(|it| it.silence?.as_millis().try_into().ok()).unwrap_or(-1),
         };
         OwnedInfo { info, texts, hold_names, hold_lsns }
     }

@@ -22,6 +22,8 @@ pub mod client;
 
 pub mod writer;
 
+pub mod lease;
+
 pub mod batch;
 
 pub mod record;

@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::str::FromStr;
 use std::time::Duration;
 
-use btrlog::{ClientOptions, Compression, LogOptions, Mode};
+use btrlog::{ClientOptions, Compression, LogOptions, Mode, WriterOptions};
 
 use crate::arguments::text;
 use crate::status::{Result, invalid};
@@ -50,6 +50,14 @@ const LOG: &[(&str, Setter<LogOptions>)] = &[
     ("retain_size", |options, value| Ok(options.retain_size(limit(value)?))),
 ];
 
+const WRITER: &[(&str, Setter<WriterOptions>)] = &[
+    ("lease_ms", |options, value| Ok(options.lease(limit(value)?.map(Duration::from_millis)))),
+    ("name", |options, value| Ok(options.name(value))),
+    ("address", |options, value| Ok(options.address(value))),
+    ("term", |options, value| Ok(options.term(number(value)?))),
+    ("if_epoch", |options, value| Ok(options.if_epoch(number(value)?))),
+];
+
 fn limit(value: &str) -> std::result::Result<Option<u64>, &'static str> {
     (value != "none").then(|| value.parse()).transpose().map_err(|_| "a whole number with no unit, or none")
 }
@@ -66,6 +74,11 @@ pub(crate) unsafe fn client(list: *const *const c_char) -> Result<ClientOptions>
 pub(crate) unsafe fn log(list: *const *const c_char) -> Result<LogOptions> {
     // SAFETY: as for `parse`.
     unsafe { parse(list, "log", LOG) }
+}
+
+pub(crate) unsafe fn writer(list: *const *const c_char) -> Result<WriterOptions> {
+    // SAFETY: as for `parse`.
+    unsafe { parse(list, "writer", WRITER) }
 }
 
 /// `list` is null, or an array of C strings that ends with a null.

@@ -17,7 +17,7 @@ pub const BTRLOG_ERROR: Status = 1;
 pub const BTRLOG_INVALID: Status = 2;
 /// The log or the record does not exist.
 pub const BTRLOG_NOT_FOUND: Status = 3;
-/// The log exists already.
+/// The log exists already, has a writer, or is past the epoch that was given.
 pub const BTRLOG_CONFLICT: Status = 4;
 /// Another writer has taken over, or this one has closed without the record: stop writing.
 pub const BTRLOG_FENCED: Status = 5;
@@ -49,10 +49,12 @@ pub(crate) fn other(message: impl Into<String>) -> Failure {
 }
 
 /// The library's errors name its Rust calls, and these do the same here.
-const COUNTERPARTS: [(&str, &str); 3] = [
+const COUNTERPARTS: [(&str, &str); 5] = [
     ("`ClientOptions::key_file`", "the option key_file"),
     ("`Log::scan_partial`", "btrlog_scan_start_partial"),
     ("`Log::fence`", "btrlog_take_over"),
+    ("`Log::take_over`", "btrlog_take_over"),
+    ("`Log::open_with`", "btrlog_open_with"),
 ];
 
 impl From<btrlog::Error> for Failure {

@@ -23,6 +23,10 @@ pub struct Writer {
 }
 
 impl Writer {
+    pub(crate) fn new_handle(inner: blocking::Writer) -> *mut Writer {
+        handle::new(Writer { inner, notifier: OnceLock::new(), refused: Mutex::new(None) })
+    }
+
     fn notifier(&self) -> Result<&Arc<Notifier>> {
         if let Some(notifier) = self.notifier.get() {
             return Ok(notifier);
@@ -73,13 +77,14 @@ pub(crate) unsafe fn answer<T: Default>(
 ///
 /// `term` is 0, unless the host numbers its leaders. If the log has seen a higher one, this fails with BTRLOG_FENCED
 /// and evicts nobody.
+///
+/// The new writer has no lease. If the last one had one, this returns only when that is over.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn btrlog_take_over(log: *const Log, term: u64, writer: *mut *mut Writer) -> Status {
     guard(|| {
         // SAFETY: the host keeps the header's rules.
         let (writer, log) = unsafe { (out("writer", writer)?, handle::get("log", log)?) };
-        let inner = log.0.take_over_in_term(term)?;
-        *writer = handle::new(Writer { inner, notifier: OnceLock::new(), refused: Mutex::new(None) });
+        *writer = Writer::new_handle(log.0.take_over_in_term(term)?);
         Ok(())
     })
 }
@@ -182,8 +187,8 @@ pub unsafe extern "C" fn btrlog_poll(writer: *const Writer, committed: *mut u64)
     })
 }
 
-/// Asks the store whether this is still the log's writer, and fails with BTRLOG_FENCED if not. An idle writer does not
-/// otherwise learn of a takeover.
+/// Finds out whether this is still the log's writer, and fails with BTRLOG_FENCED if not. An idle writer without a lease
+/// does not otherwise learn of a takeover.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn btrlog_confirm(writer: *const Writer) -> Status {
     // SAFETY: the host keeps the header's rules.
@@ -206,6 +211,7 @@ pub unsafe extern "C" fn btrlog_close(writer: *const Writer) -> Status {
 }
 
 /// Without btrlog_close, this is like a crash: committed records are safe, and later ones may or may not survive.
+/// A writer with a lease gives the log up in the background, for as long as its connection lasts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn btrlog_writer_free(writer: *mut Writer) {
     // SAFETY: the host keeps the header's rules.

@@ -31,6 +31,15 @@ static void every_null_is_refused(void) {
     REFUSES(btrlog_trim(it.log, 1, NULL), "first");
     REFUSES(btrlog_take_over(NULL, 0, &writer), "log");
     REFUSES(btrlog_take_over(it.log, 0, NULL), "writer");
+    REFUSES(btrlog_open_with(NULL, NULL, &writer), "log");
+    REFUSES(btrlog_open_with(it.log, NULL, NULL), "writer");
+    REFUSES(btrlog_take_over_with(NULL, NULL, &writer), "log");
+    REFUSES(btrlog_take_over_with(it.log, NULL, NULL), "writer");
+    REFUSES(btrlog_stand_by(NULL, NULL, NULL, NULL, &writer), "log");
+    REFUSES(btrlog_stand_by(it.log, NULL, NULL, NULL, NULL), "writer");
+    REFUSES(btrlog_has_lease(NULL, &flag), "writer");
+    REFUSES(btrlog_has_lease(it.writer, NULL), "has_lease");
+    REFUSES(btrlog_await_loss(NULL, 0), "writer");
     REFUSES(btrlog_next_lsn(NULL, &lsn), "writer");
     REFUSES(btrlog_next_lsn(it.writer, NULL), "lsn");
     REFUSES(btrlog_committed_lsn(NULL, &lsn), "writer");

@@ -89,6 +89,7 @@ int main(void) {
     test_calls();
     test_records();
     test_keeping();
+    test_leases();
     test_arguments();
     test_event_loop();
     test_host();

@@ -22,7 +22,6 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
 
 static void no_panic_crosses_the_boundary(void) {
     struct fixture it = set_up(NULL, NULL);
-    btrlog_client *client;
     btrlog_log *log;
     btrlog_writer *writer;
     btrlog_scan *scan, *second_scan;
@@ -44,9 +43,10 @@ static void no_panic_crosses_the_boundary(void) {
     OK(btrlog_poll(it.writer, &lsn));
 
     clock_is_broken = true;
-    PANICS(btrlog_connect(store(), NULL, &client));
-    PANICS(btrlog_append(it.writer, "x", 1, &lsn));
+    // The client reads this clock only now and then, on whichever thread comes first.
+    for (int waited = 0; btrlog_sync(it.writer, 1) == BTRLOG_OK; usleep(100)) CHECK(++waited < 10 * PATIENCE_MS);
     clock_is_broken = false;
+    PANICS(btrlog_append(it.writer, "x", 1, &lsn));
     // An event loop that was waiting hears of it.
     CHECK(poll(&watched, 1, PATIENCE_MS) == 1);
     signal_nodes(SIGCONT);
@@ -57,6 +57,9 @@ static void no_panic_crosses_the_boundary(void) {
     PANICS(btrlog_find(it.client, it.name, &log));
     PANICS(btrlog_trim(it.log, 1, &lsn));
     PANICS(btrlog_take_over(it.log, 0, &writer));
+    PANICS(btrlog_open_with(it.log, NULL, &writer));
+    PANICS(btrlog_take_over_with(it.log, NULL, &writer));
+    PANICS(btrlog_stand_by(it.log, NULL, NULL, NULL, &writer));
     PANICS(btrlog_next_lsn(it.writer, &lsn));
     PANICS(btrlog_committed_lsn(it.writer, &lsn));
     PANICS(btrlog_try_append(it.writer, "x", 1, &lsn));

@@ -41,6 +41,7 @@ void freeze_nodes(void);
 void test_calls(void);
 void test_records(void);
 void test_keeping(void);
+void test_leases(void);
 void test_arguments(void);
 void test_event_loop(void);
 void test_host(void);
