@@ -1,8 +1,10 @@
 //! Commands that only look at logs: `info` and `list`.
 
+use std::time::Duration;
+
 use btrlog::blocking::Log;
 use btrlog::internal::ClientExt;
-use btrlog::{LogInfo, Mode};
+use btrlog::{Holder, LogInfo, Mode};
 use serde_json::{Value, json};
 
 use crate::failure::Result;
@@ -72,6 +74,32 @@ fn mode_row(info: &LogInfo) -> String {
     }
 }
 
+/// The holder's own words are quoted, so that they cannot pass for ours.
+fn holder_rows(holder: &Holder) -> [(&'static str, String); 2] {
+    let address = holder.address.as_ref().map_or(String::new(), |address| format!(" at {address:?}"));
+    let lease = match (holder.lease, holder.silence) {
+        (None, _) => "none, so no standby evicts it".into(),
+        (Some(lease), None) => format!("{lease:?}; its silence is unknown"),
+        (Some(lease), Some(silence)) => {
+            format!("{lease:?}; silent for {:?}", Duration::from_millis(milliseconds(silence)))
+        }
+    };
+    [("holder", format!("{:?}{address}", holder.name)), ("lease", lease)]
+}
+
+fn holder_json(holder: &Holder) -> Value {
+    json!({
+        "name": holder.name,
+        "address": holder.address,
+        "lease_ms": holder.lease.map(milliseconds),
+        "silence_ms": holder.silence.map(milliseconds),
+    })
+}
+
+fn milliseconds(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
 /// A log with shards has no LSNs of its own, so it shows those of each.
 fn sharded_info(global: &Global, log: &Log) -> Result<()> {
     let info = log.info()?;
@@ -94,9 +122,10 @@ fn sharded_info(global: &Global, log: &Log) -> Result<()> {
     rows.extend(storage_rows(&info).map(|(label, value)| [label.into(), value]));
     rows.extend(shards.iter().enumerate().map(|(index, (_, info))| {
         let open = if info.open { ", open" } else { "" };
+        let by = info.holder.as_ref().map_or(String::new(), |holder| format!(" by {:?}", holder.name));
         let held = info.blocking_hold.as_ref().map_or(String::new(), |hold| format!(", hold {hold} {BLOCKING}"));
         let LogInfo { first_lsn, committed_lsn, .. } = info;
-        [format!("shard {index}"), format!("first LSN {first_lsn}, committed LSN {committed_lsn}{open}{held}")]
+        [format!("shard {index}"), format!("first LSN {first_lsn}, committed LSN {committed_lsn}{open}{by}{held}")]
     }));
     output::table(&rows)
 }
@@ -118,11 +147,14 @@ pub fn info(global: &Global, target: &Target) -> Result<()> {
         ("epoch", info.epoch.to_string()),
         ("term", info.term.to_string()),
         ("open", if info.open { "yes" } else { "no" }.to_owned()),
+    ];
+    rows.extend(info.holder.iter().flat_map(holder_rows));
+    rows.extend([
         ("first LSN", info.first_lsn.to_string()),
         ("committed LSN", format!("{}{doubt}", info.committed_lsn)),
         ("archived LSN", info.archived_lsn.to_string()),
         ("segment size", show_size(info.segment_size)),
-    ];
+    ]);
     rows.extend(storage_rows(&info));
     for member in &info.members {
         let zone = member.zone.as_ref().map_or(String::new(), |zone| format!(" in zone {zone}"));
@@ -144,6 +176,7 @@ fn info_json(name: &str, info: &LogInfo) -> Value {
         "epoch": info.epoch,
         "term": info.term,
         "open": info.open,
+        "holder": info.holder.as_ref().map(holder_json),
         "first_lsn": info.first_lsn,
         "committed_lsn": info.committed_lsn,
         "archived_lsn": info.archived_lsn,

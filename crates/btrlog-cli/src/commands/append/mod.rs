@@ -2,6 +2,7 @@
 //! failures and signals need not wait for more input.
 
 mod chain;
+mod claim;
 mod input;
 
 use std::io::{self, Read};
@@ -12,6 +13,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use btrlog::blocking::{Client, Log, Writer};
 use btrlog::internal::{LogExt, WriterExt};
 use btrlog::{ErrorKind, Lsn};
+use claim::Claim;
 use input::Input;
 use serde_json::json;
 
@@ -34,9 +36,8 @@ pub struct Append {
     /// Print each LSN once it is committed, and nothing else
     #[arg(long)]
     acks: bool,
-    /// Fence the log's writer, if it has one
-    #[arg(long)]
-    take_over: bool,
+    #[command(flatten)]
+    claim: Claim,
     /// Exit 4 unless the first record would get this LSN
     #[arg(long, value_name = "LSN", allow_negative_numbers = true)]
     expect_lsn: Option<Lsn>,
@@ -82,6 +83,7 @@ impl Read for Stdin<'_> {
 impl Append {
     pub fn run(self, global: &Global) -> Result<()> {
         let log = self.target.one(&Client::connect_with(&global.store, self.zone.apply(global.client_options()))?)?;
+        self.claim.check(&log, self.atomic)?;
         let mut input = Input::new(&log, self.format);
         if self.atomic {
             // Bad input then costs no writer its log, and a slow producer keeps none waiting.
@@ -96,7 +98,7 @@ impl Append {
         let for_signal = notifier.clone();
         signals::on_stop(move || for_signal.end(Ok(())))?;
 
-        let writer = Arc::new(if self.take_over { log.take_over() } else { log.open() }?);
+        let writer = Arc::new(self.claim.become_writer(&log)?);
         let first = writer.next_lsn();
         if let Some(expected) = self.expect_lsn.filter(|expected| *expected != first) {
             return worst(Err(self.unexpected(expected, first)), writer.close().map_err(Failure::from));
@@ -104,6 +106,10 @@ impl Append {
         let for_input = notifier.clone();
         let own_writer = writer.clone();
         std::thread::spawn(move || for_input.end(feed(&own_writer, input, &for_input)));
+        if self.claim.has_lease() {
+            let (for_loss, watched) = (notifier.clone(), writer.clone());
+            std::thread::spawn(move || for_loss.end(Err(watched.lost().into())));
+        }
         if self.acks {
             let for_output = notifier.clone();
             output::when_closed(move || for_output.end(Ok(())));
@@ -126,11 +132,9 @@ impl Append {
         let Some(expected) = self.expect_lsn else { return Ok(()) };
         let info = log.info()?;
         let next = info.committed_lsn + 1;
-        if next > expected || (info.complete && next < expected) {
-            Err(self.unexpected(expected, next))
-        } else {
-            Ok(())
-        }
+        // The writer that it is going to wait for may still get there.
+        let may_grow = !info.complete || (info.open && self.claim.waits());
+        if next > expected || (!may_grow && next < expected) { Err(self.unexpected(expected, next)) } else { Ok(()) }
     }
 
     fn unexpected(&self, expected: Lsn, next: Lsn) -> Failure {

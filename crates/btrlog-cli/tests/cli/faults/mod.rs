@@ -2,6 +2,7 @@
 
 pub mod chaos;
 pub mod durability;
+pub mod failover;
 pub mod full_disks;
 pub mod membership;
 pub mod relocation;

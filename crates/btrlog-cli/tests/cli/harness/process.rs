@@ -83,9 +83,16 @@ impl Process {
     }
 
     pub fn spawn_into(command: &mut Command, stdout: Stdio) -> Process {
+        Process::spawn_between(command, Stdio::piped(), stdout)
+    }
+
+    pub fn spawn_from(command: &mut Command, stdin: Stdio) -> Process {
+        Process::spawn_between(command, stdin, Stdio::piped())
+    }
+
+    fn spawn_between(command: &mut Command, stdin: Stdio, stdout: Stdio) -> Process {
         let stderr = tempfile::tempfile().unwrap();
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr.try_clone().unwrap()).spawn().unwrap();
+        let mut child = command.stdin(stdin).stdout(stdout).stderr(stderr.try_clone().unwrap()).spawn().unwrap();
         let (sender, lines) = mpsc::sync_channel(256);
         if let Some(mut stdout) = child.stdout.take().map(BufReader::new) {
             thread::spawn(move || {
@@ -233,7 +240,12 @@ impl Outcome {
     /// Checks that this signal ended it without a message, and returns stdout.
     #[track_caller]
     pub fn ends_by(&self, signal: Signal) -> String {
-        assert_eq!((self.code, self.signal, self.stderr.as_str()), (None, Some(signal.as_raw()), ""));
+        self.ends_by_saying(signal, "")
+    }
+
+    #[track_caller]
+    pub fn ends_by_saying(&self, signal: Signal, stderr: &str) -> String {
+        assert_eq!((self.code, self.signal, self.stderr.as_str()), (None, Some(signal.as_raw()), stderr));
         String::from_utf8_lossy(&self.stdout).into_owned()
     }
 
