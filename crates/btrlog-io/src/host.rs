@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 use std::{fs, io};
 
-use rustix::time::{ClockId, clock_gettime};
 use socket2::{Domain, Type};
 
 use crate::socket::KERNEL_BUFFER_SIZE;
@@ -106,7 +105,11 @@ pub fn host_name() -> String {
 /// A steady clock that, unlike the standard library's, goes on while the machine is suspended.
 #[inline]
 pub fn time_since_boot() -> Duration {
-    let time = clock_gettime(ClockId::Boottime);
+    // The C library's call also works under Valgrind, which hides the kernel's own page for it.
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes only to `time`.
+    let status = unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut time) };
+    assert_eq!(status, 0, "the clock cannot be read");
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 

@@ -1,5 +1,6 @@
 //! Leases, and the standbys that take over when one runs out.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -69,18 +70,18 @@ impl WriterOptions {
 }
 
 impl Log {
-    async fn claim(&self, when: When, options: &WriterOptions) -> Result<Writer> {
-        Writer::open(self.clone(), options.to_claim(when).map_err(|error| self.error(error))?).await
+    async fn claim(&self, when: When, options: &WriterOptions, is_wanted: &AtomicBool) -> Result<Writer> {
+        Writer::open(self.clone(), options.to_claim(when).map_err(|error| self.error(error))?, is_wanted).await
     }
 
     /// Like [`open`](Self::open), with settings. Unlike there, the writer has a lease by default.
     pub async fn open_with(&self, options: &WriterOptions) -> Result<Writer> {
-        self.claim(When::Free, options).await
+        self.claim(When::Free, options, &AtomicBool::new(true)).await
     }
 
     /// Like [`take_over`](Self::take_over), with settings. Unlike there, the writer has a lease by default.
     pub async fn take_over_with(&self, options: &WriterOptions) -> Result<Writer> {
-        self.claim(When::Now, options).await
+        self.claim(When::Now, options, &AtomicBool::new(true)).await
     }
 
     /// Waits until the log has no writer, or one whose lease has run out, and becomes the writer. Of any number of
@@ -105,8 +106,13 @@ impl Log {
     /// # }).unwrap();
     /// ```
     pub async fn stand_by(&self, options: &WriterOptions) -> Result<Writer> {
+        self.stand_by_while(options, &AtomicBool::new(true)).await
+    }
+
+    pub(crate) async fn stand_by_while(&self, options: &WriterOptions, is_wanted: &AtomicBool) -> Result<Writer> {
         loop {
-            match self.claim(When::Vacant, options).await {
+            match self.claim(When::Vacant, options, is_wanted).await {
+                result if !is_wanted.load(Relaxed) => return result,
                 // Its nodes have not joined, or it was evicted while it waited out its predecessor's lease. A term
                 // that is over stays so.
                 Err(error) if error.0.is_outage() => {}

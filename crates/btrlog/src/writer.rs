@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
 use btrlog_proto as proto;
@@ -26,6 +27,8 @@ pub struct Writer {
     log: Log,
     pub(crate) machine: Owned<Machine>,
     pub(crate) validity: Option<Validity>,
+    /// False while it is being opened.
+    is_received: bool,
 }
 
 /// How far a writer has come, from [`Writer::watch`].
@@ -91,16 +94,24 @@ impl Log {
 }
 
 impl Writer {
-    pub(crate) async fn open(log: Log, claim: Claim) -> Result<Writer> {
+    /// Once `is_wanted` is false, it fails as soon as it can do so without leaving the log owned.
+    pub(crate) async fn open(log: Log, claim: Claim, is_wanted: &AtomicBool) -> Result<Writer> {
         log.check_writable()?;
         if claim.when == When::Vacant || claim.holder.as_ref().is_some_and(|holder| holder.lease().is_some()) {
             log.check_single_writer()?;
         }
         let machine = log.connection.start(|rng| Machine::claiming(log.log.clone(), claim, rng));
         // It is a `Writer` already, so that it gives the log up if this future is dropped.
-        let writer = Writer { validity: machine.get(Machine::validity), log, machine };
-        let opened = writer.machine.wait(Wait::NEWS, |writer, _| ready(writer.opened())).await;
-        opened.map_err(|error| writer.log.error(error)).map(|()| writer)
+        let mut writer = Writer { validity: machine.get(Machine::validity), log, machine, is_received: false };
+        let opened = writer.machine.wait(Wait::NEWS, |writer, cx| {
+            if !is_wanted.load(Relaxed) {
+                writer.withdraw(cx);
+            }
+            ready(writer.opened())
+        });
+        opened.await.map_err(|error| writer.log.error(error))?;
+        writer.is_received = true;
+        Ok(writer)
     }
 
     pub(crate) fn log(&self) -> &Log {
@@ -307,7 +318,7 @@ impl Drop for Writer {
         if !std::thread::panicking() || self.validity.is_some() && self.log.connection.is_sound() {
             let mut core = self.log.connection.lock();
             let now = core.now;
-            core.client.with(now, self.machine.handle(), Machine::abandon);
+            core.client.with(now, self.machine.handle(), |writer, cx| writer.abandon(cx, self.is_received));
             core.send_now();
         }
     }

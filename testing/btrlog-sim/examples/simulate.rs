@@ -1,5 +1,5 @@
 //! `simulate SEED` replays one seed and prints every event. `simulate FROM..TO [THREADS]` runs many.
-//! Either may be followed by `--without RULE`, to see the checker catch a safety rule being switched off.
+//! With `--failover` first, they are trials of leases. Either may be followed by `--without RULE`, to see the checker catch a safety rule being switched off.
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +13,10 @@ fn main() -> ExitCode {
         Some(true) => ExitCode::SUCCESS,
         Some(false) => ExitCode::FAILURE,
         None => {
-            eprintln!("usage: simulate SEED | FROM..TO [THREADS] [--without RULE]\nrules: {:?}", Rule::ALL);
+            eprintln!(
+                "usage: simulate [--failover] SEED | FROM..TO [THREADS] [--without RULE]\nrules: {:?}",
+                Rule::ALL
+            );
             ExitCode::from(2)
         }
     }
@@ -21,6 +24,8 @@ fn main() -> ExitCode {
 
 /// Whether all went well, or `None` for bad arguments.
 fn run(mut arguments: Vec<String>) -> Option<bool> {
+    let is_failover = arguments.extract_if(.., |argument| argument == "--failover").count() > 0;
+    let simulate = if is_failover { btrlog_sim::simulate_failover } else { btrlog_sim::simulate };
     let mut rule = None;
     if let Some(at) = arguments.iter().position(|argument| argument == "--without") {
         let name = arguments.split_off(at).into_iter().nth(1)?;
@@ -28,7 +33,7 @@ fn run(mut arguments: Vec<String>) -> Option<bool> {
     }
     let Some((from, to)) = arguments.first()?.split_once("..") else {
         rules::switch_off(rule);
-        let outcome = btrlog_sim::simulate(arguments[0].parse().ok()?, true);
+        let outcome = simulate(arguments[0].parse().ok()?, true);
         println!("{outcome:?}");
         return Some(outcome.is_ok());
     };
@@ -39,8 +44,13 @@ fn run(mut arguments: Vec<String>) -> Option<bool> {
         println!("seed {seed}: {failure:?}");
         failures.fetch_add(1, Ordering::Relaxed) + 1 >= FAILURES_SHOWN_MAX
     };
-    let stats =
-        btrlog_sim::simulate_many(from.parse().ok()?..to.parse().ok()?, threads, || rules::switch_off(rule), report);
+    let stats = btrlog_sim::simulate_many(
+        simulate,
+        from.parse().ok()?..to.parse().ok()?,
+        threads,
+        || rules::switch_off(rule),
+        report,
+    );
     println!("{} failed; passed: {stats:?}", failures.load(Ordering::Relaxed));
     Some(failures.into_inner() == 0)
 }

@@ -2,7 +2,7 @@
 //!
 //! A [`World`] plays network, disks, store and clock for real nodes and clients, and shows everything that is
 //! acknowledged, read or stored to a checker. [`simulate`] drives one with random work and random faults from a seed;
-//! tests also drive one by script.
+//! so does [`simulate_failover`], with leases and standbys. Tests also drive one by script.
 
 mod checker;
 mod config;
@@ -24,5 +24,5 @@ pub use ids::{Process, WriterId};
 pub use network::{Filter, Network};
 pub use stats::Stats;
 pub use store::Store;
-pub use trial::{simulate, simulate_many};
+pub use trial::{Simulation, simulate, simulate_failover, simulate_many};
 pub use world::{Backup, ReaderId, Reading, Snapshot, SubmissionId, World};

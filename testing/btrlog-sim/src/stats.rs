@@ -51,5 +51,9 @@ stats!(
     partial_reads,
     clock_jumps,
     fenced_trims,
-    repacked_uploads
+    repacked_uploads,
+    lease_reads,
+    lease_drops,
+    lease_failovers,
+    lease_outages
 );

@@ -66,7 +66,7 @@ fn hear(cx: &mut Context<'_>, lease: &mut Lease, length: Duration, node: NodeId,
     }
     witness.seen = witness.seen.max(renewed.seen);
     witness.ask_at = if renewed.has_more { cx.now } else { sent_at + renewal_interval(length) };
-    if renewed.incarnation.is_some() && !renewed.has_more {
+    if (renewed.incarnation.is_some() || !Rule::GrantNeedsBond.holds()) && !renewed.has_more {
         witness.granted_at = Some(if Rule::LeaseCountsFromSend.holds() { sent_at } else { cx.now });
         has_news |= std::mem::take(&mut witness.is_lapsed);
     }

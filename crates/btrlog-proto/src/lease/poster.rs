@@ -11,8 +11,11 @@ use crate::runtime::{Call, Context, Edit, Lease, Update, Versioned, unanswered};
 use crate::store::{Response, Version};
 use crate::{ErrorKind, Instant, Nonce, Result};
 
-/// A document is used again this long after its lease has run out. Until then, standbys of its other logs need it.
+/// A document that rivals have marked is used again this long after its lease has run out. Until then, standbys of its
+/// other logs need it.
 const REUSE_DELAY: Duration = Duration::from_secs(60);
+/// Any other may be alive, and merely have a clock that is behind ours.
+const ABANDONED_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// A request is given up after a lease's length, but no sooner than this.
 const PATIENCE_MIN: Duration = Duration::from_secs(1);
 
@@ -135,7 +138,9 @@ impl Poster {
         let id = self.place.as_ref().expect("it has just been read").id;
         let has_landed = lease.posting.granted.is_some();
         let is_free = |document: &LeaseDocument| {
-            let age_max = Duration::from_millis(document.length_millis).saturating_add(REUSE_DELAY);
+            let is_marked = document.ending.is_some() || !document.revoked.is_empty();
+            let delay = if is_marked { REUSE_DELAY } else { ABANDONED_AGE };
+            let age_max = Duration::from_millis(document.length_millis).saturating_add(delay);
             document.ending == Some(Ending::Released) || cx.clock().since(document.renewed_at) > age_max
         };
         match loaded {

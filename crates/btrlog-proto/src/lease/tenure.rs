@@ -207,7 +207,7 @@ impl Bond {
     /// A node that has restarted has forgotten which epochs it was to report, so its grants count only after a new bond.
     fn is_current(&self, lease: &Lease) -> bool {
         let known = lease.witnesses[&self.member.id].incarnation;
-        self.incarnation.is_some() && (self.incarnation == known || !Rule::GrantNeedsBond.holds() && known.is_some())
+        self.incarnation.is_some() && (self.incarnation == known || !Rule::GrantNeedsBond.holds())
     }
 
     fn granted_at(&self, lease: &Lease) -> Option<Instant> {

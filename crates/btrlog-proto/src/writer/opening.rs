@@ -1,4 +1,4 @@
-//! How a writer comes to be handed to its application, and what becomes of one with a lease that is dropped.
+//! How a writer comes to be handed to its application, and what becomes of one that is dropped.
 
 use std::task::Poll;
 use std::time::Duration;
@@ -75,7 +75,7 @@ impl Writer {
         }
         // The manifest has moved on, so no swap of ours can land any more.
         self.may_own &= !is_beaten;
-        if let Some(tenure) = self.tenure.as_mut().filter(|_| is_beaten) {
+        if let Some(tenure) = &mut self.tenure {
             let _ = tenure.poll_end(cx);
         }
         let start_at = if is_beaten { cx.now } else { cx.now + RETRY_DELAY };
@@ -127,11 +127,22 @@ impl Writer {
         }
     }
 
-    /// Its application has dropped it. The client's other writers may keep the lease alive, and no standby would ever
-    /// take this log. So a writer with a lease gives it up, without waiting for what is not committed.
-    pub fn abandon(&mut self, cx: &mut Context<'_>) {
-        let Some(tenure) = self.tenure.as_mut().filter(|_| self.may_own) else { return self.publish(cx) };
-        cx.leases.join(tenure.length, self.log.id, cx.task, cx.rng);
+    /// Stops a standby, unless it may have just become the owner.
+    pub fn withdraw(&mut self, cx: &mut Context<'_>) {
+        let may_stop = !self.may_own || matches!(self.phase, Phase::StandingBy(_));
+        if may_stop && !self.is_finished() {
+            self.enter(cx, Phase::Finished(Err(ErrorKind::Unavailable.because("the standby has given up"))));
+        }
+    }
+
+    /// Its application has dropped it, perhaps before it got it. No standby would ever take a log from a writer whose
+    /// client keeps the lease alive for others, nor from one that has only queued. So those give it up, without waiting
+    /// for what is not committed.
+    pub fn abandon(&mut self, cx: &mut Context<'_>, was_received: bool) {
+        if !self.may_own || self.tenure.is_none() && (was_received || self.claim.when != When::Vacant) {
+            return self.publish(cx);
+        }
+        self.lease().into_iter().for_each(|length| cx.leases.join(length, self.log.id, cx.task, cx.rng));
         self.care = Care::Abandoned;
         self.has_given_up = true;
         self.may_close_again = self.is_finished();
@@ -152,15 +163,16 @@ impl Writer {
     }
 
     /// A writer that has finished keeps no lease alive.
-    pub(super) fn leave_lease(&mut self, cx: &mut Context<'_>) {
-        let Some(length) = self.lease() else { return };
+    pub(super) fn finish(&mut self, cx: &mut Context<'_>) {
         if self.care != Care::Kept && self.may_own && self.epoch() == Epoch(0) {
             // The swap that was to open the log has had no answer.
             self.phase = Phase::Between { not_before: cx.now, patience_until: cx.now, next: None };
             return;
         }
-        cx.leases.leave(length, self.log.id, cx.task);
-        cx.wake_keeper();
+        if let Some(length) = self.lease() {
+            cx.leases.leave(length, self.log.id, cx.task);
+            cx.wake_keeper();
+        }
         cx.woken.extend((self.care == Care::Orphaned).then_some(cx.task));
     }
 }

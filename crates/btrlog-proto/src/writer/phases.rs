@@ -132,12 +132,13 @@ impl Writer {
 
     pub(super) fn enter(&mut self, cx: &mut Context<'_>, phase: Phase) {
         self.phase = phase;
-        let Some(tenure) = &mut self.tenure else { return };
-        if !matches!(self.phase, Phase::Quorum(_) | Phase::Bucket(_)) {
+        if let Some(tenure) =
+            self.tenure.as_mut().filter(|_| !matches!(self.phase, Phase::Quorum(_) | Phase::Bucket(_)))
+        {
             tenure.leave_epoch();
         }
         if self.is_finished() {
-            self.leave_lease(cx);
+            self.finish(cx);
         }
     }
 

@@ -1,6 +1,7 @@
 //! Leases and standbys, for threads.
 
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::{Log, Writer};
@@ -8,6 +9,9 @@ use crate::driver::park_on;
 use crate::{Error, Result, WriterOptions};
 
 const ASK_INTERVAL: Duration = Duration::from_millis(20);
+
+/// A takeover that is not done by then is given up in the background.
+const WITHDRAWAL_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Log {
     /// See [`crate::Log::open_with`].
@@ -26,12 +30,18 @@ impl Log {
     }
 
     /// Like [`stand_by`](Self::stand_by), but gives up with `None` once `goes_on` returns false. It is asked every 20 ms.
+    /// If it has just become the writer then, it closes the log again first, so the process can exit at once.
     pub fn stand_by_while(&self, options: &WriterOptions, mut goes_on: impl FnMut() -> bool) -> Result<Option<Writer>> {
-        let mut standby = pin!(self.0.stand_by(options));
+        let is_wanted = AtomicBool::new(true);
+        let mut standby = pin!(self.0.stand_by_while(options, &is_wanted));
         while goes_on() {
             if let Some(writer) = park_on(standby.as_mut(), ASK_INTERVAL) {
                 return writer.map(Writer).map(Some);
             }
+        }
+        is_wanted.store(false, Relaxed);
+        if let Some(Ok(writer)) = park_on(standby, WITHDRAWAL_PATIENCE) {
+            Writer(writer).close()?;
         }
         Ok(None)
     }

@@ -41,6 +41,7 @@ in_both_modes!(
     a_takeover_of_one_log_leaves_the_clients_others_alone,
     a_conditional_takeover_spares_a_later_writer,
     a_standby_that_gives_up_leaves_nothing_behind,
+    a_queued_writer_that_gives_up_at_any_moment_leaves_the_log_free,
 );
 
 fn info_shows_the_holder(Case { cluster, log, .. }: Case) {
@@ -140,6 +141,21 @@ fn a_standby_that_gives_up_leaves_nothing_behind(Case { cluster, log, .. }: Case
     assert_eq!(log.info().unwrap().epoch, 2);
 }
 
+fn a_queued_writer_that_gives_up_at_any_moment_leaves_the_log_free(Case { cluster, log, .. }: Case) {
+    for micros in (0..20).map(|step| step * 1000) {
+        let mut is_first = true;
+        // The standby begins with the first answer, and goes on in the background until the second.
+        let goes_on = || {
+            thread::sleep(Duration::from_micros(if is_first { 0 } else { micros }));
+            std::mem::take(&mut is_first)
+        };
+        if let Some(writer) = cluster.log().stand_by_while(&named("queued", None), goes_on).unwrap() {
+            writer.close().unwrap();
+        }
+        assert!(!log.info().unwrap().open, "after {micros} µs");
+    }
+}
+
 #[test]
 fn a_standby_takes_over_from_a_client_that_is_gone() {
     for (nodes, mode) in [(3, Mode::Quorum), (0, Mode::Bucket)] {
@@ -171,7 +187,7 @@ fn writers_in_turn_use_one_document_for_their_leases() {
         cluster.log().open_with(&WriterOptions::default()).unwrap().close().unwrap();
     }
     let documents = std::fs::read_dir(format!("{}/logs/log@lease", cluster.store())).unwrap();
-    assert_eq!(documents.map(|entry| entry.unwrap().file_name()).collect::<Vec<_>>(), ["0"]);
+    assert_eq!(documents.map(|entry| entry.unwrap().file_name()).collect::<Vec<_>>(), [".0.doc"]);
     assert_eq!(cluster.client().list("").unwrap(), ["log"]);
 }
 

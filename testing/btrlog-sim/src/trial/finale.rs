@@ -97,7 +97,7 @@ impl Trial {
     }
 
     /// Returns a fresh client.
-    fn heal(&mut self) -> Process {
+    pub(super) fn heal(&mut self) -> Process {
         self.world.note(|| "healing".into());
         self.drillers.drain(..).for_each(|client| self.world.crash(client));
         // A path that swallows large datagrams, or a firewall, is no fault that heals.

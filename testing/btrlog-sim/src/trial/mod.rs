@@ -1,5 +1,6 @@
 //! One seed: draw a cluster, run random work under random faults, heal the faults, and demand progress.
 
+mod failover;
 mod faults;
 mod finale;
 mod mishaps;
@@ -39,6 +40,8 @@ struct Trial {
     rng: Rng,
     settings: LogSettings,
     has_zones: bool,
+    /// Its clients' steady clocks drift, and it has no chains and no copy of the store.
+    has_leases: bool,
     /// How many appends are batches.
     batch_percent: u64,
     names: Vec<LogName>,
@@ -104,7 +107,7 @@ fn draw_config(rng: &mut Rng, seed: u64, trace: bool) -> Config {
 }
 
 impl Trial {
-    fn new(seed: u64, trace: bool) -> Trial {
+    fn new(seed: u64, trace: bool, has_leases: bool) -> Trial {
         let mut rng = Rng::from_seed(seed);
         let config = draw_config(&mut rng, seed, trace);
         let (replicas, write_quorum) = match rng.below(20) {
@@ -114,6 +117,7 @@ impl Trial {
         };
         let segment_size = rng.pick(&[1024, 4000, 20_000, 16 << 20]);
         let (mode, falls_back) = match rng.below(8) {
+            0 if has_leases => (Mode::Bucket, false),
             0 => (Mode::Chain, false),
             1 => (Mode::Bucket, rng.chance(50)),
             2 => (Mode::Quorum, true),
@@ -136,6 +140,7 @@ impl Trial {
         let world = World::new(rng.word(), config);
         let has_zones = replicas == 6 || rng.chance(10);
         let copy_use = match rng.below(10) {
+            _ if has_leases => None,
             0 | 1 => Some(CopyUse::Drill),
             2 if (replicas, write_quorum) == (3, 2) && !world.config.memory_only => Some(CopyUse::StrayNode),
             _ => None,
@@ -146,6 +151,7 @@ impl Trial {
             rng,
             settings,
             has_zones,
+            has_leases,
             names: Default::default(),
             nodes: Default::default(),
             clients: Default::default(),
@@ -182,6 +188,9 @@ impl Trial {
         let zone = Some(self.rng.pick(&ZONES)).filter(|_| self.has_zones);
         let client = self.world.add_client(zone, true);
         self.world.shift_clock(client, self.rng.pick(&[0, 0, -3, 3, -3600]));
+        if self.has_leases {
+            self.world.set_pace(client, self.rng.pick(&[955, 1000, 1045]));
+        }
         self.clients.push(client);
         client
     }
@@ -232,12 +241,20 @@ impl Trial {
 }
 
 pub fn simulate(seed: u64, trace: bool) -> Result<Stats, Failure> {
-    Failure::catch(|| Trial::new(seed, trace).run())
+    Failure::catch(|| Trial::new(seed, trace, false).run())
 }
+
+pub fn simulate_failover(seed: u64, trace: bool) -> Result<Stats, Failure> {
+    Failure::catch(|| Trial::new(seed, trace, true).run_failover())
+}
+
+/// [`simulate`] or [`simulate_failover`].
+pub type Simulation = fn(u64, bool) -> Result<Stats, Failure>;
 
 /// Runs the seeds on `threads` threads, each of which calls `prepare` first. Stops at the first failure that
 /// `report` returns true for.
 pub fn simulate_many(
+    simulate: Simulation,
     seeds: Range<u64>,
     threads: usize,
     prepare: impl Fn() + Sync,

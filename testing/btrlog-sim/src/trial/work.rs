@@ -94,7 +94,7 @@ impl Trial {
     }
 
     /// A client that is running, which may be a new one.
-    fn client(&mut self) -> Process {
+    pub(super) fn client(&mut self) -> Process {
         self.clients.retain(|&client| self.world.is_alive(client));
         let running: Vec<_> = self.clients.iter().copied().filter(|&client| self.world.is_running(client)).collect();
         if running.is_empty() || (self.clients.len() < CLIENTS_MAX && self.rng.chance(50)) {
@@ -104,7 +104,7 @@ impl Trial {
     }
 
     /// Any writer that has not finished, superseded ones included.
-    fn writer(&mut self) -> Option<WriterId> {
+    pub(super) fn writer(&mut self) -> Option<WriterId> {
         let world = &mut self.world;
         self.writers.retain(|&id| world.is_alive(world.process_of(id)) && !world.writer(id).is_finished());
         let running: Vec<_> =

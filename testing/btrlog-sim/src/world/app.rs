@@ -15,7 +15,7 @@ use btrlog_proto::runtime::{Handle, Machine};
 use btrlog_proto::writer::Writer;
 use btrlog_proto::{Epoch, Error, ErrorKind, Lsn, Result, Time};
 
-use crate::checker::{Checker, Found, Value, ensure};
+use crate::checker::{Found, Value, ensure};
 use crate::dice::Dice;
 use crate::{Failure, FailureKind, Process, World, WriterId};
 use btrlog_proto::format::content::{Content, put_header};
@@ -32,6 +32,8 @@ struct Writing {
     process: Process,
     handle: Handle<Writer>,
     epoch: Epoch,
+    /// Its application has dropped it. It may still be giving its log up.
+    is_dropped: bool,
     /// `None` until the writer has its first epoch.
     acknowledged: Option<Lsn>,
 }
@@ -86,7 +88,7 @@ impl World {
 
     /// Runs an operation to its end.
     pub fn finish<M: Machine>(&mut self, process: Process, machine: M) -> Result<M::Output> {
-        let (now, mut result) = (self.now, None);
+        let (now, mut result) = (self.now_at(process), None);
         let handle = self.alive(process).run(now, machine);
         self.pump(process);
         self.expect(&format!("{} ends", std::any::type_name::<M>()), |world| {
@@ -102,19 +104,17 @@ impl World {
         self.launch_checked(process, machine, |_, _| {});
     }
 
-    /// Also shows the checker what the operation returns, if it succeeds.
-    fn launch_checked<M: Machine>(
+    /// Also hands what the operation returns to `check`, if it succeeds.
+    pub(super) fn launch_checked<M: Machine>(
         &mut self,
         process: Process,
         machine: M,
-        check: impl Fn(&mut Checker, M::Output) + 'static,
+        check: impl Fn(&mut World, M::Output) + 'static,
     ) {
         self.note(|| format!("{process:?} launches {}", std::any::type_name::<M>()));
-        let now = self.now;
+        let now = self.now_at(process);
         let handle = self.alive(process).run(now, machine);
-        let poll = move |world: &mut World| {
-            Some(world.alive(process).result(&handle)?.map(|it| check(&mut world.checker, it)))
-        };
+        let poll = move |world: &mut World| Some(world.alive(process).result(&handle)?.map(|it| check(world, it)));
         self.apps.pending.push((process, Box::new(poll)));
         self.pump(process);
     }
@@ -123,8 +123,8 @@ impl World {
     pub fn seek(&mut self, process: Process, log: &LogRef, time: Time) {
         let (id, committed_before) = (log.id, self.checker.logs[&log.id].last());
         self.stats.seeks += 1;
-        self.launch_checked(process, Seek::new(log.clone(), time, None), move |checker, lsn| {
-            checker.found(id, Found { time, lsn, committed_before });
+        self.launch_checked(process, Seek::new(log.clone(), time, None), move |world, lsn| {
+            world.checker.found(id, Found { time, lsn, committed_before });
         });
     }
 
@@ -160,13 +160,23 @@ impl World {
     }
 
     pub fn open(&mut self, process: Process, log: &LogRef, take_over: bool) -> WriterId {
-        self.apps.writers_opened += 1;
-        let now = self.now;
-        let id = WriterId(self.apps.writers_opened);
-        self.note(|| format!("{process:?} opens {id:?} on {}", log.id));
         let writer = Writer::new(log.clone(), take_over, &mut self.rng);
+        self.start_writer(process, writer)
+    }
+
+    pub(super) fn writer_ids(&self) -> impl Iterator<Item = WriterId> {
+        self.apps.writers.iter().filter(|(_, writing)| !writing.is_dropped).map(|(&id, _)| id)
+    }
+
+    pub(super) fn start_writer(&mut self, process: Process, writer: Writer) -> WriterId {
+        self.apps.writers_opened += 1;
+        let now = self.now_at(process);
+        let id = WriterId(self.apps.writers_opened);
+        self.note(|| format!("{process:?} opens {id:?} on {}", writer.log().id));
         let handle = self.alive(process).start(now, writer);
-        self.apps.writers.insert(id, Writing { process, handle, epoch: Epoch(0), acknowledged: None });
+        self.apps
+            .writers
+            .insert(id, Writing { process, handle, is_dropped: false, epoch: Epoch(0), acknowledged: None });
         self.pump(process);
         id
     }
@@ -191,12 +201,12 @@ impl World {
         self.alive(process).writer(task).expect("writers stay until their client crashes")
     }
 
-    fn with_writer<R>(
+    pub(super) fn with_writer<R>(
         &mut self,
         id: WriterId,
         call: impl FnOnce(&mut Writer, &mut btrlog_proto::runtime::Context<'_>) -> R,
     ) -> R {
-        let now = self.now;
+        let now = self.now_at(self.process_of(id));
         let writers = std::mem::take(&mut self.apps.writers);
         let result = self.alive(writers[&id].process).with(now, &writers[&id].handle, call);
         self.apps.writers = writers;
@@ -281,12 +291,14 @@ impl World {
 
     /// Drops a writer, as its crash would, and leaves its client alive.
     pub fn abandon(&mut self, id: WriterId) {
-        let Writing { process, handle, .. } = self.apps.writers.remove(&id).expect("it has been opened");
-        self.alive(process).remove(handle.id());
+        let writing = self.apps.writers.get_mut(&id).expect("it has been opened");
+        writing.is_dropped = true;
+        let (process, task) = (writing.process, writing.handle.id());
+        self.alive(process).remove(task);
     }
 
     pub fn read(&mut self, process: Process, log: &LogRef, selection: Selection) -> ReaderId {
-        let now = self.now;
+        let now = self.now_at(process);
         let id = ReaderId(self.apps.readers.len());
         self.note(|| format!("{process:?} reads {} as {id:?}: {selection:?}", log.id));
         let client = self.alive(process);
@@ -365,7 +377,7 @@ impl World {
     }
 
     fn observe_writer(&mut self, id: WriterId, writing: &mut Writing) {
-        let writer = self.alive(writing.process).get(&writing.handle);
+        let Some(writer) = self.alive(writing.process).writer(writing.handle.id()) else { return };
         let log = writer.log().id;
         let epoch = writer.epoch();
         let commit = writer.commit();
@@ -390,7 +402,7 @@ impl World {
     }
 
     fn observe_reader(&mut self, reading: &mut Reading) {
-        let (now, log) = (self.now, reading.log.id);
+        let (now, log) = (self.now_at(reading.process), reading.log.id);
         while let Poll::Ready(next) = self.alive(reading.process).with(now, &reading.handle, Reader::next_batch) {
             let error = match next {
                 Ok(Some(mut batch)) => loop {

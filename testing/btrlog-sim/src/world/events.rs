@@ -134,6 +134,7 @@ impl World {
         if matches!(input, Input::Timer(_)) {
             *machine.timer(thread) = Instant::NEVER;
         }
+        let now = machine.reading(now);
 
         match (&mut machine.role, input) {
             (Role::Client(Some(client)), Input::Datagram { bytes, .. }) => _ = client.handle_datagram(now, &bytes),
@@ -180,6 +181,9 @@ impl World {
     /// Does what a driver does after each event.
     pub(super) fn pump_thread(&mut self, process: Process, thread: usize) {
         self.observe(process);
+        if self.checks_leases && matches!(self.machines[process.0].role, Role::Client(_)) {
+            self.check_leases();
+        }
         let (now, size) = (self.now, self.config.datagram_size);
         let machine = &mut self.machines[process.0];
         let mut outboxes = std::mem::take(&mut self.outboxes);
@@ -191,10 +195,11 @@ impl World {
         let mut write_at = None;
         let mut mail = Vec::new();
         let mut own_port = machine.port;
+        let reading = machine.reading(now);
         let (requests, timer_at): (Vec<_>, _) = match &mut machine.role {
             Role::Client(Some(client)) => {
                 answer_paths(client);
-                while client.poll_transmit(now, &mut outboxes.own) {}
+                while client.poll_transmit(reading, &mut outboxes.own) {}
                 (std::iter::from_fn(|| client.poll_store()).collect(), client.poll_timeout())
             }
             Role::Host(host) => {
@@ -216,6 +221,7 @@ impl World {
         };
         let (recipient, well_known) =
             (Recipient { life: machine.life, uses_copy: machine.uses_copy, thread }, machine.port);
+        let timer_at = machine.moment(timer_at);
         if timer_at < *machine.timer(thread) {
             *machine.timer(thread) = timer_at.max(now);
             self.schedule(timer_at.since(now), Event::Input(process, Input::Timer(recipient)));

@@ -3,6 +3,7 @@
 pub(crate) mod app;
 mod clock;
 mod events;
+mod leases;
 mod operator;
 mod submit;
 
@@ -30,6 +31,7 @@ use crate::host::Host;
 use crate::host::policy_keeper::Turn;
 use crate::promises::Promises;
 use crate::world::app::Apps;
+use crate::world::leases::Successions;
 use crate::world::submit::Submissions;
 use crate::{Config, Network, Process, Stats, Store};
 
@@ -49,6 +51,8 @@ struct Machine {
     life: u32,
     /// How many microseconds its calendar clock is ahead.
     clock_error: i64,
+    /// How many nanoseconds its steady clock counts for each thousand. A node's counts them all.
+    pace: u64,
     /// A client's. A node has one for each thread.
     timer_at: Instant,
     /// What has happened to a paused process.
@@ -88,11 +92,14 @@ pub struct World {
     /// Only its contents count. It is as slow and as faulty as the real one.
     pub copy: Store,
     pub stats: Stats,
+    /// After each event, it checks that no deposed writer has a lease.
+    pub checks_leases: bool,
     pub(crate) now: Instant,
     pub(crate) rng: Rng,
     pub(crate) checker: Checker,
     pub(crate) apps: Apps,
     pub(crate) submissions: Submissions,
+    successions: Successions,
     promises: Promises,
     machines: Vec<Machine>,
     events: BTreeMap<(Instant, u64), Event>,
@@ -127,6 +134,8 @@ impl World {
             checker,
             apps: Apps::default(),
             submissions: Submissions::default(),
+            checks_leases: false,
+            successions: Successions::default(),
             promises: Promises::default(),
             machines: Vec::new(),
             events: BTreeMap::new(),
@@ -153,6 +162,7 @@ impl World {
             uses_copy: false,
             life: 0,
             clock_error: 0,
+            pace: 1000,
             timer_at: Instant::NEVER,
             inbox: None,
         });
