@@ -1,4 +1,4 @@
-//! Manifests, the registry and identity files.
+//! Manifests, leases, the registry and identity files.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -48,6 +48,7 @@ pub(super) fn recognise(source: &Source, remarks: &mut Remarks) -> Result<Option
         Some(b"manifest") => Subject::Manifest(read(source, "the manifest", remarks)?),
         Some(b"registry") => Subject::Registry(read(source, "the registry", remarks)?),
         Some(b"node") => Subject::Identity(read(source, "the identity file", remarks)?),
+        Some(b"lease") => Subject::Lease(read(source, "the lease", remarks)?),
         _ => return Ok(None),
     }))
 }

@@ -11,6 +11,7 @@ mod source;
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
+use btrlog_proto::format::lease::LeaseDocument;
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::record::{Record, Stamp};
 use btrlog_proto::format::registry::Registry;
@@ -48,6 +49,7 @@ pub enum Subject {
     Manifest(Option<Manifest>),
     Registry(Option<Registry>),
     Identity(Option<Identity>),
+    Lease(Option<LeaseDocument>),
 }
 
 #[derive(Debug, Default)]

@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use btrlog_proto::admin::Repair;
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, ObjectKey, SegmentKey};
+use btrlog_proto::format::lease::{Ending, LeaseDocument};
 use btrlog_proto::format::manifest::Manifest;
 use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::record::{self, Marks, Record, Stamp};
@@ -22,6 +23,9 @@ use btrlog_proto::format::consumer::Position;
 use btrlog_proto::format::content::Content;
 
 const FULL_RECORD: &str = "18000078 bcdb30b4 00809828 17650600 0a000000 01000000 6b010000 00766869";
+const LEASE: &str = r#"btrlog-lease 2 1911ec9f
+{"revision":3,"id":"000000000000000a","renewals":2,"length_millis":300,"renewed_at":1800000000000000,"revoked":[["1122334455667788",2]],"ending":"expired"}
+"#;
 const ONE_SECTION: &str =
     "624c5302 7865641a 02000000 88776655 44332211 07000000 00000000 01000000 01000000 02000000 00000000
      01000000 01000000 0a000000 0a000000 00000000 00000000 00000000 00000000 02000000 765fcbcf 6869";
@@ -225,6 +229,38 @@ fn manifest_with_times_retention_and_compression() {
         assert!(text.contains(golden), "{text}");
     }
     assert_eq!(Manifest::decode("file", &encoded), Ok(samples::expiring_manifest()));
+}
+
+#[test]
+fn manifest_with_a_lease() {
+    let encoded = samples::leased_manifest().encode();
+    let golden = r#""holder":{"name":"db","address":"db:1","lease_millis":300,"place":{"home":"a/b","number":1,"id":"000000000000000a"}},"grace_millis":20"#;
+    assert!(str::from_utf8(&encoded).unwrap().contains(golden), "{encoded:?}");
+    assert_eq!(Manifest::decode("file", &encoded), Ok(samples::leased_manifest()));
+    assert_eq!(samples::leased_manifest().holder.unwrap().place.unwrap().key(), "logs/a/b@lease/1");
+
+    for (sound, bad) in
+        [("300", "99"), (r#""db""#, r#""d\nb""#), (r#""home":"a/b""#, r#""home":"../b""#), (":20", ":3600001")]
+    {
+        let edited = str::from_utf8(&encoded).unwrap().replacen(golden, &golden.replacen(sound, bad, 1), 1);
+        let mut edited = edited.into_bytes();
+        crate::repair::document(&mut edited);
+        assert_eq!(Manifest::decode("file", &edited).unwrap_err().kind, ErrorKind::Corrupt, "{bad}");
+    }
+}
+
+#[test]
+fn lease() {
+    let document = LeaseDocument {
+        revision: 3,
+        id: Nonce(0xa),
+        renewals: 2,
+        length_millis: 300,
+        renewed_at: samples::TIME,
+        revoked: vec![(STAMP.log, STAMP.epoch)],
+        ending: Some(Ending::Expired),
+    };
+    check_document(document, LEASE);
 }
 
 #[test]

@@ -28,6 +28,7 @@ use crate::repair::{self, field};
 use crate::rig::{self, GEOMETRY, Rig, Store};
 use crate::samples;
 use btrlog_proto::format::consumer::Position;
+use btrlog_proto::format::lease::LeaseDocument;
 
 /// A list of pieces, each a control byte, a 16-bit size and that many bytes.
 type Pieces = Vec<(u8, Vec<u8>)>;
@@ -170,6 +171,17 @@ fn visit(rig: &mut Rig, log: &LogRef) {
     let _ = finish(rig, Tidy::new(log.name.clone()));
 }
 
+/// A lease may take an hour to wait out, which would look like an endless loop.
+fn with_short_waits(mut manifest: Manifest) -> Manifest {
+    manifest.grace_millis = manifest.grace_millis.min(1000);
+    manifest
+        .holder
+        .iter_mut()
+        .flat_map(|holder| &mut holder.lease_millis)
+        .for_each(|millis| *millis = 1000.min(*millis));
+    manifest
+}
+
 /// Takes a log over, appends and closes, and sees that this comes to an end, good or bad. Returns the commit point.
 pub fn write(rig: &mut Rig, log: &LogRef) -> Lsn {
     let writer = Writer::new(log.clone(), true, rig.client.rng());
@@ -299,7 +311,8 @@ pub fn manifest(input: &[u8]) -> bool {
         for (_, text) in texts {
             document::<Identity>(text);
             store.0.extend(document::<Registry>(text).map(|registry| (keys::REGISTRY.into(), registry.encode())));
-            found = found.or(document::<Manifest>(text));
+            document::<LeaseDocument>(text);
+            found = found.or(document::<Manifest>(text).map(with_short_waits));
             str::from_utf8(text).into_iter().for_each(|text| name_or_key(text, &mut store));
         }
         let stored = found.as_ref().map_or(Bytes::from("damaged"), Document::encode);

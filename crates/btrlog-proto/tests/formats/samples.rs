@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, SegmentKey};
+use btrlog_proto::format::lease::{self, Holder, LeaseDocument};
 use btrlog_proto::format::link::{self, Link, Place};
 use btrlog_proto::format::manifest::{Bookmark, ClosedEpoch, Ending, Manifest, Member, OpenEpoch, TailObject};
 use btrlog_proto::format::name::LogName;
@@ -106,6 +107,13 @@ pub fn expiring_manifest() -> Manifest {
     manifest.settings.compression = Compression::None;
     manifest.links[1].time = TIME;
     manifest
+}
+
+/// A `bucket` epoch whose writer has a lease, and has yet to wait out its predecessor's.
+pub fn leased_manifest() -> Manifest {
+    let place = Some(lease::Place { home: log().name, number: 1, id: Nonce(0xa) });
+    let holder = Holder { place, ..Holder::new("db".into(), Some("db:1".into()), Some(Duration::from_millis(300))) };
+    Manifest { holder: Some(holder), grace_millis: 20, ..bucket_manifest() }
 }
 
 pub fn position() -> consumer::Position {
@@ -456,7 +464,9 @@ pub fn manifest_inputs() -> Vec<Vec<u8>> {
     let texts = timed.into_iter().chain([position().key(&log())]).map(Bytes::from);
     let texts: Vec<_> = [expiring_manifest().encode()].into_iter().chain(texts).collect();
     let expiring = [vec![4], texts.join(&0)].concat();
-    (0..9).map(input).chain(others).chain(nodeless).chain(outdated).chain([expiring]).collect()
+    let lease = LeaseDocument { id: Nonce(0xa), revoked: vec![(STAMP.log, STAMP.epoch)], ..LeaseDocument::default() };
+    let leased = [vec![0], [leased_manifest().encode(), lease.encode()].join(&0)].concat();
+    (0..9).map(input).chain(others).chain(nodeless).chain(outdated).chain([expiring, leased]).collect()
 }
 
 /// White space only separates the fields.

@@ -25,6 +25,7 @@ pub fn describe(path: &Path, Inspection { subject, remarks }: &Inspection) -> Va
         Subject::Seal(Some((stamp, slot))) => json!({ "log_id": stamp.log, "epoch": stamp.epoch, "slot": slot }),
         Subject::Manifest(Some(it)) => json!({ "document": it }),
         Subject::Registry(Some(it)) => json!({ "document": it }),
+        Subject::Lease(Some(it)) => json!({ "document": it }),
         Subject::Identity(Some(it)) => json!({ "document": it }),
         _ => json!({}),
     };

@@ -106,5 +106,6 @@ fn kind(subject: &Subject) -> &'static str {
         Subject::Manifest(_) => "manifest",
         Subject::Registry(_) => "registry",
         Subject::Identity(_) => "identity",
+        Subject::Lease(_) => "lease",
     }
 }

@@ -35,6 +35,7 @@ pub fn print(Inspection { subject, remarks }: &Inspection) -> Result<()> {
         }
         Subject::Manifest(Some(it)) => rows.extend(field_rows(json!(it))),
         Subject::Registry(Some(it)) => rows.extend(field_rows(json!(it))),
+        Subject::Lease(Some(it)) => rows.extend(field_rows(json!(it))),
         Subject::Identity(Some(it)) => rows.extend(field_rows(json!(it))),
         _ => {}
     }
