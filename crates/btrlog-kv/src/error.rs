@@ -28,11 +28,13 @@ pub enum ErrorKind {
     Corrupt,
     /// There is no such log or directory, or it holds no database.
     NotFound,
-    /// Another directory has the log, and this one is a former primary or a copy: stop serving.
+    /// Another directory has the log, and this one is a former primary, a replica or a copy: stop serving, or
+    /// open it as a replica.
     Fenced,
-    /// The log or its store does not answer, or its tenant is at a limit: try later.
+    /// The log or its store does not answer, its tenant is at a limit, or a replica is loading a snapshot: try later.
     Unavailable,
-    /// The log no longer has the records that this directory lacks: restore into an empty one.
+    /// The log no longer reaches back to this directory, time or position: begin from a snapshot, as a restore and a
+    /// replica do.
     Trimmed,
     /// Fix the log's key, or the store's credentials.
     Unauthorized,
@@ -84,6 +86,14 @@ impl Error {
 
     pub(crate) fn read_only() -> Error {
         ErrorKind::Invalid.because("the database was opened read-only: to change it, use `Options::open`")
+    }
+
+    pub(crate) fn replica() -> Error {
+        ErrorKind::Invalid.because("this is a replica: write to the primary, or take its place with `Db::stand_by`")
+    }
+
+    pub(crate) fn about(self, subject: impl Display) -> Error {
+        Error { message: format!("{subject}: {self}").into(), ..self }
     }
 
     pub(crate) fn no_database() -> Error {

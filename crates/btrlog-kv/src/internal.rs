@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 pub use crate::disk::{Directory, Disk, File, RealFile, names};
 pub use crate::options::Tuning;
-pub use crate::remote::{Verified, verify};
+pub use crate::remote::{Past, Verified, past, verify};
 use crate::start::Start;
 use crate::{Db, ErrorKind, Options, Result};
 
@@ -46,6 +46,11 @@ impl OptionsExt for Options {
 /// Rises as each checkpoint begins and ends, so it is odd during one.
 pub fn checkpoint_phase(db: &Db) -> u64 {
     db.engine.checkpoint_phase()
+}
+
+/// Closes the log under a handle that other threads are using, for a process that is about to end.
+pub fn hand_over(db: &Db) -> Result<()> {
+    db.engine.hand_over()
 }
 
 /// The nearest kind, which decides the `btrlog` command's exit code.

@@ -1,5 +1,5 @@
 //! An embedded, ordered, transactional key-value engine: a B⁻-tree with very low write amplification on compressing
-//! drives. It commits to a local file, or to a [`btrlog`] log, from which a machine with an empty disk can take over.
+//! drives. It commits to a local file, or to a [`btrlog`] log, which replicas follow and take over by themselves.
 //!
 //! ```
 //! # let directory = tempfile::tempdir().unwrap();
@@ -25,6 +25,7 @@
 
 // The modules form layers, which `docs/kv-design.md` lists.
 mod cache;
+mod changes;
 mod codec;
 mod db;
 mod disk;
@@ -46,10 +47,12 @@ mod transaction;
 mod tree;
 mod workspace;
 
+pub use changes::{Changes, Commit};
 pub use db::Db;
 pub use error::{Error, ErrorKind, Result};
 pub use options::{Durability, Options, Policy, Release};
 pub use range::{Entry, Range};
+pub use remote::Point;
 pub use reports::{Checked, SnapshotInfo, Stats};
 pub use span::KeyRange;
 pub use transaction::{ReadTransaction, WriteTransaction};

@@ -1,13 +1,18 @@
 //! The settings of a database, and their checks.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use btrlog::WriterOptions;
 use btrlog::blocking::Log;
 
 use crate::disk::Disk;
 use crate::start::Start;
 use crate::{ErrorKind, Result};
+
+const LEASES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+const RETAIN_MAX: Duration = Duration::from_secs(3650 * 86_400);
 
 /// How a changed page is written. Any policy reads what any other wrote.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,6 +105,10 @@ pub struct Options {
     pub(crate) checkpoint_interval: Duration,
     pub(crate) log: Option<Log>,
     pub(crate) auto_snapshot: bool,
+    pub(crate) retain: Option<Duration>,
+    pub(crate) lease: Duration,
+    pub(crate) name: Option<String>,
+    pub(crate) address: Option<String>,
     pub(crate) tuning: Tuning,
     pub(crate) disk: Option<Arc<dyn Disk>>,
 }
@@ -117,6 +126,10 @@ impl Default for Options {
             checkpoint_interval: Duration::from_secs(60),
             log: None,
             auto_snapshot: true,
+            retain: None,
+            lease: Duration::from_secs(3),
+            name: None,
+            address: None,
             tuning: Tuning::default(),
             disk: None,
         }
@@ -178,8 +191,39 @@ impl Options {
         Options { auto_snapshot, ..self }
     }
 
-    pub(crate) fn validate(&self, start: Start) -> Result<()> {
-        let require = |holds: bool, rule: &str| if holds { Ok(()) } else { Err(ErrorKind::Invalid.because(rule)) };
+    /// Keeps the snapshots and the log that [`restore_copy`](Options::restore_copy) and [`Changes`](crate::Changes) need
+    /// to go back this far, up to 3,650 days. Without it, each snapshot removes all before it.
+    ///
+    /// The primary stores it with the database, so it holds until one is given another time. Zero lifts it.
+    pub fn retain(self, time: Duration) -> Options {
+        Options { retain: Some(time), ..self }
+    }
+
+    /// How long a primary on a log may be silent before a [standby](crate::Db::stand_by) takes over, and so how long it
+    /// serves reads without hearing from the log. Whoever follows a primary that has not closed waits that long at
+    /// most, a restart after a crash too. 100 ms to 1 hour; default 3 s.
+    pub fn lease(self, lease: Duration) -> Options {
+        Options { lease, ..self }
+    }
+
+    /// What the log's [`info`](Log::info) calls this primary: 1 to 255 bytes. The default is `host:pid`.
+    pub fn name(self, name: impl Into<String>) -> Options {
+        Options { name: Some(name.into()), ..self }
+    }
+
+    /// Where clients reach this primary, for the log's [`info`](Log::info) to tell them: any text of 1 to 255 bytes.
+    pub fn address(self, address: impl Into<String>) -> Options {
+        Options { address: Some(address.into()), ..self }
+    }
+
+    pub(crate) fn writer_options(&self) -> WriterOptions {
+        let options = WriterOptions::default().lease(Some(self.lease));
+        let options = self.name.iter().fold(options, WriterOptions::name);
+        self.address.iter().fold(options, WriterOptions::address)
+    }
+
+    /// Checks each setting by itself.
+    pub(crate) fn validate_values(&self) -> Result<()> {
         require((1 << 20..=1 << 40).contains(&(self.cache_size as u64)), "the cache's size must be 1 MiB to 1 TiB")?;
         // The frames' bookkeeping, a hundredth of it, is allocated at once.
         let machine = rustix::system::sysinfo();
@@ -194,6 +238,26 @@ impl Options {
         require(self.checkpoint_size >= 16 << 10, "the checkpoint size must be at least 16 KiB")?;
         require(!self.checkpoint_interval.is_zero(), "the checkpoint interval must be more than zero")?;
         require(self.durability != Durability::Interval(Duration::ZERO), "the sync interval must be more than zero")?;
+        // The log would refuse these too, but only after the directory has claimed it.
+        require(LEASES.contains(&self.lease), "the lease must be 100 ms to 1 hour")?;
+        let is_label = |text: &String| (1..=255).contains(&text.len()) && !text.contains(char::is_control);
+        require(self.name.iter().all(is_label), "the name must be 1 to 255 bytes, without control characters")?;
+        require(self.address.iter().all(is_label), "the address must be 1 to 255 bytes, without control characters")?;
+        require(self.retain.is_none_or(|time| time <= RETAIN_MAX), "the retained time must be at most 3,650 days")
+    }
+
+    pub(crate) fn validate(&self, start: Start) -> Result<()> {
+        self.validate_values()?;
+        let is_local = self.log.is_none() && start != Start::ReadWithoutLog;
+        require(
+            !is_local || self.retain.is_none(),
+            "only a database with a log retains its past: take backups instead",
+        )?;
+        require(!is_local || start != Start::Replica, "only a database with a log has replicas: name its log")?;
         require(!start.may_fence() || self.log.is_some(), "only a database with a log can be restored: name its log")
     }
+}
+
+fn require(holds: bool, rule: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(ErrorKind::Invalid.because(rule)) }
 }

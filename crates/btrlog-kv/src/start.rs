@@ -6,13 +6,18 @@ pub enum Start {
     OpenExisting,
     Restore,
     TakeOver,
+    Replica,
+    /// Creates a local database with data from elsewhere.
+    Copy,
     Read,
     ReadWithoutLog,
+    /// Reads a directory that a writer may have open.
+    BackUp,
 }
 
 impl Start {
     pub fn may_create(self) -> bool {
-        matches!(self, Start::Open | Start::Restore | Start::TakeOver)
+        matches!(self, Start::Open | Start::Restore | Start::TakeOver | Start::Replica | Start::Copy)
     }
 
     /// Whether it may take the log from another directory.
@@ -21,6 +26,6 @@ impl Start {
     }
 
     pub fn is_read_only(self) -> bool {
-        matches!(self, Start::Read | Start::ReadWithoutLog)
+        matches!(self, Start::Read | Start::ReadWithoutLog | Start::BackUp)
     }
 }

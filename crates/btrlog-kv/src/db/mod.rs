@@ -1,13 +1,15 @@
 //! The handle of an open database.
 
+mod copy;
 mod open;
+mod replica;
 
 use std::fmt;
-use std::path::Path;
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use crate::disk::Disk;
-use crate::engine::{Engine, Workers};
+use crate::engine::{Engine, Fill, Workers};
 use crate::redo::Batch;
 use crate::span::{KeyRange, Span};
 use crate::start::Start;
@@ -19,8 +21,13 @@ use crate::{
 /// An open database: an ordered map from bytes to bytes. Threads share it by reference, or in an `Arc`.
 ///
 /// Each call on it is a transaction of its own. Dropping it is [`close`](Db::close) without the result.
+///
+/// On a log, a primary's reads are never stale. It answers from memory while its [lease](Options::lease) holds, and
+/// otherwise asks the log first: then a read may fail as [`Fenced`](ErrorKind::Fenced) or
+/// [`Unavailable`](ErrorKind::Unavailable).
 pub struct Db {
     pub(crate) engine: Arc<Engine>,
+    directory: PathBuf,
     /// Closing takes them, so that a drop after it does nothing.
     workers: Option<Workers>,
 }
@@ -31,9 +38,10 @@ impl Db {
         Options::default().open(directory)
     }
 
-    fn start(disk: Arc<dyn Disk>, path: &Path, options: &Options, start: Start) -> Result<Db> {
-        let engine = Arc::new(Engine::start(disk, path, options, start)?);
-        Ok(Db { workers: Some(Workers::spawn(&engine)?), engine })
+    fn start(disk: Arc<dyn Disk>, path: &Path, options: &Options, start: Start, fill: Option<Fill<'_>>) -> Result<Db> {
+        let engine = Arc::new(Engine::start(disk, path, options, start, fill)?);
+        let directory = path::absolute(path).unwrap_or_else(|_| path.into());
+        Ok(Db { workers: Some(Workers::spawn(&engine)?), engine, directory })
     }
 
     /// The key's latest value.
@@ -109,8 +117,7 @@ impl Db {
         transact(&self.engine, body, |_, view| view.is_too_old())
     }
 
-    /// Makes every commit so far durable. With a log, it also proves that this was still the primary, and so that what
-    /// was read before the call was not stale.
+    /// Makes every commit so far durable. With a log, it also proves that this was still the primary.
     pub fn sync(&self) -> Result<()> {
         self.engine.sync()
     }
@@ -131,7 +138,8 @@ impl Db {
         self.engine.shrink()
     }
 
-    /// Uploads a snapshot to the log's store while commits go on, trims the log behind it, and removes older ones.
+    /// Uploads a snapshot to the log's store while commits go on. Then it removes the older ones and trims the log,
+    /// but for what [`Options::retain`] keeps.
     #[doc(alias = "backup")]
     pub fn upload_snapshot(&self) -> Result<SnapshotInfo> {
         self.engine.upload_snapshot()
@@ -142,15 +150,13 @@ impl Db {
         self.engine.stats()
     }
 
-    /// Takes a checkpoint, closes the log and unlocks the directory.
+    /// Closes the log, so that a standby takes over at once. Then it takes a checkpoint, and unlocks the directory.
     pub fn close(mut self) -> Result<()> {
         self.finish()
     }
 
     fn finish(&mut self) -> Result<()> {
-        let Some(workers) = self.workers.take() else { return Ok(()) };
-        drop(workers);
-        self.engine.close()
+        self.workers.take().map_or(Ok(()), |workers| self.engine.close(workers))
     }
 }
 

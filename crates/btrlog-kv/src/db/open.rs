@@ -41,7 +41,7 @@ impl Options {
     }
 
     /// Builds the log's database in an empty `directory`, from the newest snapshot and the records after it, and fences
-    /// the old primary. If it is interrupted, call it again.
+    /// the old primary. It returns once that one's [lease](Options::lease) is over. If it is interrupted, call it again.
     pub fn restore(&self, directory: impl AsRef<Path>) -> Result<Db> {
         self.start(directory.as_ref(), Start::Restore)
     }
@@ -52,9 +52,21 @@ impl Options {
         self.start(directory.as_ref(), Start::TakeOver)
     }
 
+    /// Opens a read-only database that follows the log, and may [take over](Db::stand_by). It returns once it has every
+    /// commit that was durable at the call. It changes nothing in the store, so it needs only the right to read.
+    ///
+    /// `directory` may be empty, a replica's, a former primary's or a copy, however old: where the log no longer reaches,
+    /// a snapshot is loaded. The log may still be unused, so all processes can start this way.
+    ///
+    /// Reads see whole transactions, in order, and **may lag behind** the primary: see [`Db::wait_for`]. Through an
+    /// outage they go on, with the data that has arrived.
+    pub fn open_replica(&self, directory: impl AsRef<Path>) -> Result<Db> {
+        self.start(directory.as_ref(), Start::Replica)
+    }
+
     fn start(&self, directory: &Path, start: Start) -> Result<Db> {
         self.validate(start)?;
-        let started = self.find_disk(directory, start).and_then(|disk| Db::start(disk, directory, self, start));
+        let started = self.find_disk(directory, start).and_then(|disk| Db::start(disk, directory, self, start, None));
         match (started, &self.log) {
             // The keys exist, and must not be taken for missing.
             (Err(error), Some(log))
@@ -66,7 +78,7 @@ impl Options {
         }
     }
 
-    fn find_disk(&self, directory: &Path, start: Start) -> Result<Arc<dyn Disk>> {
+    pub(super) fn find_disk(&self, directory: &Path, start: Start) -> Result<Arc<dyn Disk>> {
         let disk = match &self.disk {
             Some(disk) => disk.clone(),
             None => Arc::new(Directory::find(directory, start)?),
@@ -76,7 +88,7 @@ impl Options {
 
     /// Fails as an opening would if the log were new, and called `name`.
     pub(crate) fn check_new_log(&self, directory: &Path, name: &str, start: Start) -> Result<()> {
-        self.validate(start)?;
+        self.validate_values()?;
         engine::check_new(&*self.find_disk(directory, start)?, name)
     }
 }

@@ -34,6 +34,10 @@ pub trait Disk: Debug + Send + Sync {
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
     /// Makes the files' names durable.
     fn sync(&self) -> io::Result<()>;
+    /// Whether a backup, in any process, is reading the last checkpoint. Only one thread at a time may ask.
+    fn has_backup(&self) -> bool {
+        false
+    }
 }
 
 /// Offsets, lengths and buffer addresses are multiples of 4096. Until `sync` returns, a crash may keep any part of any
@@ -97,6 +101,16 @@ impl Directory {
         let is_read_only = start.is_read_only();
         let locks = Vec::new();
         let mut directory = Directory { path: fs::canonicalize(path).map_err(failed)?, is_read_only, locks };
+        if start == Start::BackUp {
+            // This lock keeps nobody out. The writer holds it only for the moment that it takes to look for a backup.
+            let pages = match directory.open_file(names::PAGES) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Error::no_database()),
+                pages => pages.map_err(failed)?,
+            };
+            pages.lock_shared().map_err(failed)?;
+            directory.locks.push(pages);
+            return Ok(directory);
+        }
         // A reader cannot make a lock file that is missing, so everybody locks the superblocks too.
         for name in [names::LOCK, names::SUPER] {
             let file = match directory.open_file(name) {
@@ -138,6 +152,13 @@ impl Disk for Directory {
 
     fn sync(&self) -> io::Result<()> {
         fs::File::open(&self.path)?.sync_all()
+    }
+
+    fn has_backup(&self) -> bool {
+        let Ok(pages) = fs::File::open(self.path.join(names::PAGES)) else { return false };
+        let locked = pages.try_lock();
+        let _ = pages.unlock();
+        matches!(locked, Err(TryLockError::WouldBlock))
     }
 }
 

@@ -2,6 +2,7 @@
 //! tree. That is why there is no undo, no LSN in a page, and no record of a split.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::thread::Thread;
 
 use parking_lot::MutexGuard;
 
@@ -12,6 +13,9 @@ use crate::redo::Position;
 use crate::storage::{MapChanges, Redo, Superblock};
 use crate::tree::Tree;
 use crate::{Checked, Error, Release, Result};
+
+/// Checkpoints wait for a backup until this much log has piled up, or as much as the file of pages has.
+const PUT_OFF_SIZE: u64 = 1 << 30;
 
 #[derive(Debug)]
 pub struct Checkpointer {
@@ -33,10 +37,27 @@ impl Checkpointer {
 impl Engine {
     /// Takes a checkpoint, and returns its position in the log.
     pub fn checkpoint(&self) -> Result<Position> {
-        self.check_writable()?;
+        self.check_not_read_only()?;
         let mut checkpointer = self.checkpointer.lock();
         self.run_checkpoint(&mut checkpointer)?;
         Ok(checkpointer.superblock.position())
+    }
+
+    /// Takes a checkpoint that nobody is waiting for, or returns false if it has to be put off.
+    pub(super) fn try_checkpoint(&self) -> Result<bool> {
+        let mut checkpointer = self.checkpointer.lock();
+        if self.must_put_off(&checkpointer) { Ok(false) } else { self.run_checkpoint(&mut checkpointer).map(|()| true) }
+    }
+
+    /// A checkpoint would have a backup begin again. But one that has hung must not let the log grow for ever.
+    fn must_put_off(&self, checkpointer: &Checkpointer) -> bool {
+        let data_size = u64::from(checkpointer.superblock.page_count) * self.tree.storage.stride() as u64;
+        self.is_reloading() || self.backlog() < data_size.max(PUT_OFF_SIZE) && self.disk.has_backup()
+    }
+
+    pub(super) fn ask_for_checkpoint(&self) {
+        self.wants_checkpoint.store(true, Relaxed);
+        self.checkpoint_thread.get().into_iter().for_each(Thread::unpark);
     }
 
     pub fn checkpoint_phase(&self) -> u64 {
@@ -59,7 +80,7 @@ impl Engine {
             _ => {
                 let mut checkpointer = self.checkpointer.lock();
                 // The checkpoint that this thread has just waited for may have done the job.
-                if self.backlog() >= backlog {
+                if self.backlog() >= backlog && !self.must_put_off(&checkpointer) {
                     self.run_checkpoint(&mut checkpointer)?;
                 }
             }
@@ -78,8 +99,9 @@ impl Engine {
     }
 
     pub fn shrink(&self) -> Result<()> {
-        self.check_writable()?;
+        self.check_not_read_only()?;
         let mut checkpointer = self.checkpointer.lock();
+        self.check_not_reloading()?;
         {
             // Every change after this is claimed, and the checkpoint has all before it.
             let _commit_lock = self.commit_lock.lock();
@@ -95,6 +117,7 @@ impl Engine {
     /// first.
     pub(super) fn regain_reserve(&self) -> Result<MutexGuard<'_, ()>> {
         let mut checkpointer = self.checkpointer.lock();
+        self.check_not_reloading()?;
         self.run_checkpoint(&mut checkpointer)?;
         let commit_lock = self.commit_lock.lock();
         self.tree.regain_reserve(checkpointer.superblock.page_count).map(|()| commit_lock)
@@ -102,6 +125,10 @@ impl Engine {
 
     fn run_checkpoint(&self, checkpointer: &mut Checkpointer) -> Result<()> {
         self.health.check()?;
+        // The tree is not the result of any part of the log, and the last checkpoint has to do.
+        if self.is_reloading() {
+            return Ok(());
+        }
         self.checkpoint_phase.fetch_add(1, Relaxed);
         let result = self.health.guard(|| {
             let release = self.options.release;
@@ -162,7 +189,7 @@ impl Engine {
         let last = &checkpointer.superblock;
         assert!(last.epoch == 0 || lsn >= last.lsn, "a checkpoint never goes back in the log");
         let mut superblock =
-            Superblock { epoch, lsn, log_bytes, session, page_count, map_crc, ..checkpointer.superblock.clone() };
+            Superblock { epoch, lsn, log_bytes, session, page_count, map_crc, is_copying: false, ..last.clone() };
         if let (Redo::Local(layout), Some(size)) = (&mut superblock.redo, self.queue.log.file_size()) {
             layout.file_size = size;
         }

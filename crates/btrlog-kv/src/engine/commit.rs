@@ -50,6 +50,21 @@ impl Engine {
     pub fn enqueue(&self, batch: Batch, reads: Option<(u64, &ReadSet)>) -> Result<u64> {
         self.health.check()?;
         self.check_writable()?;
+        // The log gets it last, so a commit that cannot be applied never stands in recovery's way.
+        self.apply(batch, reads, |version, batch| {
+            self.queue.push(version, batch);
+            self.applied.store(version, Release);
+        })
+    }
+
+    /// Puts a batch into the tree as the version after `applied`, and calls `finish` with the commit lock still held.
+    #[inline]
+    pub(super) fn apply(
+        &self,
+        batch: Batch,
+        reads: Option<(u64, &ReadSet)>,
+        finish: impl FnOnce(u64, Batch),
+    ) -> Result<u64> {
         self.checkpoint_if_due()?;
         let staged = self.with_room(|| self.tree.stage(batch.ops()))?;
         self.tree.cache.write_back_excess()?;
@@ -77,10 +92,8 @@ impl Engine {
         self.health.check()?;
         reads.map_or(Ok(()), |(version, reads)| self.validate(version, reads))?;
         let version = self.applied.load(Relaxed) + 1;
-        // The log gets it last, so a commit that cannot be applied never stands in recovery's way.
         self.health.guard(|| self.tree.apply(version, batch.ops(), staged))?;
-        self.queue.push(version, batch);
-        self.applied.store(version, Release);
+        finish(version, batch);
         if version.is_multiple_of(PRUNE_INTERVAL) {
             self.tree.history.prune(self.visible());
         }

@@ -2,35 +2,51 @@
 
 mod checkpoint;
 mod commit;
+mod follow;
+mod lease;
 mod open;
 mod read;
+mod reload;
 mod snapshot;
+mod standby;
 mod workers;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
+use std::time::Duration;
 
 use checkpoint::Checkpointer;
-pub use open::check_new;
+use follow::Replica;
+pub use open::{Fill, check_new, last_checkpoint};
 use parking_lot::{Mutex, ReentrantMutex};
 pub use workers::Workers;
 
+use crate::disk::Disk;
 use crate::error::Health;
 use crate::redo::Queue;
-use crate::remote::Primary;
+use crate::remote::{Primary, RemoteLog};
 use crate::tree::Tree;
-use crate::{Durability, Error, Options, Result, Stats};
+use crate::{Durability, Error, ErrorKind, Options, Result, Stats};
 
-/// Locks are taken in this order: `uploading`, `priority`, `checkpointer`, `commit_lock`, latches, and then any other.
+/// How often a wait looks for a reason to end, where nothing would wake it.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Locks are taken in this order: a replica's, `uploading`, `priority`, `checkpointer`, `commit_lock`, latches, and then any other.
 #[derive(Debug)]
 pub struct Engine {
-    options: Options,
+    pub options: Options,
+    disk: Arc<dyn Disk>,
     queue: Queue,
     /// This is set if the database commits to a btrlog log, and is not only read.
-    primary: Option<Primary>,
-    is_read_only: bool,
+    remote: Option<Arc<RemoteLog>>,
+    /// This is set if it was opened as a replica, even if it has become the primary since.
+    replica: Option<Replica>,
+    is_replica: AtomicBool,
+    /// The tree has part of a snapshot, as the version after `applied`. It is set with `checkpointer` held.
+    is_reloading: AtomicBool,
+    pub is_read_only: bool,
     tree: Tree,
     health: Arc<Health>,
     /// Its holder, a transaction that keeps losing, has the other commits wait.
@@ -45,6 +61,7 @@ pub struct Engine {
     checkpointed_bytes: AtomicU64,
     checkpoint_phase: AtomicU64,
     checkpoint_thread: OnceLock<Thread>,
+    wants_checkpoint: AtomicBool,
     uploading: Mutex<()>,
     is_stopping: AtomicBool,
 }
@@ -68,8 +85,37 @@ impl Engine {
     }
 
     #[inline]
-    pub fn check_writable(&self) -> Result<()> {
+    fn primary(&self) -> Option<&Primary> {
+        self.remote.as_ref()?.primary()
+    }
+
+    #[inline]
+    fn is_replica(&self) -> bool {
+        self.is_replica.load(Acquire)
+    }
+
+    pub fn is_primary(&self) -> bool {
+        !self.is_read_only && !self.is_replica() && self.health.check().is_ok()
+    }
+
+    /// Fails unless it may change its directory.
+    #[inline]
+    fn check_not_read_only(&self) -> Result<()> {
         if self.is_read_only { Err(Error::read_only()) } else { Ok(()) }
+    }
+
+    /// Fails unless it may commit.
+    #[inline]
+    fn check_writable(&self) -> Result<()> {
+        if self.is_replica() { Err(Error::replica()) } else { self.check_not_read_only() }
+    }
+
+    fn check_not_stopping(&self) -> Result<()> {
+        if self.is_stopping.load(Relaxed) {
+            Err(ErrorKind::Other.because("the database is being closed"))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn stats(&self) -> Stats {
@@ -88,13 +134,13 @@ impl Engine {
         }
     }
 
-    pub fn close(&self) -> Result<()> {
+    pub fn close(&self, workers: Workers) -> Result<()> {
         if self.is_read_only {
             return Ok(());
         }
-        // First, since it is worth doing even if the tree has failed.
-        self.queue.wait(self.applied.load(Acquire))?;
-        self.checkpoint()?;
-        self.queue.log.close()
+        // First, since a successor may be waiting, and it is worth doing even if the tree has failed.
+        let handed_over = self.hand_over();
+        drop(workers);
+        self.checkpoint().and(handed_over)
     }
 }

@@ -1,25 +1,30 @@
-//! Creating, recovering, restoring and reading. They differ only in what there is to replay.
+//! Creating, recovering, restoring, copying and reading. They differ only in what there is to replay.
 
+use std::ops::Bound;
 use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Checkpointer, Engine};
+use super::{Checkpointer, Engine, Replica};
 use crate::codec::{crc32, random};
 use crate::disk::{Disk, NamedFile, names};
 use crate::error::Health;
-use crate::redo::{LocalLayout, LocalLog, NoLog, Ops, Queue, RedoLog, Replay};
-use crate::remote::{self, Candidate, Home, Primary, Source};
+use crate::redo::{LocalLayout, LocalLog, NoLog, Ops, Position, Queue, RedoLog, Replay};
+use crate::remote::{self, Candidate, Claimant, Home, RemoteLog, Source};
 use crate::start::Start;
 use crate::storage::{Redo, Storage, Superblock};
 use crate::tree::Tree;
 use crate::{Error, ErrorKind, Options, Result};
 
+/// Puts the data into a copy, and moves to its position.
+pub type Fill<'a> = &'a dyn Fn(&mut Replay<'_>) -> Result<()>;
+
 /// Where the commits after the checkpoint are.
 enum Commits {
     Local(NamedFile, LocalLayout),
-    Primary(Primary),
+    Primary(Claimant),
+    Replica(Source, Claimant),
     Reader(Source, Candidate),
     LeftOut,
 }
@@ -35,9 +40,10 @@ impl Commits {
         let home = Home::of(path).map_err(|error| Error::io("examine the database's directory", error))?;
         let source = Source::new(log.clone());
         let candidate = Candidate { superblock: superblock.clone(), home, start };
-        match start.is_read_only() {
-            true => Ok(Commits::Reader(source, candidate)),
-            false => Primary::admit(source, candidate).map(Commits::Primary),
+        match start {
+            _ if start.is_read_only() => Ok(Commits::Reader(source, candidate)),
+            Start::Replica => Ok(Commits::Replica(source.clone(), Claimant::admit(source, candidate, options)?)),
+            _ => Claimant::admit(source, candidate, options).map(Commits::Primary),
         }
     }
 }
@@ -48,12 +54,19 @@ const FULL_DISK_ATTEMPTS: usize = 2;
 
 impl Engine {
     /// For a reader, `disk` must keep its changes to itself.
-    pub fn start(disk: Arc<dyn Disk>, path: &Path, options: &Options, start: Start) -> Result<Engine> {
-        let attempt = |is_short_of_room| Engine::recover(disk.clone(), path, options, start, is_short_of_room);
+    pub fn start(
+        disk: Arc<dyn Disk>,
+        path: &Path,
+        options: &Options,
+        start: Start,
+        fill: Option<Fill<'_>>,
+    ) -> Result<Engine> {
+        let attempt = |is_short_of_room| Engine::recover(disk.clone(), path, options, start, fill, is_short_of_room);
         let mut started = attempt(false);
         // The room that commits had set aside may have gone to other pages in a power cut.
         for _ in 0..FULL_DISK_ATTEMPTS {
-            if started.as_ref().is_err_and(|error| error.kind() == ErrorKind::DiskFull) && has_checkpoint(&*disk) {
+            let has_checkpoint = || matches!(last_checkpoint(&*disk), Ok(Some((_, 1..))));
+            if started.as_ref().is_err_and(|error| error.kind() == ErrorKind::DiskFull) && has_checkpoint() {
                 started = attempt(true);
             }
         }
@@ -65,6 +78,7 @@ impl Engine {
         path: &Path,
         options: &Options,
         start: Start,
+        fill: Option<Fill<'_>>,
         is_short_of_room: bool,
     ) -> Result<Engine> {
         let file = NamedFile::open(&*disk, names::SUPER)?;
@@ -73,9 +87,11 @@ impl Engine {
         let last_copy = found.as_ref().map_or(1, |(copy, _)| *copy);
         let mut superblock = choose(found.map(|(_, found)| found), pages.size()? > 0, options, start)?;
         let commits = Commits::find(&*disk, path, &superblock, options, start)?;
-        if let Commits::Primary(primary) = &commits {
-            superblock.openings = primary.openings();
+        if let Commits::Primary(claimant) | Commits::Replica(_, claimant) = &commits {
+            superblock.openings = claimant.openings();
         }
+        superblock.is_copying = start == Start::Copy;
+        let has_lost_snapshot = matches!(&commits, Commits::Primary(claimant) if claimant.has_lost_snapshot());
         let storage = Storage::new(disk.clone(), pages, &superblock)?;
         disk.sync().map_err(|error| Error::io("sync the database's directory", error))?;
         // Both copies are written, even if they look alike: after a failed sync, one may be readable and yet not on the
@@ -87,28 +103,46 @@ impl Engine {
         let checkpointed = superblock.position();
         let apply = |ops: Ops<'_>| tree.replay(ops);
         let mut replay = Replay::new(checkpointed, &apply);
-        let (log, primary): (Box<dyn RedoLog>, _) = match commits {
+        let (mut remote, mut replica) = (None::<Arc<RemoteLog>>, None);
+        let log: Arc<dyn RedoLog> = match commits {
             Commits::Local(redo, layout) => {
                 let log = LocalLog::open(redo, layout, superblock.id, health.clone())?;
                 log.recover(&mut replay)?;
-                (Box::new(log), None)
+                if let Some(fill) = fill {
+                    fill(&mut replay)?;
+                    replay.move_to(Position { lsn: replay.position().lsn, ..Position::default() });
+                }
+                Arc::new(log)
             }
-            Commits::Primary(primary) => (Box::new(primary.recover(&mut replay)?), Some(primary)),
+            Commits::Primary(claimant) => {
+                let log = remote.insert(Arc::default());
+                log.lead(claimant.recover(&mut replay)?);
+                log.clone()
+            }
+            Commits::Replica(source, claimant) => {
+                replica = Some(Replica::new(source, claimant));
+                remote.insert(Arc::default()).clone()
+            }
             Commits::Reader(source, reader) => {
                 source.catch_up(&reader, &mut replay)?;
-                (Box::new(NoLog), None)
+                Arc::new(NoLog)
             }
-            Commits::LeftOut => (Box::new(NoLog), None),
+            Commits::LeftOut => Arc::new(NoLog),
         };
+        let (end, is_cut_short) = (replay.position(), replay.position() != replay.assembler.whole);
         if is_short_of_room {
             tree.find_holes(options.release)?;
         }
         let engine = Engine {
             options: options.clone(),
-            queue: Queue::new(log, replay.position, health.clone()),
-            primary,
+            disk,
+            queue: Queue::new(log, end, health.clone()),
+            remote,
+            is_replica: replica.is_some().into(),
+            replica,
+            is_reloading: false.into(),
             is_read_only: start.is_read_only(),
-            checkpointer: Mutex::new(Checkpointer::new(file, superblock, &tree, replay.position != checkpointed)),
+            checkpointer: Mutex::new(Checkpointer::new(file, superblock, &tree, end != checkpointed)),
             tree,
             health,
             priority: Default::default(),
@@ -118,37 +152,34 @@ impl Engine {
             checkpointed_bytes: checkpointed.bytes.into(),
             checkpoint_phase: 0.into(),
             checkpoint_thread: Default::default(),
+            wants_checkpoint: false.into(),
             uploading: Mutex::new(()),
             is_stopping: false.into(),
         };
+        if let Some(replica) = &engine.replica {
+            engine.catch_up(&replica.source, Bound::Unbounded)?;
+        }
         if !engine.is_read_only {
-            engine.end_recovery()?;
+            engine.mark_start(is_cut_short)?;
+            engine.checkpoint()?;
+        }
+        if has_lost_snapshot {
+            engine.replace_lost_snapshot()?;
         }
         Ok(engine)
     }
 
-    /// Takes the checkpoint that ends recovery.
-    fn end_recovery(&self) -> Result<()> {
-        let Some(primary) = &self.primary else { return self.checkpoint().map(drop) };
-        // A checkpoint is known by the session of its last record, and a new snapshot has to pass the old one.
+    /// A new primary writes a record of its own if the log's last has no session, by which a checkpoint is known, or
+    /// belongs to a group that was cut short, and so is at a position that no replica reaches.
+    pub(super) fn mark_start(&self, is_cut_short: bool) -> Result<()> {
         let end = self.queue.close_open_group();
-        if end.lsn > 0 && end.session == 0 || primary.has_lost_snapshot {
-            self.sync()?;
-        }
-        self.checkpoint()?;
-        if primary.has_lost_snapshot
-            && let Err(error) = self.upload_snapshot()
-        {
-            self.health.check()?;
-            tracing::warn!(%error, "the log has lost commits of its snapshot, and no restore works until there is a new one");
-        }
-        Ok(())
+        if self.primary().is_some() && (end.lsn > 0 && end.session == 0 || is_cut_short) { self.sync() } else { Ok(()) }
     }
 }
 
-fn has_checkpoint(disk: &dyn Disk) -> bool {
-    let found = NamedFile::open(disk, names::SUPER).and_then(|file| Superblock::read(&file));
-    matches!(found, Ok(Some((_, superblock))) if superblock.epoch > 0)
+/// The directory's id, and the epoch of its last checkpoint.
+pub fn last_checkpoint(disk: &dyn Disk) -> Result<Option<(u64, u64)>> {
+    Ok(Superblock::read(&NamedFile::open(disk, names::SUPER)?)?.map(|(_, found)| (found.id, found.epoch)))
 }
 
 /// Fails as opening with a new log of this name would.
@@ -176,6 +207,11 @@ fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: 
         Some(found) if found.epoch > 0 && start == Start::Restore => {
             Err(ErrorKind::InUse.because("the directory already holds a database: restore into an empty one"))
         }
+        Some(found) if found.epoch > 0 && start == Start::Copy => {
+            Err(ErrorKind::InUse.because("the directory already holds a database: choose an empty one"))
+        }
+        Some(found) if found.is_copying && start != Start::Copy => Err(ErrorKind::InUse
+            .because("a copy or a backup into this directory has not finished: run it again, or empty the directory")),
         Some(found) if found.epoch > 0 || has_pages => {
             if start != Start::ReadWithoutLog {
                 check_redo(&found.redo, &redo)?;
@@ -204,6 +240,7 @@ fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: 
             page_count: 0,
             map_crc: crc32(&[]),
             redo,
+            is_copying: false,
         }),
     }
 }

@@ -4,6 +4,7 @@
 use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, SystemTime};
 
 use btrlog::Nonce;
 
@@ -15,24 +16,43 @@ use crate::{ErrorKind, KeyRange, Range, Result, SnapshotInfo};
 
 impl Engine {
     pub fn upload_snapshot(&self) -> Result<SnapshotInfo> {
+        self.upload_snapshot_in(Duration::ZERO)
+    }
+
+    /// It trims the log no sooner than `grace` after the snapshot's start.
+    pub(super) fn upload_snapshot_in(&self, grace: Duration) -> Result<SnapshotInfo> {
         self.check_writable()?;
         let local =
             || ErrorKind::Invalid.because("only a database with a log has snapshots; this one's redo log is local");
-        let primary = self.primary.as_ref().ok_or_else(local)?;
+        let primary = self.primary().ok_or_else(local)?;
         let _uploading = self.uploading.lock();
         // Starting at a checkpoint means that trimming takes nothing that this directory's own recovery needs.
         let start = self.checkpoint()?;
-        let newest = match primary.check_owner()? {
-            Some(newest) if newest.lsn >= start.lsn => newest,
-            _ => primary.publish(self.upload(primary, start)?)?,
-        };
-        primary.clean_behind(&newest)?;
-        Ok(newest.info())
+        let started_at = Instant::now();
+        let mut catalog = primary.review()?;
+        if catalog.snapshot.as_ref().is_none_or(|newest| newest.lsn < start.lsn) {
+            let snapshot = self.upload(primary, start)?;
+            while started_at.elapsed() < grace && self.sleep(grace.saturating_sub(started_at.elapsed())) {}
+            self.check_not_stopping()?;
+            catalog = primary.publish(snapshot)?;
+        }
+        primary.clean_behind(&catalog)?;
+        Ok(catalog.snapshot.expect("there is one by now").info())
+    }
+
+    /// Replaces a snapshot that has commits which the log has lost, since no restore works until then.
+    pub(super) fn replace_lost_snapshot(&self) -> Result<()> {
+        // The new one has to pass the old one.
+        if let Err(error) = self.sync().and_then(|()| self.upload_snapshot()) {
+            self.health.check()?;
+            tracing::warn!(%error, "the log has lost commits of its snapshot, and no restore works until there is a new one");
+        }
+        Ok(())
     }
 
     /// Once the log is as large as the data, a snapshot at most doubles what is written, and halves a restore.
     pub(super) fn is_snapshot_due(&self) -> bool {
-        let Some(primary) = &self.primary else { return false };
+        let Some(primary) = self.primary() else { return false };
         let stats = self.stats();
         let size = self.options.tuning.snapshot_after.max(stats.pages_used * stats.page_size as u64);
         self.queue.log_bytes().saturating_sub(primary.covered_bytes()) >= size
@@ -56,6 +76,7 @@ impl Engine {
             session: Nonce(start.session),
             until: until.lsn,
             until_session: Nonce(until.session),
+            time_us: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
             log_bytes: start.bytes,
             id: upload.id,
             entries,
@@ -67,10 +88,8 @@ impl Engine {
     fn next_object(&self, from: &mut Option<Bound<Vec<u8>>>, entries: &mut u64) -> Result<Option<Batch>> {
         let mut batch = Batch::default();
         'view: while let Some(start) = from.clone() {
-            if self.is_stopping.load(Relaxed) {
-                return Err(ErrorKind::Other.because("the database was closed during a snapshot"));
-            }
-            for entry in Range::new(self.view().map(Arc::new), (start, Bound::Unbounded).into_span(), None) {
+            self.check_not_stopping()?;
+            for entry in Range::new(self.unchecked_view().map(Arc::new), (start, Bound::Unbounded).into_span(), None) {
                 let entry = match entry {
                     Err(error) if error.kind() == ErrorKind::Conflict => continue 'view,
                     entry => entry?,

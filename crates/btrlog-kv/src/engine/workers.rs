@@ -1,15 +1,18 @@
 //! The background threads. Each job has its own, since any of them may take long.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::thread::{self, JoinHandle};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
-use super::Engine;
+use super::{Engine, POLL_INTERVAL, Replica};
+use crate::remote::Primary;
 use crate::{Durability, Error, Result};
 
 const IDLE_AFTER: Duration = Duration::from_millis(100);
 const SNAPSHOT_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// The log is trimmed no sooner after a snapshot has begun, so that replicas and feeds have read that far.
+const SNAPSHOT_GRACE: Duration = Duration::from_secs(1);
 const SNAPSHOT_RETRY_DELAY: Duration = Duration::from_secs(60);
 
 /// Dropping it stops the threads and waits for them.
@@ -22,35 +25,42 @@ pub struct Workers {
 impl Workers {
     pub fn spawn(engine: &Arc<Engine>) -> Result<Workers> {
         let mut workers = Workers { engine: engine.clone(), threads: Vec::new() };
+        if engine.is_replica() {
+            workers.add("kv-follow", Engine::keep_following)?;
+        }
         if !engine.options.tuning.threads || engine.is_read_only {
             return Ok(workers);
         }
-        workers.add("kv-checkpoint", Engine::keep_checkpointing)?;
-        engine.checkpoint_thread.get_or_init(|| workers.threads[0].thread().clone());
+        let checkpointing = workers.add("kv-checkpoint", Engine::keep_checkpointing)?;
+        engine.checkpoint_thread.get_or_init(|| checkpointing);
         if let Durability::Interval(interval) = engine.options.durability {
             workers.add("kv-sync", move |engine| engine.keep_syncing(interval))?;
         }
-        if engine.primary.is_none() {
+        if engine.remote.is_none() {
             workers.add("kv-mark", Engine::keep_marking)?;
-        } else if engine.options.auto_snapshot {
+        } else {
+            workers.add("kv-watch", Engine::keep_watching)?;
             workers.add("kv-snapshot", Engine::keep_taking_snapshots)?;
         }
         Ok(workers)
     }
 
-    fn add(&mut self, name: &str, job: impl FnOnce(&Engine) -> Result<()> + Send + 'static) -> Result<()> {
+    fn add(&mut self, name: &str, job: impl FnOnce(&Engine) -> Result<()> + Send + 'static) -> Result<Thread> {
         let engine = self.engine.clone();
         // A job fails only when the engine has, and every call reports that.
         let run = move || job(&engine).unwrap_or_else(|error| tracing::error!(%error, "a background job has ended"));
-        let thread = thread::Builder::new().name(name.into()).spawn(run);
-        self.threads.push(thread.map_err(|error| Error::io("start a thread", error))?);
-        Ok(())
+        let running = thread::Builder::new().name(name.into()).spawn(run);
+        let running = running.map_err(|error| Error::io("start a thread", error))?;
+        let thread = running.thread().clone();
+        self.threads.push(running);
+        Ok(thread)
     }
 }
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        self.engine.is_stopping.store(true, Relaxed);
+        self.engine.is_stopping.store(true, SeqCst);
+        self.engine.replica.iter().for_each(Replica::interrupt);
         self.threads.iter().for_each(|thread| thread.thread().unpark());
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
@@ -58,7 +68,7 @@ impl Drop for Workers {
 
 impl Engine {
     /// Sleeps until the time is up or the thread is woken. Returns false once the database is closing.
-    fn sleep(&self, duration: Duration) -> bool {
+    pub(super) fn sleep(&self, duration: Duration) -> bool {
         // Waiting for a lock or for the log may have used up the signal to stop.
         if !self.is_stopping.load(Relaxed) {
             thread::park_timeout(duration);
@@ -69,10 +79,20 @@ impl Engine {
     fn keep_checkpointing(&self) -> Result<()> {
         let mut last = Instant::now();
         let interval = self.options.checkpoint_interval;
-        while self.sleep(interval.saturating_sub(last.elapsed())) {
-            if last.elapsed() >= interval || self.backlog() >= self.options.checkpoint_size {
-                self.checkpoint()?;
-                last = Instant::now();
+        let wait = |last: Instant| match self.wants_checkpoint.load(Relaxed) {
+            true => Duration::ZERO,
+            false => interval.saturating_sub(last.elapsed()),
+        };
+        while self.sleep(wait(last)) {
+            let is_wanted = self.wants_checkpoint.swap(false, Relaxed);
+            if is_wanted || last.elapsed() >= interval || self.backlog() >= self.options.checkpoint_size {
+                if self.try_checkpoint()? {
+                    last = Instant::now();
+                } else {
+                    // Each commit would wake it again.
+                    thread::sleep(POLL_INTERVAL);
+                    self.wants_checkpoint.store(true, Relaxed);
+                }
             }
         }
         Ok(())
@@ -101,10 +121,21 @@ impl Engine {
 
     fn keep_taking_snapshots(&self) -> Result<()> {
         let mut delay = SNAPSHOT_POLL_INTERVAL;
+        // Any other primary does this as it opens. A standby is in a hurry.
+        let mut must_check = self.replica.is_some();
         while self.sleep(delay) {
             delay = SNAPSHOT_POLL_INTERVAL;
-            if self.is_snapshot_due()
-                && let Err(error) = self.upload_snapshot()
+            let Some(Primary { source, .. }) = self.primary().filter(|_| self.is_primary()) else { continue };
+            let is_lost = || source.newest_snapshot()?.map_or(Ok(false), |newest| source.has_lost(&newest));
+            if must_check && let Ok(is_lost) = is_lost() {
+                must_check = false;
+                if is_lost {
+                    self.replace_lost_snapshot()?;
+                }
+            }
+            if self.options.auto_snapshot
+                && self.is_snapshot_due()
+                && let Err(error) = self.upload_snapshot_in(SNAPSHOT_GRACE)
                 && !self.is_stopping.load(Relaxed)
             {
                 self.health.check()?;

@@ -9,6 +9,7 @@ mod local;
 mod queue;
 mod record;
 mod recover;
+mod replay;
 
 use std::fmt::Debug;
 
@@ -16,8 +17,9 @@ pub use batch::{Batch, Ops, check_key, check_value};
 use btrlog::Lsn;
 pub use local::{LocalLayout, LocalLog};
 pub use queue::{Position, Queue};
+pub use replay::{Assembler, Replay};
 
-use crate::{Error, Result, TRANSACTION_SIZE_MAX};
+use crate::{Error, Result};
 
 const NOT_FIRST: u8 = 1;
 const NOT_LAST: u8 = 2;
@@ -90,39 +92,5 @@ impl RedoLog for NoLog {
 
     fn wait_durable(&self, _lsn: Lsn) -> Result<()> {
         Ok(())
-    }
-}
-
-/// Puts groups together again, and drops one that a crash has left unfinished.
-pub struct Replay<'a> {
-    pub position: Position,
-    group: Option<Vec<u8>>,
-    apply: &'a dyn Fn(Ops<'_>) -> Result<()>,
-}
-
-impl<'a> Replay<'a> {
-    pub fn new(position: Position, apply: &'a dyn Fn(Ops<'_>) -> Result<()>) -> Replay<'a> {
-        Replay { position, group: None, apply }
-    }
-
-    pub fn apply(&self, ops: Ops<'_>) -> Result<()> {
-        (self.apply)(ops)
-    }
-
-    pub fn take(&mut self, Fragment { lsn, flags, bytes }: Fragment<'_>) -> Result<()> {
-        let malformed = || Error::damaged(format!("redo record {lsn} is malformed"));
-        self.position.lsn = lsn;
-        self.position.bytes += bytes.len() as u64;
-        let mut group = if flags & NOT_FIRST == 0 { Vec::new() } else { self.group.take().ok_or_else(malformed)? };
-        group.extend_from_slice(bytes);
-        if group.len() > 2 * TRANSACTION_SIZE_MAX {
-            return Err(malformed());
-        }
-        self.group = None;
-        if flags & NOT_LAST != 0 {
-            self.group = Some(group);
-            return Ok(());
-        }
-        self.apply(Ops::parse(&group).ok_or_else(malformed)?)
     }
 }

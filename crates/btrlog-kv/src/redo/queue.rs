@@ -51,6 +51,8 @@ struct State {
     groups: VecDeque<Group>,
     /// The point in the log after the last closed group.
     position: Position,
+    /// The last record that is durable. It moves together with the durable version.
+    durable_lsn: Lsn,
     /// The log itself has failed. After any other failure, the commits in the queue are whole and are still written.
     has_failed: bool,
     groups_written: u64,
@@ -63,10 +65,12 @@ struct State {
 
 #[derive(Debug)]
 pub struct Queue {
-    pub log: Box<dyn RedoLog>,
+    pub log: Arc<dyn RedoLog>,
     state: Mutex<State>,
     /// Leaders wait here until their group may be written.
     may_write: Condvar,
+    /// Wakes those who wait for an LSN.
+    has_advanced: Condvar,
     durable: AtomicU64,
     /// The bytes of commits that are not durable.
     pending: AtomicUsize,
@@ -76,11 +80,12 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(log: Box<dyn RedoLog>, position: Position, health: Arc<Health>) -> Queue {
+    pub fn new(log: Arc<dyn RedoLog>, position: Position, health: Arc<Health>) -> Queue {
         Queue {
             log,
-            state: Mutex::new(State { position, ..State::default() }),
+            state: Mutex::new(State { position, durable_lsn: position.lsn, ..State::default() }),
             may_write: Condvar::new(),
+            has_advanced: Condvar::new(),
             durable: 0.into(),
             pending: 0.into(),
             log_bytes: position.bytes.into(),
@@ -92,6 +97,32 @@ impl Queue {
     #[inline]
     pub fn durable(&self) -> u64 {
         self.durable.load(Acquire)
+    }
+
+    pub fn durable_lsn(&self) -> Lsn {
+        self.state.lock().durable_lsn
+    }
+
+    /// Returns false if `lsn` is not durable in time. It leads no group.
+    pub fn wait_for_lsn(&self, lsn: Lsn, timeout: Duration) -> bool {
+        let mut state = self.state.lock();
+        self.has_advanced.wait_while_for(&mut state, |state| state.durable_lsn < lsn, timeout);
+        state.durable_lsn >= lsn
+    }
+
+    /// Takes note of a version that a replica has found in the log, and that ends at `position`.
+    pub fn move_to(&self, version: u64, position: Position) {
+        let mut state = self.state.lock();
+        assert!(state.groups.is_empty() && position.lsn >= state.position.lsn, "a replica only moves ahead");
+        state.position = position;
+        self.log_bytes.store(position.bytes, Relaxed);
+        self.note_durable(&mut state, version, position.lsn);
+    }
+
+    fn note_durable(&self, state: &mut State, version: u64, lsn: Lsn) {
+        self.durable.fetch_max(version, Release);
+        state.durable_lsn = state.durable_lsn.max(lsn);
+        self.has_advanced.notify_all();
     }
 
     pub fn pending(&self) -> usize {
@@ -198,7 +229,7 @@ impl Queue {
             self.may_write.notify_all();
         }
         MutexGuard::unlocked(state, || self.log.wait_durable(last))?;
-        self.durable.fetch_max(version, Release);
+        self.note_durable(state, version, last);
         self.pending.fetch_sub(bytes.len(), Relaxed);
         state.groups_written += 1;
         let waiting: usize = state.groups.iter().map(|group| group.commits).sum();

@@ -49,9 +49,9 @@ impl LocalLog {
     pub fn recover(&self, replay: &mut Replay<'_>) -> Result<()> {
         let mut reader = Reader { log: self, buffer: AlignedBuffer::zeroed(self.segment_size), loaded: None };
         let heads = self.read_heads()?;
-        let found = self.index(&mut reader, &heads, replay.position.lsn)?;
+        let found = self.index(&mut reader, &heads, replay.position().lsn)?;
         loop {
-            let lsn = replay.position.lsn + 1;
+            let lsn = replay.position().lsn + 1;
             let Some(&(offset, header)) = found.get(&lsn) else { break };
             let bytes = reader.payload(offset, header)?;
             let is_last = found.range(lsn + 1..).next().is_none();
@@ -61,7 +61,7 @@ impl LocalLog {
             }
             replay.take(Fragment { lsn, flags: header.flags, bytes })?;
         }
-        let lsn = replay.position.lsn + 1;
+        let lsn = replay.position().lsn + 1;
         if found.range(lsn..).next().is_some() {
             return Err(lost(lsn));
         }

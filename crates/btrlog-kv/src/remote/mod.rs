@@ -4,21 +4,27 @@
 //! snapshots, so neither a former primary that restarts nor a copy takes the log.
 
 mod catalog;
+mod claim;
+mod groups;
 mod home;
+mod past;
 mod primary;
 mod record;
 mod snapshot;
 mod source;
 mod verify;
 
-use std::sync::Arc;
+use std::sync::OnceLock;
 
 use btrlog::Lsn;
-use btrlog::blocking::{Log, Writer};
+use btrlog::blocking::Log;
 pub use catalog::Snapshot;
+pub use claim::{Candidate, Claimant};
+pub use groups::{Group, Groups};
 pub use home::Home;
-pub use primary::{Candidate, Primary};
-use record::{HEADER_SIZE, Tag};
+pub use past::{Past, Point, past};
+pub use primary::Primary;
+use record::HEADER_SIZE;
 pub use snapshot::Upload;
 pub use source::Source;
 pub use verify::{Verified, verify};
@@ -37,12 +43,23 @@ pub fn describe(log: &Log) -> Result<Redo> {
     Ok(Redo::Remote { id: log.id(), name: log.name().into() })
 }
 
-#[derive(Debug)]
-pub struct RemoteLog {
-    writer: Arc<Writer>,
-    tag: Tag,
-    session: u64,
-    groups_in_flight_max: usize,
+/// A replica's has no writer, until it becomes the primary.
+#[derive(Debug, Default)]
+pub struct RemoteLog(OnceLock<Primary>);
+
+impl RemoteLog {
+    #[inline]
+    pub fn primary(&self) -> Option<&Primary> {
+        self.0.get()
+    }
+
+    pub fn lead(&self, primary: Primary) {
+        self.0.set(primary).expect("a handle becomes the primary once");
+    }
+
+    fn writing(&self) -> &Primary {
+        self.primary().expect("only a primary queues commits")
+    }
 }
 
 impl RedoLog for RemoteLog {
@@ -51,24 +68,25 @@ impl RedoLog for RemoteLog {
     }
 
     fn groups_in_flight_max(&self) -> usize {
-        self.groups_in_flight_max
+        self.writing().groups_in_flight_max
     }
 
     fn session(&self) -> u64 {
-        self.session
+        self.writing().opening.session.0
     }
 
     fn append(&self, fragment: Fragment<'_>) -> Result<()> {
-        let appended = self.writer.append(&self.tag.encode(self.session, fragment))?;
+        let Primary { source, writer, .. } = self.writing();
+        let appended = writer.append(&source.tag.encode(self.session(), fragment))?;
         assert_eq!(appended, fragment.lsn, "only the queue appends with this writer");
         Ok(())
     }
 
     fn wait_durable(&self, lsn: Lsn) -> Result<()> {
-        Ok(self.writer.sync(lsn)?)
+        Ok(self.writing().writer.sync(lsn)?)
     }
 
     fn close(&self) -> Result<()> {
-        Ok(self.writer.close()?)
+        Ok(self.primary().map_or(Ok(()), |primary| primary.writer.close())?)
     }
 }

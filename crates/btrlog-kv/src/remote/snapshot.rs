@@ -3,6 +3,7 @@
 use btrlog::{Lsn, Nonce};
 use btrlog_io::in_parallel;
 
+use super::catalog::Catalog;
 use super::{Primary, Snapshot, Source};
 use crate::codec::{crc32, u32_at};
 use crate::redo::{Batch, Ops};
@@ -27,6 +28,10 @@ impl Upload {
 }
 
 impl Snapshot {
+    fn folder(&self) -> String {
+        Upload { lsn: self.lsn, id: self.id }.folder()
+    }
+
     pub fn info(&self) -> SnapshotInfo {
         let objects = self.objects.len() as u64;
         let bytes = self.objects.iter().map(|(size, _)| size).sum();
@@ -58,12 +63,8 @@ impl Source {
     }
 
     /// Hands `take` each object's entries in order, or what is wrong with it.
-    pub(super) fn download(
-        &self,
-        snapshot: &Snapshot,
-        mut take: impl FnMut(Result<Ops<'_>>) -> Result<()>,
-    ) -> Result<()> {
-        let folder = Upload { lsn: snapshot.lsn, id: snapshot.id }.folder();
+    pub fn download(&self, snapshot: &Snapshot, mut take: impl FnMut(Result<Ops<'_>>) -> Result<()>) -> Result<()> {
+        let folder = snapshot.folder();
         let damaged = |key: &str, why: &str| {
             let advice = "take a new snapshot on the primary, or put it back from a backup";
             ErrorKind::Corrupt.because(format!("the snapshot's object {key} {why}: {advice}"))
@@ -99,13 +100,15 @@ impl Source {
 }
 
 impl Primary {
-    /// Removes the records and the snapshots that `newest` has made needless, unfinished ones too. Those that reach
-    /// further stay: they may be a new primary's.
-    pub fn clean_behind(&self, newest: &Snapshot) -> Result<()> {
-        self.trim_through(newest.lsn)?;
-        let own = Upload { lsn: newest.lsn, id: newest.id }.folder();
+    /// Removes the records and the snapshots that the catalog no longer needs, unfinished ones too. Those that reach
+    /// further than its newest stay: they may be a new primary's.
+    pub fn clean_behind(&self, catalog: &Catalog) -> Result<()> {
+        let Some(newest) = &catalog.snapshot else { return Ok(()) };
+        self.trim_through(catalog.needs_records_after())?;
+        let kept: Vec<_> = catalog.snapshots().map(Snapshot::folder).collect();
         let end = format!("snapshot/{:020}", newest.lsn + 1);
-        Ok(self.source.attachments.delete_before("snapshot/", &end, |name| name.starts_with(&own))?)
+        let is_kept = |name: &str| kept.iter().any(|folder| name.starts_with(folder));
+        Ok(self.source.attachments.delete_before("snapshot/", &end, is_kept)?)
     }
 }
 

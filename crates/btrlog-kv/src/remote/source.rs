@@ -4,25 +4,25 @@
 //! opening draws a **session**, which all its records carry. A session begins only where its directory agrees with the
 //! log, and never uses an LSN twice. Two histories with the same session at one LSN are therefore the same up to there.
 
-use btrlog::Lsn;
 use btrlog::blocking::{Attachments, Log, Scan};
+use btrlog::{Lsn, Record};
 
 use super::catalog::{CATALOG, Catalog, Snapshot};
 use super::record::Tag;
-use crate::redo::{Position, Replay};
+use crate::redo::{Assembler, Batch, Position, Replay};
 use crate::{Error, ErrorKind, Result};
 
 /// A log and what the database keeps beside it. Reading them disturbs no writer.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Source {
-    pub(super) log: Log,
+    pub log: Log,
     pub(super) attachments: Attachments,
     pub(super) tag: Tag,
 }
 
 /// What the log has at an LSN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Found {
+enum Found {
     Same,
     /// Another session's record, or none yet.
     Other,
@@ -34,28 +34,67 @@ impl Source {
         Source { attachments: log.attachments("kv"), tag: Tag::of(&log), log }
     }
 
+    /// Fails for a log that can hold no database.
+    pub fn of(log: &Log) -> Result<Source> {
+        log.check_single_writer()?;
+        Ok(Source::new(log.clone()))
+    }
+
     pub(super) fn catalog(&self) -> Result<Option<Catalog>> {
         Ok(self.attachments.load(CATALOG)?)
     }
 
+    pub(super) fn existing_catalog(&self) -> Result<Catalog> {
+        self.catalog()?.ok_or_else(|| self.no_database())
+    }
+
+    pub fn newest_snapshot(&self) -> Result<Option<Snapshot>> {
+        Ok(self.catalog()?.and_then(|catalog| catalog.snapshot))
+    }
+
+    /// Fails if the log has records and no database. One that is still unused may get one.
+    pub fn check_database(&self) -> Result<()> {
+        // The first primary writes the catalog before any record, and may come between the first two looks.
+        if self.catalog()?.is_some() || self.log.info()?.committed_lsn == 0 {
+            return Ok(());
+        }
+        self.existing_catalog().map(drop)
+    }
+
+    /// Returns the group that this record completes.
+    pub(super) fn assemble(&self, record: &Record, assembler: &mut Assembler) -> Result<Option<Batch>> {
+        let Some((session, fragment)) = self.tag.decode(record)? else {
+            // A stray `append` to the wrong log is no commit, and must not cost the database.
+            let (log, lsn) = (self.log.name(), record.lsn());
+            tracing::warn!(log, lsn, "skipping a record that the database did not write");
+            return Ok(Some(assembler.skip(lsn)));
+        };
+        assembler.take(fragment, session)
+    }
+
     pub(super) fn replay(&self, records: Scan, replay: &mut Replay<'_>) -> Result<()> {
         for record in records {
-            let record = record?;
-            match self.tag.decode(&record)? {
-                Some((session, fragment)) => {
-                    replay.take(fragment)?;
-                    replay.position.session = session;
-                }
-                // A stray `append` to the wrong log is no commit, and must not cost the database.
-                None => {
-                    let log = self.log.name();
-                    let lsn = record.lsn();
-                    tracing::warn!(log, lsn, "skipping a record that the database did not write");
-                    replay.position = Position { lsn, session: 0, ..replay.position };
-                }
+            if let Some(group) = self.assemble(&record?, &mut replay.assembler)? {
+                replay.apply(group.ops())?;
             }
         }
         Ok(())
+    }
+
+    /// Fills an empty tree with a snapshot.
+    pub(super) fn load(&self, snapshot: &Snapshot, replay: &mut Replay<'_>) -> Result<()> {
+        self.check_snapshot(snapshot)?;
+        self.download(snapshot, |ops| replay.apply(ops?))?;
+        replay.move_to(snapshot.start());
+        Ok(())
+    }
+
+    /// Fails unless the log has the history that a replica has applied. That usually takes one read.
+    pub fn check_follower(&self, at: Position) -> Result<()> {
+        if at.lsn == 0 || at.session != 0 && self.find(at.lsn, at.session)? == Found::Same {
+            return Ok(());
+        }
+        self.check_directory(at, &self.catalog()?.ok_or_else(|| self.missing())?, false)
     }
 
     /// Fails unless the log has the history that led to a directory's checkpoint.
@@ -69,7 +108,7 @@ impl Source {
             found => Ok(found),
         });
         let is_same = match found {
-            Ok(Found::Trimmed) => match snapshot.filter(|snapshot| snapshot.lsn == at.lsn) {
+            Ok(Found::Trimmed) => match catalog.snapshots().find(|snapshot| snapshot.lsn == at.lsn) {
                 Some(snapshot) => snapshot.start() == at,
                 None if is_primary => true,
                 None => return Err(self.trimmed()),
@@ -91,8 +130,8 @@ impl Source {
     }
 
     /// Fails unless the log has every commit that a snapshot may have seen.
-    pub(super) fn check_snapshot(&self, snapshot: &Snapshot) -> Result<()> {
-        if self.find(snapshot.until, snapshot.until_session.0)? != Found::Other {
+    pub fn check_snapshot(&self, snapshot: &Snapshot) -> Result<()> {
+        if !self.has_lost(snapshot)? {
             return Ok(());
         }
         let problem = format!(
@@ -103,7 +142,12 @@ impl Source {
         Err(self.refuse(ErrorKind::Corrupt, &problem))
     }
 
-    pub(super) fn find(&self, lsn: Lsn, session: u64) -> Result<Found> {
+    /// Whether the log lacks commits that the snapshot may have seen.
+    pub fn has_lost(&self, snapshot: &Snapshot) -> Result<bool> {
+        Ok(self.find(snapshot.until, snapshot.until_session.0)? == Found::Other)
+    }
+
+    fn find(&self, lsn: Lsn, session: u64) -> Result<Found> {
         if lsn == 0 {
             return Ok(Found::Same);
         }
@@ -142,31 +186,49 @@ impl Source {
         self.refuse(ErrorKind::InUse, "already holds a database: open its directory, or restore it into this one")
     }
 
-    pub(super) fn trimmed(&self) -> Error {
-        let problem = "has been trimmed beyond what this directory has: restore into an empty one, or read this one's \
-                       older data with `Options::open_without_log`";
+    pub(super) fn no_database(&self) -> Error {
+        self.refuse(ErrorKind::NotFound, "holds no database: check its name")
+    }
+
+    pub(super) fn fenced(&self) -> Error {
+        let problem = "has its primary in another directory: use that one, follow it with `Options::open_replica`, or \
+                       take the log with `Options::take_over`";
+        self.refuse(ErrorKind::Fenced, problem)
+    }
+
+    pub fn trimmed_past_snapshot(&self) -> Error {
+        let problem = "has been trimmed past this replica, and no snapshot makes up for it: take one on the primary, \
+                       and open the replica again";
         self.refuse(ErrorKind::Trimmed, problem)
     }
 
-    pub(super) fn missing(&self) -> Error {
+    pub fn outrun(&self) -> Error {
+        self.refuse(ErrorKind::Unavailable, "gets new snapshots faster than they can be read: try again")
+    }
+
+    pub(super) fn trimmed(&self) -> Error {
+        let problem = "has been trimmed beyond what this directory has: restore into an empty one, bring this one up \
+                       to date with `Options::open_replica`, or read its older data with `Options::open_without_log`";
+        self.refuse(ErrorKind::Trimmed, problem)
+    }
+
+    pub fn missing(&self) -> Error {
         let key = self.attachments.key(CATALOG);
         let problem = format!("has lost {key}: if the log was not deleted, put that object back from a backup");
         self.refuse(ErrorKind::Corrupt, &problem)
     }
 
-    pub(super) fn refuse(&self, kind: ErrorKind, problem: &str) -> Error {
+    pub fn refuse(&self, kind: ErrorKind, problem: &str) -> Error {
         kind.because(format!("log {:?} {problem}", self.log.name()))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use btrlog::Nonce;
     use btrlog::blocking::Client;
 
     use super::*;
     use crate::redo::Fragment;
-    use crate::remote::catalog::Owner;
 
     #[test]
     fn a_checkpoint_of_version_1_must_match_the_size_and_the_version_of_the_records() {
@@ -178,7 +240,7 @@ mod tests {
         [&old, &old, &new].into_iter().for_each(|record| _ = writer.append(record).unwrap());
         writer.close().unwrap();
 
-        let catalog = Catalog { revision: 1, owner: Owner { id: Nonce(1), opening: None }, snapshot: None };
+        let catalog = Catalog::default();
         for is_primary in [false, true] {
             let check = |lsn, bytes| source.check_directory(Position { lsn, bytes, session: 0 }, &catalog, is_primary);
             check(2, 10).unwrap();

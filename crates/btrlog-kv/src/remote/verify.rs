@@ -51,11 +51,11 @@ pub fn verify(log: &Log) -> Result<Option<Verified>> {
         };
         source.check_restore(snapshot.as_ref(), &mut verified)?;
         // A newer snapshot removes this one, and the records after it.
-        if verified.problem_count == 0 || source.catalog()?.and_then(|catalog| catalog.snapshot) == snapshot {
+        if verified.problem_count == 0 || source.newest_snapshot()? == snapshot {
             return Ok(Some(verified));
         }
     }
-    Err(source.refuse(ErrorKind::Unavailable, "gets new snapshots faster than they can be read: try again"))
+    Err(source.outrun())
 }
 
 impl Source {

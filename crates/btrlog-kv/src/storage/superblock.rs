@@ -34,6 +34,8 @@ pub struct Superblock {
     pub page_count: u32,
     pub map_crc: u32,
     pub redo: Redo,
+    /// A copy or a backup is being made here, so epoch 0 must not pass for a database that is yet to be created.
+    pub is_copying: bool,
 }
 
 /// The redo log that a database was created with.
@@ -59,6 +61,7 @@ impl Superblock {
         for (at, field) in [(48, self.page_size as u32), (52, self.page_count), (56, self.map_crc)] {
             put_at(block, at, &field.to_le_bytes());
         }
+        block[61] = u8::from(self.is_copying);
         match &self.redo {
             Redo::Local(LocalLayout { segment_size, is_packed, file_size }) => {
                 block[60] = u8::from(*is_packed);
@@ -113,6 +116,7 @@ impl Superblock {
             page_count: u32_at(block, 52),
             map_crc: u32_at(block, 56),
             redo,
+            is_copying: block[61] == 1,
         })
     }
 

@@ -1,81 +1,13 @@
 //! Copies of a directory, and stores that go back, with a log in mode `bucket`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
-use btrlog::blocking::{Client, Log};
 use btrlog_kv::ErrorKind::{Corrupt, Fenced, InUse, Trimmed};
+use btrlog_kv::Options;
 use btrlog_kv::internal::verify;
-use btrlog_kv::{Db, Options, Result};
-use tempfile::TempDir;
 
-use crate::model::{self, refusal};
-
-/// A store with the log `shop`, and directories beside it.
-struct Setup(TempDir);
-
-impl Setup {
-    fn new() -> Setup {
-        Setup(tempfile::tempdir().unwrap())
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    /// By a new client, since the store may have been replaced.
-    fn log(&self) -> Log {
-        let client = Client::connect(self.path("store").to_str().unwrap()).unwrap();
-        client.create_if_missing("shop", Default::default()).unwrap()
-    }
-
-    fn options(&self) -> Options {
-        Options::default().log(self.log())
-    }
-
-    fn open(&self, name: &str) -> Result<Db> {
-        self.options().open(self.path(name))
-    }
-
-    fn take_over(&self, name: &str) -> Result<Db> {
-        self.options().take_over(self.path(name))
-    }
-
-    fn read(&self, name: &str) -> Result<Db> {
-        self.options().open_read_only(self.path(name))
-    }
-
-    /// Makes `to` equal to `from`. Files that are in both keep their inodes.
-    fn copy(&self, from: &str, to: &str) {
-        copy(&self.path(from), &self.path(to));
-    }
-
-    /// The one folder of the engine's objects, in a store or a copy of it.
-    fn attachments(&self, store: &str) -> String {
-        format!("{store}/logs/shop@log/{:016x}/app", self.log().id())
-    }
-}
-
-fn copy(from: &Path, to: &Path) {
-    if from.is_file() {
-        return fs::write(to, fs::read(from).unwrap()).unwrap();
-    }
-    fs::create_dir_all(to).unwrap();
-    let names = |path: &Path| fs::read_dir(path).unwrap().map(|entry| entry.unwrap().file_name()).collect::<Vec<_>>();
-    for extra in names(to).iter().filter(|name| !from.join(name).exists()).map(|name| to.join(name)) {
-        fs::remove_dir_all(&extra).or_else(|_| fs::remove_file(&extra)).unwrap();
-    }
-    names(from).iter().for_each(|name| copy(&from.join(name), &to.join(name)));
-}
-
-/// A commit for each letter.
-fn put(db: &Db, letters: &str) {
-    letters.bytes().for_each(|letter| db.put([letter], "").unwrap());
-}
-
-fn letters(db: &Db) -> String {
-    String::from_utf8(model::collect(db.range(..)).unwrap().into_keys().flatten().collect()).unwrap()
-}
+use crate::model::refusal;
+use crate::shop::{Setup, letters, put};
 
 /// `old` has `a`, and then `xyz`, which the store has lost.
 fn with_lost_commits() -> Setup {

@@ -2,6 +2,7 @@
 //!
 //! `BTRLOG_KV_SEEDS` gives the random tests one seed (`4711`) or more of them (`0..5000`).
 
+mod copies;
 mod crashes;
 mod damage;
 mod dice;
@@ -10,12 +11,15 @@ mod failures;
 mod file;
 mod histories;
 mod holes;
+mod leases;
 mod model;
 mod on_a_log;
 mod ranges;
 mod reading;
 mod refusals;
+mod replicas;
 mod resources;
+mod shop;
 mod tally;
 mod threads;
 mod transactions;

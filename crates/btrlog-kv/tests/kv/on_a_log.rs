@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use btrlog::LogOptions;
 use btrlog::blocking::{Client, Log};
+use btrlog_kv::internal::{OptionsExt, Tuning};
 use btrlog_kv::{Durability, ErrorKind, Options};
 use tempfile::TempDir;
 
 use crate::model::{self, Map};
+use crate::shop::LEASE;
 
 fn new_log() -> (TempDir, Log) {
     let directory = tempfile::tempdir().unwrap();
@@ -18,7 +20,10 @@ fn new_log() -> (TempDir, Log) {
 #[test]
 fn a_checkpoint_never_keeps_what_the_log_has_refused() {
     let (directory, log) = new_log();
-    let options = Options::default().log(log.clone()).durability(Durability::Interval(Duration::MAX));
+    // Without threads, nothing learns of the fence before the checkpoint.
+    let options =
+        Options::default().log(log.clone()).lease(LEASE).tuning(Tuning { threads: false, ..Tuning::default() });
+    let options = options.durability(Durability::Interval(Duration::MAX));
     let db = options.open(directory.path().join("db")).unwrap();
     db.put("kept", "1").and_then(|()| db.sync()).unwrap();
     log.fence().unwrap();
@@ -71,7 +76,7 @@ fn retention_and_a_trim_by_hand_take_nothing_that_a_restore_needs() {
 #[test]
 fn a_fenced_primary_neither_trims_nor_moves_its_hold() {
     let (directory, log) = new_log();
-    let db = Options::default().log(log.clone()).open(directory.path().join("db")).unwrap();
+    let db = Options::default().log(log.clone()).lease(LEASE).open(directory.path().join("db")).unwrap();
     db.put("a", "1").unwrap();
     // The database must not trim in the name of this writer, though it has the same client.
     let _successor = log.take_over().unwrap();
