@@ -2,6 +2,7 @@
 
 use std::io::{self, BufReader};
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
 
 use btrlog_kv::Db;
 use serde_json::json;
@@ -18,6 +19,8 @@ const INPUT_BUFFER_SIZE: usize = 64 << 10;
 /// A batch ends with the entry that takes it past this.
 const BATCH_SIZE: usize = 4 << 20;
 const ENTRY_OVERHEAD: usize = 64;
+/// While stdin is idle, it looks this often whether it is still the primary.
+const IDLE_TIME_MAX: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 pub struct Import {
@@ -64,9 +67,13 @@ impl Inbox {
         self.changed.notify_all();
     }
 
+    /// It is empty if nothing has come for a while.
     fn take(&self) -> Batch {
         let is_empty = |batch: &mut Batch| batch.entries.is_empty() && batch.end.is_none();
-        let batch = std::mem::take(&mut *self.changed.wait_while(self.batch.lock().unwrap(), is_empty).unwrap());
+        let (mut next, _) =
+            self.changed.wait_timeout_while(self.batch.lock().unwrap(), IDLE_TIME_MAX, is_empty).unwrap();
+        let batch = std::mem::take(&mut *next);
+        drop(next);
         self.changed.notify_all();
         batch
     }
@@ -97,6 +104,8 @@ impl Import {
 
         let mut progress = Progress::default();
         let imported = self.follow(&db, &inbox, database.syncs_each_commit(), &mut progress);
+        // It fails only if the close does.
+        let position = db.position().unwrap_or_default();
         let closed = db.close().inspect(|()| progress.durable = progress.committed);
         let printed = output::settle();
         database.outcome(imported.and(printed), closed).map_err(|failure| progress.explain(failure))?;
@@ -107,7 +116,8 @@ impl Import {
         if inbox.input.is_stopped() {
             text += &format!(", and was stopped after line {}", progress.durable);
         }
-        global.report(json!({ "count": progress.count, "last_line": progress.durable }), text)?;
+        let json = json!({ "count": progress.count, "last_line": progress.durable });
+        global.report(database.with_position(json, position), text)?;
         inbox.input.conclude(progress.count)
     }
 
@@ -133,6 +143,9 @@ impl Import {
             }
             if let Some(outcome) = end {
                 return outcome;
+            }
+            if let Some(error) = db.lost_timeout(Duration::ZERO) {
+                return Err(error.into());
             }
         }
     }

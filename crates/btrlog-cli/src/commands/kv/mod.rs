@@ -1,8 +1,11 @@
 //! `kv`: the key-value engine. Each command opens the database, does its work and closes it.
 
+mod changes;
+mod copy;
 mod entries;
 mod import;
 mod open;
+mod role;
 mod scan;
 
 use std::ffi::OsString;
@@ -11,8 +14,8 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use btrlog::ErrorKind;
-use btrlog_kv::VALUE_SIZE_MAX;
+use btrlog::{ErrorKind, Lsn};
+use btrlog_kv::{Db, VALUE_SIZE_MAX};
 use serde_json::json;
 
 use self::entries::{base64, check_key, quoted};
@@ -33,9 +36,11 @@ pub struct Kv {
 
 const AFTER_HELP: &str = "\
 Examples:
-  btrlog kv --db data put apples 7                # commits to a file in data/
-  btrlog kv --db first --log shop put apples 7    # commits to the log shop
-  btrlog kv --db second --log shop restore        # takes over with an empty disk";
+  btrlog kv --db data put apples 7                    # commits to a file in data/
+  btrlog kv --db first --log shop put apples 7        # commits to the log shop
+  btrlog kv --db second --log shop restore            # takes over with an empty disk
+  btrlog kv --db third --log shop --standby import    # waits until the primary is gone
+  btrlog kv --db old --log shop copy --until 10m      # the data as it was ten minutes ago";
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
@@ -72,6 +77,19 @@ enum Command {
     Snapshot,
     /// Build the database in an empty directory from its log, and fence the old primary
     Restore,
+    /// Keep DIR up to date as a replica, until it is stopped
+    Follow,
+    /// Build a separate database in an empty DIR from the log, as it is or was, and fence nobody
+    Copy(copy::Copy),
+    /// Copy DIR, which another process may be writing to, into a separate database
+    Backup {
+        /// An empty directory
+        target: PathBuf,
+    },
+    /// Print the log's commits
+    Changes(changes::Changes),
+    /// Show how far back the log can be copied
+    Info,
 }
 
 #[derive(Debug, clap::Args)]
@@ -98,20 +116,27 @@ impl Key {
 impl Kv {
     pub fn run(self, global: &Global) -> Result<()> {
         let database = &self.database;
-        let name = database.name()?;
+        let name = if matches!(self.command, Command::Changes(_) | Command::Info) {
+            String::new()
+        } else {
+            database.name()?
+        };
         signals::survive_file_size_limit()?;
         match self.command {
             Command::Put { key, value, file } => {
                 let key = key.checked()?;
                 let value = file.map_or_else(|| Ok(value.unwrap_or_default().into_vec()), |path| read_value(&path))?;
-                database.with(global, Purpose::Put, |db| Ok(db.put(&key, &value)?))?;
-                only_as_json(global, json!({ "key": base64(&key), "size": value.len() }))
+                let position = database.with(global, Purpose::Put, |db| position_after(db, db.put(&key, &value)))?;
+                only_as_json(
+                    global,
+                    database.with_position(json!({ "key": base64(&key), "size": value.len() }), position),
+                )
             }
             Command::Get { key, raw } => get(global, database, &key.checked()?, raw),
             Command::Delete(key) => {
                 let key = key.checked()?;
-                database.with(global, Purpose::Change, |db| Ok(db.delete(&key)?))?;
-                only_as_json(global, json!({ "key": base64(&key), "deleted": true }))
+                let position = database.with(global, Purpose::Change, |db| position_after(db, db.delete(&key)))?;
+                only_as_json(global, database.with_position(json!({ "key": base64(&key), "deleted": true }), position))
             }
             Command::Scan(scan) => scan.run(global, database),
             Command::Import(import) => import.run(global, database),
@@ -148,8 +173,26 @@ impl Kv {
                 let text = format!("restored {log} into {name}, which is now its primary");
                 global.report(json!({ "name": log, "restored": true }), text)
             }
+            Command::Follow => {
+                let log = database.log_for("follow")?;
+                database.with(global, Purpose::Follow, |db| {
+                    signals::on_stop(|| {})?;
+                    let position = db.position()?;
+                    let text = format!("{name} has caught up with {log} at position {position}, and follows it");
+                    global.report(json!({ "name": log, "position": position }), text)?;
+                    role::follow(db)
+                })
+            }
+            Command::Copy(copy) => copy.run(global, database),
+            Command::Backup { target } => copy::back_up(global, database, &target),
+            Command::Changes(changes) => changes.run(global, database),
+            Command::Info => copy::info(global, database),
         }
     }
+}
+
+fn position_after(db: &Db, committed: btrlog_kv::Result<()>) -> Result<Lsn> {
+    Ok(committed.and_then(|()| db.position())?)
 }
 
 fn get(global: &Global, database: &Database, key: &[u8], is_raw: bool) -> Result<()> {

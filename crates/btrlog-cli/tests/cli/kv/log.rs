@@ -44,7 +44,7 @@ pub fn on(cluster: &Cluster, name: &str, command: &str) -> Outcome {
 }
 
 fn an_empty_directory_takes_over_from_a_running_primary(cluster: Cluster) {
-    let mut old = cluster.spawn("kv --db a --log shop import --acks");
+    let mut old = cluster.spawn("kv --db a --log shop import --acks --lease 300ms");
     let feeder = feed(&mut old);
     (1..=20).for_each(|line| assert_eq!(old.line(), line.to_string()));
     assert_eq!(cluster.json("info shop")["mode"], if cluster.nodes.is_empty() { "bucket" } else { "quorum" });
@@ -78,7 +78,7 @@ fn an_empty_directory_takes_over_on_minio() {
 }
 
 fn a_killed_primary_reopens(cluster: Cluster) {
-    let mut importer = cluster.spawn("kv --db a --log shop import --acks --sync-interval 1h");
+    let mut importer = cluster.spawn("kv --db a --log shop import --acks --sync-interval 1h --lease 300ms");
     let feeder = feed(&mut importer);
     (1..=20).for_each(|line| assert_eq!(importer.line(), line.to_string()));
     let acked = last_ack(&importer.stop(Signal::KILL), 20);
@@ -191,7 +191,7 @@ fn an_import_commits_while_stdin_is_idle() {
 #[test]
 fn a_stray_append_fences_the_primary_and_harms_nothing() {
     let cluster = without_nodes();
-    let mut primary = cluster.spawn("kv --db a --log shop import --acks");
+    let mut primary = cluster.spawn("kv --db a --log shop import --acks --lease 300ms");
     assert_eq!(primary.commit("a\t1"), 1);
     cluster.pipe("append shop --take-over", "stray\n").ok();
     assert_eq!(primary.finish("b\t2\n").exits(5, "fenced"), "");
@@ -202,7 +202,7 @@ fn a_stray_append_fences_the_primary_and_harms_nothing() {
 #[test]
 fn a_directory_with_commits_that_the_log_has_lost_cannot_rejoin() {
     let mut cluster = Cluster::start_with(Setup::AUTO, 3, "--memory-only --flush-age 1h");
-    let mut old = cluster.spawn("kv --db a --log shop import --acks --checkpoint-size 16K");
+    let mut old = cluster.spawn("kv --db a --log shop import --acks --checkpoint-size 16K --lease 300ms");
     // Far enough past the checkpoint size to have waited for one.
     (1..=3).for_each(|line| assert_eq!(old.commit(&format!("lost\t{}", "x".repeat(40_000))), line));
     drop(old);

@@ -39,7 +39,8 @@ fn records_during_snapshot(cluster: &Cluster) -> u64 {
 fn open(cluster: &Cluster, tuning: Tuning) -> Db {
     cluster.run("create shop").ok();
     let log = Client::connect(&cluster.store).unwrap().log("shop").unwrap();
-    let options = Options::default().log(log).tuning(Tuning { snapshot_object_size: 16 << 10, ..tuning });
+    let options = Options::default().log(log).lease(Duration::from_millis(300));
+    let options = options.tuning(Tuning { snapshot_object_size: 16 << 10, ..tuning });
     options.open(cluster.directory.path().join("a")).unwrap()
 }
 
@@ -228,7 +229,7 @@ fn an_interrupted_restore_can_be_repeated() {
     with_snapshot(&cluster).close().unwrap();
     // Each attempt gets a little further before it is killed, until one ends by itself.
     let attempt = |delay: Duration| {
-        let restore = cluster.spawn("kv --db b --log shop restore");
+        let restore = cluster.spawn("kv --db b --log shop restore --lease 100ms");
         std::thread::sleep(delay);
         restore.stop(Signal::KILL)
     };
