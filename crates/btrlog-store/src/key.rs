@@ -38,6 +38,10 @@ pub(crate) fn is_segment(key: &str) -> bool {
     key.rsplit('/').nth(1) == Some("seg")
 }
 
+pub(crate) fn is_lease(key: &str) -> bool {
+    key.rsplit('/').nth(1).is_some_and(|folder| folder.ends_with(btrlog_proto::format::keys::LEASE_MARKER))
+}
+
 /// A verb for messages, and the request's key or prefix.
 pub(crate) fn describe(request: &Request) -> (&'static str, &str) {
     match request {

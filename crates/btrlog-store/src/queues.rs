@@ -17,6 +17,8 @@ pub(crate) const JOBS_MAX: usize = 4;
 /// A free thread serves the queues in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Queue {
+    /// What renews a lease, which must not wait while thousands of logs are being opened.
+    Lease,
     Document,
     /// Small creates, such as the commits of a `bucket` log.
     Create,
@@ -38,6 +40,7 @@ pub(crate) const QUEUES: usize = Queue::Overflow as usize + 1;
 impl Queue {
     pub fn of(request: &Request) -> Queue {
         match request {
+            Request::Load { key } | Request::Swap { key, .. } if key::is_lease(key) => Queue::Lease,
             Request::Load { .. } | Request::Reload { .. } | Request::Swap { .. } => Queue::Document,
             Request::Create { .. } if request.upload_size() >= UPLOAD_BYTES_MIN => Queue::Upload,
             Request::Create { .. } => Queue::Create,

@@ -260,12 +260,28 @@ pub struct Fenced {
 #[derive(Debug)]
 pub struct Fence {
     transition: Transition,
-    fenced: Option<(Fenced, Tidier, Instant)>,
+    fenced: Option<(Fenced, Tidier)>,
+    /// When the manifest's grace is over, its revision, and the change that spares the next writer the same wait.
+    grace: Option<(Instant, u64, Update<Manifest>)>,
+    log: LogRef,
 }
 
 impl Fence {
     pub fn new(log: LogRef, force: bool) -> Fence {
-        Fence { transition: Transition::new(log, Goal::Fence { force }), fenced: None }
+        Fence { transition: Transition::new(log.clone(), Goal::Fence { force }), fenced: None, grace: None, log }
+    }
+
+    fn poll_grace(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some((ends_at, revision, update)) = &mut self.grace else { return Poll::Ready(()) };
+        ready!(cx.sleep_until(*ends_at));
+        let edit = |manifest| match self.log.check(manifest)? {
+            manifest if manifest.revision != *revision => Ok(Edit::Keep(manifest)),
+            manifest => Ok(Edit::Write(Manifest { grace_millis: 0, ..manifest })),
+        };
+        // The fence stands, whether or not this succeeds.
+        let _ = ready!(update.poll(cx, &keys::manifest(&self.log.name), edit));
+        self.grace = None;
+        Poll::Ready(())
     }
 }
 
@@ -274,12 +290,9 @@ impl Machine for Fence {
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Fenced>> {
         loop {
-            if let Some((fenced, tidier, lease_ends_at)) = &mut self.fenced {
-                return if tidier.poll(cx) && cx.sleep_until(*lease_ends_at).is_ready() {
-                    Poll::Ready(Ok(*fenced))
-                } else {
-                    Poll::Pending
-                };
+            if let Some((fenced, tidier)) = &mut self.fenced {
+                let fenced = *fenced;
+                return if tidier.poll(cx) { self.poll_grace(cx).map(|()| Ok(fenced)) } else { Poll::Pending };
             }
             let manifest = match ready!(self.transition.poll(cx))? {
                 Outcome::Done(manifest) => manifest,
@@ -289,7 +302,10 @@ impl Machine for Fence {
                 Some(closed) => Fenced { end: closed.ending.end, is_forced: closed.ending.forced },
                 None => Fenced { end: manifest.end() - 1, is_forced: false },
             };
-            self.fenced = Some((fenced, self.transition.tidier(), cx.now + manifest.grace()));
+            self.fenced = Some((fenced, self.transition.tidier()));
+
+            let ends_at = cx.now + manifest.grace();
+            self.grace = (manifest.grace_millis > 0).then(|| (ends_at, manifest.revision, Update::default()));
         }
     }
 }

@@ -12,6 +12,7 @@ pub const REGISTRY: &str = "registry";
 pub const LOGS: &str = "logs/";
 /// Ends a log's folder. Names cannot produce it, so the prefix of log `a` never contains log `a/b`.
 pub const LOG_MARKER: &str = "@log";
+pub const LEASE_MARKER: &str = "@lease";
 
 /// Holds the manifest and the objects of every log that has had this name.
 pub fn folder(name: &LogName) -> String {
@@ -25,7 +26,7 @@ pub fn checks_for(name: &LogName) -> String {
 
 /// One of the documents for the leases of this log's writers, which may cover their other logs too.
 pub fn lease(name: &LogName, number: u32) -> String {
-    format!("{LOGS}{}@lease/{number}", name.escaped())
+    format!("{LOGS}{}{LEASE_MARKER}/{number}", name.escaped())
 }
 
 pub fn manifest(name: &LogName) -> String {

@@ -324,7 +324,9 @@ impl Manifest {
     pub fn succeed(self, log_id: LogId, settings: LogSettings) -> Manifest {
         let kept = self.predecessors.len().saturating_sub(PREDECESSORS_KEPT - 1);
         let predecessors = self.predecessors[kept..].iter().copied().chain([self.log_id]).collect();
-        Manifest { revision: self.revision, predecessors, ..Manifest::new(log_id, settings) }
+        // The deleted log's writer may still answer reads. A chain has no writer that could wait for that.
+        let grace_millis = if settings.mode == Mode::Chain { 0 } else { self.grace_millis };
+        Manifest { revision: self.revision, predecessors, grace_millis, ..Manifest::new(log_id, settings) }
     }
 
     /// Whether it has had to leave out deleted logs of this name.

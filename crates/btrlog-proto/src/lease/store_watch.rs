@@ -17,30 +17,35 @@ pub(crate) struct StoreWatch {
     poller: Poller<LeaseDocument>,
     /// The count of renewals, unless the document is gone or is another lease's, and since when it has been that.
     unchanged: Option<(Option<u64>, Instant)>,
-    swap: Option<Call>,
-    /// A write has failed, so the holder's may be failing too. The next one only finds out whether they work again.
-    doubts_writes: bool,
+    /// With the time when it was sent.
+    swap: Option<(Call, Instant)>,
+    /// A write has had an answer since the count last changed. Until then the holder's may be failing or hanging, while
+    /// reads work. So the first write changes nothing, and only finds that out.
+    can_write: bool,
+    has_failed: bool,
 }
 
 impl StoreWatch {
     pub fn new(place: Place, length: Duration, now: Instant) -> StoreWatch {
         let poller = Poller::new(place.key(), now);
-        StoreWatch { place, length, poller, unchanged: None, swap: None, doubts_writes: false }
+        StoreWatch { place, length, poller, unchanged: None, swap: None, can_write: false, has_failed: false }
     }
 
     /// Ready once the lease has run out, and can be renewed no more.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         loop {
-            if let Some(call) = &mut self.swap {
+            if let Some((call, sent_at)) = &mut self.swap {
                 let polled = cx.poll_call(call);
                 let has_failed = match polled {
                     Poll::Ready(Err(error)) if !error.is_outage() => return Poll::Ready(Err(error)),
-                    Poll::Ready(Ok(Response::Swapped(_))) if !self.doubts_writes => return Poll::Ready(Ok(())),
+                    Poll::Ready(Ok(Response::Swapped(_))) if self.can_write => return Poll::Ready(Ok(())),
                     Poll::Pending if call.last_failure().is_none() => return Poll::Pending,
                     Poll::Ready(Ok(_)) => false,
                     _ => true,
                 };
-                if std::mem::replace(&mut self.doubts_writes, has_failed) || has_failed {
+                self.can_write = !has_failed;
+                let is_late = cx.now.since(*sent_at) > self.length / 2;
+                if std::mem::replace(&mut self.has_failed, has_failed) || has_failed || is_late {
                     self.poller.recovered_at = Some(cx.now);
                 }
                 self.swap = None;
@@ -58,8 +63,8 @@ impl StoreWatch {
             match own {
                 _ if cx.now < deadline => self.poller.due_at = self.poller.due_at.min(deadline),
                 Some(Versioned { mut document, version }) => {
-                    document.ending = if self.doubts_writes { document.ending } else { Some(Ending::Expired) };
-                    self.swap = Some(cx.swap(self.place.key(), Some(version), &mut document)?);
+                    document.ending = if self.can_write { Some(Ending::Expired) } else { document.ending };
+                    self.swap = Some((cx.swap(self.place.key(), Some(version), &mut document)?, cx.now));
                 }
                 None => return Poll::Ready(Ok(())),
             }
@@ -68,7 +73,9 @@ impl StoreWatch {
 
     /// Returns when to give the holder up, if the count stays as it is.
     fn note(&mut self, now: Instant, renewals: Option<u64>) -> Instant {
-        self.unchanged.take_if(|(known, _)| *known != renewals);
+        if self.unchanged.take_if(|(known, _)| *known != renewals).is_some() {
+            self.can_write = false;
+        }
         let (_, since) = *self.unchanged.get_or_insert((renewals, now));
         // The holder may have to give up a request that hangs before it sends the next.
         let pause = self.length + self.length.max(Duration::from_secs(1));

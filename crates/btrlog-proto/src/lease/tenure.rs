@@ -12,14 +12,12 @@ use crate::format::manifest::{EpochKind, Manifest, Member};
 use crate::format::record::Stamp;
 use crate::limits::REPLICAS_MAX;
 use crate::rules::Rule;
-use crate::runtime::{Context, Lease, unanswered};
+use crate::runtime::{Context, Lease, SEARCH_INTERVAL, unanswered};
 use crate::wire::Body;
 use crate::{Backoff, ErrorKind, Instant, LogId, NodeId, Nonce, Result};
 
 const BIND_FIRST: Duration = Duration::from_millis(10);
 const BIND_LONGEST: Duration = Duration::from_millis(500);
-/// While a member grants nothing, an idle writer is stepped this often, so that it looks for another.
-const SEARCH_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Until when a writer's lease is known to hold, for threads that must not wait for the client's lock.
 #[derive(Clone, Debug, Default)]

@@ -10,12 +10,19 @@ use crate::format::name::LogName;
 use crate::format::record::Stamp;
 use crate::{Epoch, Error, Instant, LogId, NodeId, Nonce, Rng, TaskId};
 
+/// While a member grants nothing, an idle writer is stepped this often, so that it looks for another.
+pub(crate) const SEARCH_INTERVAL: Duration = Duration::from_secs(2);
+
 #[derive(Debug, Default)]
 pub(crate) struct Leases {
     /// The task that renews them, once there has been one.
     pub keeper: Option<TaskId>,
     /// Writers that ask for the same length share a lease.
     pub by_length: BTreeMap<Duration, Lease>,
+    /// An idle writer whose member is down looks for another no sooner than this. Most would find the same.
+    next_search_at: Instant,
+    /// One has just found some, so until then they all may look.
+    free_search_until: Instant,
 }
 
 #[derive(Debug)]
@@ -68,6 +75,18 @@ struct User {
 }
 
 impl Leases {
+    pub fn take_search_turn(&mut self, now: Instant) -> bool {
+        let is_free = now >= self.next_search_at;
+        if is_free {
+            self.next_search_at = now + SEARCH_INTERVAL;
+        }
+        is_free || now < self.free_search_until
+    }
+
+    pub fn note_search_success(&mut self, now: Instant) {
+        self.free_search_until = now + 2 * SEARCH_INTERVAL;
+    }
+
     pub fn join(&mut self, length: Duration, log: LogId, task: TaskId, rng: &mut Rng) {
         let lease = self.by_length.entry(length).or_insert_with(|| Lease {
             id: Nonce(rng.word()),

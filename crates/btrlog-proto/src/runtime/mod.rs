@@ -23,7 +23,7 @@ pub use counters::Counters;
 pub(crate) use documents::deleted;
 pub use documents::{LoadRegistry, Versioned};
 pub use events::Event;
-pub(crate) use leases::{Lease, Leases};
+pub(crate) use leases::{Lease, Leases, SEARCH_INTERVAL};
 pub use settings::Settings;
 pub use task::{Handle, Machine, Operation, Task};
 pub(crate) use timers::Timers;

@@ -72,7 +72,9 @@ impl Closing {
     pub fn begin(&mut self, cx: &mut Context<'_>, log: &LogRef, goal: Goal, manifest: &Manifest) {
         if !manifest.is_open(self.epoch) {
             let lease = manifest.lease().filter(|_| manifest.open.is_some() && !goal.is_by_owner());
-            let place = manifest.holder.as_ref().and_then(|holder| holder.place.clone());
+            // A node closes only epochs on nodes, and must not write where a tenant's manifest points it.
+            let is_in_store = matches!(manifest.epoch_kind(), EpochKind::Bucket { .. });
+            let place = manifest.holder.as_ref().and_then(|holder| holder.place.clone()).filter(|_| is_in_store);
             let stamp = Stamp { log: log.id, epoch: manifest.epoch };
             self.lease_left = lease.unwrap_or_default();
             self.revocation = place.zip(lease).map(|(place, length)| Box::new(Revocation::new(place, stamp, length)));

@@ -12,8 +12,8 @@ use crate::rules::Rule;
 pub(crate) enum Waited {
     #[default]
     Nothing,
-    /// It has seen this epoch open for so long.
-    During(Epoch, Duration),
+    /// For so long it has seen the manifest with this last epoch, open or closed. The grace rises only when that changes.
+    During { epoch: Epoch, is_open: bool, time: Duration },
     /// It is the owner, and has been handed out.
     All,
 }
@@ -26,8 +26,12 @@ impl Waited {
         let inherited = match self {
             _ if has_records || !Rule::GraceIsInherited.holds() => Duration::ZERO,
             Waited::All => Duration::ZERO,
-            Waited::During(epoch, time) if manifest.is_open(epoch) => manifest.grace().saturating_sub(time),
-            Waited::During(..) | Waited::Nothing => manifest.grace(),
+            Waited::During { epoch, is_open, time }
+                if (manifest.epoch, manifest.open.is_some()) == (epoch, is_open) =>
+            {
+                manifest.grace().saturating_sub(time)
+            }
+            Waited::During { .. } | Waited::Nothing => manifest.grace(),
         };
         millis_up(inherited.max(left))
     }

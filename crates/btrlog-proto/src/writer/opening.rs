@@ -45,8 +45,8 @@ impl Writer {
             (Phase::StandingBy(standby), _) => match standby.poll(cx, &self.claim, self.owner) {
                 Poll::Pending => return None,
                 Poll::Ready(Ok(Vacancy::Free)) => (false, self.claim.epoch, Waited::Nothing),
-                Poll::Ready(Ok(Vacancy::Silent(epoch, time))) => {
-                    (true, Some(epoch).filter(|_| Rule::TakeoverIsConditional.holds()), Waited::During(epoch, time))
+                Poll::Ready(Ok(Vacancy::Silent(epoch, waited))) => {
+                    (true, Some(epoch).filter(|_| Rule::TakeoverIsConditional.holds()), waited)
                 }
                 Poll::Ready(Err(error)) => {
                     cx.notify();
@@ -127,12 +127,14 @@ impl Writer {
         }
     }
 
-    /// Stops a standby, unless it may have just become the owner.
+    /// Has a standby fail, unless it has been handed out. If it may have become the owner, it gives the log up first.
     pub fn withdraw(&mut self, cx: &mut Context<'_>) {
-        let may_stop = !self.may_own || matches!(self.phase, Phase::StandingBy(_));
-        if may_stop && !self.is_finished() {
-            self.enter(cx, Phase::Finished(Err(ErrorKind::Unavailable.because("the standby has given up"))));
+        if self.is_finished() || !matches!(self.opening, Opening::Pending | Opening::Joined(_)) {
+            return;
         }
+        let error = ErrorKind::Unavailable.because("the standby has given up");
+        self.opening = Opening::Failed(error.clone());
+        if self.may_own { self.close(cx) } else { self.enter(cx, Phase::Finished(Err(error))) }
     }
 
     /// Its application has dropped it, perhaps before it got it. No standby would ever take a log from a writer whose

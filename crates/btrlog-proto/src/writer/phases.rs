@@ -51,9 +51,7 @@ impl Writer {
             }
             Phase::Quorum(replication) => {
                 let reach = self.tail.reach;
-                if let Some(tenure) = &mut self.tenure {
-                    replication.lacks_lease = !tenure.hear(cx);
-                }
+                replication.has_lease = self.tenure.as_mut().map(|tenure| tenure.hear(cx));
                 let exit = replication.poll(cx, &mut self.tail, self.progress_at);
                 let exit = exit.or_else(|| {
                     let tenure = self.tenure.as_mut()?;
@@ -268,8 +266,10 @@ impl Writer {
                 None => fenced_by_deletion(),
             })),
             Err(error) if self.goes_on_standing_by(&error) => self.stand_by_again(cx, error),
-            Err(error) if is_release && self.care != Care::Kept && error.is_outage() => {
-                Phase::Between { not_before: cx.now + RETRY_DELAY, patience_until: cx.now, next: None }
+            // Its lease may stay alive until this succeeds. With a damaged manifest, no standby could take over anyway.
+            Err(error) if is_release && self.care != Care::Kept && error.kind != ErrorKind::Corrupt => {
+                let delay = if error.is_outage() { RETRY_DELAY } else { 10 * RETRY_DELAY };
+                Phase::Between { not_before: cx.now + delay, patience_until: cx.now, next: None }
             }
             Err(error) if is_first || is_release => {
                 // Nobody is left to try again.

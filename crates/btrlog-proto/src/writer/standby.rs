@@ -9,11 +9,13 @@ use crate::format::manifest::{EpochKind, Manifest};
 use crate::lease::{NodeWatch, Poller, Sighting, StoreWatch};
 use crate::rules::Rule;
 use crate::runtime::{Context, deleted};
-use crate::transition::{Goal, check_epoch};
+use crate::transition::{Goal, Waited, check_epoch};
 use crate::{Epoch, ErrorKind, Instant, Nonce, Result};
 
 /// Members push the news of a close. Reading the manifest now and then only covers for those that missed it.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// A writer that lives needs about this long to notice that its epoch is closed, and to open the next.
+const RESUME_TIME: Duration = Duration::from_secs(1);
 /// A read that is this much later than usual counts as an outage of the store.
 const DELAY_MAX: Duration = Duration::from_millis(250);
 /// After one, a writer may take this long to send its next request.
@@ -22,8 +24,8 @@ const OUTAGE_PAUSE: Duration = Duration::from_secs(3);
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Vacancy {
     Free,
-    /// The owner of this epoch is silent. The epoch has been known to be open for that long.
-    Silent(Epoch, Duration),
+    /// The owner of this epoch is silent.
+    Silent(Epoch, Waited),
 }
 
 #[derive(Debug)]
@@ -83,8 +85,8 @@ impl Standby {
                     is_fresh && lease.is_some_and(|length| cx.now >= counts_from + length)
                 }
             };
-            let known_for = if nonce.is_some() { cx.now.since(*since) } else { Duration::ZERO };
-            return if is_silent { Poll::Ready(Ok(Vacancy::Silent(*epoch, known_for))) } else { Poll::Pending };
+            let waited = Waited::During { epoch: *epoch, is_open: nonce.is_some(), time: cx.now.since(*since) };
+            return if is_silent { Poll::Ready(Ok(Vacancy::Silent(*epoch, waited))) } else { Poll::Pending };
         }
     }
 
@@ -109,7 +111,8 @@ impl Standby {
                     cx.wake_at(self.manifest.due_at);
                     Watch::Store(Box::new(StoreWatch::new(place, length, cx.now)))
                 }
-                _ => Watch::Manifest(manifest.lease()),
+                // Whoever has closed the epoch has recorded how much of the lease was left.
+                _ => Watch::Manifest(manifest.lease().map(|length| manifest.grace().max(RESUME_TIME).min(length))),
             };
             self.seen = Some(Seen { epoch, since: cx.now, watch });
         }

@@ -32,10 +32,10 @@ use timeouts::Timeouts;
 pub(crate) fn in_flight_max() -> InFlightMax {
     if getrlimit(Resource::Nofile).current.is_none_or(|limit| limit >= FILES_WANTED) {
         // This leaves room for 64 shards with 16 commits in flight each.
-        [256, 1024, 256, 256, 128, 32, 128, JOBS_MAX, 1]
+        [16, 256, 1024, 256, 256, 128, 32, 128, JOBS_MAX, 1]
     } else {
         // The total stays below the usual limit of 1,024 files.
-        [256, 256, 128, 64, 64, 32, 64, JOBS_MAX, 1]
+        [16, 256, 256, 128, 64, 64, 32, 64, JOBS_MAX, 1]
     }
 }
 

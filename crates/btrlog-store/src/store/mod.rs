@@ -21,7 +21,7 @@ use crate::{Failure, FailureKind, Outcome, Request, failure, key};
 
 /// A file system call blocks, so each request in flight takes a thread. Swaps and small creates get the most, because
 /// syncs that wait together share a flush of the disk; more than these gained little on ext4.
-const DIRECTORY_IN_FLIGHT_MAX: InFlightMax = [32, 16, 4, 4, 4, 2, 4, JOBS_MAX, 1];
+const DIRECTORY_IN_FLIGHT_MAX: InFlightMax = [4, 32, 16, 4, 4, 4, 2, 4, JOBS_MAX, 1];
 /// With a bucket, the pool only runs callbacks and jobs.
 const CALLBACKS_MAX: InFlightMax = [1; QUEUES];
 

@@ -65,7 +65,7 @@ fn info_shows_the_holder(Case { cluster, log, .. }: Case) {
     assert_eq!(plain.lost().kind(), ErrorKind::Invalid);
 }
 
-fn a_takeover_returns_only_once_the_old_lease_is_over(Case { cluster, log, .. }: Case) {
+fn a_takeover_returns_only_once_the_old_lease_is_over(Case { cluster, log, options }: Case) {
     let old = log.open_with(&named("old", SHORT)).unwrap();
     old.sync(old.append(b"first").unwrap()).unwrap();
     let new = cluster.log().take_over().unwrap();
@@ -78,6 +78,11 @@ fn a_takeover_returns_only_once_the_old_lease_is_over(Case { cluster, log, .. }:
     cluster.log().fence().unwrap();
     assert!(!fenced.has_lease());
     assert_eq!(fenced.lost().kind(), ErrorKind::Fenced);
+
+    let deleted = log.open_with(&named("deleted", SHORT)).unwrap();
+    cluster.log().delete().unwrap();
+    let _namesake = cluster.create(options).open().unwrap();
+    assert!(!deleted.has_lease());
 }
 
 fn standbys_take_turns_as_holders_close(Case { cluster, log, .. }: Case) {

@@ -4,6 +4,7 @@ mod access;
 mod archive;
 mod faults;
 mod history;
+mod leases;
 mod membership;
 mod modes;
 mod pressure;

@@ -12,7 +12,7 @@ use crate::node::replies::Caller;
 use crate::node::storage::Stored;
 use crate::node::tenants::WAIT_MIN;
 use crate::rules::Rule;
-use crate::wire::{Assignment, Body, Fetch, Refusal};
+use crate::wire::{Assignment, Body, Fetch, Refusal, Renewal};
 use crate::{Instant, Lsn, Nonce};
 
 /// An `Open`, or with a fetch a `Probe`, for an epoch that the node has not joined.
@@ -116,14 +116,21 @@ impl Replicas {
         }
     }
 
-    /// `fresh` is a random number. A node whose disk may be from a snapshot could have forgotten a seal, and binds nothing.
+    /// `fresh` is a random number.
     pub fn handle_bind(&mut self, now: Instant, caller: &Caller, lease: Nonce, fresh: Nonce) {
-        if self.policy.may_vote()
-            && self.hear_writer(now, caller, Lsn(0)).is_some()
+        if self.hear_writer(now, caller, Lsn(0)).is_some()
             && let Some(agenda) = self.schedule.agendas.get_mut(&caller.stamp.log)
         {
             let incarnation = agenda.bond.bind(&self.policy.leases, lease, caller.stamp, fresh);
             self.replies.send(caller, Body::Bound(incarnation));
+        }
+    }
+
+    /// One that finds no place is left to be sent again.
+    pub fn queue_renewal(&mut self, caller: &Caller, renewal: Renewal) {
+        if self.renewal_places.has_room(caller.route.key(), 1) {
+            self.renewal_places.take(caller.route.key(), 1);
+            self.renewals.push((caller.clone(), renewal));
         }
     }
 
@@ -132,6 +139,7 @@ impl Replicas {
     pub fn answer_renewals(&mut self, now: Instant) {
         let mut ended = Vec::new();
         for (caller, renewal) in self.renewals.drain(..) {
+            self.renewal_places.give_back(caller.route.key(), 1);
             self.replies.send(&caller, Body::Renewed(self.policy.leases.renew(now, renewal, &mut ended)));
         }
     }

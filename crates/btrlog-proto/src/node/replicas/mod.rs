@@ -11,6 +11,7 @@ use serve::Waiting;
 pub(super) use serve::Watcher;
 
 use super::agenda::{self, Agenda};
+use super::fair_share::FairShare;
 use super::peers::Peers;
 use super::reassembly::Reassembly;
 use super::replies::{Caller, Replies};
@@ -23,6 +24,8 @@ use crate::rules::Rule;
 use crate::wire::{NodeLoad, Renewal};
 use crate::{Instant, LogId, Lsn, NodeId};
 
+const RENEWALS_MAX: usize = 1 << 12;
+
 #[derive(Debug)]
 pub(super) struct Replicas {
     pub id: NodeId,
@@ -34,7 +37,8 @@ pub(super) struct Replicas {
     pub replies: Replies,
     pub waiting: Waiting,
     /// Those of the datagrams that have come since the last transmission.
-    pub renewals: Vec<(Caller, Renewal)>,
+    renewals: Vec<(Caller, Renewal)>,
+    renewal_places: FairShare,
     pub peers: Peers,
     pub schedule: Schedule,
     /// The logs whose `work` is not 0.
@@ -61,6 +65,7 @@ impl Replicas {
             replies: Replies::new(id, port),
             waiting: Waiting::default(),
             renewals: Vec::new(),
+            renewal_places: FairShare::new(RENEWALS_MAX),
             peers,
             schedule,
             active: Vec::new(),

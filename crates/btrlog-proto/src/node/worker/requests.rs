@@ -11,9 +11,6 @@ use crate::secure::Rights;
 use crate::wire::{Assignment, Body, Datagram, Envelope, Fetch, Frame, Header, Notice, Refusal, Versions};
 use crate::{Instant, LogId, Nonce, SessionId};
 
-/// Beyond these in one round, a renewal is left to be sent again.
-const RENEWALS_MAX: usize = 1 << 12;
-
 impl Worker {
     pub fn handle_datagram(&mut self, now: Instant, from: SocketAddr, bytes: &[u8]) {
         self.replicas.now = now;
@@ -169,8 +166,7 @@ impl Worker {
             }
             // Mail has the time of the round that takes it, which may have begun before the datagram came.
             Body::Renew(_) if caller.stamp.log != LogId::default() => return false,
-            Body::Renew(_) if self.replicas.renewals.len() >= RENEWALS_MAX => {}
-            Body::Renew(renewal) => self.replicas.renewals.push((caller.clone(), renewal)),
+            Body::Renew(renewal) => self.replicas.queue_renewal(caller, renewal),
             Body::Open(ref assignment) => self.handle_assignment(now, caller, assignment, None),
             Body::Probe(ref assignment, fetch) => self.handle_assignment(now, caller, assignment, Some(fetch)),
             Body::Read { name, fetch, watch, .. } => self.replicas.handle_read(now, caller, name, fetch, watch),

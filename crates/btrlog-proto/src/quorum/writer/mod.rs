@@ -83,8 +83,8 @@ pub(crate) struct Replication {
     archive: Archive,
     search: Search,
     quorum_watch: QuorumWatch,
-    /// The writer's lease has lapsed, so it misses a quorum even if it has nothing to commit.
-    pub lacks_lease: bool,
+    /// Whether the writer's lease holds, if it has one. If not, it misses a quorum even with nothing to commit.
+    pub has_lease: Option<bool>,
 }
 
 impl Replication {
@@ -107,7 +107,7 @@ impl Replication {
             archive: Archive::new(log.clone()),
             search: Search::new(cx.now),
             quorum_watch: QuorumWatch::default(),
-            lacks_lease: false,
+            has_lease: None,
         }
     }
 
@@ -154,9 +154,12 @@ impl Replication {
             self.unstall(cx, index, tail, progress_at);
         }
         let log = LogRef { name: self.assignment.name.clone(), id: tail.stamp.log };
-        if let Some(exit) = self.quorum_watch.poll(cx, &log, &mut self.feeds, &self.settings, tail, self.lacks_lease) {
+        let lacks_lease = self.has_lease == Some(false);
+        if let Some(exit) = self.quorum_watch.poll(cx, &log, &mut self.feeds, &self.settings, tail, lacks_lease) {
             return Some(exit);
         }
+        self.search.takes_turns =
+            self.has_lease.is_some() && !tail.has_pending() && cx.now.since(progress_at) > STALL_MIN;
         self.search.poll(cx, &self.feeds, self.settings, tail, progress_at).map(NextEpoch::Quorum).map(Exit::Move)
     }
 
@@ -243,7 +246,7 @@ impl Replication {
         if self.feeds[index].is_open && self.feeds[index].commit >= tail.commit {
             return;
         }
-        let is_needed = tail.has_pending() || self.lacks_lease || !self.has_quorum();
+        let is_needed = tail.has_pending() || self.has_lease == Some(false) || !self.has_quorum();
         let longest = if is_needed { PROMPT_LONGEST } else { PROMPT_LONGEST_IDLE };
         let feed = &mut self.feeds[index];
         feed.prompt_at = feed.prompt_at.min(cx.now + 2 * longest);

@@ -52,7 +52,8 @@ impl QuorumWatch {
                 _ => *self = QuorumWatch::default(),
             }
             // Only an answer to `Open` shows that a member knows this log by the same name.
-            for feed in feeds.iter().filter(|feed| feed.is_open && !tail.has_pending()) {
+            // A lease's own renewals ask the nodes, for all logs at once.
+            for feed in feeds.iter().filter(|feed| feed.is_open && !tail.has_pending() && tail.is_guarding()) {
                 cx.send(&feed.member, tail.stamp, Body::Commit { nonce: tail.nonce, commit: tail.commit });
             }
             self.round = Some((cx.now + ROUND, tail.has_pending().then(|| tail.commit + 1)));

@@ -23,11 +23,19 @@ pub(super) struct Search {
     backoff: Backoff,
     /// The result, with the floor and the time when it came.
     found: Option<(Vec<Member>, Lsn, Instant)>,
+    /// The writer is idle, and awake only for its lease. A client may have thousands of those.
+    pub takes_turns: bool,
 }
 
 impl Search {
     pub fn new(now: Instant) -> Search {
-        Search { placement: None, start_at: now + SEARCH_FIRST, backoff: Backoff::default(), found: None }
+        Search {
+            placement: None,
+            start_at: now + SEARCH_FIRST,
+            backoff: Backoff::default(),
+            found: None,
+            takes_turns: false,
+        }
     }
 
     /// The members to move to now.
@@ -78,6 +86,9 @@ impl Search {
                 self.start_at = cx.now + STALL_MIN;
                 return None;
             }
+            if self.takes_turns && !cx.leases.take_search_turn(cx.now) {
+                return None;
+            }
         }
         let ailing = feeds.iter().filter(|feed| feed.is_ailing(cx.now) && !cx.contacts.is_down(cx.now, feed.member.id));
         let placement = self.placement.get_or_insert_with(|| Placement::thorough(settings));
@@ -89,6 +100,7 @@ impl Search {
         self.start_at = cx.now + self.backoff.next(SEARCH_FIRST, SEARCH_LONGEST, cx.rng);
         let is_new = |member: &Member| feeds.iter().all(|feed| feed.member.id != member.id);
         let found = found.ok().filter(|found| found.healthy > healthy(cx) && found.members.iter().any(is_new))?;
+        cx.leases.note_search_success(cx.now);
         Some(found.members)
     }
 }
