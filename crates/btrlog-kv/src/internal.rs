@@ -53,6 +53,12 @@ pub fn hand_over(db: &Db) -> Result<()> {
     db.engine.hand_over()
 }
 
+/// Runs `body` while a replica does not follow its log.
+pub fn while_not_following<T>(db: &Db, body: impl FnOnce() -> T) -> T {
+    let _paused = db.engine.pause_following();
+    body()
+}
+
 /// The nearest kind, which decides the `btrlog` command's exit code.
 pub fn nearest_kind(kind: ErrorKind) -> btrlog::ErrorKind {
     match kind {

@@ -26,6 +26,8 @@ pub struct Stats {
     pub log_syncs: u64,
     /// Checkpoints that have finished.
     pub checkpoints: u64,
+    /// Snapshots that a replica has loaded, because it was new or the log had been trimmed past it.
+    pub snapshots_loaded: u64,
 }
 
 /// What [`Db::check`](crate::Db::check) found to be sound.

@@ -54,6 +54,10 @@ impl Replica {
 }
 
 impl Engine {
+    pub fn pause_following(&self) -> Option<MutexGuard<'_, ()>> {
+        self.replica.as_ref().map(Replica::pause)
+    }
+
     /// Runs until the replica closes, becomes the primary, or meets something that will not pass.
     pub(super) fn keep_following(&self) -> Result<()> {
         let Some(replica) = &self.replica else { return Ok(()) };

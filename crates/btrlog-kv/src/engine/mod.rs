@@ -56,6 +56,7 @@ pub struct Engine {
     /// The last version that is wholly in the tree.
     applied: AtomicU64,
     commits: AtomicU64,
+    snapshots_loaded: AtomicU64,
     checkpointer: Mutex<Checkpointer>,
     /// The size of the log at the last durable checkpoint.
     checkpointed_bytes: AtomicU64,
@@ -129,6 +130,7 @@ impl Engine {
             pages_free: free_count.into(),
             history_bytes: self.tree.history.size(),
             commits: self.commits.load(Relaxed),
+            snapshots_loaded: self.snapshots_loaded.load(Relaxed),
             log_syncs: self.queue.groups_written(),
             ..self.tree.cache.stats()
         }

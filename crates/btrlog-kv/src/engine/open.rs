@@ -149,6 +149,7 @@ impl Engine {
             commit_lock: Mutex::new(()),
             applied: 0.into(),
             commits: 0.into(),
+            snapshots_loaded: 0.into(),
             checkpointed_bytes: checkpointed.bytes.into(),
             checkpoint_phase: 0.into(),
             checkpoint_thread: Default::default(),

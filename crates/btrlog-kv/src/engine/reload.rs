@@ -5,7 +5,7 @@
 
 use std::iter::Peekable;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use super::Engine;
 use crate::redo::{Batch, Position};
@@ -50,6 +50,7 @@ impl Engine {
                 None => return Err(error),
             }
         };
+        self.snapshots_loaded.fetch_add(1, Relaxed);
         self.apply_durable(Batch::default(), end)?;
         self.is_reloading.store(false, SeqCst);
         self.checkpoint().map(|_| true)

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use btrlog_kv::ErrorKind::{Conflict, Corrupt, Fenced, InUse, Invalid, NotFound, Trimmed, Unavailable};
-use btrlog_kv::internal::{OptionsExt, Tuning, verify};
+use btrlog_kv::internal::{OptionsExt, Tuning, verify, while_not_following};
 use btrlog_kv::{Db, Durability, Options, Result};
 
 use crate::dice::{Dice, for_seeds};
@@ -114,8 +114,8 @@ fn a_replica_that_snapshots_keep_overtaking_shows_only_whole_transactions() {
     for_seeds(3, |mut dice| {
         let (setup, (history_size, durability)) = (Setup::new(), settings.next().unwrap());
         let primary = quick_primary(&setup);
-        // It looks so seldom that the log has usually been trimmed by then. The history may be too small for a reload.
-        let options = Options::default().log(setup.log_polled(Duration::from_millis(150))).checkpoint_size(64 << 10);
+        // The small history cannot hold a reload, and the large one can.
+        let options = setup.options().checkpoint_size(64 << 10);
         let options = options.history_size(history_size).cache_size(1 << 20).durability(durability);
         let replica = options.open_replica(setup.path("replica")).unwrap();
         let is_done = AtomicBool::new(false);
@@ -135,14 +135,20 @@ fn a_replica_that_snapshots_keep_overtaking_shows_only_whole_transactions() {
                 }
             });
             let writer = scope.spawn(|| {
-                for _ in 0..4 {
-                    thread::scope(|scope| {
-                        (0..150).for_each(|_| transfer(&primary, &mut dice));
-                        let snapshot = scope.spawn(|| primary.upload_snapshot().unwrap());
-                        (0..150).take_while(|_| !snapshot.is_finished()).for_each(|_| transfer(&primary, &mut dice));
+                for round in 1..=2 {
+                    (0..100).for_each(|_| transfer(&primary, &mut dice));
+                    while_not_following(&replica, || {
+                        (0..200).for_each(|_| transfer(&primary, &mut dice));
+                        thread::scope(|scope| {
+                            let snapshot = scope.spawn(|| primary.upload_snapshot().unwrap());
+                            (0..300)
+                                .take_while(|_| !snapshot.is_finished())
+                                .for_each(|_| transfer(&primary, &mut dice));
+                        });
                     });
+                    catch_up(&replica, &primary);
+                    assert_eq!(replica.stats().snapshots_loaded, round);
                 }
-                catch_up(&replica, &primary);
             });
             let written = writer.join();
             is_done.store(true, SeqCst);
@@ -167,7 +173,28 @@ fn a_directory_that_the_log_has_left_behind_is_changed_only_where_it_differs() {
     let replica = setup.replica("replica").unwrap();
     model::assert_holds(&replica, &all(&primary).unwrap());
     let stats = replica.stats();
-    assert!(stats.bases_written + stats.deltas_written < stats.pages_used / 3, "{stats:?}");
+    assert!(
+        stats.snapshots_loaded == 1 && stats.bases_written + stats.deltas_written < stats.pages_used / 3,
+        "{stats:?}"
+    );
+}
+
+#[test]
+fn a_standby_that_the_log_has_left_behind_takes_over_and_keeps_its_views() {
+    let setup = Setup::new();
+    let primary = setup.options().lease(LONG_LEASE).open(setup.path("primary")).unwrap();
+    put(&primary, "ab");
+    let standby = setup.replica("standby").unwrap();
+    let view = standby.begin_read().unwrap();
+    while_not_following(&standby, || {
+        primary.delete("a").and_then(|()| primary.put("c", "")).and_then(|()| primary.upload_snapshot()).unwrap();
+        put(&primary, "d");
+        primary.close().unwrap();
+    });
+    standby.stand_by().unwrap();
+    put(&standby, "e");
+    assert_eq!((letters(&standby), standby.stats().snapshots_loaded), ("bcde".into(), 1));
+    assert_eq!(model::collect(view.range(..)).unwrap().into_keys().collect::<Vec<_>>(), [b"a", b"b"]);
 }
 
 #[test]

@@ -29,12 +29,7 @@ impl Setup {
 
     /// By a new client, since the store may have been replaced.
     pub fn log(&self) -> Log {
-        self.log_polled(Duration::from_millis(5))
-    }
-
-    /// Its followers look for records this often.
-    pub fn log_polled(&self, interval: Duration) -> Log {
-        let options = ClientOptions::default().poll_interval(interval);
+        let options = ClientOptions::default().poll_interval(Duration::from_millis(5));
         let client = Client::connect_with(self.path("store").to_str().unwrap(), options).unwrap();
         client.create_if_missing("shop", Default::default()).unwrap()
     }

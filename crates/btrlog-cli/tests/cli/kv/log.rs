@@ -205,6 +205,8 @@ fn a_directory_with_commits_that_the_log_has_lost_cannot_rejoin() {
     let mut old = cluster.spawn("kv --db a --log shop import --acks --checkpoint-size 16K --lease 300ms");
     // Far enough past the checkpoint size to have waited for one.
     (1..=3).for_each(|line| assert_eq!(old.commit(&format!("lost\t{}", "x".repeat(40_000))), line));
+    let follower = cluster.spawn("kv --db r --log shop follow");
+    assert!(follower.line().contains("at position 3"));
     drop(old);
     (0..3).for_each(|index| cluster.wipe(index));
     assert_eq!(cluster.json("force-close shop --yes --timeout 2s")["loss_possible"], true);
@@ -215,6 +217,8 @@ fn a_directory_with_commits_that_the_log_has_lost_cannot_rejoin() {
     on(&cluster, "b", "restore").quiet();
     cluster.pipe("kv --db b --log shop import --acks", entries(1..=5)).quiet();
     on(&cluster, "a", "scan --take-over").exits(8, "no longer has");
+    // The new primary's records go on where the follower's end, and must not be applied to those.
+    follower.wait().exits(8, "no longer has");
     assert_eq!(count_entries(&cluster, "--db b --log shop"), 5);
     // The forced close counts against no directory from after it.
     on(&cluster, "c", "restore").quiet();
