@@ -14,16 +14,26 @@ fn pids(event: &Value) -> Vec<u64> {
     pids
 }
 
+fn writer_pids(event: &Value) -> [u64; 2] {
+    ["writer_pid", "standby_pid"].map(|name| event[name].as_u64().unwrap())
+}
+
 #[test]
 fn the_demo_tells_the_whole_story() {
     let directory = scratch();
     let stdout = Process::spawn(btrlog(directory.path()).args(["demo", "--json"])).wait().ok();
     let events: Vec<Value> = stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let names: Vec<_> = events.iter().map(|event| event["event"].as_str().unwrap()).collect();
-    assert_eq!(names.join(" "), "started opened appended killed appended took_over appended refused verified done");
+    let story =
+        "started opened appended killed appended took_over appended refused standing_by failed_over verified done";
+    assert_eq!(names.join(" "), story);
     let done = events.last().unwrap();
     assert!(done["acked"].as_u64() >= Some(3) && done["verified"] == done["acked"], "{done}");
     assert!(done["p50_us"].as_f64() > Some(0.0));
+    // Each of the two processes has added a record.
+    assert_eq!(done["acked"].as_u64(), events[6]["last_lsn"].as_u64().map(|lsn| lsn + 2));
+    assert!(events[9]["last_lsn"] == done["acked"] && events[9]["failover_ms"].as_f64() > Some(0.0));
+    assert!(!writer_pids(&events[8]).into_iter().any(is_running));
     assert!(!pids(&events[0]).into_iter().any(is_running));
     assert_eq!(directory.path().read_dir().unwrap().count(), 0);
 }
@@ -35,6 +45,16 @@ fn an_interrupted_demo_cleans_up() {
     let nodes = pids(&demo.json_line());
     demo.stop(Signal::INT).exits(1, "interrupted");
     assert!(!nodes.into_iter().any(is_running));
+    assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_demo_that_is_interrupted_in_its_failover_leaves_no_writer() {
+    let directory = scratch();
+    let demo = Process::spawn(btrlog(directory.path()).args(["demo", "--json"]));
+    let event = std::iter::repeat_with(|| demo.json_line()).find(|event| event["event"] == "standing_by").unwrap();
+    demo.stop(Signal::INT).exits(1, "interrupted");
+    assert!(!writer_pids(&event).into_iter().any(is_running));
     assert_eq!(directory.path().read_dir().unwrap().count(), 0);
 }
 

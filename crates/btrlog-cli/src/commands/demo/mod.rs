@@ -1,13 +1,16 @@
 //! `demo`: the product's promises, tried on real processes.
 
+mod writers;
+
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use btrlog::blocking::{Client, Writer};
-use btrlog::{ErrorKind, LogOptions};
+use btrlog::{ErrorKind, LogOptions, Lsn};
 use btrlog_bench::{Latencies, Payloads};
 use serde_json::{Value, json};
+use writers::{LEASE, Standby};
 
 use crate::commands::local_nodes::{self, LocalNode};
 use crate::failure::{Failure, Result, failed};
@@ -19,6 +22,7 @@ const RECORD_SIZE: usize = 128;
 const RECORDS_PER_STEP: u64 = 2000;
 /// Ends a step early on a slow disk.
 const STEP_DURATION_MAX: Duration = Duration::from_secs(1);
+const STANDBY_START: Duration = Duration::from_millis(200);
 const TMPFS_MAGIC: u64 = 0x0102_1994;
 
 pub fn run(global: &Global) -> Result<()> {
@@ -101,11 +105,11 @@ impl Demo<'_> {
         self.show_refusal(&first)?;
 
         second.close()?;
-        let acked = second.committed_lsn();
+        let acked = self.fail_over(store, second.next_lsn())?;
         let verified = self.payloads.verify(&log, acked, self.stop)?;
         global.report(
             json!({ "event": "verified", "verified": verified }),
-            format!("6. Read the log back and verified it: all {verified} acknowledged records, and no others."),
+            format!("8. Read the log back and verified it: all {verified} acknowledged records, and no others."),
         )?;
         let p50 = healthy.quantile_us(0.5);
         let p99 = healthy.quantile_us(0.99);
@@ -137,6 +141,39 @@ impl Demo<'_> {
             format!("   committed {first}..{last}, latency p50 {p50:.0} µs, p99 {p99:.0} µs, max {max:.0} µs"),
         )?;
         Ok(latencies)
+    }
+
+    /// Kills a writer that another process stands by for, and returns the last LSN. `next` is the log's next one.
+    fn fail_over(&mut self, store: &str, next: Lsn) -> Result<Lsn> {
+        let mut writer = Standby::start(store, LOG, self.global.timeout)?;
+        writer.send(self.payloads.get(next))?;
+        writer.await_commit(self.stop)?.ok_or_else(interrupted)?;
+        let mut standby = Standby::start(store, LOG, self.global.timeout)?;
+        standby.send(self.payloads.get(next + 1))?;
+        let (writer_pid, standby_pid, lease_ms) = (writer.pid(), standby.pid(), LEASE.as_millis() as u64);
+        self.global.report(
+            json!({ "event": "standing_by", "writer_pid": writer_pid, "standby_pid": standby_pid, "lease_ms": lease_ms }),
+            format!(
+                "6. Started `btrlog append --standby --lease {LEASE:?}` twice. Process {writer_pid} is the writer, and \
+                 {standby_pid} waits."
+            ),
+        )?;
+        // The time below is that of a standby that was waiting, without its start.
+        std::thread::sleep(STANDBY_START);
+
+        let began = Instant::now();
+        drop(writer);
+        let lsn = standby.await_commit(self.stop)?.ok_or_else(interrupted)?;
+        let failover_ms = began.elapsed().as_micros() as f64 / 1000.0;
+        self.global.report(
+            json!({ "event": "failed_over", "failover_ms": failover_ms, "last_lsn": lsn }),
+            format!(
+                "7. Killed the writer with kill -9. The standby took over by itself, and {failover_ms:.0} ms later it had \
+                 committed LSN {lsn}."
+            ),
+        )?;
+        standby.close()?;
+        Ok(lsn)
     }
 
     fn show_refusal(&self, fenced: &Writer) -> Result<()> {
