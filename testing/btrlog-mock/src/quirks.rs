@@ -26,6 +26,8 @@ pub struct Quirks {
     pub loser_delay: Duration,
     /// Answers 503 in bursts.
     pub burst: Option<Burst>,
+    /// Neither performs nor answers requests, in bursts, and keeps their connections open.
+    pub silence: Option<Burst>,
     /// Strikes every nth `PUT`.
     pub mishap: Option<(u64, Mishap)>,
     /// Reads show the content from before the last overwrite.
@@ -54,6 +56,12 @@ impl Quirks {
 pub struct Burst {
     pub period: u64,
     pub length: u64,
+}
+
+impl Burst {
+    pub(crate) fn strikes(self, number: u64) -> bool {
+        number % self.period.max(1) < self.length
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

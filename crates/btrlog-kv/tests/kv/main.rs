@@ -17,6 +17,7 @@ mod on_a_log;
 mod ranges;
 mod reading;
 mod refusals;
+mod remote_faults;
 mod replicas;
 mod resources;
 mod shop;

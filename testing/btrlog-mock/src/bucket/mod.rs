@@ -127,7 +127,8 @@ impl Bucket {
         let reply = match &*call.method {
             _ if quirks.denies_access => Reply::refusal(403, "AccessDenied", "Access is denied."),
             _ if quirks.lacks_bucket => Reply::refusal(404, "NoSuchBucket", "There is no such bucket."),
-            _ if quirks.burst.is_some_and(|burst| number % burst.period.max(1) < burst.length) => {
+            _ if quirks.silence.is_some_and(|burst| burst.strikes(number)) => Reply::Silence,
+            _ if quirks.burst.is_some_and(|burst| burst.strikes(number)) => {
                 Reply::refusal(503, "SlowDown", "Send fewer requests.")
             }
             "GET" if is_listing => listing::page(&self.lock(), Dialect::of(call), key.trim_end_matches('/'), query),
