@@ -273,8 +273,8 @@ btrlog_status btrlog_take_over_with(const btrlog_log *log, const char *const *op
 // Of any number of standbys, one wins each time. A holder without a lease is never evicted.
 //
 // About every 20 ms, it calls `keep_waiting` with `context`, on the caller's thread. If that gives false, this returns
-// BTRLOG_OK with a `writer` of NULL, unless it has just won. The callback must return, and not throw or jump out. Both
-// may be NULL.
+// BTRLOG_OK with a `writer` of NULL, after closing the log again if it had just won. The callback must return, and not
+// throw or jump out. Both may be NULL.
 btrlog_status btrlog_stand_by(const btrlog_log *log,
                               const char *const *options,
                               bool (*keep_waiting)(void *context),

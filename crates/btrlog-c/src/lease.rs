@@ -57,8 +57,8 @@ pub unsafe extern "C" fn btrlog_take_over_with(
 /// Of any number of standbys, one wins each time. A holder without a lease is never evicted.
 ///
 /// About every 20 ms, it calls `keep_waiting` with `context`, on the caller's thread. If that gives false, this returns
-/// BTRLOG_OK with a `writer` of NULL, unless it has just won. The callback must return, and not throw or jump out. Both
-/// may be NULL.
+/// BTRLOG_OK with a `writer` of NULL, after closing the log again if it had just won. The callback must return, and not
+/// throw or jump out. Both may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn btrlog_stand_by(
     log: *const Log,

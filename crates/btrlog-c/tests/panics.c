@@ -1,4 +1,4 @@
-// Real panics in the library as it ships: Rust's standard library panics if the clock fails, and this program has its
+// Real panics in the library as it ships: it panics if the clock fails, and this program has its
 // own clock_gettime. That poisons the client's lock, so every later call panics too.
 
 #include "support.h"
@@ -22,6 +22,7 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
 
 static void no_panic_crosses_the_boundary(void) {
     struct fixture it = set_up(NULL, NULL);
+    btrlog_client *client;
     btrlog_log *log;
     btrlog_writer *writer;
     btrlog_scan *scan, *second_scan;
@@ -43,10 +44,9 @@ static void no_panic_crosses_the_boundary(void) {
     OK(btrlog_poll(it.writer, &lsn));
 
     clock_is_broken = true;
-    // The client reads this clock only now and then, on whichever thread comes first.
-    for (int waited = 0; btrlog_sync(it.writer, 1) == BTRLOG_OK; usleep(100)) CHECK(++waited < 10 * PATIENCE_MS);
-    clock_is_broken = false;
+    PANICS(btrlog_connect(store(), NULL, &client));
     PANICS(btrlog_append(it.writer, "x", 1, &lsn));
+    clock_is_broken = false;
     // An event loop that was waiting hears of it.
     CHECK(poll(&watched, 1, PATIENCE_MS) == 1);
     signal_nodes(SIGCONT);

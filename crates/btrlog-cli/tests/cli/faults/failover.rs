@@ -1,6 +1,8 @@
 //! Standbys and queues of `append`. A lease that must not run out lasts an hour, so that no test depends on speed.
 
-use btrlog_mock::{Burst, Latency, MockStore, Quirks};
+use std::time::Duration;
+
+use btrlog_mock::{Burst, Latency, Mishap, MockStore, Quirks};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -183,16 +185,29 @@ fn a_store_outage_alone_moves_nobody() {
     mock.set(Quirks { burst: Some(Burst { period: 1, length: 1 }), ..Quirks::default() });
     first.send("2\n");
     // The sleeps let the outage outlast the lease, and give a standby that had counted it the time to strike.
-    std::thread::sleep(std::time::Duration::from_millis(1500));
+    std::thread::sleep(Duration::from_millis(1500));
     assert!(mock.statistics().put_off > 0);
     mock.set(Quirks::default());
     assert_eq!(first.line(), "2");
-    std::thread::sleep(std::time::Duration::from_millis(1200));
+    std::thread::sleep(Duration::from_millis(1200));
     assert_eq!(first.commit("3"), 3);
     let info = cluster.json("info a");
     assert!(info["epoch"] == epoch && info["holder"]["name"] == "first", "{info}");
     assert_eq!(standby.stop(Signal::TERM).code, None);
     first.finish("").ok();
+}
+
+/// Otherwise it would hold the log without a lease, and nobody in the queue would ever get it.
+#[test]
+fn a_signal_in_the_middle_of_its_claim_leaves_the_log_free() {
+    let mock = MockStore::start(Latency::None);
+    let cluster = Cluster::start_with(Setup::AUTO, 0, "").on_mock(&mock);
+    cluster.run("create a --mode bucket").ok();
+    mock.set(Quirks { mishap: Some((1, Mishap::AnswerLate(Duration::from_millis(200)))), ..Quirks::default() });
+    let append = cluster.spawn("append a --wait");
+    eventually("its claim has landed", || cluster.json("info a")["open"] == true);
+    assert_eq!(append.stop(Signal::TERM).code, None);
+    assert_eq!(cluster.json("info a")["open"], false);
 }
 
 #[test]
