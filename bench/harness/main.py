@@ -21,7 +21,7 @@ from .table import markdown
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 GROUPS_HELP = (
     "see below; or all, for those of the log; or kv, kv-targets or kv-sweeps, for the key-value engine; "
-    "or compare, for those that need --against"
+    "or leases, for failovers and replicas; or compare, for those that need --against"
 )
 
 
@@ -58,7 +58,16 @@ def parse() -> argparse.Namespace:
     add(
         "--node-args", type=shlex.split, default=[], help="more arguments for each node, as in --node-args='--io uring'"
     )
-    add("--idle-logs", type=within(int, 10, 100_000), default=10_000, help="for idle and scaling (default: 10000)")
+    idle_help = "for idle, scaling and lease-traffic (default: 10000)"
+    add("--idle-logs", type=within(int, 10, 100_000), default=10_000, help=idle_help)
+    add("--rounds", type=within(int, 1, 200), default=30, help="for failover-kill and failover-close (default: 30)")
+    add(
+        "--endurance",
+        type=within(float, 12, 86_400),
+        default=600.0,
+        metavar="SECONDS",
+        help="its length (default: 600)",
+    )
     add("--out", type=Path, help="a directory for each case's JSON and plots")
     return parser.parse_args()
 
@@ -100,7 +109,8 @@ def measure_all(options: argparse.Namespace) -> int:
         options.out.mkdir(parents=True, exist_ok=True)
     failed = []
     with tempfile.TemporaryDirectory(prefix="btrlog-bench-", dir=options.dir.resolve()) as work:
-        rig = Rig(binary, Path(work), options.runs, options.seconds, options.node_args, options.idle_logs)
+        sizes = (options.idle_logs, options.rounds, options.endurance)
+        rig = Rig(binary, Path(work), options.runs, options.seconds, options.node_args, *sizes)
         rig.peers = options.peers and options.peers.resolve()
         rig.against = options.against and options.against.resolve()
         machine = describe(rig)

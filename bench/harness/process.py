@@ -82,14 +82,42 @@ class Process:
         self._stderr.close()
 
     def stop(self) -> None:
-        if self._child.stdin:
-            self._child.stdin.close()
+        self.end_input()
         for number in (self._stop_signal, signal.SIGKILL):
             # Until it has been waited for, its id cannot pass to another process.
             if self._child.returncode is None:
                 os.killpg(self.pid, number)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._child.wait(30)
+
+    def kill(self, number: signal.Signals) -> None:
+        """To its whole group."""
+        if self.is_running():
+            os.killpg(self.pid, number)
+
+    def fileno(self) -> int:
+        """Its stdin, for `select`."""
+        assert self._child.stdin
+        return self._child.stdin.fileno()
+
+    def send(self, data: bytes) -> None:
+        """For up to 4 KiB, which a pipe takes whole."""
+        try:
+            os.write(self.fileno(), data)
+        except BrokenPipeError:
+            raise self.failure("has ended") from None
+
+    def offer(self, data: memoryview) -> int:
+        """Writes as much as its stdin takes without waiting."""
+        os.set_blocking(self.fileno(), False)
+        try:
+            return os.write(self.fileno(), data)
+        except BlockingIOError:
+            return 0
+
+    def end_input(self) -> None:
+        if self._child.stdin:
+            self._child.stdin.close()
 
     def is_running(self) -> bool:
         return self._child.poll() is None

@@ -65,6 +65,8 @@ class Rig:
     seconds: float
     node_arguments: list[str]
     idle_logs: int
+    rounds: int
+    endurance_s: float
     peers: Path | None = None
     # Another btrlog, for the cases that compare two.
     against: Path | None = None

@@ -10,9 +10,11 @@ from . import (
     builds,
     callers,
     commit,
+    failover,
     growth,
     history,
     kv,
+    leases,
     loss,
     peers,
     pgbench,
@@ -68,14 +70,22 @@ KV_SWEEPS: dict[str, Case] = {
     "kv-threads": amplification.threads,
     "kv-release": amplification.release,
 }
+LEASES: dict[str, Case] = {
+    "failover-kill": failover.killed,
+    "failover-close": failover.closed,
+    "endurance": failover.endurance,
+    "lease-traffic": leases.traffic,
+    "replica-lag": kv.replica_lag,
+}
 COMPARISONS: dict[str, Case] = {
     "compare-latency": builds.latency,
     "compare-throughput": builds.throughput,
     "compare-scan": builds.scan,
 }
-CASES = LOG_CASES | COMPARISONS | KV_TARGETS | KV_SWEEPS
+CASES = LOG_CASES | LEASES | COMPARISONS | KV_TARGETS | KV_SWEEPS
 GROUPS = {
     "all": LOG_CASES,
+    "leases": LEASES,
     "compare": COMPARISONS,
     "kv": KV_TARGETS | KV_SWEEPS,
     "kv-targets": KV_TARGETS,

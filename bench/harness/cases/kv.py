@@ -154,3 +154,24 @@ def checkpoints(rig: Rig) -> Result:
         f"Medians of {rig.runs} runs of {4 * rig.seconds:g} s: {'; '.join(counts)}."
     )
     return Result(rows, note)
+
+
+def replica_lag(rig: Rig) -> Result:
+    """From a commit's return until a replica in another process has read it, at half the primary's peak."""
+    with cluster(rig) as nodes:
+        lag = partial(nodes.bench, "lag", "--duration", rig.seconds, "--dir", nodes.directory, "--threads")
+        loads = {f"{threads} threads": partial(lag, threads) for threads in (8, 64)}
+        rows = []
+        for name, runs in zip(loads, rig.in_turn(loads), strict=True):
+            p99 = runs["p99_us"] / 1000
+            rows += [
+                Row(f"{name}: commits/s", runs["ops_per_s"], "their peak", runs["peak_per_s"]),
+                Row(f"{name}: lag p50, ms", runs["p50_us"] / 1000),
+                Row(f"{name}: lag p99, ms", p99).aim("at most 10", p99 <= 10),
+                Row(f"{name}: longest lag of any run, ms", runs.worst("max_us") / 1000),
+            ]
+    note = (
+        "Single-row commits of 128 bytes. The peak is that of a closed loop, with the replica following. One commit in "
+        "8 is timed, and the replica hears of it through a pipe, whose delay is part of the lag."
+    )
+    return Result(rows, note)

@@ -1,35 +1,17 @@
 """A network that loses packets, while the quorum needs every answer."""
 
-import contextlib
-import os
-from collections.abc import Iterator
-
 from ..cluster import cluster
-from ..process import Argument, BenchError, find_program, run
+from ..network import namespace
+from ..process import find_program, run
 from ..rig import Rig, Sample
 from ..table import Result, compare
 
 PERCENT = 1
 
 
-@contextlib.contextmanager
-def _namespace() -> Iterator[list[Argument]]:
-    """Yields the words that run a command in a network of its own."""
-    if os.geteuid() != 0:
-        raise BenchError("this case makes a network namespace: run it as root")
-    ip, name = find_program("ip", "iproute2"), f"btrlog-bench-{os.getpid()}"
-    run([ip, "netns", "add", name])
-    try:
-        # A batch of datagrams would otherwise travel as one packet, and be lost all or none.
-        run([ip, "-netns", name, "link", "set", "lo", "mtu", 1500, "gso_max_segs", 1, "up"])
-        yield [ip, "netns", "exec", name]
-    finally:
-        run([ip, "netns", "delete", name])
-
-
 def loss(rig: Rig) -> Result:
     """One in flight with a node down, at MTU 1,500, when 1% of the packets are lost each way. Needs root."""
-    with _namespace() as inside, cluster(rig, launcher=inside) as nodes:
+    with namespace() as inside, cluster(rig, launcher=inside) as nodes:
         nft = [*inside, find_program("nft", "nftables")]
         nodes.kill(next(iter(nodes.nodes)))
 

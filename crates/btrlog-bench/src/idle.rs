@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use btrlog::Mode;
+use btrlog::{Mode, WriterOptions};
 
 use crate::append::check_duration;
-use crate::scratch::{Scratch, check_log_count};
-use crate::{Payload, Result, Setup, check_stop};
+use crate::scratch::{Scratch, WIDTH, check_log_count};
+use crate::{Payload, Result, Setup, check_stop, parallel};
 
 const PAYLOAD: Payload = Payload::Random(128);
 /// How soon it notices that it is to stop.
@@ -16,6 +16,8 @@ const SLEEP_MAX: Duration = Duration::from_millis(200);
 pub struct IdleWorkload {
     pub logs: usize,
     pub duration: Duration,
+    /// That of each writer.
+    pub lease: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -27,6 +29,8 @@ pub struct IdleReport {
     pub removal: Duration,
     pub acked: u64,
     pub verified: u64,
+    /// How many writers had their lease at the end, if they asked for one.
+    pub leases_held: Option<usize>,
 }
 
 impl IdleWorkload {
@@ -36,7 +40,13 @@ impl IdleWorkload {
         check_duration(self.duration)?;
         let client = setup.connect()?;
         let start = Instant::now();
-        let (opened_at, mode, (acked, verified)) = Scratch::with(setup, &client, self.logs, |scratch| {
+        let options = WriterOptions::default().lease(self.lease);
+        let mut leases_held = None;
+        let (opened_at, mode, (acked, verified)) = Scratch::with_logs(setup, &client, self.logs, false, |scratch| {
+            scratch.writers = parallel::map(self.logs, WIDTH, |index| {
+                check_stop(&setup.stop)?;
+                Ok(scratch.logs[index].open_with(&options)?)
+            })?;
             for (log, writer) in scratch.logs.iter().zip(&scratch.writers) {
                 writer.append(PAYLOAD.for_log(log.name()).get(1))?;
             }
@@ -47,6 +57,7 @@ impl IdleWorkload {
                 check_stop(&setup.stop)?;
                 std::thread::sleep(left.min(SLEEP_MAX));
             }
+            leases_held = self.lease.map(|_| scratch.writers.iter().filter(|writer| writer.has_lease()).count());
             Ok((opened_at, scratch.mode()?, scratch.close_and_verify(PAYLOAD, &setup.stop)?))
         })?;
         Ok(IdleReport {
@@ -55,6 +66,7 @@ impl IdleWorkload {
             removal: (opened_at + self.duration).elapsed(),
             acked,
             verified,
+            leases_held,
         })
     }
 }

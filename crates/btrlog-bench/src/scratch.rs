@@ -12,7 +12,7 @@ use crate::{Error, Payload, Result, Setup, check_stop, parallel, require};
 
 const LOGS_MAX: usize = 100_000;
 /// This many logs are created or deleted at once, which keeps the store busy.
-const WIDTH: usize = 32;
+pub(crate) const WIDTH: usize = 32;
 /// Fewer are verified at once, because each scan reads far ahead.
 const SCAN_WIDTH: usize = 8;
 

@@ -20,16 +20,25 @@ struct Arguments {
     /// Fixes the series of latencies
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Answer each line on stdin with the number of requests so far
+    #[arg(long)]
+    count: bool,
 }
 
 fn main() -> ExitCode {
-    let Arguments { listen, latency, seed } = Arguments::parse();
+    let Arguments { listen, latency, seed, count } = Arguments::parse();
     // Each request in flight takes a socket, and the usual soft limit is 1,024 files.
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     match MockStore::listen(listen, latency, seed) {
         Ok(mock) => {
             println!("{}", mock.endpoint());
+            if count {
+                for _ in std::io::stdin().lines().map_while(Result::ok) {
+                    let so_far = mock.statistics();
+                    println!("{}", so_far.puts + so_far.gets + so_far.lists + so_far.deletes);
+                }
+            }
             loop {
                 std::thread::park();
             }

@@ -2,12 +2,14 @@
 
 mod buffered;
 mod engine;
+mod lag;
 mod records;
 mod scratch;
 pub mod write_amp;
 pub mod ycsb;
 
 pub use engine::{Engine, load_db};
+pub use lag::{LagReport, LagWorkload};
 pub use records::{Key, Records};
 pub use scratch::ScratchDirectory;
 

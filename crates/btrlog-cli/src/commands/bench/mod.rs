@@ -2,6 +2,7 @@
 
 mod append;
 mod idle;
+mod lag;
 mod plot;
 mod scan;
 mod sweep;
@@ -38,6 +39,8 @@ pub enum Bench {
     WriteAmp(write_amp::WriteAmp),
     /// Measure the key-value engine with YCSB's workloads, on each kind of redo log
     Ycsb(ycsb::Ycsb),
+    /// Measure how soon a key-value replica in another process can read a commit, at half the primary's peak
+    Lag(lag::Lag),
     #[command(hide = true)]
     Plot(plot::PlotChart),
 }
@@ -52,6 +55,7 @@ impl Bench {
             Bench::Idle(idle) => idle.run(global),
             Bench::WriteAmp(write_amp) => write_amp.run(global),
             Bench::Ycsb(ycsb) => ycsb.run(global),
+            Bench::Lag(lag) => lag.run(global),
             Bench::Plot(plot) => plot.run(),
         }
     }

@@ -115,7 +115,7 @@ fn json_of_logs_and_nodes() {
     let (cluster, mut lines) = (Cluster::start_with(Setup::AUTO.secure(), 3, "--metrics 127.0.0.1:0"), Lines::new());
     add_fields("node: ", &cluster.nodes[0].ready, &mut lines);
     add_commands(&cluster, &["list", "limit list", "create|a", "create|b --shards 2", "append|a"], &mut lines);
-    let mut writer = cluster.spawn("append a --acks");
+    let mut writer = cluster.spawn("append a --acks --lease 1m");
     writer.commit("open");
     let watch = cluster.spawn("--json status --watch");
     add_output("status --watch", &watch.line(), &mut lines);
@@ -161,15 +161,22 @@ fn json_of_logs_and_nodes() {
         "kv import|--db d --log c",
         "kv scan|--db d --log c",
         "kv delete|--db d --log c a",
+        "kv changes|--log c",
         "kv check|--db d --log c",
         "kv shrink|--db d --log c",
         "kv snapshot|--db d --log c",
+        "kv info|--log c",
+        "kv copy|--db copy --log c",
+        "kv backup|--db copy backup",
         "verify|c",
         "kv restore|--db e --log c",
         &format!("drain|{node}"),
         &format!("forget|{node}"),
     ];
     add_commands(&cluster, &commands, &mut lines);
+    let follower = cluster.spawn("--json kv follow --db replica --log c");
+    add_output("kv follow", &follower.line(), &mut lines);
+    follower.stop(Signal::TERM).ok();
     add_commands(&cluster, &["repair", "repair|--registry node-1/policy"], &mut lines);
     add_commands(&cluster, &["create|gap --mode bucket", "append|gap"], &mut lines);
     std::fs::remove_file(&files::find(format!("{}/logs/gap@log", cluster.store), "/seg/")[0]).unwrap();
@@ -194,8 +201,9 @@ fn json_of_tools() {
         "bench sweep|--duration 10ms --rates 1000",
         "bench scan|--total 1M --segment-size 256K",
         "bench takeover|--segment-size 256K",
-        "bench idle|--logs 1 --duration 1ms",
+        "bench idle|--logs 1 --duration 1ms --lease 1s",
         "bench write-amp|--records 2000 --cache-pages 24 --writes 100 --buffered",
+        "bench lag|--duration 10ms",
         "bench ycsb|--records 100 --duration 10ms",
     ];
     add_commands(&cluster, &commands, &mut lines);

@@ -121,6 +121,7 @@ fn idle_logs_are_open_while_it_measures() {
     assert_eq!(cluster.run("--json list").ok().matches(r#""open":true"#).count(), 40);
     bench.stop(Signal::INT).exits(1, "interrupted");
     assert_eq!(cluster.json("bench idle --logs 3 --duration 1ms --plot p.svg")["verified"], 3);
+    assert_eq!(cluster.json("bench idle --logs 3 --duration 1ms --lease 1h")["leases_held"], 3);
     assert_plotted_and_removed(&cluster, "3 logs");
 }
 

@@ -68,3 +68,15 @@ fn an_interrupted_or_refused_run_leaves_nothing() {
     assert_eq!(cluster.run("list").quiet(), "");
     assert_removed(&cluster);
 }
+
+#[test]
+fn a_replica_in_another_process_reads_each_timed_commit() {
+    let cluster = Cluster::in_memory(Setup::AUTO);
+    let report = cluster.json("bench lag --threads 3 --duration 100ms --dir d");
+    assert!(report["mode"] == "quorum" && report["measured"].as_u64().unwrap() >= 3, "{report}");
+    assert!(report["p50_us"].as_f64().unwrap() <= report["max_us"].as_f64().unwrap(), "{report}");
+    cluster.run("bench lag --threads 0").exits(2, "--threads");
+
+    assert_removed(&cluster);
+    assert_eq!(cluster.run("list").quiet(), "");
+}
