@@ -15,18 +15,18 @@ use bytes::Bytes;
 use crate::driver::{Owned, Wait};
 use crate::log::clamp;
 use crate::record::contents;
-use crate::{Appendable, Error, Log, Lsn, Record, Result, WriterOptions};
+use crate::{Appendable, Error, Log, Lsn, Record, Result};
 
 /// The one writer of a log, from [`Log::open`], [`Log::take_over`] or [`Log::stand_by`]. Threads and tasks may share it.
 ///
 /// Dropping it without [`close`](Self::close) is like a crash: committed records are safe, later ones may or may not
-/// survive, and the next writer has to take over. Only a writer with a [lease](WriterOptions::lease) still gives the log
+/// survive, and the next writer has to take over. Only a writer with a [lease](crate::WriterOptions::lease) still gives the log
 /// up then, in the background, if its client lives long enough.
 #[derive(Debug)]
 pub struct Writer {
     log: Log,
     pub(crate) machine: Owned<Machine>,
-    pub(crate) validity: Option<Validity>,
+    validity: Option<Validity>,
     /// False while it is being opened.
     is_received: bool,
 }
@@ -49,48 +49,6 @@ fn ready<T>(value: Option<T>) -> Poll<T> {
 
 fn size_of(records: &[impl Appendable]) -> usize {
     contents(records).map(|content| content.size()).sum()
-}
-
-impl Log {
-    /// Becomes the writer, or fails with [`Conflict`](crate::ErrorKind::Conflict) if the last one has not closed.
-    ///
-    /// A [`Chain`](crate::Mode::Chain) log has no owner, so there it always succeeds. Its writer is fenced as soon as anybody
-    /// else appends, since the LSNs that it has given out no longer hold; [`append`](Self::append) has no such limit.
-    pub async fn open(&self) -> Result<Writer> {
-        self.open_with(&WriterOptions::default().lease(None)).await
-    }
-
-    /// Becomes the writer, whoever was. The last writer can commit nothing more, and all that it did commit lies
-    /// below [`Writer::next_lsn`]. So may some records whose outcome it never learned.
-    ///
-    /// It fences at once. If the last writer has a [lease](WriterOptions::lease), it returns only when that is over.
-    ///
-    /// ```
-    /// # let cluster = btrlog::testing::Cluster::with_nodes(0).unwrap();
-    /// # pollster::block_on(async {
-    /// # let client = btrlog::Client::connect(cluster.store()).await?;
-    /// # let log = client.create("accounts", Default::default()).await?;
-    /// let old = log.open().await?;
-    /// old.sync(old.append(b"acknowledged").await?).await?;
-    ///
-    /// let new = log.take_over().await?;
-    /// assert_eq!(new.next_lsn(), 2);
-    /// assert_eq!(old.confirm().await.unwrap_err().kind(), btrlog::ErrorKind::Fenced);
-    /// # btrlog::Result::<()>::Ok(())
-    /// # }).unwrap();
-    /// ```
-    pub async fn take_over(&self) -> Result<Writer> {
-        self.take_over_in_term(0).await
-    }
-
-    /// Like [`take_over`](Self::take_over), for an application that numbers its own leaders. If the log has had a
-    /// writer of a higher term, this fails with [`Fenced`](crate::ErrorKind::Fenced) and that writer goes on, so a
-    /// deposed leader that starts late cannot evict its successor. An equal term takes over.
-    ///
-    /// The other ways to become the writer count as term 0. Logs in mode [`Chain`](crate::Mode::Chain) have no other.
-    pub async fn take_over_in_term(&self, term: u64) -> Result<Writer> {
-        self.take_over_with(&WriterOptions::default().lease(None).term(term)).await
-    }
 }
 
 impl Writer {
@@ -226,6 +184,39 @@ impl Writer {
     /// [`Fenced`](crate::ErrorKind::Fenced), however close the race with the takeover.
     pub async fn trim(&self, before: Lsn) -> Result<Lsn> {
         self.log.trim_as(Some(self.machine.get(Machine::ownership)), before).await
+    }
+
+    /// Whether its lease holds, so that no later writer has been handed out, however that one took over. Ask **after**
+    /// reading your own state: if this is true, that state was not stale.
+    ///
+    /// It does no I/O, and mostly takes no lock. It is false without a lease, while the writer changes its nodes, and
+    /// when renewals are late; [`confirm`](Self::confirm) then gives the answer. It relies on no machine's steady clock
+    /// running 10% faster than this one's.
+    #[inline]
+    pub fn has_lease(&self) -> bool {
+        self.validity.as_ref().is_some_and(|it| it.includes(self.log().connection.now()) || self.refresh_lease())
+    }
+
+    #[cold]
+    fn refresh_lease(&self) -> bool {
+        let mut core = self.log().connection.lock();
+        let now = core.now;
+        core.client.with(now, self.machine.handle(), |writer, cx| writer.has_lease(cx))
+    }
+
+    /// Waits until this is no longer the log's writer, and says why. After a takeover or its own close, that is
+    /// [`Fenced`](crate::ErrorKind::Fenced).
+    ///
+    /// The news comes with the lease's next renewal. So without a lease, this fails at once as
+    /// [`Invalid`](crate::ErrorKind::Invalid), and a writer that reaches neither nodes nor store hears nothing.
+    pub async fn lost(&self) -> Error {
+        if self.validity.is_none() {
+            let problem = "an idle writer without a lease hears of no takeover: open it with `Log::open_with`";
+            return self.log().error(proto::ErrorKind::Invalid.because(problem));
+        }
+        let ended =
+            self.machine.wait(Wait::END, |writer, _| writer.finished().map_or(Poll::Pending, Poll::Ready)).await;
+        self.log().error(ended.err().unwrap_or_else(|| proto::ErrorKind::Fenced.because("this writer has closed")))
     }
 
     pub(crate) fn has_released(&self) -> bool {

@@ -87,8 +87,10 @@ impl Closing {
         }
         self.audit.take_if(|audit| !audit.holds_for(manifest));
         if self.audit.is_none() && manifest.settings.shards == 1 {
-            let own = self.own.as_ref().filter(|own| manifest.is_open(own.epoch));
-            let from = own.map_or(manifest.end().max(manifest.archived() + 1), |own| own.unarchived.end);
+            let from = match &self.own {
+                Some(own) if manifest.is_open(own.epoch) => own.unarchived.end,
+                _ => manifest.end().max(manifest.archived() + 1),
+            };
             let audit = Audit::new(log, manifest, from.max(manifest.trim_lsn));
             self.audit = Some(Box::new(if self.accepts_holes { audit.lenient() } else { audit }));
         }

@@ -1,15 +1,13 @@
-//! Leases, and the standbys that take over when one runs out.
+//! The ways to become a log's writer: opening, taking over, and standing by.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::Poll;
 use std::time::Duration;
 
 use btrlog_proto::format::lease::Holder;
 use btrlog_proto::writer::{Claim, When};
 use btrlog_proto::{Epoch, ErrorKind};
 
-use crate::driver::Wait;
-use crate::{Error, Log, Result, Writer};
+use crate::{Log, Result, Writer};
 
 /// Settings of a writer, for [`Log::stand_by`], [`Log::open_with`] and [`Log::take_over_with`].
 #[derive(Clone, Debug)]
@@ -70,6 +68,46 @@ impl WriterOptions {
 }
 
 impl Log {
+    /// Becomes the writer, or fails with [`Conflict`](crate::ErrorKind::Conflict) if the last one has not closed.
+    ///
+    /// A [`Chain`](crate::Mode::Chain) log has no owner, so there it always succeeds. Its writer is fenced as soon as anybody
+    /// else appends, since the LSNs that it has given out no longer hold; [`append`](Self::append) has no such limit.
+    pub async fn open(&self) -> Result<Writer> {
+        self.open_with(&WriterOptions::default().lease(None)).await
+    }
+
+    /// Becomes the writer, whoever was. The last writer can commit nothing more, and all that it did commit lies
+    /// below [`Writer::next_lsn`]. So may some records whose outcome it never learned.
+    ///
+    /// It fences at once. If the last writer has a [lease](WriterOptions::lease), it returns only when that is over.
+    ///
+    /// ```
+    /// # let cluster = btrlog::testing::Cluster::with_nodes(0).unwrap();
+    /// # pollster::block_on(async {
+    /// # let client = btrlog::Client::connect(cluster.store()).await?;
+    /// # let log = client.create("accounts", Default::default()).await?;
+    /// let old = log.open().await?;
+    /// old.sync(old.append(b"acknowledged").await?).await?;
+    ///
+    /// let new = log.take_over().await?;
+    /// assert_eq!(new.next_lsn(), 2);
+    /// assert_eq!(old.confirm().await.unwrap_err().kind(), btrlog::ErrorKind::Fenced);
+    /// # btrlog::Result::<()>::Ok(())
+    /// # }).unwrap();
+    /// ```
+    pub async fn take_over(&self) -> Result<Writer> {
+        self.take_over_in_term(0).await
+    }
+
+    /// Like [`take_over`](Self::take_over), for an application that numbers its own leaders. If the log has had a
+    /// writer of a higher term, this fails with [`Fenced`](crate::ErrorKind::Fenced) and that writer goes on, so a
+    /// deposed leader that starts late cannot evict its successor. An equal term takes over.
+    ///
+    /// The other ways to become the writer count as term 0. Logs in mode [`Chain`](crate::Mode::Chain) have no other.
+    pub async fn take_over_in_term(&self, term: u64) -> Result<Writer> {
+        self.take_over_with(&WriterOptions::default().lease(None).term(term)).await
+    }
+
     async fn claim(&self, when: When, options: &WriterOptions, is_wanted: &AtomicBool) -> Result<Writer> {
         Writer::open(self.clone(), options.to_claim(when).map_err(|error| self.error(error))?, is_wanted).await
     }
@@ -127,40 +165,5 @@ impl Log {
             Err(error) if error.0.is_outage() => Ok(true),
             info => Ok(info?.term <= options.term),
         }
-    }
-}
-
-impl Writer {
-    /// Whether its lease holds, so that no later writer has been handed out, however that one took over. Ask **after**
-    /// reading your own state: if this is true, that state was not stale.
-    ///
-    /// It does no I/O, and mostly takes no lock. It is false without a lease, while the writer changes its nodes, and
-    /// when renewals are late; [`confirm`](Self::confirm) then gives the answer. It relies on no machine's steady clock
-    /// running 10% faster than this one's.
-    #[inline]
-    pub fn has_lease(&self) -> bool {
-        self.validity.as_ref().is_some_and(|it| it.includes(self.log().connection.now()) || self.refresh_lease())
-    }
-
-    #[cold]
-    fn refresh_lease(&self) -> bool {
-        let mut core = self.log().connection.lock();
-        let now = core.now;
-        core.client.with(now, self.machine.handle(), |writer, cx| writer.has_lease(cx))
-    }
-
-    /// Waits until this is no longer the log's writer, and says why. After a takeover or its own close, that is
-    /// [`Fenced`](crate::ErrorKind::Fenced).
-    ///
-    /// The news comes with the lease's next renewal. So without a lease, this fails at once as
-    /// [`Invalid`](crate::ErrorKind::Invalid), and a writer that reaches neither nodes nor store hears nothing.
-    pub async fn lost(&self) -> Error {
-        if self.validity.is_none() {
-            let problem = "an idle writer without a lease hears of no takeover: open it with `Log::open_with`";
-            return self.log().error(ErrorKind::Invalid.because(problem));
-        }
-        let ended =
-            self.machine.wait(Wait::END, |writer, _| writer.finished().map_or(Poll::Pending, Poll::Ready)).await;
-        self.log().error(ended.err().unwrap_or_else(|| ErrorKind::Fenced.because("this writer has closed")))
     }
 }
