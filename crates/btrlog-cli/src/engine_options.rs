@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use btrlog::ErrorKind;
-use btrlog_kv::{Durability, Options, Policy, Release};
+use btrlog_kv::{Durability, Layout, Options, Policy, Release};
 use clap::{Args, ValueEnum};
 
 use crate::failure::{Failure, Result};
@@ -20,7 +20,10 @@ pub struct EngineOptions {
     #[arg(long, global = true, help_heading = HEADING, value_name = "SIZE", allow_hyphen_values = true)]
     #[arg(value_parser = units::parse_size::<usize>)]
     pub page_size: Option<usize>,
-    /// Whether a changed page is written whole, or only its changes [default: adaptive]
+    /// Of a new database: packed suits any disk, and sparse a drive that compresses [default: packed]
+    #[arg(long, global = true, help_heading = HEADING, value_enum, ignore_case = true)]
+    pub layout: Option<LayoutName>,
+    /// With layout sparse, which it implies: whether a changed page is written whole, or only its changes [default: adaptive]
     #[arg(long, global = true, help_heading = HEADING, value_enum, ignore_case = true)]
     pub policy: Option<PolicyName>,
     /// With policy paper, the changes beyond which the whole page is written [default: 2KiB]
@@ -31,7 +34,7 @@ pub struct EngineOptions {
     #[arg(long, global = true, help_heading = HEADING, value_name = "SIZE", allow_hyphen_values = true)]
     #[arg(value_parser = units::parse_size::<usize>)]
     pub delta_segment: Option<usize>,
-    /// What happens to a page's old copies [default: keep]
+    /// With layout sparse, which it implies: what happens to a page's old copies [default: keep]
     #[arg(long, global = true, help_heading = HEADING, value_enum, ignore_case = true)]
     pub release: Option<ReleaseName>,
     /// Sync this often, and not at each commit. A crash may lose the commits since
@@ -45,6 +48,18 @@ pub struct EngineOptions {
 }
 
 const HEADING: &str = "Engine options";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LayoutName {
+    Packed,
+    Sparse,
+}
+
+impl From<LayoutName> for Layout {
+    fn from(name: LayoutName) -> Layout {
+        if name == LayoutName::Packed { Layout::Packed } else { Layout::Sparse }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum PolicyName {
@@ -70,6 +85,7 @@ impl EngineOptions {
         });
         let options = self.cache_size.into_iter().fold(options, Options::cache_size);
         let options = self.page_size.into_iter().fold(options, Options::page_size);
+        let options = self.layout.map(Layout::from).into_iter().fold(options, Options::layout);
         let options = self.chosen_policy()?.into_iter().fold(options, Options::policy);
         let options = release.into_iter().fold(options, Options::release);
         let options = self.sync_interval.map(Durability::Interval).into_iter().fold(options, Options::durability);

@@ -19,6 +19,7 @@ mod host;
 mod owner;
 mod parallel;
 mod private_file;
+mod reads;
 mod signals;
 mod socket;
 mod sys;
@@ -33,6 +34,7 @@ pub use host::{FileSystem, SocketBuffers, UringObstacle, host_name, time_since_b
 pub use owner::{as_owner_of, create_private_directory};
 pub use parallel::in_parallel;
 pub use private_file::{read_private, write_private};
+pub use reads::read_together;
 pub use signals::without_signals;
 pub use socket::{ReceiveBuffers, SendReport, Socket, path_datagram_max};
 pub use thread::{allowed_cores, pin_thread, shorten_slices, thread_time};

@@ -84,6 +84,10 @@ impl Error {
         ErrorKind::Corrupt.because(format!("the database is damaged ({what}): restore it from its log or a backup"))
     }
 
+    pub(crate) fn unmapped(page: u32) -> Error {
+        Error::damaged(format!("page {page} is in the tree and not in the map"))
+    }
+
     pub(crate) fn read_only() -> Error {
         ErrorKind::Invalid.because("the database was opened read-only: to change it, use `Options::open`")
     }
@@ -142,6 +146,14 @@ impl fmt::Debug for Error {
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.cause.as_deref().map(|cause| cause as _)
+    }
+}
+
+/// Turns a full disk into `false`, and success into `true`.
+pub(crate) fn found_room(result: Result<()>) -> Result<bool> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::DiskFull => Ok(false),
+        result => result.map(|()| true),
     }
 }
 

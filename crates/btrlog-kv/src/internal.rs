@@ -43,7 +43,7 @@ impl OptionsExt for Options {
     }
 }
 
-/// Rises as each checkpoint begins and ends, so it is odd during one.
+/// Rises as checkpoints and cleaning begin and end, so it is odd during either.
 pub fn checkpoint_phase(db: &Db) -> u64 {
     db.engine.checkpoint_phase()
 }

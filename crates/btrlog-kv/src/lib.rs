@@ -1,5 +1,5 @@
-//! An embedded, ordered, transactional key-value engine: a B⁻-tree with very low write amplification on compressing
-//! drives. It commits to a local file, or to a [`btrlog`] log, which replicas follow and take over by themselves.
+//! An embedded, ordered, transactional key-value engine: a B⁻-tree that writes less than an LSM-tree, on any
+//! disk. It commits to a local file, or to a [`btrlog`] log, which replicas follow and take over by themselves.
 //!
 //! ```
 //! # let directory = tempfile::tempdir().unwrap();
@@ -50,7 +50,7 @@ mod workspace;
 pub use changes::{Changes, Commit};
 pub use db::Db;
 pub use error::{Error, ErrorKind, Result};
-pub use options::{Durability, Options, Policy, Release};
+pub use options::{Durability, Layout, Options, Policy, Release};
 pub use range::{Entry, Range};
 pub use remote::Point;
 pub use reports::{Checked, SnapshotInfo, Stats};

@@ -1,5 +1,6 @@
 //! The settings of a database, and their checks.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,25 @@ use crate::{ErrorKind, Result};
 const LEASES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 const RETAIN_MAX: Duration = Duration::from_secs(3650 * 86_400);
 
-/// How a changed page is written. Any policy reads what any other wrote.
+/// How pages are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Layout {
+    /// Compressed and side by side, for any disk. Deleted data gives its space back by itself.
+    #[default]
+    Packed,
+    /// At fixed places that are mostly zeros, as in the B⁻-tree paper. It is for a drive that compresses, and on any
+    /// other takes five times the space.
+    Sparse,
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Layout::Packed { "packed" } else { "sparse" })
+    }
+}
+
+/// How the sparse layout writes a changed page. Any policy reads what any other wrote.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Policy {
@@ -37,7 +56,7 @@ impl Policy {
     pub const PAPER: Policy = Policy::Paper { threshold: 2048, segment_size: 128 };
 }
 
-/// What happens to a page's old copies after a checkpoint.
+/// What the sparse layout does with a page's old copies after a checkpoint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Release {
@@ -68,6 +87,8 @@ pub struct Tuning {
     pub redo_segment_size: usize,
     /// A new local log packs its records, and so writes its last block again and again: the paper's baseline.
     pub packed_redo: bool,
+    /// The size of a new packed layout's segments, a multiple of 4 KiB. It is raised to what the largest record needs.
+    pub segment_size: usize,
     /// Without threads, commits take the checkpoints, and one caller always causes the same I/O.
     pub threads: bool,
     /// Replaces the number of pages that the cache's size allows: 24 or more.
@@ -83,6 +104,7 @@ impl Default for Tuning {
         Tuning {
             redo_segment_size: 2 << 20,
             packed_redo: false,
+            segment_size: 256 << 10,
             threads: true,
             cache_pages: None,
             snapshot_object_size: 8 << 20,
@@ -91,15 +113,16 @@ impl Default for Tuning {
     }
 }
 
-/// How to open a database. Only the page size and the log are fixed when it is created.
+/// How to open a database. Only the layout, the page size and the log are fixed when it is created.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
     pub(crate) cache_size: usize,
     pub(crate) history_size: usize,
     pub(crate) page_size: Option<usize>,
-    pub(crate) policy: Policy,
-    pub(crate) release: Release,
+    pub(crate) layout: Option<Layout>,
+    pub(crate) policy: Option<Policy>,
+    pub(crate) release: Option<Release>,
     pub(crate) durability: Durability,
     pub(crate) checkpoint_size: u64,
     pub(crate) checkpoint_interval: Duration,
@@ -119,8 +142,9 @@ impl Default for Options {
             cache_size: 256 << 20,
             history_size: 64 << 20,
             page_size: None,
-            policy: Policy::default(),
-            release: Release::default(),
+            layout: None,
+            policy: None,
+            release: None,
             durability: Durability::default(),
             checkpoint_size: 64 << 20,
             checkpoint_interval: Duration::from_secs(60),
@@ -153,14 +177,20 @@ impl Options {
         Options { page_size: Some(bytes), ..self }
     }
 
-    /// How a changed page is written.
-    pub fn policy(self, policy: Policy) -> Options {
-        Options { policy, ..self }
+    /// An existing database must match; see [`convert`](Options::convert). By default a new one is packed, unless a
+    /// [`policy`](Options::policy) or a [`release`](Options::release) is set.
+    pub fn layout(self, layout: Layout) -> Options {
+        Options { layout: Some(layout), ..self }
     }
 
-    /// What happens to a page's old copies.
+    /// How the sparse layout writes a changed page. A packed database has no use for it.
+    pub fn policy(self, policy: Policy) -> Options {
+        Options { policy: Some(policy), ..self }
+    }
+
+    /// What the sparse layout does with a page's old copies. A packed database has no use for it.
     pub fn release(self, release: Release) -> Options {
-        Options { release, ..self }
+        Options { release: Some(release), ..self }
     }
 
     /// When a commit becomes durable.
@@ -216,6 +246,15 @@ impl Options {
         Options { address: Some(address.into()), ..self }
     }
 
+    fn has_sparse_settings(&self) -> bool {
+        self.policy.is_some() || self.release.is_some()
+    }
+
+    /// The layout of a new database.
+    pub(crate) fn new_layout(&self) -> Layout {
+        self.layout.unwrap_or(if self.has_sparse_settings() { Layout::Sparse } else { Layout::Packed })
+    }
+
     pub(crate) fn writer_options(&self) -> WriterOptions {
         let options = WriterOptions::default().lease(Some(self.lease));
         let options = self.name.iter().fold(options, WriterOptions::name);
@@ -230,7 +269,11 @@ impl Options {
         let fits = self.cache_size as u128 <= u128::from(machine.totalram) * u128::from(machine.mem_unit);
         require(fits, "the cache's size is more than this machine's memory: choose a smaller one")?;
         require(matches!(self.page_size, None | Some(8192 | 16384)), "the page size must be 8 KiB or 16 KiB")?;
-        if let Policy::Paper { threshold, segment_size } = self.policy {
+        require(
+            self.layout != Some(Layout::Packed) || !self.has_sparse_settings(),
+            "only the sparse layout has a policy and a release: leave them out, or choose that layout",
+        )?;
+        if let Some(Policy::Paper { threshold, segment_size }) = self.policy {
             require(threshold <= 4096, "the threshold must be at most 4 KiB")?;
             let is_valid = segment_size.is_power_of_two() && (16..=1024).contains(&segment_size);
             require(is_valid, "the segment size must be a power of two from 16 to 1024")?;

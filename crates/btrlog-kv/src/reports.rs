@@ -1,9 +1,13 @@
 //! What a database says about itself.
 
+use crate::Layout;
+
 /// From [`Db::stats`](crate::Db::stats). Counts start when the database is opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
+    /// How pages are stored.
+    pub layout: Layout,
     /// The size of a page, in bytes.
     pub page_size: usize,
     /// Pages that hold something, or have until lately.
@@ -20,6 +24,8 @@ pub struct Stats {
     pub bases_written: u64,
     /// Pages of which only the changes were written.
     pub deltas_written: u64,
+    /// Segments of the packed layout whose live records were moved, to gain the rest.
+    pub segments_cleaned: u64,
     /// Transactions that wrote something.
     pub commits: u64,
     /// Groups of commits that went to the redo log.

@@ -35,6 +35,14 @@ impl Disk for Buffered {
         Ok(Arc::new(BufferedFile(RealFile(file))))
     }
 
+    fn has(&self, name: &str) -> io::Result<bool> {
+        fs::exists(self.0.join(name))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.0.join(name))
+    }
+
     fn sync(&self) -> io::Result<()> {
         Ok(())
     }
@@ -50,6 +58,10 @@ impl File for BufferedFile {
 
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.0.read(offset, buffer)
+    }
+
+    fn set_size(&self, size: u64) -> io::Result<()> {
+        self.0.set_size(size)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {

@@ -14,13 +14,13 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize}
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use table::{NONE, Table};
+use table::Table;
 pub use write_back::PageCopies;
 
 use crate::error::Health;
 use crate::page::{Page, PageId};
-use crate::storage::{Maps, Storage, WriteCosts};
-use crate::{Options, Policy, Result, Stats};
+use crate::storage::{Storage, WriteCosts};
+use crate::{Options, Result, Stats};
 
 /// How many sweeps of the clock hand an inner node survives unused. A leaf survives one.
 const INNER_USAGE: u8 = 8;
@@ -57,9 +57,6 @@ struct Activity {
 
 #[derive(Debug)]
 struct Pool {
-    maps: Maps,
-    /// The epoch of the next checkpoint, which every write is stamped with.
-    epoch: u64,
     activities: Vec<Activity>,
     /// Frames from here on have no memory yet.
     frames_used: usize,
@@ -68,7 +65,7 @@ struct Pool {
     dirty: VecDeque<usize>,
     loads_in_flight: usize,
     writes_in_flight: usize,
-    /// Nothing may be written while a checkpoint commits: it names one side of a page, and the last one the other.
+    /// Nothing may be written while a checkpoint takes down where the pages are.
     is_paused: bool,
     /// This page's old slots are being released, so it must not be written.
     releasing: Option<PageId>,
@@ -83,15 +80,15 @@ pub struct Cache {
     changed: Condvar,
     /// The length of the pool's `dirty` list, which commits read without its mutex.
     dirty_count: AtomicUsize,
+    /// The same, with those that are being written.
+    unwritten_count: AtomicUsize,
     /// With more changed pages than this, commits write pages back themselves.
     dirty_max: AtomicUsize,
     /// Counts freed nodes, so that a reader can tell whether a page id from a moment ago is still good.
     discards: AtomicU64,
     /// The version of the commit that is changing the tree, or last did.
     version: AtomicU64,
-    policy: Policy,
-    /// Pages are written whole, whatever the policy, while the disk is short of room.
-    avoids_deltas: AtomicBool,
+
     storage: Arc<Storage>,
     health: Arc<Health>,
 }
@@ -132,12 +129,10 @@ impl Frame {
 }
 
 impl Cache {
-    pub fn new(options: &Options, storage: Arc<Storage>, maps: Maps, epoch: u64, health: Arc<Health>) -> Cache {
+    pub fn new(options: &Options, storage: Arc<Storage>, health: Arc<Health>) -> Cache {
         let pages = options.cache_size / Cache::frame_footprint(storage.page_size);
         let count = options.tuning.cache_pages.unwrap_or(pages - copies_max(pages));
         let pool = Pool {
-            maps,
-            epoch,
             activities: vec![Activity::default(); count],
             frames_used: 0,
             hand: 0,
@@ -154,11 +149,11 @@ impl Cache {
             pool: Mutex::new(pool),
             changed: Condvar::new(),
             dirty_count: AtomicUsize::new(0),
+            unwritten_count: AtomicUsize::new(0),
             dirty_max: AtomicUsize::new(count / 2),
             discards: AtomicU64::new(0),
             version: AtomicU64::new(0),
-            policy: options.policy,
-            avoids_deltas: AtomicBool::new(false),
+
             storage,
             health,
         }
@@ -177,8 +172,9 @@ impl Cache {
         Stats { cache_bytes: pool.frames_used * Cache::frame_footprint(self.storage.page_size), ..pool.counts }
     }
 
-    pub fn with_maps<T>(&self, body: impl FnOnce(&mut Maps) -> T) -> T {
-        body(&mut self.pool.lock().maps)
+    /// How many changed pages have not reached the storage.
+    pub fn unwritten_count(&self) -> u64 {
+        self.unwritten_count.load(Relaxed) as u64
     }
 
     /// Never waits, so the caller may hold the parent's latch.
@@ -219,8 +215,7 @@ impl Cache {
             }
         };
         let pin = self.frames[index].pin(id);
-        let entry = pool.maps.working(id);
-        let epoch = pool.epoch;
+
         self.table.insert(id, index);
         pool.activities[index].is_loading = true;
         pool.loads_in_flight += 1;
@@ -228,7 +223,7 @@ impl Cache {
         // The pin and `is_loading` keep the frame ours while the pool is let go for the read.
         let loaded = MutexGuard::unlocked(&mut pool, || {
             let mut page = self.take_page(pin.frame);
-            let costs = self.storage.load(id, entry, epoch, &mut page);
+            let costs = self.storage.load(id, &mut page);
             let id = costs.is_ok().then_some(id);
             let version = self.version.load(Acquire);
             *pin.frame.write() = Body { id, page, version, costs: costs.clone().unwrap_or_default(), is_dirty: false };
@@ -281,6 +276,7 @@ impl Cache {
         let index = self.index_of(frame);
         pool.activities[index].is_queued = true;
         pool.dirty.push_back(index);
+        self.unwritten_count.fetch_add(1, Relaxed);
         self.dirty_count.store(pool.dirty.len(), Relaxed);
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::page::PageId;
 
-pub const NONE: u32 = u32::MAX;
+const NONE: u32 = u32::MAX;
 
 #[derive(Debug)]
 struct Link {
@@ -50,7 +50,7 @@ impl Table {
         }
     }
 
-    /// Returns the page in a frame, or [`NONE`] if the frame is empty.
+    /// Returns the page in a frame, or `NONE` if the frame is empty.
     pub fn id_in(&self, index: usize) -> PageId {
         self.links[index].id.load(Acquire)
     }

@@ -1,26 +1,16 @@
 //! Writing changed pages, between checkpoints and for them.
 //!
-//! A write goes to slots that no checkpoint names, so it needs no sync and does not wait for the log.
+//! A write goes to a place that no checkpoint names, so it needs no sync and does not wait for the log.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use btrlog_io::AlignedBuffer;
 use parking_lot::MutexGuard;
 
-use super::{Cache, NONE, Pool, copies_max};
-use crate::codec::BLOCK;
+use super::{Cache, Pool, copies_max};
 use crate::page::PageId;
-use crate::storage::{Image, MapEntry, Slot};
-use crate::{Policy, Release, Result};
-
-/// A frame that one thread has undertaken to write.
-#[derive(Clone, Copy, Debug)]
-struct PendingWrite {
-    index: usize,
-    /// The page with its committed and its working entry in the map, or `None` if it has left the tree.
-    entries: Option<(PageId, MapEntry, MapEntry)>,
-    epoch: u64,
-}
+use crate::storage::{Image, Sparse};
+use crate::{Release, Result};
 
 /// The pages that were still changed at a checkpoint's moment, as they were then.
 #[derive(Debug)]
@@ -73,12 +63,12 @@ impl Cache {
         // A write that failed has left its page looking clean.
         self.health.check()?;
         assert!(pool.dirty.len() <= copies_max(self.frames.len()), "every changed page gets a copy");
-        let writes: Vec<_> =
-            std::iter::from_fn(|| pool.dirty.pop_front().map(|index| self.begin_write(&mut pool, index))).collect();
+        let indexes: Vec<_> = pool.dirty.drain(..).collect();
+        indexes.iter().for_each(|&index| self.begin_write(&mut pool, index));
         self.dirty_max.store(self.frames.len() / 2, Relaxed);
         drop(pool);
-        let buffered = writes.into_iter().zip(copies.buffer.chunks_mut(self.storage.page_size));
-        copies.images = buffered.map(|(pending, buffer)| (pending.index, self.encode(pending, buffer))).collect();
+        let buffered = indexes.into_iter().zip(copies.buffer.chunks_mut(self.storage.page_size));
+        copies.images = buffered.map(|(index, buffer)| (index, self.encode(index, buffer))).collect();
         Ok(())
     }
 
@@ -90,46 +80,33 @@ impl Cache {
         Ok(())
     }
 
-    /// The checkpoint is durable, so the slots of the one before may be written.
-    pub fn resume(&self, page_count: u32) {
-        // The mutex is taken for each block, so that a large map does not hold up cache misses.
-        for block in 0..(page_count as usize).div_ceil(BLOCK) {
-            self.pool.lock().maps.commit_block(block);
-        }
+    pub fn resume(&self) {
         let mut pool = self.pool.lock();
-        assert!(pool.is_paused && pool.writes_in_flight == 0, "no page is written while a checkpoint commits");
+        assert!(pool.is_paused && pool.writes_in_flight == 0, "no page is written during the pause");
         pool.is_paused = false;
-        pool.epoch += 1;
-        pool.counts.checkpoints += 1;
         self.changed.notify_all();
     }
 
-    pub fn avoid_deltas(&self, should_avoid: bool) {
-        self.avoids_deltas.store(should_avoid, Relaxed);
-    }
-
-    /// Releases a node's slots that no map names, and returns whether it had any. Zeros go only to those that have been
-    /// written since their last release.
-    pub fn release_superseded(&self, id: PageId, release: Release) -> Result<bool> {
+    /// [`Sparse::release_superseded`], with the node kept from being written.
+    pub fn release_superseded(&self, sparse: &Sparse, id: PageId, release: Release) -> Result<bool> {
         let mut pool = self.pool.lock();
         // The map does not yet name the slot that a write in flight goes to.
         while self.table.find(id).is_some_and(|index| pool.activities[index].is_writing) {
             self.wait(&mut pool)?;
         }
-        let Some(slots) = pool.maps.take_superseded(id, release == Release::Trim) else { return Ok(false) };
         pool.releasing = Some(id);
-        let released = MutexGuard::unlocked(&mut pool, || self.storage.release_slots(id, slots, release));
+        let released = MutexGuard::unlocked(&mut pool, || sparse.release_superseded(id, release));
         pool.releasing = None;
         self.changed.notify_all();
-        released.map(|()| true)
+        released
     }
 
     pub(super) fn write_one_or_wait(&self, pool: &mut MutexGuard<'_, Pool>) -> Result<()> {
         self.health.check()?;
         let Some(index) = self.next_dirty(pool) else { return self.wait(pool) };
-        let pending = self.begin_write(pool, index);
+        self.begin_write(pool, index);
         let write = |buffer: &mut [u8]| {
-            self.encode(pending, buffer).map(|image| self.storage.write(image, buffer).map(|()| image)).transpose()
+            self.encode(index, buffer).map(|image| self.storage.write(image, buffer).map(|()| image)).transpose()
         };
         // After a failure the frame stays marked as being written: it must not be dropped for the older copy on the
         // disk.
@@ -151,37 +128,29 @@ impl Cache {
         None
     }
 
-    fn begin_write(&self, pool: &mut Pool, index: usize) -> PendingWrite {
+    fn begin_write(&self, pool: &mut Pool, index: usize) {
         pool.activities[index].is_queued = false;
         pool.activities[index].is_writing = true;
         pool.writes_in_flight += 1;
         self.dirty_count.store(pool.dirty.len(), Relaxed);
-        let id = Some(self.table.id_in(index)).filter(|&id| id != NONE);
-        PendingWrite {
-            index,
-            entries: id.map(|id| (id, pool.maps.committed(id), pool.maps.working(id))),
-            epoch: pool.epoch,
-        }
     }
 
-    fn encode(&self, pending: PendingWrite, buffer: &mut [u8]) -> Option<Image> {
-        let body = &mut *self.frames[pending.index].write();
+    /// Returns `None` if the page has left the tree, or needs no write.
+    fn encode(&self, index: usize, buffer: &mut [u8]) -> Option<Image> {
+        let body = &mut *self.frames[index].write();
         body.is_dirty = false;
-        let entries = pending.entries.filter(|_| body.id.is_some())?;
-        let policy = if self.avoids_deltas.load(Relaxed) { Policy::FullPage } else { self.policy };
-        Some(self.storage.encode(entries, (&mut body.page, &mut body.costs), (policy, pending.epoch), buffer))
+        self.storage.encode(body.id?, &mut body.page, &mut body.costs, buffer)
     }
 
     fn finish_write(&self, pool: &mut Pool, index: usize, image: Option<Image>) {
-        if let Some(image) = image {
-            pool.maps.set(image.id, image.entry);
-            match image.slot {
-                Slot::Base(_) => pool.counts.bases_written += 1,
-                Slot::Delta(_) => pool.counts.deltas_written += 1,
-            }
+        match image {
+            Some(image) if image.is_base() => pool.counts.bases_written += 1,
+            Some(_) => pool.counts.deltas_written += 1,
+            None => {}
         }
         pool.activities[index].is_writing = false;
         pool.writes_in_flight -= 1;
+        self.unwritten_count.fetch_sub(1, Relaxed);
         self.changed.notify_all();
     }
 }

@@ -118,6 +118,7 @@ impl Db {
         };
         let own = &self.engine.options;
         let options = own.clone().cache_size(own.cache_size.min(BACKUP_CACHE_SIZE)).page_size(self.stats().page_size);
+        let options = Options { layout: Some(self.stats().layout), ..options };
         let about_target = |error: crate::Error| error.about(format_args!("cannot back up into {target:?}"));
         options.fill(target, &fill).and_then(Db::close).map(|()| lsn).map_err(about_target)
     }

@@ -133,7 +133,8 @@ impl Db {
         self.engine.check()
     }
 
-    /// Gives free pages and old copies back to the file system, as holes. Writing there again is slower.
+    /// Gives all the space back to the file system that it can. The packed layout gives most of it back by itself. In the
+    /// sparse one, writing there again is slower.
     pub fn shrink(&self) -> Result<()> {
         self.engine.shrink()
     }

@@ -7,7 +7,7 @@ use super::Db;
 use crate::disk::{Directory, Disk, Overlay};
 use crate::remote::Source;
 use crate::start::Start;
-use crate::{ErrorKind, Options, Result, engine};
+use crate::{ErrorKind, Layout, Options, Result, engine, storage};
 
 impl Options {
     /// Opens the database in `directory` and recovers it, or creates it if the directory is missing or empty.
@@ -62,6 +62,13 @@ impl Options {
     /// outage they go on, with the data that has arrived.
     pub fn open_replica(&self, directory: impl AsRef<Path>) -> Result<Db> {
         self.start(directory.as_ref(), Start::Replica)
+    }
+
+    /// Changes the layout of a database that is not open. It needs room for both layouts, and neither the log nor a
+    /// recovery. If it fails or is interrupted, the database is whole, in one layout or the other.
+    pub fn convert(&self, directory: impl AsRef<Path>, layout: Layout) -> Result<()> {
+        self.validate_values()?;
+        storage::convert(self.find_disk(directory.as_ref(), Start::OpenExisting)?, self, layout)
     }
 
     fn start(&self, directory: &Path, start: Start) -> Result<Db> {

@@ -22,6 +22,7 @@ use crate::{Error, ErrorKind, Result};
 #[allow(missing_docs)]
 pub mod names {
     pub const SUPER: &str = "super";
+    pub const PACKED: &str = "packed";
     pub const PAGES: &str = "pages";
     pub const MAPS: [&str; 2] = ["map0", "map1"];
     pub const REDO: &str = "redo";
@@ -32,6 +33,10 @@ pub mod names {
 pub trait Disk: Debug + Send + Sync {
     /// Creates an empty file if there is none, unless the directory is only read.
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    /// Whether the file exists.
+    fn has(&self, name: &str) -> io::Result<bool>;
+    /// Nobody uses the file any more.
+    fn remove(&self, name: &str) -> io::Result<()>;
     /// Makes the files' names durable.
     fn sync(&self) -> io::Result<()>;
     /// Whether a backup, in any process, is reading the last checkpoint. Only one thread at a time may ask.
@@ -47,6 +52,12 @@ pub trait File: Debug + Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Fills `buffer`, or fails with `UnexpectedEof` if the file ends first.
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    /// Fills each buffer from its offset, at the same time if it can.
+    fn read_each(&self, reads: &mut [(u64, &mut [u8])]) -> io::Result<()> {
+        reads.iter_mut().try_for_each(|(offset, buffer)| self.read(*offset, buffer))
+    }
+    /// Cuts the file short, or adds a hole to it.
+    fn set_size(&self, size: u64) -> io::Result<()>;
     /// Writes all of `bytes`, and grows the file if they reach past its end.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Gives a range's space back. What it then holds is undefined.
@@ -87,7 +98,7 @@ impl Directory {
         };
         let has = |wanted: &str| names.iter().any(|name| name == wanted);
         // A backup may lack the lock. One familiar name is not enough, since creating a database would overwrite it.
-        if !(has(names::LOCK) || has(names::SUPER) && has(names::PAGES)) {
+        if !(has(names::LOCK) || has(names::SUPER) && (has(names::PACKED) || has(names::PAGES))) {
             if let Some(stranger) = names.iter().find(|name| *name != "lost+found") {
                 let advice = if start.may_create() { "choose an empty directory" } else { "check the path" };
                 return Err(
@@ -103,12 +114,12 @@ impl Directory {
         let mut directory = Directory { path: fs::canonicalize(path).map_err(failed)?, is_read_only, locks };
         if start == Start::BackUp {
             // This lock keeps nobody out. The writer holds it only for the moment that it takes to look for a backup.
-            let pages = match directory.open_file(names::PAGES) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Error::no_database()),
-                pages => pages.map_err(failed)?,
-            };
-            pages.lock_shared().map_err(failed)?;
-            directory.locks.push(pages);
+            if !has(names::SUPER) {
+                return Err(Error::no_database());
+            }
+            let itself = fs::File::open(&directory.path).map_err(failed)?;
+            itself.lock_shared().map_err(failed)?;
+            directory.locks.push(itself);
             return Ok(directory);
         }
         // A reader cannot make a lock file that is missing, so everybody locks the superblocks too.
@@ -150,14 +161,22 @@ impl Disk for Directory {
         }
     }
 
+    fn has(&self, name: &str) -> io::Result<bool> {
+        fs::exists(self.path.join(name))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))
+    }
+
     fn sync(&self) -> io::Result<()> {
         fs::File::open(&self.path)?.sync_all()
     }
 
     fn has_backup(&self) -> bool {
-        let Ok(pages) = fs::File::open(self.path.join(names::PAGES)) else { return false };
-        let locked = pages.try_lock();
-        let _ = pages.unlock();
+        let Ok(itself) = fs::File::open(&self.path) else { return false };
+        let locked = itself.try_lock();
+        let _ = itself.unlock();
         matches!(locked, Err(TryLockError::WouldBlock))
     }
 }
@@ -191,6 +210,14 @@ impl File for RealFile {
 
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.0.read_exact_at(buffer, offset)
+    }
+
+    fn read_each(&self, reads: &mut [(u64, &mut [u8])]) -> io::Result<()> {
+        btrlog_io::read_together(&self.0, reads)
+    }
+
+    fn set_size(&self, size: u64) -> io::Result<()> {
+        self.0.set_len(size)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {

@@ -39,6 +39,14 @@ impl NamedFile {
         self.file.read(offset, aligned).map_err(self.failed("read"))
     }
 
+    pub fn read_each(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
+        self.file.read_each(reads).map_err(self.failed("read"))
+    }
+
+    pub fn set_size(&self, size: u64) -> Result<()> {
+        self.file.set_size(size).map_err(self.failed("resize"))
+    }
+
     pub fn write(&self, offset: u64, aligned: &[u8]) -> Result<()> {
         self.file.write(offset, aligned).map_err(self.failed("write"))
     }

@@ -37,8 +37,17 @@ impl Disk for Overlay {
         }
         let size = below.as_ref().map_or(Ok(0), |file| file.size())?;
         let spool = SpooledTempFile::new(self.memory_size_max);
-        let changes = Mutex::new(ChangedBlocks { size, blocks: BTreeMap::new(), spool, spool_size: 0 });
+        let changes =
+            Mutex::new(ChangedBlocks { size, size_below: size, blocks: BTreeMap::new(), spool, spool_size: 0 });
         Ok(Arc::new(OverlaidFile { below, changes }))
+    }
+
+    fn has(&self, name: &str) -> io::Result<bool> {
+        self.below.has(name)
+    }
+
+    fn remove(&self, _name: &str) -> io::Result<()> {
+        Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
@@ -56,6 +65,8 @@ struct OverlaidFile {
 #[derive(Debug)]
 struct ChangedBlocks {
     size: u64,
+    /// What lies beyond this and has not been written is a hole.
+    size_below: u64,
     /// Maps the offset of each changed block to its place in the spool. A block of filler, by which the file has only
     /// grown, needs no place.
     blocks: BTreeMap<u64, Option<u64>>,
@@ -99,16 +110,31 @@ impl File for OverlaidFile {
     }
 
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        if self.changes.lock().blocks.range(offset..offset + buffer.len() as u64).next().is_none() {
+        let end = offset + buffer.len() as u64;
+        let (size, size_below, is_unchanged) = {
+            let changes = self.changes.lock();
+            (changes.size, changes.size_below, changes.blocks.range(offset..end).next().is_none())
+        };
+        // A live writer may have grown the file below.
+        let is_hole = |offset: u64| size > size_below && offset + BLOCK as u64 > size_below && offset < size;
+        if is_unchanged && (end <= size_below || size == size_below) {
             return self.read_below(offset, buffer);
         }
         (offset..).step_by(BLOCK).zip(buffer.chunks_mut(BLOCK)).try_for_each(|(offset, block)| {
             let place = self.changes.lock().blocks.get(&offset).copied();
             match place {
                 Some(place) => self.changes.lock().read(place, block),
+                None if is_hole(offset) => self.changes.lock().read(None, block),
                 None => self.read_below(offset, block),
             }
         })
+    }
+
+    fn set_size(&self, size: u64) -> io::Result<()> {
+        let changes = &mut *self.changes.lock();
+        changes.blocks.split_off(&size);
+        (changes.size, changes.size_below) = (size, size.min(changes.size_below));
+        Ok(())
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {

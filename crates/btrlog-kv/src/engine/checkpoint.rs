@@ -1,18 +1,19 @@
-//! Checkpoints. All pages change sides at once, when the superblock is written, so recovery always starts from a whole
+//! Checkpoints. All pages move to their new places at once, when the superblock is written, so recovery always starts from a whole
 //! tree. That is why there is no undo, no LSN in a page, and no record of a split.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::thread::Thread;
 
-use parking_lot::MutexGuard;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::Engine;
 use crate::cache::PageCopies;
 use crate::disk::{NamedFile, names};
 use crate::redo::Position;
-use crate::storage::{MapChanges, Redo, Superblock};
+use crate::storage::{Packed, Redo, Superblock};
 use crate::tree::Tree;
-use crate::{Checked, Error, Release, Result};
+use crate::{Checked, Error, Result};
 
 /// Checkpoints wait for a backup until this much log has piled up, or as much as the file of pages has.
 const PUT_OFF_SIZE: u64 = 1 << 30;
@@ -34,6 +35,28 @@ impl Checkpointer {
     }
 }
 
+/// Rises as work in the background begins and as the last of it ends, so that benchmarks can tell what it costs commits.
+#[derive(Debug, Default)]
+pub struct Phase {
+    count: AtomicU64,
+    jobs: Mutex<usize>,
+}
+
+impl Phase {
+    pub fn during<T>(&self, job: impl FnOnce() -> T) -> T {
+        let step = |change: isize| {
+            let mut jobs = self.jobs.lock();
+            let before = std::mem::take(&mut *jobs);
+            *jobs = before.saturating_add_signed(change);
+            self.count.fetch_add((before == 0 || *jobs == 0).into(), Relaxed);
+        };
+        step(1);
+        let output = job();
+        step(-1);
+        output
+    }
+}
+
 impl Engine {
     /// Takes a checkpoint, and returns its position in the log.
     pub fn checkpoint(&self) -> Result<Position> {
@@ -46,13 +69,12 @@ impl Engine {
     /// Takes a checkpoint that nobody is waiting for, or returns false if it has to be put off.
     pub(super) fn try_checkpoint(&self) -> Result<bool> {
         let mut checkpointer = self.checkpointer.lock();
-        if self.must_put_off(&checkpointer) { Ok(false) } else { self.run_checkpoint(&mut checkpointer).map(|()| true) }
+        if self.must_put_off() { Ok(false) } else { self.run_checkpoint(&mut checkpointer).map(|()| true) }
     }
 
     /// A checkpoint would have a backup begin again. But one that has hung must not let the log grow for ever.
-    fn must_put_off(&self, checkpointer: &Checkpointer) -> bool {
-        let data_size = u64::from(checkpointer.superblock.page_count) * self.tree.storage.stride() as u64;
-        self.is_reloading() || self.backlog() < data_size.max(PUT_OFF_SIZE) && self.disk.has_backup()
+    fn must_put_off(&self) -> bool {
+        self.is_reloading() || self.disk.has_backup() && self.backlog() < self.tree.storage.size().max(PUT_OFF_SIZE)
     }
 
     pub(super) fn ask_for_checkpoint(&self) {
@@ -61,12 +83,14 @@ impl Engine {
     }
 
     pub fn checkpoint_phase(&self) -> u64 {
-        self.checkpoint_phase.load(Relaxed)
+        self.phase.count.load(Relaxed)
     }
 
     /// What a checkpoint would free: the log since the last, and the pages of deleted data.
     pub(super) fn backlog(&self) -> u64 {
-        let freed = self.tree.space.lock().changes.freed_count * self.tree.storage.stride() as u64;
+        // The packed layout knows what its freed pages take, and asks for a checkpoint itself.
+        let stride = self.tree.storage.sparse().map_or(0, |sparse| sparse.stride() as u64);
+        let freed = self.tree.space.lock().changes.freed_count * stride;
         freed + self.queue.log_bytes().saturating_sub(self.checkpointed_bytes.load(Relaxed))
     }
 
@@ -80,7 +104,7 @@ impl Engine {
             _ => {
                 let mut checkpointer = self.checkpointer.lock();
                 // The checkpoint that this thread has just waited for may have done the job.
-                if self.backlog() >= backlog && !self.must_put_off(&checkpointer) {
+                if self.backlog() >= backlog && !self.must_put_off() {
                     self.run_checkpoint(&mut checkpointer)?;
                 }
             }
@@ -100,6 +124,9 @@ impl Engine {
 
     pub fn shrink(&self) -> Result<()> {
         self.check_not_read_only()?;
+        if let Some(packed) = self.tree.storage.packed() {
+            return self.shrink_packed(packed);
+        }
         let mut checkpointer = self.checkpointer.lock();
         self.check_not_reloading()?;
         {
@@ -129,25 +156,17 @@ impl Engine {
         if self.is_reloading() {
             return Ok(());
         }
-        self.checkpoint_phase.fetch_add(1, Relaxed);
-        let result = self.health.guard(|| {
-            let release = self.options.release;
-            if self.needs_checkpoint(checkpointer) {
-                self.write_checkpoint(checkpointer)?;
-                let page_count = checkpointer.superblock.page_count;
-                match release {
-                    Release::Keep => {}
-                    Release::Zero => {
-                        (0..page_count).try_for_each(|id| self.tree.cache.release_superseded(id, release).map(drop))?
-                    }
-                    Release::Trim => self.tree.trim_nodes(page_count, false)?,
+        self.phase.during(|| {
+            self.health.guard(|| {
+                if self.needs_checkpoint(checkpointer) {
+                    self.write_checkpoint(checkpointer)?;
+                    self.tree.release_old_copies(checkpointer.superblock.page_count)?;
                 }
-            }
-            self.tree.history.prune(self.visible());
-            self.tree.reclaim(release)
-        });
-        self.checkpoint_phase.fetch_add(1, Relaxed);
-        result
+                self.tree.history.prune(self.visible());
+                self.tree.reclaim()?;
+                self.tidy_after_checkpoint()
+            })
+        })
     }
 
     fn needs_checkpoint(&self, checkpointer: &Checkpointer) -> bool {
@@ -157,17 +176,18 @@ impl Engine {
             // Commits that were refused have left claims behind.
             self.tree.holes.end_round();
         }
-        has_changed
+        has_changed || self.tree.storage.packed().is_some_and(Packed::has_changes)
     }
 
     fn write_checkpoint(&self, checkpointer: &mut Checkpointer) -> Result<()> {
         let Tree { cache, storage, space, .. } = &self.tree;
-        // The bulk of the work is done while commits go on, so that the pause below has little left to sync.
+        // The bulk of the work is done while commits go on, so that the pause below is short.
         cache.drain()?;
-        self.health.guard_sync(|| storage.pages.sync())?;
+        storage.prepare()?;
 
         let commit_lock = self.commit_lock.lock();
         cache.copy_and_pause(&mut checkpointer.copies)?;
+        self.tree.return_room();
         self.tree.holes.end_round();
         let version = self.applied.load(Relaxed);
         let position = self.queue.close_open_group();
@@ -178,24 +198,32 @@ impl Engine {
         drop(commit_lock);
 
         cache.write_copies(&checkpointer.copies)?;
-        self.enter_in_map(&changes);
+        storage.enter(&changes);
+        let index = storage.capture(page_count)?;
+        // A sparse page has no third side: this checkpoint names one, and the last the other.
+        let may_resume = storage.packed().is_some();
+        if may_resume {
+            cache.resume();
+        }
+        storage.sync()?;
         let epoch = checkpointer.superblock.epoch + 1;
-        let map_crc = self.tree.write_map(epoch, page_count)?;
-        self.health.guard_sync(|| storage.pages.sync())?;
-        storage.map_of(epoch).sync()?;
         // The pages hold commits that the log may yet lose.
         self.queue.wait(version)?;
         let Position { lsn, bytes: log_bytes, session } = position;
         let last = &checkpointer.superblock;
         assert!(last.epoch == 0 || lsn >= last.lsn, "a checkpoint never goes back in the log");
         let mut superblock =
-            Superblock { epoch, lsn, log_bytes, session, page_count, map_crc, is_copying: false, ..last.clone() };
+            Superblock { epoch, lsn, log_bytes, session, page_count, index, is_copying: false, ..last.clone() };
         if let (Redo::Local(layout), Some(size)) = (&mut superblock.redo, self.queue.log.file_size()) {
             layout.file_size = size;
         }
         superblock.write(&checkpointer.file, 1)?;
 
-        cache.resume(page_count);
+        storage.commit();
+        if !may_resume {
+            cache.resume();
+        }
+        self.checkpoints.fetch_add(1, Relaxed);
         checkpointer.superblock = superblock;
         checkpointer.version = Some(version);
         // Only now may the log and the freed pages be overwritten: until here, a crash would have needed them.
@@ -203,12 +231,5 @@ impl Engine {
         self.checkpointed_bytes.store(log_bytes, Relaxed);
         space.lock().note_checkpointed(changes);
         Ok(())
-    }
-
-    /// A value that came and went since the last checkpoint is in both lists.
-    fn enter_in_map(&self, MapChanges { values, freed, .. }: &MapChanges) {
-        let cache = &self.tree.cache;
-        values.values().for_each(|run| cache.with_maps(|maps| run.ids().for_each(|id| maps.set_value(id))));
-        freed.iter().for_each(|(_, run)| cache.with_maps(|maps| run.ids().for_each(|id| maps.set_free(id))));
     }
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use parking_lot::ReentrantMutexGuard;
 
 use super::Engine;
+use crate::error::found_room;
 use crate::redo::Batch;
-use crate::tree::{Staged, found_room};
+use crate::tree::Staged;
 use crate::workspace::ReadSet;
 use crate::{Durability, ErrorKind, Result};
 
@@ -66,14 +67,15 @@ impl Engine {
         finish: impl FnOnce(u64, Batch),
     ) -> Result<u64> {
         self.checkpoint_if_due()?;
-        let staged = self.with_room(|| self.tree.stage(batch.ops()))?;
+        self.clean_if_due()?;
+        let mut staged = self.with_room(true, || self.tree.stage(batch.ops()))?;
         self.tree.cache.write_back_excess()?;
-        self.tree.prefetch(batch.ops())?;
+        self.tree.prefetch(batch.ops(), &mut staged)?;
         // Whatever can fail for lack of room happens before the commit lock, and is checked again under it. A failure
         // while the tree changes would stop the database.
         let mut may_wait = true;
         let _commit_lock = loop {
-            self.with_room(|| self.reserve(&batch, &staged))?;
+            self.with_room(staged.nodes > 0, || self.reserve(&batch, &staged))?;
             let round = self.tree.holes.round();
             self.claim(&batch, &staged)?;
             let commit_lock = self.commit_lock.lock();
@@ -82,7 +84,7 @@ impl Engine {
                 may_wait =
                     self.priority.try_lock_for(PRIORITY_WAIT_MAX).map(ReentrantMutexGuard::unlock_fair).is_some();
             // Others may have taken the room meanwhile.
-            } else if self.tree.has_free(staged.nodes) && self.queue.log.has_room(self.queue.pending() + batch.0.len())
+            } else if self.queue.log.has_room(self.queue.pending() + batch.0.len()) && self.tree.take_room(&staged)
                 // A checkpoint may have ended the claims meanwhile.
                 && (self.tree.holes.round() == round || found_room(self.tree.claim(batch.ops(), false))?)
             {
@@ -93,6 +95,7 @@ impl Engine {
         reads.map_or(Ok(()), |(version, reads)| self.validate(version, reads))?;
         let version = self.applied.load(Relaxed) + 1;
         self.health.guard(|| self.tree.apply(version, batch.ops(), staged))?;
+        self.tree.return_room();
         finish(version, batch);
         if version.is_multiple_of(PRUNE_INTERVAL) {
             self.tree.history.prune(self.visible());
@@ -111,7 +114,7 @@ impl Engine {
 
     fn reserve(&self, batch: &Batch, staged: &Staged<'_>) -> Result<()> {
         self.queue.log.reserve(self.queue.pending() + batch.0.len())?;
-        self.tree.reserve(staged.nodes)
+        self.tree.reserve(staged)
     }
 
     /// Only a commit without puts may draw on the reserve.
@@ -119,7 +122,7 @@ impl Engine {
     fn claim(&self, batch: &Batch, staged: &Staged<'_>) -> Result<()> {
         let attempt = || self.tree.claim(batch.ops(), false);
         if staged.nodes > 0 {
-            return self.with_room(attempt);
+            return self.with_room(true, attempt);
         }
         if found_room(attempt())? { Ok(()) } else { self.claim_from_reserve(batch) }
     }
@@ -136,13 +139,5 @@ impl Engine {
         Err(ErrorKind::DiskFull.because(
             "the disk is full, and this needs more than is set aside: make room on it, or delete fewer keys at once",
         ))
-    }
-
-    /// A checkpoint frees the log and the pages of deleted data, so a full disk gets a second try.
-    fn with_room<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
-        match attempt() {
-            Err(error) if error.kind() == ErrorKind::DiskFull => self.checkpoint().and_then(|_| attempt()),
-            result => result,
-        }
     }
 }

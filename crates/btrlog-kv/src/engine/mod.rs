@@ -1,6 +1,7 @@
 //! Ties the tree to its log.
 
 mod checkpoint;
+mod clean;
 mod commit;
 mod follow;
 mod lease;
@@ -17,7 +18,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::Duration;
 
-use checkpoint::Checkpointer;
+use checkpoint::{Checkpointer, Phase};
 use follow::Replica;
 pub use open::{Fill, check_new, last_checkpoint};
 use parking_lot::{Mutex, ReentrantMutex};
@@ -60,8 +61,10 @@ pub struct Engine {
     checkpointer: Mutex<Checkpointer>,
     /// The size of the log at the last durable checkpoint.
     checkpointed_bytes: AtomicU64,
-    checkpoint_phase: AtomicU64,
+    checkpoints: AtomicU64,
+    phase: Phase,
     checkpoint_thread: OnceLock<Thread>,
+    cleaning_thread: OnceLock<Thread>,
     wants_checkpoint: AtomicBool,
     uploading: Mutex<()>,
     is_stopping: AtomicBool,
@@ -125,7 +128,10 @@ impl Engine {
             (space.used_count(), space.page_count - space.used_count())
         };
         Stats {
+            layout: self.tree.storage.layout(),
             page_size: self.tree.storage.page_size,
+            segments_cleaned: self.tree.storage.packed().map_or(0, |packed| packed.cleaned_count()),
+            checkpoints: self.checkpoints.load(Relaxed),
             pages_used: used_count.into(),
             pages_free: free_count.into(),
             history_bytes: self.tree.history.size(),
@@ -143,6 +149,6 @@ impl Engine {
         // First, since a successor may be waiting, and it is worth doing even if the tree has failed.
         let handed_over = self.hand_over();
         drop(workers);
-        self.checkpoint().and(handed_over)
+        self.checkpoint().and_then(|_| self.tidy_for_close()).and(handed_over)
     }
 }

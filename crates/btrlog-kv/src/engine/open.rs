@@ -7,13 +7,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Checkpointer, Engine, Replica};
-use crate::codec::{crc32, random};
+use crate::codec::random;
 use crate::disk::{Disk, NamedFile, names};
 use crate::error::Health;
 use crate::redo::{LocalLayout, LocalLog, NoLog, Ops, Position, Queue, RedoLog, Replay};
 use crate::remote::{self, Candidate, Claimant, Home, RemoteLog, Source};
 use crate::start::Start;
-use crate::storage::{Redo, Storage, Superblock};
+use crate::storage::{Index, Redo, Storage, Superblock, Victims};
 use crate::tree::Tree;
 use crate::{Error, ErrorKind, Options, Result};
 
@@ -82,26 +82,31 @@ impl Engine {
         is_short_of_room: bool,
     ) -> Result<Engine> {
         let file = NamedFile::open(&*disk, names::SUPER)?;
-        let pages = NamedFile::open(&*disk, names::PAGES)?;
+
         let found = Superblock::read(&file)?;
         let last_copy = found.as_ref().map_or(1, |(copy, _)| *copy);
-        let mut superblock = choose(found.map(|(_, found)| found), pages.size()? > 0, options, start)?;
+        let mut superblock = choose(found.map(|(_, found)| found), Storage::has_pages(&*disk)?, options, start)?;
         let commits = Commits::find(&*disk, path, &superblock, options, start)?;
         if let Commits::Primary(claimant) | Commits::Replica(_, claimant) = &commits {
             superblock.openings = claimant.openings();
         }
         superblock.is_copying = start == Start::Copy;
         let has_lost_snapshot = matches!(&commits, Commits::Primary(claimant) if claimant.has_lost_snapshot());
-        let storage = Storage::new(disk.clone(), pages, &superblock)?;
+        let health = Arc::new(Health::default());
+        let storage = Storage::open(disk.clone(), &superblock, options, health.clone())?;
         disk.sync().map_err(|error| Error::io("sync the database's directory", error))?;
         // Both copies are written, even if they look alike: after a failed sync, one may be readable and yet not on the
         // disk.
         superblock.write(&file, last_copy)?;
 
-        let health = Arc::new(Health::default());
+        storage.remove_other_layout()?;
+
         let tree = Tree::open(storage, &superblock, options, health.clone(), is_short_of_room)?;
         let checkpointed = superblock.position();
-        let apply = |ops: Ops<'_>| tree.replay(ops);
+        let apply = |ops: Ops<'_>| {
+            while tree.storage.packed().map_or(Ok(false), |it| it.clean(Victims::Fresh { is_short_of_room }))? {}
+            tree.replay(ops)
+        };
         let mut replay = Replay::new(checkpointed, &apply);
         let (mut remote, mut replica) = (None::<Arc<RemoteLog>>, None);
         let log: Arc<dyn RedoLog> = match commits {
@@ -131,7 +136,7 @@ impl Engine {
         };
         let (end, is_cut_short) = (replay.position(), replay.position() != replay.assembler.whole);
         if is_short_of_room {
-            tree.find_holes(options.release)?;
+            tree.find_holes()?;
         }
         let engine = Engine {
             options: options.clone(),
@@ -151,7 +156,9 @@ impl Engine {
             commits: 0.into(),
             snapshots_loaded: 0.into(),
             checkpointed_bytes: checkpointed.bytes.into(),
-            checkpoint_phase: 0.into(),
+            checkpoints: 0.into(),
+            phase: Default::default(),
+            cleaning_thread: Default::default(),
             checkpoint_thread: Default::default(),
             wants_checkpoint: false.into(),
             uploading: Mutex::new(()),
@@ -163,6 +170,7 @@ impl Engine {
         if !engine.is_read_only {
             engine.mark_start(is_cut_short)?;
             engine.checkpoint()?;
+            engine.start_keeping_room()?;
         }
         if has_lost_snapshot {
             engine.replace_lost_snapshot()?;
@@ -185,7 +193,7 @@ pub fn last_checkpoint(disk: &dyn Disk) -> Result<Option<(u64, u64)>> {
 
 /// Fails as opening with a new log of this name would.
 pub fn check_new(disk: &dyn Disk, name: &str) -> Result<()> {
-    let has_pages = NamedFile::open(disk, names::PAGES)?.size()? > 0;
+    let has_pages = Storage::has_pages(disk)?;
     match Superblock::read(&NamedFile::open(disk, names::SUPER)?)? {
         Some((_, found)) if found.epoch > 0 || has_pages => Err(mismatch(&found.redo, Some(name))),
         _ => Ok(()),
@@ -202,9 +210,10 @@ fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: 
             file_size: 0,
         }),
     };
+    let page_size = options.page_size.unwrap_or(8192);
     match found {
         // The superblock is written before the first page, so this is no unfinished creation.
-        None if has_pages => Err(Error::damaged(format!("neither copy in the file {} is valid", names::SUPER))),
+        None if has_pages => Err(Superblock::unreadable()),
         Some(found) if found.epoch > 0 && start == Start::Restore => {
             Err(ErrorKind::InUse.because("the directory already holds a database: restore into an empty one"))
         }
@@ -219,6 +228,12 @@ fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: 
             }
             if found.epoch == 0 && !start.may_create() {
                 return Err(unfinished(&found.redo));
+            }
+            if let Some(layout) = options.layout.filter(|&layout| layout != found.index.layout()) {
+                return Err(ErrorKind::Invalid.because(format!(
+                    "the database is {}, not {layout}: leave the layout out, or change it with `Options::convert`",
+                    found.index.layout()
+                )));
             }
             match options.page_size {
                 Some(size) if size != found.page_size => Err(ErrorKind::Invalid.because(format!(
@@ -237,9 +252,9 @@ fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: 
             epoch: 0,
             lsn: 0,
             log_bytes: 0,
-            page_size: options.page_size.unwrap_or(8192),
+            page_size,
             page_count: 0,
-            map_crc: crc32(&[]),
+            index: Index::empty(options.new_layout(), page_size, options),
             redo,
             is_copying: false,
         }),

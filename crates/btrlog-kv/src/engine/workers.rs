@@ -33,6 +33,10 @@ impl Workers {
         }
         let checkpointing = workers.add("kv-checkpoint", Engine::keep_checkpointing)?;
         engine.checkpoint_thread.get_or_init(|| checkpointing);
+        if engine.tree.storage.packed().is_some() {
+            let cleaning = workers.add("kv-clean", Engine::keep_cleaning)?;
+            engine.cleaning_thread.get_or_init(|| cleaning);
+        }
         if let Durability::Interval(interval) = engine.options.durability {
             workers.add("kv-sync", move |engine| engine.keep_syncing(interval))?;
         }
@@ -85,7 +89,8 @@ impl Engine {
         };
         while self.sleep(wait(last)) {
             let is_wanted = self.wants_checkpoint.swap(false, Relaxed);
-            if is_wanted || last.elapsed() >= interval || self.backlog() >= self.options.checkpoint_size {
+            let is_due = self.backlog() >= self.options.checkpoint_size || self.has_room_to_free();
+            if is_wanted || is_due || last.elapsed() >= interval {
                 if self.try_checkpoint()? {
                     last = Instant::now();
                 } else {

@@ -19,16 +19,19 @@ pub struct Page {
     bytes: Box<[u8]>,
     /// A bit for each grain that may differ from the stored base.
     changed: Box<[u64]>,
+    /// The same for what has changed since [`Page::forget_recent_changes`].
+    recent: Box<[u64]>,
 }
 
 impl Page {
     pub fn zeroed(size: usize) -> Page {
-        Page { bytes: vec![0; size].into(), changed: vec![0; size / GRAIN / 64].into() }
+        let changed: Box<[u64]> = vec![0; size / GRAIN / 64].into();
+        Page { bytes: vec![0; size].into(), recent: changed.clone(), changed }
     }
 
     /// What [`Page::zeroed`] allocates, with the allocator's overhead.
     pub fn footprint(size: usize) -> usize {
-        size + size / GRAIN / 8 + 32
+        size + 2 * size / GRAIN / 8 + 48
     }
 
     #[inline]
@@ -42,13 +45,24 @@ impl Page {
     }
 
     pub fn load(&mut self, base: &[u8]) {
-        self.bytes.copy_from_slice(base);
+        self.load_with(|bytes| bytes.copy_from_slice(base));
+    }
+
+    /// `fill` writes all of a base.
+    pub fn load_with<T>(&mut self, fill: impl FnOnce(&mut [u8]) -> T) -> T {
+        let output = fill(&mut self.bytes);
         self.bytes[..STAMP_SIZE].fill(0);
         self.forget_changes();
+        output
     }
 
     pub fn forget_changes(&mut self) {
         self.changed.fill(0);
+        self.forget_recent_changes();
+    }
+
+    pub fn forget_recent_changes(&mut self) {
+        self.recent.fill(0);
     }
 
     /// Only bytes that differ count as changed.
@@ -84,13 +98,22 @@ impl Page {
 
     /// Yields the grains that may have changed since the base, in ascending order.
     pub fn changed_grains(&self) -> impl Iterator<Item = usize> {
-        self.changed.iter().enumerate().flat_map(|(index, &word)| {
-            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
-            rests.take_while(|&rest| rest != 0).map(move |rest| index * 64 + rest.trailing_zeros() as usize)
-        })
+        set_bits(&self.changed)
+    }
+
+    pub fn recent_grains(&self) -> impl Iterator<Item = usize> {
+        set_bits(&self.recent)
     }
 
     fn mark(&mut self, grain: usize) {
         self.changed[grain / 64] |= 1 << (grain % 64);
+        self.recent[grain / 64] |= 1 << (grain % 64);
     }
+}
+
+fn set_bits(words: &[u64]) -> impl Iterator<Item = usize> {
+    words.iter().enumerate().flat_map(|(index, &word)| {
+        let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+        rests.take_while(|&rest| rest != 0).map(move |rest| index * 64 + rest.trailing_zeros() as usize)
+    })
 }

@@ -3,8 +3,16 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use super::MapEntry;
 use crate::page::PageId;
+
+/// What a page number stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Free,
+    Node,
+    /// Part of a large value.
+    Value,
+}
 
 /// Consecutive pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,14 +104,14 @@ pub struct Space {
 }
 
 impl Space {
-    pub fn new(map: &[u8], page_count: u32) -> Space {
+    pub fn new(page_count: u32, kind: impl Fn(PageId) -> Kind) -> Space {
         let mut space = Space { page_count, ..Space::default() };
         let mut start = 0;
-        for same in map[..page_count as usize].chunk_by(|&a, &b| MapEntry(a).is_free() == MapEntry(b).is_free()) {
-            if MapEntry(same[0]).is_free() {
-                space.free.give(Run { start, count: same.len() as u32 });
+        for id in (0..page_count).filter(|&id| kind(id) != Kind::Free).chain([page_count]) {
+            if id > start {
+                space.free.give(Run { start, count: id - start });
             }
-            start += same.len() as u32;
+            start = id.saturating_add(1);
         }
         space
     }

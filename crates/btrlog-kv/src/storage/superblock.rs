@@ -3,18 +3,21 @@
 
 use btrlog::Lsn;
 
+use super::value::stride;
 use crate::codec::{BLOCK, crc32, put_at, u16_at, u32_at, u64_at, with_buffer};
-use crate::disk::NamedFile;
+use crate::disk::{NamedFile, names};
 use crate::redo::{LocalLayout, Position};
-use crate::{Error, Result};
+use crate::{Error, Layout, Options, Result};
 
 const MAGIC: &[u8; 8] = b"btrlogkv";
 const VERSION: u32 = 2;
-/// Version 2 has added nothing for a local log.
-const LOCAL_VERSION: u32 = 1;
+
 const NAME_AT: usize = 80;
 const SESSION_AT: usize = 1024;
 const OPENINGS_AT: usize = 1032;
+const ROOT_AT: usize = 1536;
+/// How many segments the packed layout fills at a time.
+pub const STREAMS: usize = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Superblock {
@@ -32,10 +35,69 @@ pub struct Superblock {
     pub openings: u64,
     pub page_size: usize,
     pub page_count: u32,
-    pub map_crc: u32,
+    pub index: Index,
     pub redo: Redo,
     /// A copy or a backup is being made here, so epoch 0 must not pass for a database that is yet to be created.
     pub is_copying: bool,
+}
+
+/// Leads to where the checkpoint's pages are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Index {
+    Packed(Root),
+    Sparse { map_crc: u32 },
+}
+
+/// What a superblock records of the packed layout.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Root {
+    pub segment_size: u32,
+    /// The place and the checksum of the table's last chunk.
+    pub chunk: (u64, u32),
+    /// The offset at which each stream goes on, or 0 if it needs a new segment.
+    pub heads: [u64; STREAMS],
+}
+
+impl Index {
+    pub fn empty(layout: Layout, page_size: usize, options: &Options) -> Index {
+        let segment_size = options.tuning.segment_size.max(stride(page_size) + BLOCK) as u32;
+        match layout {
+            Layout::Packed => Index::Packed(Root { segment_size, chunk: (0, 0), heads: [0; STREAMS] }),
+            Layout::Sparse => Index::Sparse { map_crc: crc32(&[]) },
+        }
+    }
+
+    pub fn layout(&self) -> Layout {
+        if matches!(self, Index::Packed(_)) { Layout::Packed } else { Layout::Sparse }
+    }
+
+    fn encode(&self, block: &mut [u8]) {
+        match self {
+            Index::Sparse { map_crc } => put_at(block, 56, &map_crc.to_le_bytes()),
+            Index::Packed(Root { segment_size, chunk: (place, checksum), heads }) => {
+                block[62] = 1;
+                put_at(block, 56, &checksum.to_le_bytes());
+                for (index, field) in [u64::from(*segment_size), *place].iter().chain(heads).enumerate() {
+                    put_at(block, ROOT_AT + 8 * index, &field.to_le_bytes());
+                }
+            }
+        }
+    }
+
+    fn decode(block: &[u8], page_size: usize) -> Option<Index> {
+        let field = |index: usize| u64_at(block, ROOT_AT + 8 * index);
+        let is_valid =
+            |size: &u64| size.is_multiple_of(BLOCK as u64) && (stride(page_size) as u64 + 1..=32 << 20).contains(size);
+        match block[62] {
+            0 => Some(Index::Sparse { map_crc: u32_at(block, 56) }),
+            1 => Some(Index::Packed(Root {
+                segment_size: Some(field(0)).filter(is_valid)? as u32,
+                chunk: (field(1), u32_at(block, 56)),
+                heads: std::array::from_fn(|stream| field(2 + stream)),
+            })),
+            _ => None,
+        }
+    }
 }
 
 /// The redo log that a database was created with.
@@ -50,17 +112,21 @@ impl Superblock {
         Position { lsn: self.lsn, bytes: self.log_bytes, session: self.session }
     }
 
+    pub fn unreadable() -> Error {
+        Error::damaged(format!("neither copy in the file {} is valid", names::SUPER))
+    }
+
     fn encode(&self, block: &mut [u8]) {
         block.fill(0);
         put_at(block, 4, MAGIC);
-        let version = if matches!(self.redo, Redo::Local(_)) { LOCAL_VERSION } else { VERSION };
-        put_at(block, 12, &version.to_le_bytes());
+        put_at(block, 12, &VERSION.to_le_bytes());
         for (at, field) in [(16, self.id), (24, self.epoch), (32, self.lsn), (40, self.log_bytes)] {
             put_at(block, at, &field.to_le_bytes());
         }
-        for (at, field) in [(48, self.page_size as u32), (52, self.page_count), (56, self.map_crc)] {
+        for (at, field) in [(48, self.page_size as u32), (52, self.page_count)] {
             put_at(block, at, &field.to_le_bytes());
         }
+        self.index.encode(block);
         block[61] = u8::from(self.is_copying);
         match &self.redo {
             Redo::Local(LocalLayout { segment_size, is_packed, file_size }) => {
@@ -105,6 +171,7 @@ impl Superblock {
             _ => return None,
         };
         let counter = |at| Some(u64_at(block, at)).filter(|&count| count < 1 << 62);
+        let page_size = Some(u32_at(block, 48) as usize).filter(|size| matches!(size, 8192 | 16384))?;
         Some(Superblock {
             id: u64_at(block, 16),
             epoch: counter(24)?,
@@ -112,9 +179,9 @@ impl Superblock {
             log_bytes: counter(40)?,
             session: u64_at(block, SESSION_AT),
             openings: counter(OPENINGS_AT)?,
-            page_size: Some(u32_at(block, 48) as usize).filter(|size| matches!(size, 8192 | 16384))?,
+            page_size,
             page_count: u32_at(block, 52),
-            map_crc: u32_at(block, 56),
+            index: Index::decode(block, page_size)?,
             redo,
             is_copying: block[61] == 1,
         })

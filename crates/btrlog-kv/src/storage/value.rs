@@ -1,7 +1,9 @@
-//! Values that are too large for a leaf. They never change, so they need no second slot and fill whole strides.
+//! Values that are too large for a leaf. They never change.
 
-use super::{Run, Storage};
-use crate::codec::{crc32, u32_at};
+use std::ops::Range;
+
+use super::space::Run;
+use crate::codec::{BLOCK, crc32, u32_at};
 use crate::{Error, Result, VALUE_SIZE_MAX};
 
 /// The reference that a leaf holds in place of a large value.
@@ -37,29 +39,33 @@ impl LargeValue {
         let runs = bytes[8..].chunks(8).map(run).collect();
         Ok(LargeValue { size: u32_at(bytes, 0) as usize, checksum: u32_at(bytes, 4), runs })
     }
-}
 
-impl Storage {
-    pub fn write_value(&self, large: &LargeValue, mut value: &[u8]) -> Result<()> {
-        large.runs.iter().try_for_each(|run| {
-            let part;
-            (part, value) = value.split_at(value.len().min(run.count as usize * self.stride()));
-            self.pages.write_from(self.offset(run.start), part)
+    /// Each run, and the bytes of the value that it holds.
+    pub fn parts(&self, stride: usize) -> impl Iterator<Item = (Run, Range<usize>)> {
+        self.runs.iter().scan(0, move |start, &run| {
+            let end = self.size.min(*start + run.count as usize * stride);
+            Some((run, std::mem::replace(start, end)..end))
         })
     }
 
-    /// Reads and verifies a value, and appends it to `output`.
-    pub fn read_value(&self, large: &LargeValue, output: &mut Vec<u8>) -> Result<()> {
+    /// Appends the value to `output`, and verifies it. `read_run` appends so many bytes of one run.
+    pub(super) fn read(
+        &self,
+        stride: usize,
+        output: &mut Vec<u8>,
+        mut read_run: impl FnMut(Run, usize, &mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
         let start = output.len();
-        let end = output.len() + large.size;
-        output.reserve_exact(large.size);
-        for run in &large.runs {
-            let size = (end - output.len()).min(run.count as usize * self.stride());
-            self.pages.read_into(self.offset(run.start), size, output)?;
-        }
-        if output.len() != end || crc32(&output[start..]) != large.checksum {
-            return Err(Error::damaged(format!("the value at page {} has a wrong checksum", large.runs[0].start)));
+        output.reserve_exact(self.size);
+        self.parts(stride).try_for_each(|(run, part)| read_run(run, part.len(), output))?;
+        if output.len() != start + self.size || crc32(&output[start..]) != self.checksum {
+            return Err(Error::damaged(format!("the value at page {} has a wrong checksum", self.runs[0].start)));
         }
         Ok(())
     }
+}
+
+/// What a page takes in the sparse layout. In both layouts, that much of a large value has one page number.
+pub fn stride(page_size: usize) -> usize {
+    2 * (page_size + BLOCK)
 }

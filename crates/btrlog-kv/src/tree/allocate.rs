@@ -5,7 +5,7 @@ use crate::cache::Pin;
 use crate::page::{PageId, fits_leaf};
 use crate::redo::Ops;
 use crate::storage::{LargeValue, Run};
-use crate::{ErrorKind, Release, Result};
+use crate::{ErrorKind, Result};
 
 /// This many pages are enough for one split of every level.
 const SPLIT_RESERVE: usize = 16;
@@ -21,6 +21,10 @@ pub struct Staged<'a> {
     values: Vec<LargeValue>,
     /// A generous guess at the pages that its splits will take.
     pub nodes: u32,
+    /// It changes at most this many leaves.
+    pub(super) leaves: u64,
+    /// The pages that its new cells would fill.
+    filled: u64,
 }
 
 impl Staged<'_> {
@@ -33,14 +37,18 @@ impl Staged<'_> {
 
 impl Drop for Staged<'_> {
     fn drop(&mut self) {
-        self.values.iter().flat_map(|value| &value.runs).for_each(|&run| self.tree.space.lock().free.give(run));
+        for &run in self.values.iter().flat_map(|value| &value.runs) {
+            self.tree.storage.packed().into_iter().for_each(|packed| packed.forget(run));
+            self.tree.space.lock().free.give(run);
+        }
     }
 }
 
 impl Tree {
     /// A failure here has changed nothing.
     pub fn stage(&self, ops: Ops<'_>) -> Result<Staged<'_>> {
-        let mut staged = Staged { tree: self, values: Vec::new(), nodes: 0 };
+        let mut staged =
+            Staged { tree: self, values: Vec::new(), nodes: 0, leaves: ops.clone().count() as u64, filled: 0 };
         let (mut puts, mut bytes) = (0, 0);
         for (key, value) in ops.filter_map(|(key, value)| Some((key, value?))) {
             puts += 1;
@@ -55,6 +63,7 @@ impl Tree {
             self.storage.write_value(large, value)?;
         }
         staged.values.reverse();
+        staged.filled = (bytes / self.storage.page_size) as u64;
         if puts > 0 {
             let leaves = usize::min(puts, self.space.lock().used_count() as usize).min(LEAF_SPLITS_MAX);
             staged.nodes = (SPLIT_RESERVE + leaves + 2 * bytes / self.storage.page_size) as u32;
@@ -97,8 +106,7 @@ impl Tree {
     pub(super) fn free(&self, version: u64, run: Run) {
         let mut space = self.space.lock();
         // A replay takes no checkpoints, however long it is, and nobody reads meanwhile.
-        if self.cache.is_replaying() && self.cache.with_maps(|maps| maps.committed(run.start).is_free()) {
-            self.cache.with_maps(|maps| run.ids().for_each(|id| maps.set_free(id)));
+        if self.cache.is_replaying() && self.storage.try_forget(run) {
             space.changes.values.remove(&run.start);
             space.free.give(run);
         } else {
@@ -106,12 +114,38 @@ impl Tree {
         }
     }
 
-    pub fn has_free(&self, count: u32) -> bool {
+    fn has_free(&self, count: u32) -> bool {
         count == 0 || self.space.lock().free.count() >= count
     }
 
+    /// A generous guess at the pages that will wait to be written, once this commit is in the tree. Each leaf may split
+    /// or merge, and some nodes above it.
+    fn changed_after(&self, staged: &Staged<'_>) -> u64 {
+        let leaves = staged.leaves.min(self.space.lock().used_count().into());
+        self.cache.unwritten_count() + 2 * (leaves + staged.filled + 2)
+    }
+
+    /// Sets room aside for a commit. A failure has changed nothing.
+    pub fn reserve(&self, staged: &Staged<'_>) -> Result<()> {
+        self.reserve_nodes(staged.nodes)?;
+        let packed = self.storage.packed().filter(|_| staged.leaves > 0);
+        packed.map_or(Ok(()), |packed| packed.reserve(self.changed_after(staged), staged.nodes > 0))
+    }
+
+    /// Makes that room the commit's own, or returns false if others have taken it. It needs the commit lock.
+    pub fn take_room(&self, staged: &Staged<'_>) -> bool {
+        let packed = self.storage.packed().filter(|_| staged.leaves > 0);
+        self.has_free(staged.nodes)
+            && packed.is_none_or(|packed| packed.promise(self.changed_after(staged), staged.nodes > 0))
+    }
+
+    /// Leaves to others what a commit has taken and not needed. It needs the commit lock.
+    pub fn return_room(&self) {
+        self.storage.packed().into_iter().for_each(|packed| packed.owe(self.cache.unwritten_count()));
+    }
+
     /// Makes sure that `count` pages are free. One caller grows the file early, so that the others need not wait.
-    pub fn reserve(&self, count: u32) -> Result<()> {
+    fn reserve_nodes(&self, count: u32) -> Result<()> {
         let (free, step) = {
             let space = self.space.lock();
             (space.free.count(), growth_step(space.page_count))
@@ -150,13 +184,14 @@ impl Tree {
     /// Takes whatever the file has room for.
     pub(super) fn adopt_growth(&self) -> Result<()> {
         let page_count = self.storage.page_capacity()?;
-        self.cache.with_maps(|maps| maps.grow(page_count));
+
         self.space.lock().grow(page_count);
         Ok(())
     }
 
     /// Frees the pages that no checkpoint names and no view can read any more.
-    pub fn reclaim(&self, release: Release) -> Result<()> {
+    pub fn reclaim(&self) -> Result<()> {
+        let release = self.storage.release();
         let next = || self.space.lock().take_reusable(self.history.oldest_readable());
         std::iter::from_fn(next).try_for_each(|run| {
             if self.holes.may_exist() {

@@ -37,9 +37,14 @@ impl Tree {
     }
 
     /// Brings a commit's leaves into the cache, so that it is unlikely to wait for the disk while others wait for it.
-    pub fn prefetch(&self, ops: Ops<'_>) -> Result<()> {
+    pub fn prefetch(&self, ops: Ops<'_>, staged: &mut Staged<'_>) -> Result<()> {
         self.health.check()?;
-        ops.take(self.cache.frame_count() / 8).try_for_each(|(key, _)| self.find(key).map(drop))
+        let mut last = None;
+        for (key, _) in ops.take(self.cache.frame_count() / 8) {
+            let id = self.find(key)?.body.id;
+            staged.leaves -= u64::from(std::mem::replace(&mut last, id) == id);
+        }
+        Ok(())
     }
 
     /// Returns whether the leaf has shrunk so far that it should be merged.

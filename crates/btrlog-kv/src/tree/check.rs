@@ -2,40 +2,28 @@
 
 use super::{ROOT, Tree, misplaced};
 use crate::page::{Page, PageId};
-use crate::storage::{LargeValue, MapEntry, Storage, Superblock};
+use crate::storage::{LargeValue, Stored, Superblock};
 use crate::{Checked, Error, Result};
 
 struct Walk<'a> {
-    storage: &'a Storage,
-    epoch: u64,
-    /// A page is cleared when it is reached, so a second visit fails, and what is left has leaked.
-    map: Vec<u8>,
+    stored: Stored<'a>,
     found: Checked,
 }
 
 impl Tree {
     /// No later checkpoint may commit meanwhile.
     pub fn check(&self, superblock: &Superblock) -> Result<Checked> {
-        let map = self.storage.read_map(superblock)?;
-        let epoch = superblock.epoch;
-        let mut walk = Walk { storage: &self.storage, epoch, map, found: Checked::default() };
+        let mut walk = Walk { stored: Stored::read(&self.storage, superblock)?, found: Checked::default() };
         walk.visit(ROOT, None, (&[], None))?;
-        match walk.map.iter().position(|&entry| !MapEntry(entry).is_free()) {
-            Some(id) => Err(Error::damaged(format!("page {id} is in the map and not in the tree"))),
-            None => Ok(walk.found),
-        }
+        walk.stored.finish().map(|()| walk.found)
     }
 }
 
 impl Walk<'_> {
-    fn take(&mut self, id: PageId) -> MapEntry {
-        self.found.pages += 1;
-        MapEntry(self.map.get_mut(id as usize).map_or(0, std::mem::take))
-    }
-
     fn visit(&mut self, id: PageId, level: Option<u8>, (low, high): (&[u8], Option<&[u8]>)) -> Result<()> {
-        let mut page = Page::zeroed(self.storage.page_size);
-        self.storage.load(id, self.take(id), self.epoch, &mut page)?;
+        let mut page = Page::zeroed(self.stored.page_size);
+        self.stored.take_node(id, &mut page)?;
+        self.found.pages += 1;
         let node = page.node();
         if level.is_some_and(|level| level != node.level()) {
             return Err(misplaced(id));
@@ -61,9 +49,8 @@ impl Walk<'_> {
 
     fn visit_value(&mut self, reference: &[u8]) -> Result<usize> {
         let large = LargeValue::decode(reference)?;
-        if let Some(id) = large.runs.iter().flat_map(|run| run.ids()).find(|&id| !self.take(id).is_value()) {
-            return Err(Error::damaged(format!("page {id} holds a value, and the map says otherwise")));
-        }
-        self.storage.read_value(&large, &mut Vec::new()).map(|()| large.size)
+        self.stored.take_value(&large, &mut Vec::new())?;
+        self.found.pages += large.runs.iter().map(|run| u64::from(run.count)).sum::<u64>();
+        Ok(large.size)
     }
 }

@@ -1,4 +1,4 @@
-//! Living with holes in the file of pages, which shrinking and [`Release::Trim`] make.
+//! Living with holes in the sparse layout's file of pages, which shrinking and [`Release::Trim`] make.
 //!
 //! A write into a hole needs room on the disk, and a changed page that cannot be written stops the database and its
 //! recovery alike. So a node is **claimed** before it changes: its holes get their space, which it keeps until a
@@ -14,10 +14,11 @@ use parking_lot::Mutex;
 
 use super::allocate::growth_step;
 use super::{ROOT, Tree};
+use crate::error::found_room;
 use crate::page::PageId;
 use crate::redo::Ops;
-use crate::storage::Run;
-use crate::{ErrorKind, Release, Result};
+use crate::storage::{Run, Sparse};
+use crate::{Release, Result};
 
 /// One page of the reserve is enough for a node, unless somebody else takes the space first.
 const DRAWS_MAX: usize = 2;
@@ -88,20 +89,17 @@ impl Holes {
     }
 }
 
-/// Turns a full disk into `false`, and success into `true`.
-pub fn found_room(result: Result<()>) -> Result<bool> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::DiskFull => Ok(false),
-        result => result.map(|()| true),
-    }
-}
-
 impl Tree {
+    fn sparse(&self) -> &Sparse {
+        self.storage.sparse().expect("only the sparse layout has holes among its pages")
+    }
+
     /// Learns what earlier openings have left.
-    pub fn find_holes(&self, release: Release) -> Result<()> {
+    pub fn find_holes(&self) -> Result<()> {
+        let Some(Sparse { release, .. }) = self.storage.sparse() else { return Ok(()) };
         let page_count = self.space.lock().page_count;
-        let is_expected = release == Release::Trim || self.holes.may_exist();
-        if !is_expected && self.storage.pages.next_hole(0)? >= self.storage.offset(page_count) {
+        let is_expected = *release == Release::Trim || self.holes.may_exist();
+        if !is_expected && self.sparse().pages.next_hole(0)? >= self.sparse().offset(page_count) {
             return Ok(());
         }
         self.holes.expect(page_count);
@@ -112,6 +110,7 @@ impl Tree {
     /// Before a replay that has found no room: gives back all that the checkpoint does not need, so that the replay
     /// takes one slot for each page, where its commits had claimed them all. [`Tree::find_holes`] must follow the replay.
     pub(super) fn give_all_back(&self) -> Result<()> {
+        let Some(sparse) = self.storage.sparse() else { return Ok(()) };
         let (page_count, mut free) = {
             let space = self.space.lock();
             (space.page_count, space.free.clone())
@@ -120,8 +119,8 @@ impl Tree {
         if capacity > page_count {
             free.give(Run { start: page_count, count: capacity - page_count });
         }
-        self.cache.avoid_deltas(true);
-        (0..page_count).try_for_each(|id| self.cache.release_superseded(id, Release::Trim).map(drop))?;
+        sparse.avoid_deltas(true);
+        (0..page_count).try_for_each(|id| sparse.release_superseded(id, Release::Trim).map(drop))?;
         free.into_runs().try_for_each(|run| self.storage.release_run(run, Release::Trim))?;
         self.holes.expect(capacity);
         Ok(())
@@ -191,7 +190,7 @@ impl Tree {
         if matches!(fill, Fill::Unknown | Fill::Trimmed) {
             // A failure may have got part of the way.
             *fill = Fill::Unknown;
-            self.storage.pages.allocate(self.storage.offset(id), self.storage.stride() as u64)?;
+            self.sparse().pages.allocate(self.sparse().offset(id), self.storage.stride() as u64)?;
         }
         *fill = Fill::Claimed;
         Ok(())
@@ -208,7 +207,7 @@ impl Tree {
             let _growth = self.growth.lock();
             let is_whole = found_room(self.grow_by(self.reserve_lacking()))?;
             // A delta would stay beside its base, and so the node would give back less than it has drawn.
-            self.cache.avoid_deltas(!is_whole);
+            self.sparse().avoid_deltas(!is_whole);
         }
         Ok(())
     }
@@ -229,6 +228,16 @@ impl Tree {
         self.refill_reserve()
     }
 
+    /// Releases the old copies that a checkpoint has left, as the settings say.
+    pub fn release_old_copies(&self, page_count: u32) -> Result<()> {
+        match self.storage.release() {
+            Release::Keep => Ok(()),
+            Release::Zero => (0..page_count)
+                .try_for_each(|id| self.cache.release_superseded(self.sparse(), id, Release::Zero).map(drop)),
+            Release::Trim => self.trim_nodes(page_count, false),
+        }
+    }
+
     /// Trims the nodes that have changed since they last were, or all. It must follow a checkpoint.
     pub fn trim_nodes(&self, page_count: u32, all: bool) -> Result<()> {
         let wanted: &[Fill] = if all { &[Fill::Whole, Fill::Unknown] } else { &[Fill::Whole] };
@@ -242,7 +251,7 @@ impl Tree {
             return Ok(false);
         }
         let before = std::mem::replace(fill, Fill::Unknown);
-        let is_node = self.cache.release_superseded(id, Release::Trim)?;
+        let is_node = self.cache.release_superseded(self.sparse(), id, Release::Trim)?;
         *fill = if is_node { Fill::Trimmed } else { before };
         Ok(is_node)
     }
@@ -286,7 +295,7 @@ impl Tree {
         let mut filled = 0;
         while filled < count {
             let Some(run) = self.space.lock().free_with_holes.take(1, count - filled) else { break };
-            let written = self.storage.fill_run(run);
+            let written = self.sparse().fill_run(run);
             self.holes.fills.lock().of(run).fill(if written.is_ok() { Fill::Whole } else { Fill::Unknown });
             self.give_as_found(run).and(written)?;
             filled += run.count;
@@ -310,11 +319,11 @@ impl Tree {
         let mut hole = None;
         for (id, fill) in run.ids().zip(fills.of(run)) {
             if *fill == Fill::Unknown {
-                let start = self.storage.offset(id);
+                let start = self.sparse().offset(id);
                 let next =
-                    hole.filter(|&hole| hole >= start).map_or_else(|| self.storage.pages.next_hole(start), Ok)?;
+                    hole.filter(|&hole| hole >= start).map_or_else(|| self.sparse().pages.next_hole(start), Ok)?;
                 hole = Some(next);
-                if next >= self.storage.offset(id + 1) {
+                if next >= self.sparse().offset(id + 1) {
                     *fill = Fill::Whole;
                 }
             }

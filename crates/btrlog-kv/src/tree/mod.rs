@@ -11,16 +11,16 @@ use std::sync::Arc;
 
 pub use allocate::Staged;
 use holes::Holes;
-pub use holes::found_room;
+
 use parking_lot::{Mutex, RwLockReadGuard};
 pub use view::View;
 
 use crate::cache::{Body, Cache, Frame, Lookup};
-use crate::codec::BLOCK;
+
 use crate::error::Health;
 use crate::history::History;
 use crate::page::{Node, Page, PageId};
-use crate::storage::{Maps, Space, Storage, Superblock};
+use crate::storage::{Space, Storage, Superblock};
 use crate::{Error, Options, Result};
 
 /// The root never moves: when it splits, both halves do.
@@ -59,25 +59,22 @@ impl Tree {
         health: Arc<Health>,
         is_short_of_room: bool,
     ) -> Result<Tree> {
-        let map = storage.read_map(superblock)?;
         let storage = Arc::new(storage);
-        let space = Mutex::new(Space::new(&map, superblock.page_count));
-        let cache = Cache::new(options, storage.clone(), Maps::new(map), superblock.epoch + 1, health.clone());
+        let space = Mutex::new(storage.space());
+        let cache = Cache::new(options, storage.clone(), health.clone());
         let history = History::new(options.history_size);
         let tree = Tree { storage, cache, space, history, holes: Holes::default(), growth: Mutex::new(()), health };
         if is_short_of_room {
             tree.give_all_back()?;
         }
-        tree.storage.pages.confirm_growth(tree.storage.offset(superblock.page_count), |_| true)?;
-        // A crash may have kept the pages' growth and lost the maps'.
-        tree.storage.grow(tree.storage.page_capacity()?)?;
+        tree.storage.sparse().map_or(Ok(()), |sparse| sparse.confirm_growth())?;
         tree.adopt_growth()?;
         if superblock.epoch == 0 {
             let root = tree.new_node()?;
             tree.install(vec![(root, Some(Page::build(superblock.page_size, 0, &[])))]);
         }
         if !is_short_of_room {
-            tree.find_holes(options.release)?;
+            tree.find_holes()?;
         }
         Ok(tree)
     }
@@ -122,28 +119,6 @@ impl Tree {
             id = ROOT;
             parent = None;
         }
-    }
-
-    /// Writes the map of checkpoint `epoch` where it differs from its file, and returns its checksum.
-    pub fn write_map(&self, epoch: u64, page_count: u32) -> Result<u32> {
-        const BLOCKS_AT_ONCE: usize = 64;
-        let blocks = (page_count as usize).div_ceil(BLOCK);
-        let mut part = Vec::new();
-        let mut checksum = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
-        for first in (0..blocks).step_by(BLOCKS_AT_ONCE) {
-            part.clear();
-            let stale: Vec<_> = self.cache.with_maps(|maps| {
-                (first..blocks.min(first + BLOCKS_AT_ONCE))
-                    .filter(|&at| maps.take_block(at, epoch, &mut part))
-                    .collect()
-            });
-            checksum.update(&part);
-            for run in stale.chunk_by(|a, b| a + 1 == *b) {
-                let bytes = &part[(run[0] - first) * BLOCK..][..run.len() * BLOCK];
-                self.storage.map_of(epoch).write_from((run[0] * BLOCK) as u64, bytes)?;
-            }
-        }
-        Ok(checksum.finalize() as u32)
     }
 }
 

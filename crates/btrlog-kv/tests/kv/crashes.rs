@@ -2,14 +2,14 @@
 
 use std::io;
 
-use btrlog_kv::internal::names::{PAGES, REDO, SUPER};
-use btrlog_kv::{Checked, Db, Error, ErrorKind, Options, Result};
+use btrlog_kv::internal::names::{REDO, SUPER};
+use btrlog_kv::{Checked, Db, Error, ErrorKind, Layout, Options, Result};
 
 use crate::dice::{Dice, for_seeds};
-use crate::disk::{Call, DIRECTORY, FILES, Fault, SimDisk, Trap};
+use crate::disk::{Call, DIRECTORY, Fault, SimDisk, Trap};
 use crate::model::{self, History, Map};
 use crate::tally::Tally;
-use crate::workload::{Layout, NEVER, Workload, durability, fill};
+use crate::workload::{LAYOUTS, NEVER, Shape, Workload, durability, file_of_pages, files, fill};
 
 const SEEDS: u64 = 300;
 /// Openings of one disk.
@@ -21,7 +21,7 @@ type Verdict<T = ()> = Result<T, String>;
 struct Trial {
     dice: Dice,
     disk: SimDisk,
-    layout: Layout,
+    shape: Shape,
     workload: Workload,
     history: History,
     tally: Tally,
@@ -31,10 +31,10 @@ struct Trial {
 }
 
 impl Trial {
-    fn new(mut dice: Dice) -> Trial {
+    fn new(layout: Layout, mut dice: Dice) -> Trial {
         Trial {
             disk: SimDisk::new(&mut dice),
-            layout: Layout::random(&mut dice),
+            shape: Shape::of(layout, &mut dice),
             workload: Workload::random(&mut dice, b""),
             history: History::default(),
             tally: Tally::default(),
@@ -47,7 +47,7 @@ impl Trial {
     fn run(mut self) -> Verdict<Tally> {
         for life in 0..LIVES {
             let is_each_commit = self.dice.percent(65);
-            let options = self.layout.options(&mut self.dice).durability(durability(is_each_commit, NEVER));
+            let options = self.shape.options(&mut self.dice).durability(durability(is_each_commit, NEVER));
             let verdict = self.live(&options, is_each_commit).and_then(|()| self.inspect(&options));
             verdict.map_err(|flaw| format!("life {life}: {flaw}\n{options:?}"))?;
         }
@@ -64,8 +64,8 @@ impl Trial {
         let (anywhere, few) = (Trap::at_change(fault, dice.below(horizon)), dice.below(horizon / 50 + 2));
         self.disk.set_trap(Some(match dice.below(10) {
             0..3 if fault == error => Trap { calls: &[Call::Read], ..anywhere },
-            3..6 => Trap { file: Some(dice.pick(&FILES)), after: few, ..anywhere },
-            6 => Trap { file: Some(dice.pick(&FILES)), calls: &[Call::Sync], after: few, fault },
+            3..6 => Trap { file: Some(dice.pick(files(self.shape.layout))), after: few, ..anywhere },
+            6 => Trap { file: Some(dice.pick(files(self.shape.layout))), calls: &[Call::Sync], after: few, fault },
             _ => anywhere,
         }));
     }
@@ -120,11 +120,13 @@ impl Trial {
             self.disk.set_capacity(Some(self.disk.space() + self.dice.skewed(1 << 20)));
         }
         for _ in 0..self.dice.below(80) {
+            let before = db.stats();
             let result = self.step(db, is_each_commit)?;
             let has_stopped = result.as_ref().is_err_and(Error::needs_reopen);
             let has_failed = self.excuse(result)?.is_none();
             if self.has_crashed() {
                 self.tally.note("crashes in a checkpoint", self.disk.has_struck_a_checkpoint());
+                self.tally.note("crashes while cleaning", db.stats().segments_cleaned > before.segments_cleaned);
                 break;
             }
             self.tally.note(if has_stopped { "fatal errors" } else { "passing errors" }, has_failed);
@@ -139,6 +141,7 @@ impl Trial {
         self.tally.add("bases", stats.bases_written);
         self.tally.add("deltas", stats.deltas_written);
         self.tally.add("checkpoints", stats.checkpoints);
+        self.tally.add("cleaned segments", stats.segments_cleaned);
         self.tally.add("cache misses", stats.pages_read);
         Ok(())
     }
@@ -160,7 +163,7 @@ impl Trial {
                 let size: usize =
                     writes.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len)).sum();
                 let result = model::commit(db, &writes);
-                let is_long = size > self.layout.tuning.redo_segment_size;
+                let is_long = size > self.shape.tuning.redo_segment_size;
                 self.tally.note("crashes in a commit of several segments", is_long && self.has_crashed());
                 self.history.record(writes, &result);
                 (result, is_each_commit)
@@ -200,7 +203,7 @@ impl Trial {
         self.tally.note("recoveries without an unsure commit", losses > 0);
         self.tally.note("recoveries with an unsure commit", losses == 0 && !self.history.is_certain());
         self.tally.note("trees of three levels or more", checked.depth >= 3);
-        self.tally.note("trees with large values", found.values().any(|value| value.len() > self.layout.page_size));
+        self.tally.note("trees with large values", found.values().any(|value| value.len() > self.shape.page_size));
         if self.dice.percent(25) { self.inspect_with_a_flip(options) } else { Ok(()) }
     }
 
@@ -219,7 +222,8 @@ impl Trial {
 
     /// Damage next to what a crash has torn is the hardest to tell from it.
     fn inspect_with_a_flip(&mut self, options: &Options) -> Verdict {
-        let (copy, name, bit) = (self.disk.fork(), self.dice.pick(&[REDO, REDO, SUPER, PAGES]), self.dice.below(8));
+        let name = self.dice.pick(&[REDO, REDO, SUPER, file_of_pages(self.shape.layout)]);
+        let (copy, bit) = (self.disk.fork(), self.dice.below(8));
         let Some(offset) = copy.telling_offset(name, &mut self.dice) else { return Ok(()) };
         copy.flip(name, offset, bit);
         let verdict = match recover(&copy, options) {
@@ -239,10 +243,23 @@ fn recover(disk: &SimDisk, options: &Options) -> Result<(Map, Checked)> {
 }
 
 #[test]
-fn no_acknowledged_commit_is_lost_in_thousands_of_crashes() {
+fn no_acknowledged_commit_is_lost_in_thousands_of_crashes_when_packed() {
+    if let Some(tally) = crash_thousands_of_times(Layout::Packed) {
+        tally.require(3000, &["cleaned segments"]);
+        tally.require(50, &["crashes while cleaning", "dropped sizes"]);
+    }
+}
+
+#[test]
+fn no_acknowledged_commit_is_lost_in_thousands_of_crashes_when_sparse() {
+    crash_thousands_of_times(Layout::Sparse);
+}
+
+/// Returns the counts, if all the usual seeds have run.
+fn crash_thousands_of_times(layout: Layout) -> Option<Tally> {
     let mut tally = Tally::default();
     let is_whole =
-        for_seeds(SEEDS, |dice| tally.merge(&Trial::new(dice).run().unwrap_or_else(|flaw| panic!("{flaw}"))));
+        for_seeds(SEEDS, |dice| tally.merge(&Trial::new(layout, dice).run().unwrap_or_else(|flaw| panic!("{flaw}"))));
     println!("{tally:#?}");
     if is_whole {
         tally.require(3000, &["crashes", "bases", "deltas", "checkpoints", "cache misses"]);
@@ -257,15 +274,17 @@ fn no_acknowledged_commit_is_lost_in_thousands_of_crashes() {
         tally.require(20, &["fatal errors", "passing errors", "failed syncs", "writes without room"]);
         tally.require(20, &["harmless flips", "reported flips"]);
     }
+    is_whole.then_some(tally)
 }
 
-/// A checkpoint writes only those blocks of a map that its file lacks.
+/// A checkpoint writes only what has changed in a map or a table.
 #[test]
-fn a_map_of_several_blocks_survives_crashes() {
-    for_seeds(2, |dice| {
-        let mut trial = Trial::new(dice);
-        (trial.layout.page_size, trial.workload) = (8192, Workload::random(&mut trial.dice, b"work"));
-        let db = trial.disk.open(&trial.layout.options(&mut trial.dice).checkpoint_size(1 << 20)).unwrap();
+fn a_map_or_table_of_several_blocks_survives_crashes() {
+    let mut layouts = LAYOUTS.into_iter().cycle();
+    for_seeds(4, |dice| {
+        let mut trial = Trial::new(layouts.next().unwrap(), dice);
+        (trial.shape.page_size, trial.workload) = (8192, Workload::random(&mut trial.dice, b"work"));
+        let db = trial.disk.open(&trial.shape.options(&mut trial.dice).checkpoint_size(1 << 20)).unwrap();
         // Each takes a page, so the workload's pages lie on both sides of the first block's end.
         fill(&db, &mut trial.history.latest, 0..4060, 4100, &mut trial.dice);
         assert!((4070..4096).contains(&db.stats().pages_used), "{:?}", db.stats());
@@ -276,22 +295,23 @@ fn a_map_of_several_blocks_survives_crashes() {
 
 #[test]
 fn a_disk_that_ignores_the_syncs_of_any_one_file_is_caught() {
-    for name in FILES.into_iter().chain([DIRECTORY]) {
+    let names = |layout| files(layout).iter().chain(&[DIRECTORY]).map(move |name| (layout, *name));
+    for (layout, name) in LAYOUTS.into_iter().flat_map(names) {
         let flaw = |seed| {
-            let trial = Trial::new(Dice::new(seed));
+            let trial = Trial::new(layout, Dice::new(seed));
             trial.disk.ignore_syncs_of(name);
             Some((seed, trial.run().err()?))
         };
         let (seed, flaw) = (0..SEEDS).find_map(flaw).unwrap_or_else(|| panic!("nothing went wrong with {name:?}"));
         println!("without syncs of {name:?}, seed {seed} fails in {}", flaw.lines().next().unwrap());
-        assert!(Trial::new(Dice::new(seed)).run().is_ok(), "seed {seed} fails on a sound disk too");
+        assert!(Trial::new(layout, Dice::new(seed)).run().is_ok(), "seed {seed} fails on a sound disk too");
     }
 }
 
 #[test]
 fn a_seed_repeats_exactly() {
-    for seed in 0..5 {
-        let run = || format!("{:?}", Trial::new(Dice::new(seed)).run());
+    for (seed, layout) in (0..8).zip(LAYOUTS.into_iter().cycle()) {
+        let run = || format!("{:?}", Trial::new(layout, Dice::new(seed)).run());
         assert_eq!(run(), run(), "seed {seed}");
     }
 }

@@ -2,15 +2,18 @@
 
 use std::ops::Range;
 
-use btrlog_kv::internal::names::{MAPS, PAGES, REDO, SUPER};
-use btrlog_kv::{ErrorKind, Options};
+use btrlog_kv::internal::names::{MAPS, PACKED, PAGES, REDO, SUPER};
+use btrlog_kv::{ErrorKind, Layout, Options};
 
 use crate::dice::{Dice, for_seeds};
-use crate::disk::{Call, FILES, Fault, SimDisk, Trap};
+use crate::disk::{Call, Fault, SimDisk, Trap};
 use crate::file::BLOCK;
 use crate::model::{self, Map, refusal};
 use crate::tally::Tally;
-use crate::workload::{Layout, Workload, fill, new_disk, numbered, plain_options, threaded_options, wait_until};
+use crate::workload::{
+    LAYOUTS, Shape, Workload, file_of_pages, files, fill, new_disk, numbered, plain_options, threaded_options,
+    wait_until,
+};
 
 /// Opens a database and reads it all. Returns whether it reports damage.
 fn is_reported(disk: &SimDisk, options: &Options, map: &Map) -> bool {
@@ -48,17 +51,18 @@ fn places(bytes: &[u8], marker: &[u8]) -> Vec<usize> {
 #[test]
 fn a_flipped_bit_anywhere_gives_an_error_or_the_right_data() {
     let mut tally = Tally::default();
-    let is_whole = for_seeds(24, |mut dice| {
+    let is_whole = for_seeds(40, |mut dice| {
         let (dice, mut map) = (&mut dice, Map::new());
-        let (disk, options) = (SimDisk::new(dice), Layout::random(dice).options(dice));
+        let (disk, shape) = (SimDisk::new(dice), Shape::random(dice));
+        let options = shape.options(dice);
         let db = disk.open(&options).unwrap();
         Workload::random(dice, b"").run(&db, &mut map, 100);
         if dice.percent(50) {
             disk.crash(Fault::PowerCut);
         }
         drop(db);
-        for name in FILES {
-            for _ in 0..if name == PAGES || name == REDO { 30 } else { 6 } {
+        for &name in files(shape.layout) {
+            for _ in 0..if [PACKED, PAGES, REDO].contains(&name) { 30 } else { 6 } {
                 let Some(offset) = disk.telling_offset(name, dice) else { break };
                 let is_reported = is_flip_reported(&disk, &options, &map, name, offset, dice.below(8));
                 tally.note(if is_reported { name } else { "harmless flips" }, true);
@@ -67,13 +71,18 @@ fn a_flipped_bit_anywhere_gives_an_error_or_the_right_data() {
     });
     println!("{tally:#?}");
     if is_whole {
-        tally.require(10, &[PAGES, REDO, MAPS[0], MAPS[1], "harmless flips"]);
+        tally.require(10, &[PACKED, PAGES, REDO, MAPS[0], MAPS[1], "harmless flips"]);
     }
 }
 
 #[test]
 fn a_flipped_bit_in_a_live_value_is_reported_by_check() {
-    let (disk, dice, mut map, options) = (new_disk(), &mut Dice::new(0), Map::new(), plain_options());
+    LAYOUTS.into_iter().for_each(flip_live_values);
+}
+
+fn flip_live_values(layout: Layout) {
+    let (disk, dice, mut map, options) = (new_disk(), &mut Dice::new(0), Map::new(), plain_options().layout(layout));
+    let name = file_of_pages(layout);
     let db = disk.open(&options).unwrap();
     fill(&db, &mut map, 0..300, 100, dice);
     fill(&db, &mut map, 300..302, 20_000, dice);
@@ -83,11 +92,11 @@ fn a_flipped_bit_in_a_live_value_is_reported_by_check() {
     assert_eq!(db.stats().deltas_written, 1);
 
     // In a base, in a delta, and in both ends of a large value.
-    let pages = disk.contents(PAGES);
+    let pages = disk.contents(name);
     for (number, within) in [(0, 40), (150, 40), (299, 40), (300, 0), (301, 19_990)] {
         let copies = places(&pages, &map[&numbered(number)][within..][..8]);
         assert!(!copies.is_empty(), "value {number} is not in the file");
-        let flip = || copies.iter().for_each(|&offset| disk.flip(PAGES, offset, 0));
+        let flip = || copies.iter().for_each(|&offset| disk.flip(name, offset, 0));
         flip();
         refusal(disk.fork().open(&options).unwrap().get(numbered(number)), ErrorKind::Corrupt, "damaged");
         refusal(disk.fork().open(&options).and_then(|db| db.check()), ErrorKind::Corrupt, "damaged");
@@ -95,7 +104,7 @@ fn a_flipped_bit_in_a_live_value_is_reported_by_check() {
     }
     // It must read the disk, even if the page is in the cache.
     db.get(numbered(0)).unwrap();
-    places(&pages, &map[&numbered(0)]).into_iter().for_each(|offset| disk.flip(PAGES, offset, 0));
+    places(&pages, &map[&numbered(0)][40..48]).into_iter().for_each(|offset| disk.flip(name, offset, 0));
     refusal(db.check(), ErrorKind::Corrupt, "damaged");
 }
 
@@ -113,7 +122,7 @@ fn a_flipped_bit_in_the_last_redo_record_is_not_mistaken_for_a_torn_write() {
     let mut tally = Tally::default();
     let is_whole = for_seeds(60, |mut dice| {
         let (dice, mut map) = (&mut dice, Map::new());
-        let (disk, options) = (SimDisk::new(dice), Layout::random(dice).options(dice));
+        let (disk, options) = (SimDisk::new(dice), Shape::random(dice).options(dice));
         // The record may be the first of the log, of a segment, after a checkpoint or after an opening.
         let mut db = disk.open(&options).unwrap();
         (0..dice.skewed(20)).for_each(|_| fill(&db, &mut map, 0..2, 30, dice));
@@ -171,16 +180,18 @@ fn one_damaged_superblock_is_survived_and_two_are_reported() {
 #[test]
 fn a_lost_write_of_a_checkpoint_gives_an_error_or_the_right_data() {
     let mut tally = Tally::default();
-    let is_whole = for_seeds(150, |mut dice| {
+    let is_whole = for_seeds(300, |mut dice| {
         let (dice, mut map) = (&mut dice, Map::new());
-        let (disk, options) = (SimDisk::new(dice), Layout::random(dice).options(dice).checkpoint_size(1 << 30));
+        let (disk, shape) = (SimDisk::new(dice), Shape::random(dice));
+        let (options, pages) = (shape.options(dice).checkpoint_size(1 << 30), file_of_pages(shape.layout));
         let (db, mut workload) = (disk.open(&options).unwrap(), Workload::random(dice, b""));
         for _ in 0..dice.within(3..5) {
             db.checkpoint().unwrap();
             workload.run(&db, &mut map, 10);
         }
-        let name = dice.pick(&[PAGES, PAGES, PAGES, MAPS[0], MAPS[1], SUPER]);
-        let after = if name == PAGES { dice.skewed(8) } else { dice.below(if name == SUPER { 2 } else { 1 }) };
+        let maps = if shape.layout == Layout::Sparse { MAPS } else { [pages; 2] };
+        let name = dice.pick(&[pages, pages, pages, maps[0], maps[1], SUPER]);
+        let after = if name == pages { dice.skewed(8) } else { dice.below(if name == SUPER { 2 } else { 1 }) };
         disk.set_trap(Some(Trap { fault: Fault::Lost, calls: &[Call::Write], file: Some(name), after }));
         db.close().unwrap();
         disk.set_trap(None);
@@ -188,6 +199,6 @@ fn a_lost_write_of_a_checkpoint_gives_an_error_or_the_right_data() {
     });
     println!("{tally:#?}");
     if is_whole {
-        tally.require(5, &[PAGES, MAPS[0], MAPS[1], "harmless losses"]);
+        tally.require(5, &[PACKED, PAGES, MAPS[0], MAPS[1], "harmless losses"]);
     }
 }

@@ -12,7 +12,6 @@ use crate::dice::Dice;
 use crate::file::{BLOCK, SimFile};
 use crate::tally::Tally;
 
-pub const FILES: [&str; 5] = [names::SUPER, names::PAGES, names::MAPS[0], names::MAPS[1], names::REDO];
 /// Stands for the directory where a file's name is expected.
 pub const DIRECTORY: &str = ".";
 
@@ -20,6 +19,7 @@ pub const DIRECTORY: &str = ".";
 pub enum Call {
     Read,
     Write,
+    /// It also stands for a change of size, and a removal.
     Trim,
     Sync,
 }
@@ -61,12 +61,15 @@ struct State {
     dice: Dice,
     files: BTreeMap<String, SimFile>,
     unsynced_names: BTreeSet<String>,
+    /// A power cut may bring them back.
+    removed: BTreeMap<String, SimFile>,
+    written: BTreeMap<String, usize>,
     /// Handles from before the last crash have a lower one.
     life: u64,
     trap: Option<Trap>,
     faults: u64,
-    /// The file at which a trap has last sprung.
-    struck: Option<String>,
+    /// Where a trap has last sprung.
+    struck: Option<(String, Call)>,
     capacity: Option<usize>,
     deaf_to_syncs_of: Option<&'static str>,
     sync_time: Duration,
@@ -91,7 +94,7 @@ impl State {
             trap.after -= 1;
             return None;
         }
-        (self.faults, self.struck) = (self.faults + 1, Some(name.into()));
+        (self.faults, self.struck) = (self.faults + 1, Some((name.into(), call)));
         self.trap.take().map(|trap| trap.fault)
     }
 
@@ -131,6 +134,11 @@ impl State {
                 self.tally.note("lost names", true);
             }
         }
+        for (name, file) in std::mem::take(&mut self.removed) {
+            if self.dice.percent(50) {
+                self.files.insert(name, file);
+            }
+        }
         for file in self.files.values_mut() {
             file.scatter(&mut self.dice, &mut self.tally);
             file.drop_cache();
@@ -140,7 +148,7 @@ impl State {
     fn sync(&mut self, name: &str) {
         match name {
             _ if self.deaf_to_syncs_of == Some(name) => {}
-            DIRECTORY => self.unsynced_names.clear(),
+            DIRECTORY => (self.unsynced_names, self.removed) = Default::default(),
             _ => self.file(name).sync(),
         }
     }
@@ -154,6 +162,8 @@ impl SimDisk {
             dice: dice.split(),
             files: BTreeMap::new(),
             unsynced_names: BTreeSet::new(),
+            removed: BTreeMap::new(),
+            written: BTreeMap::new(),
             life: 0,
             trap: None,
             faults: 0,
@@ -203,9 +213,25 @@ impl SimDisk {
         self.state().faults
     }
 
-    /// Whether the last trap has sprung at the maps or the superblocks, and so within a checkpoint.
+    /// Whether the last trap has sprung at a call that only a checkpoint makes.
     pub fn has_struck_a_checkpoint(&self) -> bool {
-        self.state().struck.as_deref().is_some_and(|name| name == names::SUPER || names::MAPS.contains(&name))
+        self.state().struck.as_ref().is_some_and(|(name, call)| {
+            name == names::SUPER || names::MAPS.contains(&&**name) || name == names::PACKED && *call == Call::Sync
+        })
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.state().files.keys().cloned().collect()
+    }
+
+    /// The bytes that one file takes, and its size.
+    pub fn space_of(&self, name: &str) -> (usize, usize) {
+        self.state().files.get(name).map_or((0, 0), |file| (file.space(), file.size()))
+    }
+
+    /// The bytes that have been written to a file.
+    pub fn written_to(&self, name: &str) -> usize {
+        self.state().written.get(name).copied().unwrap_or(0)
     }
 
     /// The bytes that all files take.
@@ -282,6 +308,20 @@ impl Disk for Handle {
         Ok(Arc::new(Handle { disk: SimDisk(self.disk.0.clone()), life: self.life, name: name.into() }))
     }
 
+    fn has(&self, name: &str) -> io::Result<bool> {
+        Ok(self.state()?.files.contains_key(name))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        let mut state = self.state()?;
+        let fault = state.spring(name, Call::Trim);
+        if fault.is_none() {
+            let file = state.files.remove(name).ok_or(io::ErrorKind::NotFound)?;
+            state.removed.insert(name.into(), file);
+        }
+        state.conclude(fault)
+    }
+
     fn sync(&self) -> io::Result<()> {
         File::sync(self)
     }
@@ -323,6 +363,17 @@ impl File for Handle {
             (length, fault) = (fitting, fault.or(Some(FULL)));
         }
         state.file(&self.name).write(offset, &bytes[..length]);
+        *state.written.entry(self.name.clone()).or_default() += length;
+        state.conclude(fault)
+    }
+
+    fn set_size(&self, size: u64) -> io::Result<()> {
+        self.assert_aligned(&[size as usize]);
+        let mut state = self.state()?;
+        let fault = state.spring(&self.name, Call::Trim);
+        if fault.is_none() || state.dice.percent(50) {
+            state.file(&self.name).set_size(size as usize);
+        }
         state.conclude(fault)
     }
 

@@ -3,15 +3,20 @@
 use std::io;
 use std::thread;
 
-use btrlog_kv::internal::names::{PAGES, REDO, SUPER};
-use btrlog_kv::{Db, Error, ErrorKind, Release};
+use btrlog_kv::internal::names::{PACKED, PAGES, REDO, SUPER};
+use btrlog_kv::{Db, Error, ErrorKind, Layout, Options, Release};
 
 use crate::dice::{Dice, for_seeds};
 use crate::disk::{Call, Fault, SimDisk, Trap};
 use crate::model::{self, History, Map, Writes, refusal};
-use crate::workload::{Layout, fill, new_disk, numbered, plain_options, threaded_options};
+use crate::workload::{LAYOUTS, Shape, file_of_pages, fill, new_disk, numbered, plain_options, threaded_options};
 
 const BROKEN: Fault = Fault::Error(io::ErrorKind::Other);
+
+/// The settings of a database that has this file.
+fn options_with(name: &str) -> Options {
+    plain_options().layout(if name == PAGES { Layout::Sparse } else { Layout::Packed })
+}
 
 /// Adds keys from `first` on, until one is refused. Returns the error and that commit.
 fn fill_up(db: &Db, map: &mut Map, first: usize, dice: &mut Dice) -> (Error, Writes) {
@@ -28,10 +33,12 @@ fn fill_up(db: &Db, map: &mut Map, first: usize, dice: &mut Dice) -> (Error, Wri
 
 #[test]
 fn a_full_disk_refuses_commits_loses_nothing_and_recovers() {
-    for_seeds(12, |mut dice| {
+    for_seeds(24, |mut dice| {
         let (dice, mut map) = (&mut dice, Map::new());
         let disk = SimDisk::new(dice);
-        let options = Layout::random(dice).options(dice).release(Release::Keep);
+        let shape = Shape::random(dice);
+        let options = shape.options(dice);
+        let options = if shape.layout == Layout::Sparse { options.release(Release::Keep) } else { options };
         let options = options.checkpoint_size(dice.pick(&[64 << 10, 1 << 30]));
         let mut db = disk.open(&options).unwrap();
         for round in 0..3 {
@@ -58,9 +65,9 @@ fn a_full_disk_refuses_commits_loses_nothing_and_recovers() {
 
 #[test]
 fn deleting_makes_room_on_a_full_disk() {
-    for_seeds(6, |mut dice| {
+    for_seeds(12, |mut dice| {
         let (disk, mut map) = (SimDisk::new(&mut dice), Map::new());
-        let db = disk.open(&plain_options()).unwrap();
+        let db = disk.open(&plain_options().layout(dice.pick(&LAYOUTS))).unwrap();
         disk.set_capacity(Some(dice.within(4 << 20..6 << 20)));
         // The same dice, for values of the same size.
         fill_up(&db, &mut map, 0, &mut dice.clone());
@@ -74,9 +81,9 @@ fn deleting_makes_room_on_a_full_disk() {
 
 #[test]
 fn threads_that_fill_the_disk_together_lose_nothing() {
-    for_seeds(5, |mut dice| {
+    for_seeds(10, |mut dice| {
         let disk = SimDisk::new(&mut dice);
-        let options = threaded_options().checkpoint_size(256 << 10);
+        let options = threaded_options().layout(dice.pick(&LAYOUTS)).checkpoint_size(256 << 10);
         let db = disk.open(&options).unwrap();
         disk.slow_syncs();
         disk.set_capacity(Some(disk.space() + dice.below(8 << 20)));
@@ -107,28 +114,30 @@ fn threads_that_fill_the_disk_together_lose_nothing() {
 
 #[test]
 fn a_database_that_found_no_room_to_be_created_can_be_created_later() {
-    let roomy = new_disk();
-    drop(roomy.open(&plain_options()).unwrap());
-    for capacity in (0..12).map(|halvings| (roomy.space() - 1) >> halvings) {
-        let disk = new_disk();
-        disk.set_capacity(Some(capacity));
-        if let error @ Err(_) = disk.open(&plain_options()) {
-            refusal(error, ErrorKind::DiskFull, "make room");
+    for options in LAYOUTS.map(|layout| plain_options().layout(layout)) {
+        let roomy = new_disk();
+        drop(roomy.open(&options).unwrap());
+        for capacity in (0..12).map(|halvings| (roomy.space() - 1) >> halvings) {
+            let disk = new_disk();
+            disk.set_capacity(Some(capacity));
+            if let error @ Err(_) = disk.open(&options) {
+                refusal(error, ErrorKind::DiskFull, "make room");
+            }
+            assert!(disk.faults() > 0);
+            disk.set_capacity(None);
+            let db = disk.open(&options).unwrap();
+            db.put("key", "value").unwrap();
+            model::assert_holds(&db, &Map::from([("key".into(), "value".into())]));
         }
-        assert!(disk.faults() > 0);
-        disk.set_capacity(None);
-        let db = disk.open(&plain_options()).unwrap();
-        db.put("key", "value").unwrap();
-        model::assert_holds(&db, &Map::from([("key".into(), "value".into())]));
     }
 }
 
 #[test]
 fn a_failed_write_or_sync_stops_the_handle_and_loses_nothing() {
     let calls: [&[Call]; 2] = [&[Call::Write], &[Call::Sync]];
-    for (name, calls) in [REDO, PAGES, SUPER].into_iter().flat_map(|name| calls.map(|calls| (name, calls))) {
+    for (name, calls) in [REDO, PACKED, PAGES, SUPER].into_iter().flat_map(|name| calls.map(|calls| (name, calls))) {
         let (disk, mut history) = (new_disk(), History::default());
-        let db = disk.open(&plain_options()).unwrap();
+        let db = disk.open(&options_with(name)).unwrap();
         fill(&db, &mut history.latest, 0..20, 100, &mut Dice::new(0));
         let (snapshot, mut transaction) = (db.begin_read().unwrap(), db.begin_write().unwrap());
         transaction.put("never", "committed").unwrap();
@@ -162,10 +171,10 @@ fn a_failed_write_or_sync_stops_the_handle_and_loses_nothing() {
 /// The file may go on looking longer than it is on the disk.
 #[test]
 fn growth_that_a_failed_sync_has_lost_is_not_relied_on() {
-    for name in [PAGES, REDO] {
+    for name in [PACKED, PAGES, REDO] {
         for_seeds(80, |mut dice| {
             let (disk, mut history) = (SimDisk::new(&mut dice), History::default());
-            let db = disk.open(&plain_options()).unwrap();
+            let db = disk.open(&options_with(name)).unwrap();
             disk.set_trap(Some(Trap { fault: BROKEN, calls: &[Call::Sync], file: Some(name), after: 0 }));
             let writes = vec![("large".into(), Some(dice.bytes(800_000)))];
             let result = model::commit(&db, &writes);
@@ -184,10 +193,14 @@ fn growth_that_a_failed_sync_has_lost_is_not_relied_on() {
 
 #[test]
 fn a_failed_read_fails_only_its_own_call() {
+    LAYOUTS.into_iter().for_each(fail_reads);
+}
+
+fn fail_reads(layout: Layout) {
     let (disk, mut map) = (new_disk(), Map::new());
-    fill(&disk.open(&plain_options()).unwrap(), &mut map, 0..1000, 100, &mut Dice::new(0));
+    fill(&disk.open(&plain_options().layout(layout)).unwrap(), &mut map, 0..1000, 100, &mut Dice::new(0));
     let db = disk.open(&plain_options()).unwrap();
-    let trap = Trap { fault: BROKEN, calls: &[Call::Read], file: Some(PAGES), after: 0 };
+    let trap = Trap { fault: BROKEN, calls: &[Call::Read], file: Some(file_of_pages(layout)), after: 0 };
     disk.set_trap(Some(trap));
     assert!(!refusal(db.get(numbered(500)), ErrorKind::Other, "a simulated failure").needs_reopen());
     disk.set_trap(Some(Trap { after: 5, ..trap }));

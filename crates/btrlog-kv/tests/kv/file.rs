@@ -73,14 +73,19 @@ impl Image {
     }
 
     fn apply(&mut self, change: &Change, mut sectors: impl FnMut(usize) -> u8) {
+        if let Some(size) = change.size {
+            self.blocks.resize(size / BLOCK, Block::Gap);
+            self.size = size;
+        }
         for (index, block) in change.blocks.iter().enumerate() {
             self.put(change.first + index, block, sectors(index));
         }
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Change {
+    size: Option<usize>,
     first: usize,
     blocks: Vec<Block>,
 }
@@ -126,12 +131,16 @@ impl SimFile {
     }
 
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
-        self.change(Change { first: offset / BLOCK, blocks: bytes.chunks(BLOCK).map(Block::of).collect() });
+        self.change(Change { size: None, first: offset / BLOCK, blocks: bytes.chunks(BLOCK).map(Block::of).collect() });
     }
 
     pub fn trim(&mut self, offset: usize, length: usize) {
         let count = length.min(self.size().saturating_sub(offset)) / BLOCK;
-        self.change(Change { first: offset / BLOCK, blocks: vec![Block::Trimmed; count] });
+        self.change(Change { size: None, first: offset / BLOCK, blocks: vec![Block::Trimmed; count] });
+    }
+
+    pub fn set_size(&mut self, size: usize) {
+        self.change(Change { size: Some(size), ..Change::default() });
     }
 
     /// Gives the holes in a range their space. Each is a change of its own, which a crash may drop.
@@ -139,7 +148,7 @@ impl SimFile {
         for index in offset / BLOCK..((offset + length) / BLOCK).min(self.visible.blocks.len()) {
             let block = &self.visible.blocks[index];
             if !block.takes_space() {
-                self.change(Change { first: index, blocks: vec![Block::of(block.bytes())] });
+                self.change(Change { size: None, first: index, blocks: vec![Block::of(block.bytes())] });
             }
         }
     }
@@ -167,13 +176,15 @@ impl SimFile {
         }
         // The extremes matter: a protocol that lacks a barrier fails when one file keeps all and another nothing.
         let (dropped, torn) = dice.pick(&[(0, 0), (100, 0), (50, 0), (10, 10), (30, 50), (0, 100)]);
-        for change in changes.iter().filter(|change| !change.blocks.is_empty()) {
+        for change in changes.iter().filter(|change| change.size.is_some() || !change.blocks.is_empty()) {
             if dice.percent(dropped) {
-                tally.note(
-                    if matches!(change.blocks[0], Block::Trimmed) { "dropped trims" } else { "dropped writes" },
-                    true,
-                );
-            } else if dice.percent(torn) {
+                let what = match change.blocks.first() {
+                    None => "dropped sizes",
+                    Some(Block::Trimmed) => "dropped trims",
+                    Some(_) => "dropped writes",
+                };
+                tally.note(what, true);
+            } else if change.size.is_none() && dice.percent(torn) {
                 tally.note("torn writes", true);
                 let (style, cut) = (dice.below(5), dice.below(change.blocks.len() * SECTORS));
                 let before_cut = |index: usize| ((1u16 << cut.saturating_sub(index * SECTORS).min(SECTORS)) - 1) as u8;

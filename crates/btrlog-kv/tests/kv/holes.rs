@@ -1,14 +1,15 @@
-//! A full disk under a file with holes, where even a write in place needs room.
+//! A disk that stays full under a file that has given its spare room back, so that every write needs some.
 
 use std::thread;
 
-use btrlog_kv::{Db, ErrorKind, Options, Release};
+use btrlog_kv::internal::{OptionsExt, Tuning};
+use btrlog_kv::{Db, ErrorKind, Layout, Options, Release};
 
 use crate::dice::{Dice, for_seeds};
 use crate::disk::{Fault, SimDisk};
 use crate::model::{self, Map, Writes, refusal};
 use crate::tally::Tally;
-use crate::workload::{Layout, Workload, fill, new_disk, numbered, plain_options, threaded_options};
+use crate::workload::{LAYOUTS, Shape, Workload, fill, new_disk, numbered, plain_options, threaded_options, tiny};
 
 /// Another program takes every block that is free.
 fn fill_disk(disk: &SimDisk) {
@@ -26,9 +27,9 @@ fn shrunk(disk: &SimDisk, options: &Options, dice: &mut Dice) -> (Db, Map) {
 
 #[test]
 fn deletes_go_on_without_end_after_a_shrink() {
-    for_seeds(6, |mut dice| {
+    for_seeds(10, |mut dice| {
         let dice = &mut dice;
-        let (disk, options) = (SimDisk::new(dice), Layout::random(dice).options(dice));
+        let (disk, options) = (SimDisk::new(dice), Shape::random(dice).options(dice));
         let (mut db, mut map) = shrunk(&disk, &options, dice);
         let mut keys: Vec<_> = map.keys().cloned().collect();
         dice.shuffle(&mut keys);
@@ -51,8 +52,13 @@ fn deletes_go_on_without_end_after_a_shrink() {
 
 #[test]
 fn a_delete_that_outgrows_the_reserve_is_refused_and_smaller_ones_go_on() {
+    LAYOUTS.into_iter().for_each(outgrow_the_reserve);
+}
+
+fn outgrow_the_reserve(layout: Layout) {
     let disk = new_disk();
-    let (db, mut map) = shrunk(&disk, &plain_options(), &mut Dice::new(0));
+    let tuning = Tuning { segment_size: Tuning::default().segment_size, ..tiny() };
+    let (db, mut map) = shrunk(&disk, &plain_options().layout(layout).tuning(tuning), &mut Dice::new(0));
     let writes: Writes = (0..3000).step_by(7).map(|number| (numbered(number), None)).collect();
     assert!(!refusal(model::commit(&db, &writes), ErrorKind::DiskFull, "fewer keys").needs_reopen());
     for part in writes.chunks(10) {
@@ -65,10 +71,10 @@ fn a_delete_that_outgrows_the_reserve_is_refused_and_smaller_ones_go_on() {
 #[test]
 fn no_commit_stops_the_handle_or_its_recovery() {
     let mut tally = Tally::default();
-    let is_whole = for_seeds(60, |mut dice| {
+    let is_whole = for_seeds(120, |mut dice| {
         let (dice, mut map) = (&mut dice, Map::new());
-        let (disk, layout, mut workload) = (SimDisk::new(dice), Layout::random(dice), Workload::random(dice, b""));
-        let mut db = disk.open(&layout.options(dice)).unwrap();
+        let (disk, shape, mut workload) = (SimDisk::new(dice), Shape::random(dice), Workload::random(dice, b""));
+        let mut db = disk.open(&shape.options(dice)).unwrap();
         workload.run(&db, &mut map, 100);
         db.shrink().unwrap();
         for _ in 0..10 {
@@ -87,7 +93,7 @@ fn no_commit_stops_the_handle_or_its_recovery() {
                 disk.crash(dice.pick(&[Fault::Kill, Fault::PowerCut]));
             }
             drop(db);
-            db = disk.open(&layout.options(dice)).unwrap();
+            db = disk.open(&shape.options(dice)).unwrap();
             model::assert_holds(&db, &map);
         }
         tally.merge(&disk.tally());
@@ -99,8 +105,12 @@ fn no_commit_stops_the_handle_or_its_recovery() {
 
 #[test]
 fn threads_delete_together_while_checkpoints_trim() {
-    for_seeds(3, |mut dice| {
-        let options = threaded_options().release(dice.pick(&[Release::Keep, Release::Trim])).checkpoint_size(256 << 10);
+    for_seeds(6, |mut dice| {
+        let options = threaded_options().checkpoint_size(256 << 10);
+        let options = match dice.pick(&LAYOUTS) {
+            Layout::Sparse => options.release(dice.pick(&[Release::Keep, Release::Trim])),
+            _ => options,
+        };
         let disk = SimDisk::new(&mut dice);
         let (db, mut map) = shrunk(&disk, &options, &mut dice);
         let mut keys: Vec<_> = map.keys().cloned().collect();

@@ -67,7 +67,7 @@ fn a_primary_whose_disk_fails_lets_a_standby_take_over() {
     let standby = setup.replica("new").unwrap();
     put(&old, "a");
     let fault = Fault::Error(std::io::ErrorKind::Other);
-    disk.set_trap(Some(Trap { fault, calls: &[Call::Sync], file: Some(names::PAGES), after: 0 }));
+    disk.set_trap(Some(Trap { fault, calls: &[Call::Sync], file: Some(names::PACKED), after: 0 }));
     assert!(old.checkpoint().unwrap_err().needs_reopen());
     standby.stand_by().unwrap();
     assert_eq!(letters(&standby), "a");

@@ -2,6 +2,8 @@
 //!
 //! `BTRLOG_KV_SEEDS` gives the random tests one seed (`4711`) or more of them (`0..5000`).
 
+mod cleaning;
+mod conversions;
 mod copies;
 mod crashes;
 mod damage;

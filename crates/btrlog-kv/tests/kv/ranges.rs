@@ -9,7 +9,7 @@ use crate::dice::{Dice, for_seeds};
 use crate::disk::SimDisk;
 use crate::model::{self, Map};
 use crate::tally::Tally;
-use crate::workload::{Layout, Workload, fill, new_db, numbered};
+use crate::workload::{Shape, Workload, fill, new_db, numbered};
 
 type Bounds = (Bound<Vec<u8>>, Bound<Vec<u8>>);
 
@@ -56,9 +56,9 @@ fn random_reads_match_a_btreemap() {
     let mut tally = Tally::default();
     let is_whole = for_seeds(20, |mut dice| {
         let (dice, mut map) = (&mut dice, Map::new());
-        let (disk, layout, mut workload) = (SimDisk::new(dice), Layout::random(dice), Workload::random(dice, b""));
+        let (disk, shape, mut workload) = (SimDisk::new(dice), Shape::random(dice), Workload::random(dice, b""));
         for _ in 0..4 {
-            let db = disk.open(&layout.options(dice)).unwrap();
+            let db = disk.open(&shape.options(dice)).unwrap();
             for _ in 0..15 {
                 let (snapshot, old) = (db.begin_read().unwrap(), map.clone());
                 workload.run(&db, &mut map, dice.skewed(30));

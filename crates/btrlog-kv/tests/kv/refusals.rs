@@ -5,12 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use btrlog_kv::ErrorKind::{Corrupt, InUse, Invalid};
-use btrlog_kv::{Db, Durability, KEY_SIZE_MAX, Options, Policy, TRANSACTION_SIZE_MAX, VALUE_SIZE_MAX};
+use btrlog_kv::{Db, Durability, KEY_SIZE_MAX, Layout, Options, Policy, TRANSACTION_SIZE_MAX, VALUE_SIZE_MAX};
 use tempfile::TempDir;
 
 use crate::dice::Dice;
-use crate::disk::FILES;
 use crate::model::{self, Map, refusal};
+use crate::workload::{LAYOUTS, file_of_pages, files};
 use crate::workload::{fill, new_db, new_disk, plain_options};
 
 /// A closed database in a real directory.
@@ -117,7 +117,7 @@ fn a_second_handle_is_refused_until_the_first_is_closed() {
 
 #[test]
 fn a_directory_of_other_files_is_left_alone() {
-    for name in ["notes.txt", "pages", "super"] {
+    for name in ["notes.txt", "packed", "pages", "super"] {
         let directory = tempfile::tempdir().unwrap();
         let file = directory.path().join(name);
         fs::write(&file, "precious").unwrap();
@@ -131,9 +131,14 @@ fn a_directory_of_other_files_is_left_alone() {
 
 #[test]
 fn a_missing_or_truncated_file_is_reported_and_can_be_put_back() {
+    LAYOUTS.into_iter().for_each(cut_files_short);
+}
+
+fn cut_files_short(layout: Layout) {
     let (directory, map) = stored();
+    Options::default().convert(&directory, layout).unwrap();
     let read = |name| fs::read(directory.path().join(name)).unwrap();
-    let files = FILES.map(|name| (name, read(name)));
+    let files = files(layout).iter().map(|&name| (name, read(name))).collect::<Vec<_>>();
     let mut refused = Vec::new();
     for (name, bytes) in &files {
         for length in [None, Some(0), Some(100), Some(4096)].into_iter().filter(|&length| length < Some(bytes.len())) {
@@ -154,8 +159,8 @@ fn a_missing_or_truncated_file_is_reported_and_can_be_put_back() {
         }
     }
     // Without its log, nobody can tell that the database has lost no commit.
-    for name in ["super", "pages", "redo"] {
+    for name in ["super", file_of_pages(layout), "redo"] {
         assert!([None, Some(0), Some(100)].iter().all(|&length| refused.contains(&(name, length))), "{refused:?}");
     }
-    assert!(refused.contains(&("map0", None)) || refused.contains(&("map1", None)), "{refused:?}");
+    assert!(layout == Layout::Packed || refused.iter().any(|(name, _)| name.starts_with("map")), "{refused:?}");
 }

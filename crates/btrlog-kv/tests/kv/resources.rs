@@ -1,7 +1,7 @@
 //! Disk space and memory.
 
 use btrlog_kv::internal::{OptionsExt, Tuning};
-use btrlog_kv::{Options, VALUE_SIZE_MAX};
+use btrlog_kv::{Layout, Options, VALUE_SIZE_MAX};
 
 use crate::dice::Dice;
 use crate::disk::Fault;
@@ -9,11 +9,11 @@ use crate::model::{self, Map};
 use crate::workload::{NEVER, clear, durability, fill, new_db, new_disk, numbered, plain_options, tiny};
 
 #[test]
-fn the_files_stop_growing_when_the_data_does() {
+fn the_sparse_files_stop_growing_when_the_data_does() {
     let (disk, dice, mut map) = (new_disk(), &mut Dice::new(0), Map::new());
     let mut spaces = Vec::new();
     for round in 0..20 {
-        let db = disk.open(&plain_options().checkpoint_size(256 << 10)).unwrap();
+        let db = disk.open(&plain_options().layout(Layout::Sparse).checkpoint_size(256 << 10)).unwrap();
         // Fresh keys each time, so that only freed pages can be used again.
         let first = round * 10_000;
         fill(&db, &mut map, first..first + 3000, 200, dice);
@@ -45,9 +45,9 @@ fn pages_merge_as_they_empty_and_the_tree_gets_shallow_again() {
 }
 
 #[test]
-fn shrinking_gives_space_back() {
+fn shrinking_gives_the_sparse_layouts_space_back() {
     let (disk, dice, mut map) = (new_disk(), &mut Dice::new(0), Map::new());
-    let db = disk.open(&plain_options().checkpoint_size(64 << 10)).unwrap();
+    let db = disk.open(&plain_options().layout(Layout::Sparse).checkpoint_size(64 << 10)).unwrap();
     fill(&db, &mut map, 0..5000, 500, dice);
     clear(&db, &mut map);
     fill(&db, &mut map, 0..100, 500, dice);

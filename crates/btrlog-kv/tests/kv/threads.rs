@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use btrlog_kv::internal::Tuning;
-use btrlog_kv::internal::names::{MAPS, PAGES, SUPER};
+use btrlog_kv::internal::names::{MAPS, PACKED, SUPER};
 use btrlog_kv::{Db, ErrorKind, Result, WriteTransaction};
 
 use crate::dice::{Dice, for_seeds};
@@ -14,7 +14,8 @@ use crate::disk::{Call, Fault, SimDisk, Trap};
 use crate::model::{self, History, Map};
 use crate::tally::Tally;
 use crate::workload::{
-    Layout, NEVER, Workload, durability, fill, new_db, new_disk, numbered, plain_options, threaded_options, wait_until,
+    LAYOUTS, NEVER, Shape, Workload, durability, file_of_pages, fill, new_db, new_disk, numbered, plain_options,
+    threaded_options, wait_until,
 };
 
 const WRITERS: usize = 4;
@@ -83,8 +84,8 @@ fn while_reading<T>(dice: &mut Dice, read: impl Fn(&mut Dice) + Sync, write: imp
     })
 }
 
-fn threaded(layout: Layout) -> Layout {
-    Layout { tuning: Tuning { threads: true, ..layout.tuning }, ..layout }
+fn threaded(shape: Shape) -> Shape {
+    Shape { tuning: Tuning { threads: true, ..shape.tuning }, ..shape }
 }
 
 #[test]
@@ -110,7 +111,7 @@ fn concurrent_transfers_keep_their_sum() {
     let is_whole = for_seeds(6, |mut dice| {
         let disk = SimDisk::new(&mut dice);
         disk.slow_syncs();
-        let options = threaded(Layout::random(&mut dice)).options(&mut dice);
+        let options = threaded(Shape::random(&mut dice)).options(&mut dice);
         let options = options.durability(durability(dice.percent(60), Duration::from_millis(1)));
         // With so little history, snapshots often grow too old.
         let is_forgetful = dice.percent(40);
@@ -221,8 +222,12 @@ fn crash(disk: &SimDisk, db: &Db, writers: &mut [Writer], is_each_commit: bool, 
     // An error must release every thread that waits, too.
     let first = if dice.percent(20) { Fault::Error(io::ErrorKind::Other) } else { fault };
     let faults = disk.faults();
-    let in_checkpoint =
-        Trap { file: Some(dice.pick(&[SUPER, MAPS[0], MAPS[1]])), ..Trap::at_change(first, dice.below(8)) };
+    let files = if db.stats().layout == btrlog_kv::Layout::Packed {
+        [SUPER, PACKED, PACKED]
+    } else {
+        [SUPER, MAPS[0], MAPS[1]]
+    };
+    let in_checkpoint = Trap { file: Some(dice.pick(&files)), ..Trap::at_change(first, dice.below(8)) };
     disk.set_trap(Some(if dice.percent(30) { in_checkpoint } else { Trap::at_change(first, dice.below(600)) }));
     let excuse = |result: Result<()>| {
         let Err(error) = result else { return };
@@ -259,7 +264,7 @@ fn crash(disk: &SimDisk, db: &Db, writers: &mut [Writer], is_each_commit: bool, 
 fn no_commit_that_was_acknowledged_or_read_is_lost_in_a_crash_among_threads() {
     let mut tally = Tally::default();
     let is_whole = for_seeds(25, |mut dice| {
-        let (disk, layout) = (SimDisk::new(&mut dice), threaded(Layout::random(&mut dice)));
+        let (disk, shape) = (SimDisk::new(&mut dice), threaded(Shape::random(&mut dice)));
         disk.slow_syncs();
         let mut writers: [_; WRITERS] = std::array::from_fn(|index| {
             let prefix = index as u8 + b'a';
@@ -268,7 +273,7 @@ fn no_commit_that_was_acknowledged_or_read_is_lost_in_a_crash_among_threads() {
         });
         for _ in 0..6 {
             let is_each_commit = dice.percent(70);
-            let options = layout.options(&mut dice).durability(durability(is_each_commit, Duration::from_millis(1)));
+            let options = shape.options(&mut dice).durability(durability(is_each_commit, Duration::from_millis(1)));
             let (db, faults) = (disk.open(&options).unwrap(), disk.faults());
             let seen = crash(&disk, &db, &mut writers, is_each_commit, &mut dice);
             let stats = db.stats();
@@ -300,12 +305,13 @@ fn a_read_during_a_failing_sync_reports_that_failure_and_no_damage() {
     for_seeds(30, |mut dice| {
         let (disk, mut map) = (SimDisk::new(&mut dice), Map::new());
         let (count, size) = dice.pick(&[(20, 9000), (600, 1500)]);
-        let options = plain_options().checkpoint_size(1 << 30);
+        let layout = dice.pick(&LAYOUTS);
+        let options = plain_options().layout(layout).checkpoint_size(1 << 30);
         let db = disk.open(&options).unwrap();
         fill(&db, &mut map, 0..count, size, &mut dice);
         disk.slow_syncs();
         let fault = Fault::Error(io::ErrorKind::Other);
-        disk.set_trap(Some(Trap { fault, calls: &[Call::Sync], file: Some(PAGES), after: 0 }));
+        disk.set_trap(Some(Trap { fault, calls: &[Call::Sync], file: Some(file_of_pages(layout)), after: 0 }));
         let read =
             || map.iter().try_for_each(|(key, value)| db.get(key).map(|it| assert_eq!(it.as_ref(), Some(value))));
         let error = thread::scope(|scope| {

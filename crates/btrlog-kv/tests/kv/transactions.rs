@@ -6,7 +6,7 @@ use crate::dice::{Dice, for_seeds};
 use crate::disk::SimDisk;
 use crate::model::{self, Map, refusal};
 use crate::tally::Tally;
-use crate::workload::{Layout, Workload, clear, fill, new_db, new_disk, numbered, plain_options};
+use crate::workload::{Shape, Workload, clear, fill, new_db, new_disk, numbered, plain_options};
 
 #[test]
 fn snapshots_outlast_overwrites_splits_merges_and_checkpoints() {
@@ -243,7 +243,7 @@ fn interleaved_transactions_commit_only_if_their_reads_still_hold() {
     let mut tally = Tally::default();
     let is_whole = for_seeds(20, |mut dice| {
         let (dice, mut map) = (&mut dice, Map::new());
-        let db = SimDisk::new(dice).open(&Layout::random(dice).options(dice)).unwrap();
+        let db = SimDisk::new(dice).open(&Shape::random(dice).options(dice)).unwrap();
         let (mut workload, mut open) = (Workload::random(dice, b""), Vec::new());
         for _ in 0..200 {
             let transaction = db.begin_write().unwrap();

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use btrlog_kv::internal::{OptionsExt, Tuning};
-use btrlog_kv::{Db, Durability, KEY_SIZE_MAX, Options, Policy, Release};
+use btrlog_kv::internal::{OptionsExt, Tuning, names};
+use btrlog_kv::{Db, Durability, KEY_SIZE_MAX, Layout, Options, Policy, Release};
 
 use crate::dice::Dice;
 use crate::disk::SimDisk;
@@ -14,31 +14,58 @@ use crate::model::{self, Map, Writes};
 /// So long that nothing happens by the clock.
 pub const NEVER: Duration = Duration::from_secs(3600);
 
-/// Small enough that little data evicts pages and wraps the log.
+pub const LAYOUTS: [Layout; 2] = [Layout::Packed, Layout::Sparse];
+
+pub fn files(layout: Layout) -> &'static [&'static str] {
+    match layout {
+        Layout::Packed => &[names::SUPER, names::PACKED, names::REDO],
+        _ => &[names::SUPER, names::PAGES, names::MAPS[0], names::MAPS[1], names::REDO],
+    }
+}
+
+pub fn file_of_pages(layout: Layout) -> &'static str {
+    files(layout)[1]
+}
+
+/// Small enough that little data evicts pages, fills segments and wraps the log.
 pub fn tiny() -> Tuning {
-    Tuning { threads: false, cache_pages: Some(24), redo_segment_size: 32 << 10, ..Tuning::default() }
+    Tuning {
+        threads: false,
+        cache_pages: Some(24),
+        redo_segment_size: 32 << 10,
+        segment_size: 32 << 10,
+        ..Tuning::default()
+    }
 }
 
 /// What stays the same through a database's life.
 #[derive(Clone, Copy, Debug)]
-pub struct Layout {
+pub struct Shape {
+    pub layout: Layout,
     pub page_size: usize,
     pub tuning: Tuning,
 }
 
-impl Layout {
-    pub fn random(dice: &mut Dice) -> Layout {
-        let tuning = Tuning { redo_segment_size: dice.within(1..5) << 14, packed_redo: dice.percent(25), ..tiny() };
-        Layout { page_size: dice.pick(&[8192, 8192, 16384]), tuning }
+impl Shape {
+    pub fn random(dice: &mut Dice) -> Shape {
+        let layout = dice.pick(&LAYOUTS);
+        Shape::of(layout, dice)
+    }
+
+    pub fn of(layout: Layout, dice: &mut Dice) -> Shape {
+        let (redo_segment_size, segment_size) = (dice.within(1..5) << 14, dice.pick(&[0, 0, 48, 128]) << 10);
+        let tuning = Tuning { redo_segment_size, segment_size, packed_redo: dice.percent(25), ..tiny() };
+        Shape { layout, page_size: dice.pick(&[8192, 8192, 16384]), tuning }
     }
 
     /// The rest may differ at each opening.
     pub fn options(&self, dice: &mut Dice) -> Options {
         let paper = Policy::Paper { threshold: dice.pick(&[0, 100, 1024, 4096]), segment_size: 16 << dice.below(7) };
-        Options::default()
+        let policy = dice.pick(&[Policy::Adaptive, Policy::Adaptive, Policy::PAPER, paper, paper, Policy::FullPage]);
+        let release = dice.pick(&[Release::Keep, Release::Zero, Release::Trim]);
+        let options = Options::default().layout(self.layout);
+        if self.layout == Layout::Sparse { options.policy(policy).release(release) } else { options }
             .page_size(self.page_size)
-            .policy(dice.pick(&[Policy::Adaptive, Policy::Adaptive, Policy::PAPER, paper, paper, Policy::FullPage]))
-            .release(dice.pick(&[Release::Keep, Release::Zero, Release::Trim]))
             .checkpoint_size(16 << 10 << dice.below(6))
             .checkpoint_interval(NEVER)
             .tuning(Tuning { cache_pages: Some(24 + dice.skewed(64)), ..self.tuning })

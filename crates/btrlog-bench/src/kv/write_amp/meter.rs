@@ -113,6 +113,14 @@ impl Disk for Metered<dyn Disk> {
         Ok(Arc::new(Metered { inner: self.inner.open(name)?, name: name.into(), meter: self.meter.clone() }))
     }
 
+    fn has(&self, name: &str) -> io::Result<bool> {
+        self.inner.has(name)
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.inner.remove(name)
+    }
+
     fn sync(&self) -> io::Result<()> {
         self.inner.sync()
     }
@@ -125,6 +133,14 @@ impl File for Metered<dyn File> {
 
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.inner.read(offset, buffer)
+    }
+
+    fn read_each(&self, reads: &mut [(u64, &mut [u8])]) -> io::Result<()> {
+        self.inner.read_each(reads)
+    }
+
+    fn set_size(&self, size: u64) -> io::Result<()> {
+        self.inner.set_size(size)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {

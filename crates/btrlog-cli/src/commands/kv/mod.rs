@@ -73,6 +73,8 @@ enum Command {
     Check,
     /// Give unused space back to the file system
     Shrink,
+    /// Change the database to the layout of --layout, which is packed by default
+    Convert,
     /// Upload the data to the log's store, and trim the log behind it
     Snapshot,
     /// Build the database in an empty directory from its log, and fence the old primary
@@ -154,6 +156,12 @@ impl Kv {
                 database.with(global, Purpose::Change, |db| Ok(db.shrink()?))?;
                 let size = database.size_on_disk()?;
                 global.report(json!({ "disk_bytes": size }), format!("{name} now takes {} of disk", show_size(size)))
+            }
+            Command::Convert => {
+                let layout = database.convert()?;
+                let size = database.size_on_disk()?;
+                let text = format!("{name} is {layout}, and takes {} of disk", show_size(size));
+                global.report(json!({ "layout": layout.to_string(), "disk_bytes": size }), text)
             }
             Command::Snapshot => {
                 let log = database.log_for("snapshot")?;

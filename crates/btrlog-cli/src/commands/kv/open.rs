@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use btrlog::blocking::Log;
 use btrlog::{ErrorKind, Lsn};
 use btrlog_kv::internal::OptionsExt;
-use btrlog_kv::{Db, Options, Point};
+use btrlog_kv::{Db, Layout, Options, Point};
 use serde_json::Value;
 
 use super::invalid;
@@ -52,7 +52,8 @@ pub enum Purpose {
 }
 
 /// The library's errors name its calls, and these do the same here.
-const COUNTERPARTS: [(&str, &str); 4] = [
+const COUNTERPARTS: [(&str, &str); 5] = [
+    ("`Options::convert`", "`kv convert`"),
     ("`Options::take_over`", "--take-over"),
     ("`Options::open_without_log`", "--without-log in place of --log"),
     ("`Options::open_replica`", "--replica or --standby"),
@@ -104,6 +105,15 @@ impl Database {
 
     pub fn syncs_each_commit(&self) -> bool {
         self.engine.sync_interval.is_none()
+    }
+
+    /// Changes DIR to the layout of --layout, and returns that. It has no need of the log.
+    pub fn convert(&self) -> Result<Layout> {
+        self.refuse_flags("convert")?;
+        let layout = self.engine.layout.map(Layout::from).unwrap_or_default();
+        let options = self.engine.apply(Options::default().layout(layout))?;
+        options.convert(self.directory()?, layout).map_err(|error| self.about(error.into()))?;
+        Ok(layout)
     }
 
     pub fn size_on_disk(&self) -> Result<u64> {

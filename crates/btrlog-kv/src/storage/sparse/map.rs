@@ -3,6 +3,7 @@
 
 use crate::codec::BLOCK;
 use crate::page::PageId;
+use crate::storage::space::Kind;
 
 /// One of the four parts of a page's stride. The number is its side, 0 or 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +44,7 @@ const VALUE: u8 = 1;
 const NODE: u8 = 2;
 
 impl MapEntry {
-    fn kind(self) -> u8 {
+    fn code(self) -> u8 {
         self.0 & 7
     }
 
@@ -55,20 +56,20 @@ impl MapEntry {
         self.0 >> 3
     }
 
-    pub fn is_free(self) -> bool {
-        self.kind() == FREE
-    }
-
-    pub fn is_value(self) -> bool {
-        self.kind() == VALUE
+    pub fn kind(self) -> Kind {
+        match self.code() {
+            FREE => Kind::Free,
+            VALUE => Kind::Value,
+            _ => Kind::Node,
+        }
     }
 
     pub fn base(self) -> Option<u8> {
-        self.kind().checked_sub(NODE).map(|kind| kind / 3)
+        self.code().checked_sub(NODE).map(|kind| kind / 3)
     }
 
     pub fn delta(self) -> Option<u8> {
-        (self.kind().checked_sub(NODE)? % 3).checked_sub(1)
+        (self.code().checked_sub(NODE)? % 3).checked_sub(1)
     }
 
     /// Returns the entry that the page has after a write to `slot`.
@@ -90,7 +91,7 @@ impl MapEntry {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Maps {
     /// The map of the last durable checkpoint.
     committed: Vec<u8>,
@@ -145,6 +146,10 @@ impl Maps {
         let stale = self.stale[block];
         self.stale[block] &= !bit;
         stale & bit != 0
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.stale.len()
     }
 
     pub fn commit_block(&mut self, block: usize) {

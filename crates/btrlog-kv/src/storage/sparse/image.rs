@@ -1,6 +1,9 @@
 //! A node as it is stored: a whole **base**, and perhaps a **delta** of all the segments that have changed since.
 
-use super::{MapEntry, Slot, Storage};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::file::Sparse;
+use super::map::{MapEntry, Slot};
 use crate::codec::{BLOCK, crc32, put_at, u16_at, u32_at, u64_at, with_buffer};
 use crate::page::{GRAIN, Page, PageId, STAMP_SIZE};
 use crate::{Error, Policy, Result};
@@ -26,24 +29,28 @@ impl WriteCosts {
 /// A write that is ready in a buffer.
 #[derive(Clone, Copy, Debug)]
 pub struct Image {
-    pub id: PageId,
+    id: PageId,
     /// The page's entry in the map once it is written.
-    pub entry: MapEntry,
-    pub slot: Slot,
+    entry: MapEntry,
+    slot: Slot,
 }
 
-impl Storage {
-    /// Fills `buffer` for a slot that `committed` does not name. Later writes in the same epoch go to the same slots,
-    /// where a tear is harmless.
-    pub fn encode(
-        &self,
-        (id, committed, working): (PageId, MapEntry, MapEntry),
-        (page, costs): (&mut Page, &mut WriteCosts),
-        (policy, epoch): (Policy, u64),
-        buffer: &mut [u8],
-    ) -> Image {
+impl Image {
+    pub fn is_base(self) -> bool {
+        matches!(self.slot, Slot::Base(_))
+    }
+}
+
+impl Sparse {
+    /// Fills `buffer` for a slot that the last checkpoint does not name. Later writes in the same epoch go to the same
+    /// slots, where a tear is harmless.
+    pub fn encode(&self, id: PageId, page: &mut Page, costs: &mut WriteCosts, buffer: &mut [u8]) -> Image {
+        let (committed, working) = {
+            let maps = self.maps.lock();
+            (maps.committed(id), maps.working(id))
+        };
         let slot = match working.base() {
-            Some(base) if encode_delta(page, costs, policy, &mut buffer[..BLOCK]) => {
+            Some(base) if encode_delta(page, costs, self.policy(), &mut buffer[..BLOCK]) => {
                 Slot::Delta(committed.delta().map_or(base, |side| 1 - side))
             }
             _ => {
@@ -57,7 +64,7 @@ impl Storage {
         let entry = working.after(slot);
         let block = &mut buffer[..self.span(slot).len()];
         put_at(block, 4, &[entry.count(), kind(slot), 0, 0]);
-        put_at(block, 8, &epoch.to_le_bytes());
+        put_at(block, 8, &self.epoch.load(Relaxed).to_le_bytes());
         let checksum = self.checksum(id, block);
         put_at(block, 0, &checksum.to_le_bytes());
         Image { id, entry, slot }
@@ -65,13 +72,20 @@ impl Storage {
 
     pub fn write(&self, image: Image, buffer: &[u8]) -> Result<()> {
         let span = self.span(image.slot);
-        self.pages.write(self.offset(image.id) + span.start as u64, &buffer[..span.len()])
+        self.pages.write(self.offset(image.id) + span.start as u64, &buffer[..span.len()])?;
+        self.maps.lock().set(image.id, image.entry);
+        Ok(())
+    }
+
+    pub fn load(&self, id: PageId, page: &mut Page) -> Result<WriteCosts> {
+        let entry = self.maps.lock().working(id);
+        self.load_stored(id, entry, self.epoch.load(Relaxed), page)
     }
 
     /// Reads and verifies a node, which no epoch after `epoch` can have written.
-    pub fn load(&self, id: PageId, entry: MapEntry, epoch: u64, page: &mut Page) -> Result<WriteCosts> {
+    pub fn load_stored(&self, id: PageId, entry: MapEntry, epoch: u64, page: &mut Page) -> Result<WriteCosts> {
         let damaged = |why: &str| Error::damaged(format!("page {id} {why}"));
-        let base = Slot::Base(entry.base().ok_or_else(|| damaged("is in the tree and not in the map"))?);
+        let base = Slot::Base(entry.base().ok_or_else(|| Error::unmapped(id))?);
         let last = entry.delta().map_or(base, Slot::Delta);
         let start = self.span(base).start.min(self.span(last).start);
         let end = self.span(base).end.max(self.span(last).end);

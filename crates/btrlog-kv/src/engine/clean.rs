@@ -1,0 +1,148 @@
+//! Getting room back: when to clean the packed layout, and what to try on a full disk.
+
+use std::thread::Thread;
+use std::time::Duration;
+
+use super::Engine;
+use crate::storage::{Need, Packed, Victims};
+use crate::{ErrorKind, Result};
+
+/// A commit without room gives up after cleaning and taking a checkpoint this often.
+const FULL_DISK_ROUNDS_MAX: usize = 64;
+/// Closing cleans no more segments than this, which takes about a second.
+const CLOSING_SEGMENTS_MAX: usize = 1024;
+/// Each round frees what the one before has left: the cleaned segments, the streams, and the table's chunks.
+const TIDYING_ROUNDS: usize = 4;
+
+impl Engine {
+    fn need(&self, packed: &Packed) -> Need {
+        let freed = self.tree.space.lock().changes.freed_count;
+        packed.need(freed)
+    }
+
+    fn clean(&self, packed: &Packed, victims: Victims) -> Result<bool> {
+        self.phase.during(|| packed.clean(victims))
+    }
+
+    /// Returns how many segments it has cleaned.
+    fn clean_up_to(&self, packed: &Packed, victims: Victims, count_max: usize) -> Result<usize> {
+        let mut count = 0;
+        while count < count_max && self.clean(packed, victims)? {
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    /// Wakes the threads that keep the file small, and helps if they have fallen behind.
+    pub(super) fn clean_if_due(&self) -> Result<()> {
+        let Some(packed) = self.tree.storage.packed() else { return Ok(()) };
+        let need = self.need(packed);
+        match self.checkpoint_thread.get() {
+            Some(thread) if need.checkpoint => thread.unpark(),
+            None if need.checkpoint => drop(self.try_checkpoint()?),
+            _ => {}
+        }
+        match self.cleaning_thread.get() {
+            Some(thread) if need.cleaning => thread.unpark(),
+            None if need.cleaning => drop(self.clean(packed, Victims::Due)?),
+            _ => {}
+        }
+        while need.help && self.need(packed).help && self.clean(packed, Victims::Due)? {}
+        Ok(())
+    }
+
+    pub(super) fn keep_cleaning(&self) -> Result<()> {
+        let Some(packed) = self.tree.storage.packed() else { return Ok(()) };
+        let mut pause = Duration::ZERO;
+        while self.sleep(pause) {
+            let has_cleaned = self.need(packed).cleaning && self.clean(packed, Victims::Due)?;
+            pause = if has_cleaned { Duration::ZERO } else { self.options.checkpoint_interval };
+            if has_cleaned && self.need(packed).checkpoint {
+                self.checkpoint_thread.get().into_iter().for_each(Thread::unpark);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a checkpoint would free enough of the packed layout's room to be due.
+    pub(super) fn has_room_to_free(&self) -> bool {
+        self.tree.storage.packed().is_some_and(|packed| self.need(packed).checkpoint)
+    }
+
+    pub(super) fn tidy_after_checkpoint(&self) -> Result<()> {
+        let Some(packed) = self.tree.storage.packed() else { return Ok(()) };
+        packed.give_back()?;
+        packed.close_idle_streams()?;
+        self.cleaning_thread.get().into_iter().for_each(Thread::unpark);
+        Ok(())
+    }
+
+    /// Recovery is over, and has ended in a checkpoint.
+    pub(super) fn start_keeping_room(&self) -> Result<()> {
+        let Some(packed) = self.tree.storage.packed() else { return Ok(()) };
+        packed.keep_reserve();
+        packed.settle()
+    }
+
+    /// A program that is only ever open for a moment has to get its room back too.
+    pub(super) fn tidy_for_close(&self) -> Result<()> {
+        let Some(packed) = self.tree.storage.packed() else { return Ok(()) };
+        // Each checkpoint would have a backup begin again.
+        if self.is_reloading() || self.disk.has_backup() {
+            return Ok(());
+        }
+        self.tidy(packed, Victims::Due, CLOSING_SEGMENTS_MAX)
+    }
+
+    pub(super) fn shrink_packed(&self, packed: &Packed) -> Result<()> {
+        self.check_not_reloading()?;
+        self.checkpoint()?;
+        // Commits go on, and could keep it busy for ever.
+        self.tidy(packed, Victims::Cheap, 2 * packed.segment_count())
+    }
+
+    fn tidy(&self, packed: &Packed, victims: Victims, mut segments_left: usize) -> Result<()> {
+        let mut rounds_left = TIDYING_ROUNDS;
+        loop {
+            self.health.guard(|| packed.settle().and_then(|()| packed.close_idle_streams()))?;
+            let mut cleaned = 0;
+            // Until a checkpoint, what has been cleaned takes its room twice.
+            while cleaned < segments_left && !self.need(packed).checkpoint && self.clean(packed, victims)? {
+                cleaned += 1;
+            }
+            segments_left -= cleaned;
+            if cleaned == 0 && (rounds_left == 0 || !packed.has_changes()) {
+                return Ok(());
+            }
+            rounds_left -= usize::from(cleaned == 0);
+            self.checkpoint()?;
+        }
+    }
+
+    /// A checkpoint frees the log and the pages of deleted data, and cleaning frees more, so a full disk gets further
+    /// tries. Only deletes are worth the last of it, since they end the shortage.
+    pub(super) fn with_room<T>(&self, has_puts: bool, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        let is_full = |result: &Result<T>| result.as_ref().is_err_and(|error| error.kind() == ErrorKind::DiskFull);
+        let mut result = attempt();
+        if !is_full(&result) {
+            return result;
+        }
+        self.checkpoint()?;
+        result = attempt();
+        let Some(packed) = self.tree.storage.packed().filter(|_| !self.is_reloading()) else { return result };
+        let victims = if has_puts { Victims::Cheap } else { Victims::All };
+        for _ in 0..FULL_DISK_ROUNDS_MAX {
+            if !is_full(&result) || !packed.may_gain_enough() {
+                break;
+            }
+            // Cleaning stops by itself once the reserve is used up, unless it is the log that lacks room.
+            let count_max = packed.segment_count().div_ceil(16).max(16);
+            if self.clean_up_to(packed, victims, count_max)? == 0 && !packed.has_changes() {
+                break;
+            }
+            self.checkpoint()?;
+            result = attempt();
+        }
+        result
+    }
+}
