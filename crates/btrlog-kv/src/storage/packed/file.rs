@@ -57,12 +57,12 @@ impl Packed {
             owed: 0.into(),
 
             cleaned: 0.into(),
-            page_count: 0.into(),
+            page_count: superblock.page_count.into(),
             health,
         };
         let (table, chunks) = packed.read_chunks(superblock, root)?;
         let size = u64::from(root.segment_size);
-        let records = || table.entries().flat_map(|(_, entry)| entry.records()).chain(chunks.iter().map(|link| link.0));
+        let records = || table.entries().flat_map(Entry::records).chain(chunks.iter().map(|link| link.0));
         if records().any(|place| place.end() > file_size) {
             return Err(Error::damaged(format!("the file {} has been cut short", names::PACKED)));
         }
@@ -71,8 +71,8 @@ impl Packed {
         chunks.iter().for_each(|(place, _)| segments.hold(segments.at(place.offset())));
         segments.start();
         let mut state = State { segments, streams, chunks, ..State::default() };
-        table.entries().for_each(|(_, entry)| state.count(Entry::default(), entry));
-        packed.page_count.store(table.entries().next_back().map_or(0, |(id, _)| id + 1), Relaxed);
+        table.entries().for_each(|entry| state.count(Entry::default(), entry));
+
         *packed.state.lock() = State { table, ..state };
         Ok(packed)
     }

@@ -151,8 +151,8 @@ impl Table {
         (self.parts.len() * PART) as u64
     }
 
-    pub fn entries(&self) -> impl DoubleEndedIterator<Item = (PageId, Entry)> {
-        (0..self.end()).map(|id| (id as PageId, self.get(id as PageId))).filter(|(_, entry)| entry.role() != Role::Free)
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        (0..self.end()).map(|id| self.get(id as PageId)).filter(|entry| entry.role() != Role::Free)
     }
 
     pub fn changed_count(&self) -> u64 {
