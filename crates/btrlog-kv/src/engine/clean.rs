@@ -77,11 +77,12 @@ impl Engine {
         Ok(())
     }
 
-    /// Recovery is over, and has ended in a checkpoint.
-    pub(super) fn start_keeping_room(&self) -> Result<()> {
-        let Some(packed) = self.tree.storage.packed() else { return Ok(()) };
-        packed.keep_reserve();
-        packed.settle()
+    /// From here on the reserve is kept, which recovery was free to use.
+    pub(super) fn end_recovery(&self) -> Result<()> {
+        let packed = self.tree.storage.packed();
+        packed.into_iter().for_each(Packed::keep_reserve);
+        self.checkpoint()?;
+        packed.map_or(Ok(()), Packed::settle)
     }
 
     /// A program that is only ever open for a moment has to get its room back too.

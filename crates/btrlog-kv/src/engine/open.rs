@@ -169,8 +169,7 @@ impl Engine {
         }
         if !engine.is_read_only {
             engine.mark_start(is_cut_short)?;
-            engine.checkpoint()?;
-            engine.start_keeping_room()?;
+            engine.end_recovery()?;
         }
         if has_lost_snapshot {
             engine.replace_lost_snapshot()?;

@@ -39,16 +39,17 @@ impl Image {
 impl Packed {
     /// Returns `None` if the page is as it is stored.
     pub fn encode(&self, id: PageId, page: &mut Page, buffer: &mut [u8]) -> Option<Image> {
-        let (entry, is_short) = {
+        let (entry, wants_base) = {
             let state = self.state.lock();
-            (state.table.get(id), state.is_short)
+            let entry = state.table.get(id);
+            // A delta stays beside its base, so on a full disk only whole pages let deletes give room back.
+            (entry, state.is_short || state.is_soon_moved(entry))
         };
         let has_base = entry.role() == Role::Node;
         if has_base && page.recent_grains().next().is_none() {
             return None;
         }
-        // A delta stays beside its base, so on a full disk only whole pages let deletes give room back.
-        let delta = (has_base && !is_short).then(|| encode_delta(entry, page, buffer)).flatten();
+        let delta = (has_base && !wants_base).then(|| encode_delta(entry, page, buffer)).flatten();
         let (slot, (size, is_compressed)) = delta.unwrap_or_else(|| (Slot::Base, compress(page.bytes(), buffer)));
         match slot {
             Slot::Base => page.forget_changes(),
@@ -117,7 +118,8 @@ impl Packed {
 /// Fills `buffer` with the delta that costs least in the long run, or returns `None` if a base does.
 ///
 /// If each write adds `step` bytes, short deltas should grow to √(2 × step × long). A write then costs about that on
-/// average, and once that exceeds the average since the base, the base included, a new one is due.
+/// average, and once that exceeds the average since the base, the base included, a new one is due. The factors here
+/// are a little lower than that gives, since deltas also take room, and so cause cleaning.
 fn encode_delta(entry: Entry, page: &Page, buffer: &mut [u8]) -> Option<(Slot, (usize, bool))> {
     let [base, old_long, old_short] = entry.places.map(|place| place.size() as u64);
     let is_too_large = |size: u64| 5 * size > 3 * base;
@@ -126,12 +128,12 @@ fn encode_delta(entry: Entry, page: &Page, buffer: &mut [u8]) -> Option<(Slot, (
     let long = old_long + short;
     // A write to the same rows adds nothing, and says little about the next.
     let step = short.saturating_sub(old_short).max(short / 8);
-    if short * short <= 2 * step * long && !is_too_large(long) {
+    if 2 * short * short <= 3 * step * long && !is_too_large(long) {
         return Some((Slot::Short, encoded));
     }
     let encoded = compress(&runs(page, page.changed_grains())?, buffer);
     let long = record::footprint(encoded.0) as u64;
-    (2 * long.pow(3) <= 9 * base * base * step && !is_too_large(long)).then_some((Slot::Long, encoded))
+    (long.pow(3) <= 3 * base * base * step && !is_too_large(long)).then_some((Slot::Long, encoded))
 }
 
 /// Returns `None` if these grains are more than half of the page.

@@ -135,7 +135,10 @@ impl Packed {
     pub(super) fn grow_to(&self, wanted: impl Fn(&State) -> u64) -> Result<()> {
         let lacking = || {
             let state = &*self.state.lock();
-            wanted(state).saturating_sub(self.room(state)).div_ceil(self.usable(state)).min(u32::MAX.into()) as u32
+            let (room, reserve) = (self.room(state), self.promised(state) + self.reserve_size(state));
+            // Any part of the reserve is worth having. Beyond it, a part would only be taken from other programs.
+            let count_max = if room < reserve { 1 } else { u32::MAX.into() };
+            wanted(state).saturating_sub(room).div_ceil(self.usable(state)).min(count_max) as u32
         };
         if lacking() == 0 {
             return Ok(());

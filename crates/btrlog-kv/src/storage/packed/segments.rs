@@ -15,6 +15,8 @@ struct Segment {
     dead: u32,
     /// While it is filled, written or cleaned, or has chunks of the table, it is neither free nor a victim.
     holds: u32,
+    /// The higher this is, the sooner its records die by themselves, and the longer cleaning waits for that.
+    patience: u8,
     /// Cleaning has failed to read it.
     is_stuck: bool,
     /// Once nothing in it is live, only checkpoints from the first to the last can name it.
@@ -26,7 +28,7 @@ struct Segment {
 pub struct Segments {
     pub size: u64,
     all: Vec<Segment>,
-    /// The segments that could be cleaned, by their dead bytes. No checkpoint names the fresh ones.
+    /// The segments that could be cleaned, by their rank. No checkpoint names the fresh ones.
     fresh: BTreeSet<(u32, SegmentId)>,
     named: BTreeSet<(u32, SegmentId)>,
     /// The empty segments that a checkpoint still names, by the last that does.
@@ -102,6 +104,11 @@ impl Segments {
         self.all[id as usize].live.into()
     }
 
+    /// What cleaning the segment at this offset would gain.
+    pub fn gain_at(&self, offset: u64) -> u64 {
+        Some(self.all[self.at(offset) as usize]).filter(|it| it.may_be_cleaned()).map_or(0, |it| it.dead.into())
+    }
+
     pub fn pinned_size(&self) -> u64 {
         self.pinned.len() as u64 * self.size
     }
@@ -120,9 +127,9 @@ impl Segments {
     }
 
     /// Takes the lowest segment that is ready, and holds it.
-    pub fn open(&mut self) -> Option<SegmentId> {
+    pub fn open(&mut self, patience: u8) -> Option<SegmentId> {
         let id = self.ready.pop_first()?;
-        self.all[id as usize] = Segment { holds: 1, first_epoch: self.captured + 1, ..Segment::default() };
+        self.all[id as usize] = Segment { holds: 1, patience, first_epoch: self.captured + 1, ..Segment::default() };
         Some(id)
     }
 
@@ -162,14 +169,14 @@ impl Segments {
     }
 
     fn change(&mut self, id: SegmentId, change: impl FnOnce(&mut Segment)) {
-        if let Some((victims, dead)) = self.listing(id) {
-            victims.remove(&(dead, id));
-            self.dead -= u64::from(dead);
+        if let Some((victims, rank)) = self.listing(id) {
+            victims.remove(&(rank, id));
+            self.dead -= u64::from(self.all[id as usize].dead);
         }
         change(&mut self.all[id as usize]);
-        let Segment { live, holds, first_epoch, last_epoch, .. } = self.all[id as usize];
-        if let Some((victims, dead)) = self.listing(id) {
-            victims.insert((dead, id));
+        let Segment { live, dead, holds, first_epoch, last_epoch, .. } = self.all[id as usize];
+        if let Some((victims, rank)) = self.listing(id) {
+            victims.insert((rank, id));
             self.dead += u64::from(dead);
         } else if live == 0 && holds == 0 {
             if last_epoch < first_epoch.max(self.durable) {
@@ -180,11 +187,11 @@ impl Segments {
         }
     }
 
-    /// The set that has this segment, if it could be cleaned, and its dead bytes.
+    /// The set that has this segment, if it could be cleaned, and its rank.
     fn listing(&mut self, id: SegmentId) -> Option<(&mut BTreeSet<(u32, SegmentId)>, u32)> {
         let segment = self.all[id as usize];
         let victims = if segment.first_epoch > self.captured { &mut self.fresh } else { &mut self.named };
-        segment.may_be_cleaned().then_some((victims, segment.dead))
+        segment.may_be_cleaned().then_some((victims, segment.rank(self.size)))
     }
 
     fn free(&mut self, id: SegmentId) {
@@ -192,10 +199,10 @@ impl Segments {
         self.frees += 1;
     }
 
-    /// The segment with the most dead bytes, and those.
+    /// The dead bytes of the segment that is most worth cleaning, and that segment.
     pub fn emptiest(&self, may_be_named: bool) -> Option<(u64, SegmentId)> {
         let named = self.named.last().filter(|_| may_be_named);
-        self.fresh.last().max(named).map(|&(dead, id)| (dead.into(), id))
+        self.fresh.last().max(named).map(|&(_, id)| (self.all[id as usize].dead.into(), id))
     }
 
     /// The last segment from `first` on that could be cleaned.
@@ -219,6 +226,14 @@ impl Segments {
 }
 
 impl Segment {
+    /// Its dead bytes, of which patience discounts those beyond an eighth. Up to there all segments compare alike, so
+    /// the first in rank has that many if any has.
+    fn rank(self, size: u64) -> u32 {
+        let (dead, least) = (u64::from(self.dead), size / 8);
+        let beyond = (0..self.patience).fold(dead.saturating_sub(least), |beyond, _| beyond * beyond / (size - least));
+        (dead.min(least) + beyond) as u32
+    }
+
     fn may_be_cleaned(self) -> bool {
         self.live > 0 && self.holds == 0 && !self.is_stuck
     }

@@ -83,8 +83,16 @@ impl State {
         self.entry_count = self.entry_count + u64::from(new.role() != Role::Free) - u64::from(old.role() != Role::Free);
     }
 
+    /// Whether cleaning is about to move this base. A new one then costs no more, and ends its deltas too.
+    pub fn is_soon_moved(&self, entry: Entry) -> bool {
+        let (base, segments) = (entry.places[0], &self.segments);
+        base.exists()
+            && 10 * segments.dead > 7 * self.allowance()
+            && 3 * segments.gain_at(base.offset()) > segments.size
+    }
+
     /// The dead bytes that may stay. Values get less, since they are often most of the data and do not compress.
     pub fn allowance(&self) -> u64 {
-        (self.segments.live - self.values_size) * 3 / 10 + self.values_size / 7 + self.segments.size / 2
+        (self.segments.live - self.values_size) * 3 / 8 + self.values_size / 7 + self.segments.size / 2
     }
 }

@@ -24,6 +24,16 @@ pub enum Stream {
     Table,
 }
 
+impl Stream {
+    fn patience(self) -> u8 {
+        match self {
+            Stream::ShortDeltas => 3,
+            Stream::LongDeltas => 2,
+            _ => 0,
+        }
+    }
+}
+
 /// The segment that a stream is filling.
 #[derive(Debug)]
 struct Head {
@@ -96,7 +106,7 @@ impl Streams {
         let mut index = stream as usize;
         if !fits(&self.heads[index]) {
             let is_dormant = self.heads[index].as_ref().is_some_and(|head| head.is_dormant);
-            match (!is_dormant).then(|| segments.open()).flatten() {
+            match (!is_dormant).then(|| segments.open(stream.patience())).flatten() {
                 Some(segment) => {
                     self.close(index, segments);
                     let rest = segments.range(segment..segment + 1);
