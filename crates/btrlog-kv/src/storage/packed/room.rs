@@ -243,10 +243,13 @@ impl Packed {
         self.keep_only(|state| self.promised(state) + self.reserve_size(state) + busy)
     }
 
-    /// Gives back all but the reserve. It must follow a checkpoint.
+    /// Leaves just the reserve. It must follow a checkpoint.
     pub fn settle(&self) -> Result<()> {
         let is_empty = |state: &State| state.segments.live < EMPTY_SIZE && self.owed.load(Relaxed) == 0;
-        self.keep_only(|state| if is_empty(state) { 0 } else { self.promised(state) + self.reserve_size(state) })?;
+        let kept = |state: &State| if is_empty(state) { 0 } else { self.promised(state) + self.reserve_size(state) };
+        // A power cut may have undone some of it.
+        found_room(self.grow_to(kept))?;
+        self.keep_only(kept)?;
         let file_size = &mut *self.file_size.lock();
         let end = {
             let state = &mut *self.state.lock();
