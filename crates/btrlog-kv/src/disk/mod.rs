@@ -62,7 +62,8 @@ pub trait File: Debug + Send + Sync {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Gives a range's space back. What it then holds is undefined.
     fn trim(&self, offset: u64, length: u64) -> io::Result<()>;
-    /// Gives the holes in a range their space, so that writes there find room. It changes no byte.
+    /// Gives the holes in a range their space, so that writes there find room. It changes no byte, and fails as
+    /// `Unsupported` where the file system cannot do that.
     fn allocate(&self, offset: u64, length: u64) -> io::Result<()>;
     /// The first offset from this one on that may be without space. The file's end counts as one.
     fn next_hole(&self, offset: u64) -> io::Result<u64>;
@@ -194,12 +195,9 @@ pub struct RealFile(pub fs::File);
 
 impl RealFile {
     fn change_space(&self, how: FallocateFlags, offset: u64, length: u64) -> io::Result<()> {
-        match rustix::io::retry_on_intr(|| {
+        Ok(rustix::io::retry_on_intr(|| {
             rustix::fs::fallocate(&self.0, how | FallocateFlags::KEEP_SIZE, offset, length)
-        }) {
-            Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
+        })?)
     }
 }
 
@@ -225,7 +223,10 @@ impl File for RealFile {
     }
 
     fn trim(&self, offset: u64, length: u64) -> io::Result<()> {
-        self.change_space(FallocateFlags::PUNCH_HOLE, offset, length)
+        match self.change_space(FallocateFlags::PUNCH_HOLE, offset, length) {
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(()),
+            trimmed => trimmed,
+        }
     }
 
     fn allocate(&self, offset: u64, length: u64) -> io::Result<()> {

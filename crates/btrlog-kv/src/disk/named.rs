@@ -55,8 +55,12 @@ impl NamedFile {
         self.file.trim(offset, size).map_err(self.failed("trim"))
     }
 
-    pub fn allocate(&self, offset: u64, size: u64) -> Result<()> {
-        self.file.allocate(offset, size).map_err(self.failed("set room aside in"))
+    /// Returns false if the file system cannot.
+    pub fn allocate(&self, offset: u64, size: u64) -> Result<bool> {
+        match self.file.allocate(offset, size) {
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(false),
+            allocated => allocated.map(|()| true).map_err(self.failed("set room aside in")),
+        }
     }
 
     pub fn next_hole(&self, offset: u64) -> Result<u64> {

@@ -1,11 +1,11 @@
 //! Getting room back: when to clean the packed layout, and what to try on a full disk.
 
-use std::thread::Thread;
+use std::thread::{self, Thread};
 use std::time::Duration;
 
-use super::Engine;
+use super::{Engine, POLL_INTERVAL};
 use crate::storage::{Need, Packed, Victims};
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A commit without room gives up after cleaning and taking a checkpoint this often.
 const FULL_DISK_ROUNDS_MAX: usize = 64;
@@ -55,7 +55,14 @@ impl Engine {
         let Some(packed) = self.tree.storage.packed() else { return Ok(()) };
         let mut pause = Duration::ZERO;
         while self.sleep(pause) {
-            let has_cleaned = self.need(packed).cleaning && self.clean(packed, Victims::Due)?;
+            let cleaned = if self.need(packed).cleaning { self.clean(packed, Victims::Due) } else { Ok(false) };
+            let has_cleaned = cleaned.or_else(|error| {
+                self.health.check()?;
+                tracing::warn!(%error, "cleaning has failed, and will be tried again");
+                // Each commit would wake it again.
+                thread::sleep(POLL_INTERVAL);
+                Ok::<_, Error>(false)
+            })?;
             pause = if has_cleaned { Duration::ZERO } else { self.options.checkpoint_interval };
             if has_cleaned && self.need(packed).checkpoint {
                 self.checkpoint_thread.get().into_iter().for_each(Thread::unpark);

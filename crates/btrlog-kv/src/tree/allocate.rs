@@ -30,6 +30,7 @@ pub struct Staged<'a> {
 impl Staged<'_> {
     pub(super) fn next(&mut self) -> LargeValue {
         let value = self.values.pop().expect("every large value has been staged");
+        self.tree.storage.packed().into_iter().for_each(|packed| value.runs.iter().for_each(|&run| packed.expect(run)));
         self.tree.space.lock().changes.values.extend(value.runs.iter().map(|run| (run.start, *run)));
         value
     }
@@ -110,6 +111,7 @@ impl Tree {
             space.changes.values.remove(&run.start);
             space.free.give(run);
         } else {
+            self.storage.packed().into_iter().for_each(|packed| packed.expect(run));
             space.free(version, run);
         }
     }

@@ -125,7 +125,7 @@ fn many_short_openings_take_no_more_than_one() {
     let (disk, dice, mut map) = (new_disk(), &mut Dice::new(0), Map::new());
     for round in 0..300 {
         fill(&disk.open(&plain_options()).unwrap(), &mut map, round % 50..round % 50 + 1, 1000, dice);
-        assert!(space(&disk) < 400 << 10, "{} in round {round}", space(&disk));
+        assert!(space(&disk) < 640 << 10, "{} in round {round}", space(&disk));
     }
     model::assert_holds(&disk.open(&plain_options()).unwrap(), &map);
 }

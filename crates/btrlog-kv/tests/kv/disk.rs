@@ -73,6 +73,7 @@ struct State {
     capacity: Option<usize>,
     deaf_to_syncs_of: Option<&'static str>,
     sync_time: Duration,
+    can_allocate: bool,
     tally: Tally,
 }
 
@@ -171,6 +172,7 @@ impl SimDisk {
             capacity: None,
             deaf_to_syncs_of: None,
             sync_time: Duration::ZERO,
+            can_allocate: true,
             tally: Tally::default(),
         })))
     }
@@ -246,6 +248,11 @@ impl SimDisk {
     /// Lets other threads run during a sync, which does not cover what they write meanwhile.
     pub fn slow_syncs(&self) {
         self.state().sync_time = Duration::from_micros(50);
+    }
+
+    /// Like NFS before version 4.2, it can neither make holes nor set room aside.
+    pub fn lack_fallocate(&self) {
+        self.state().can_allocate = false;
     }
 
     pub fn ignore_syncs_of(&self, name: &'static str) {
@@ -381,7 +388,7 @@ impl File for Handle {
         self.assert_aligned(&[offset as usize, length as usize]);
         let mut state = self.state()?;
         let fault = state.spring(&self.name, Call::Trim);
-        if fault.is_none() || state.dice.percent(50) {
+        if state.can_allocate && (fault.is_none() || state.dice.percent(50)) {
             state.file(&self.name).trim(offset as usize, length as usize);
         }
         state.conclude(fault)
@@ -391,6 +398,9 @@ impl File for Handle {
         let (offset, length) = (offset as usize, length as usize);
         self.assert_aligned(&[offset, length]);
         let mut state = self.state()?;
+        if !state.can_allocate {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
         let fitting = state.fitting(&self.name, offset, length);
         state.file(&self.name).allocate(offset, fitting);
         state.conclude((fitting < length).then_some(FULL))

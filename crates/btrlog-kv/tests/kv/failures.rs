@@ -36,6 +36,9 @@ fn a_full_disk_refuses_commits_loses_nothing_and_recovers() {
     for_seeds(24, |mut dice| {
         let (dice, mut map) = (&mut dice, Map::new());
         let disk = SimDisk::new(dice);
+        if dice.percent(30) {
+            disk.lack_fallocate();
+        }
         let shape = Shape::random(dice);
         let options = shape.options(dice);
         let options = if shape.layout == Layout::Sparse { options.release(Release::Keep) } else { options };

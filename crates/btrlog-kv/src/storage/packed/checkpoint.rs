@@ -13,6 +13,7 @@ use crate::codec::{BLOCK, crc32};
 use crate::error::found_room;
 use crate::storage::space::MapChanges;
 use crate::storage::superblock::Root;
+use std::sync::atomic::Ordering::Relaxed;
 
 impl Packed {
     /// Whether a checkpoint would free room or record a move, even if no commit has come.
@@ -63,6 +64,7 @@ impl Packed {
         let change = |id, new: fn(Entry) -> Entry| {
             let state = &mut *self.state.lock();
             state.set(id, new(state.table.get(id)));
+            let _ = self.unentered.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
         };
         values.values().flat_map(|run| run.ids()).for_each(|id| change(id, |entry| entry.with_role(Role::Value)));
         for id in freed.iter().flat_map(|(_, run)| run.ids()) {

@@ -37,6 +37,8 @@ pub struct Packed {
     /// How many changed pages must still find room.
     pub(super) owed: AtomicU64,
 
+    /// How many more entries the next checkpoint will change in the table.
+    pub(super) unentered: AtomicU64,
     pub(super) cleaned: AtomicU64,
     page_count: AtomicU32,
     pub(super) health: Arc<Health>,
@@ -56,6 +58,7 @@ impl Packed {
             cleaning: Mutex::default(),
             owed: 0.into(),
 
+            unentered: 0.into(),
             cleaned: 0.into(),
             page_count: superblock.page_count.into(),
             health,

@@ -18,12 +18,15 @@ use super::streams::Stream;
 use super::table::{FILE_SIZE_MAX, Place};
 use crate::codec::BLOCK;
 use crate::error::found_room;
+use crate::storage::space::Run;
 use crate::storage::superblock::STREAMS;
 use crate::{ErrorKind, Result};
 
 /// The reserve is this share of what is live, and this many segments unless the database is smaller.
 const RESERVE_SHARE: u64 = 32;
 const RESERVE_SEGMENTS: u64 = 8;
+/// Half of this is enough for a delete with its merges, in each of a few threads.
+const RESERVE_PAGES: u64 = 32;
 /// With less than this, deleting could not give room back anyway, so a closed database keeps no reserve.
 const EMPTY_SIZE: u64 = 16 << 10;
 
@@ -39,7 +42,7 @@ impl Packed {
 
     /// What the next checkpoint may take, if it has so many pages to write.
     fn cost(&self, state: &State, pages: u64) -> u64 {
-        let entries = (pages + state.table.changed_count()) * ENTRY_SIZE_MAX as u64;
+        let entries = (pages + state.table.changed_count() + self.unentered.load(Relaxed)) * ENTRY_SIZE_MAX as u64;
         pages * self.record_size_max() + entries + entries / 64 + ((STREAMS + 2) * BLOCK) as u64
     }
 
@@ -49,7 +52,8 @@ impl Packed {
 
     pub(super) fn reserve_size(&self, state: &State) -> u64 {
         let (live, size) = (state.segments.live, state.segments.size);
-        if state.keeps_reserve { (live / RESERVE_SHARE).max((RESERVE_SEGMENTS * size).min(live + size)) } else { 0 }
+        let least = (RESERVE_SEGMENTS * size).min(live + size).max(RESERVE_PAGES * self.record_size_max());
+        if state.keeps_reserve { least.max(live / RESERVE_SHARE) } else { 0 }
     }
 
     fn needed(&self, state: &State, pages: u64, has_puts: bool) -> u64 {
@@ -97,6 +101,11 @@ impl Packed {
     /// Only so many pages are left to be written. It needs the commit lock.
     pub fn owe(&self, pages: u64) {
         self.owed.store(pages, Relaxed);
+    }
+
+    /// The next checkpoint will enter these pages as a large value's, or as free.
+    pub fn expect(&self, run: Run) {
+        self.unentered.fetch_add(run.count.into(), Relaxed);
     }
 
     /// Appends a record whose room has been promised, or that recovery cannot do without.
@@ -201,7 +210,7 @@ impl Packed {
             self.file.set_size(range.end)?;
             *file_size = range.end;
         }
-        self.file.allocate(range.start, range.end - range.start)
+        if self.file.allocate(range.start, range.end - range.start)? { Ok(()) } else { self.file.fill(range, 0) }
     }
 
     fn punch(&self, ids: Range<SegmentId>) -> Result<()> {
@@ -210,7 +219,8 @@ impl Packed {
             segments.holes.extend(ids.clone());
             segments.range(ids)
         };
-        self.file.trim(range.start, range.end - range.start)
+        // Some file systems need room even for this. The segments then keep their space, which does no harm.
+        found_room(self.file.trim(range.start, range.end - range.start)).map(drop)
     }
 
     /// Cuts off the holes at the file's end.

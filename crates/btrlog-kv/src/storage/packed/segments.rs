@@ -205,9 +205,11 @@ impl Segments {
         self.fresh.last().max(named).map(|&(_, id)| (self.all[id as usize].dead.into(), id))
     }
 
-    /// The last segment from `first` on that could be cleaned.
+    /// The last segment from `first` on that could be cleaned. A fresh one would be free at once, and could get the same
+    /// records back, so it waits for a checkpoint.
     pub fn last_from(&self, first: SegmentId) -> Option<SegmentId> {
-        (first..self.count()).rev().find(|&id| self.all[id as usize].may_be_cleaned())
+        let is_fit = |segment: Segment| segment.may_be_cleaned() && segment.first_epoch <= self.captured;
+        (first..self.count()).rev().find(|&id| is_fit(self.all[id as usize]))
     }
 
     /// All that is live now goes into a checkpoint.
