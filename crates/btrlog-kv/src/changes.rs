@@ -7,9 +7,44 @@ use std::time::{Duration, Instant, SystemTime};
 use btrlog::Lsn;
 use btrlog::blocking::{Log, Scan};
 
-use crate::redo::{Batch, Position, check_key};
+use crate::keys::{Key, Scope, check_key};
+use crate::redo::{Batch, Op, Position};
 use crate::remote::{Group, Groups, Source};
+use crate::span::Span;
 use crate::{Error, ErrorKind, Result};
+
+/// What a commit has done in a table, which is `None` for the unnamed one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Change<'a> {
+    /// A key has got a value.
+    Put { table: Option<&'a str>, key: &'a [u8], value: &'a [u8] },
+    /// A key was deleted, even if it was not there.
+    Delete { table: Option<&'a str>, key: &'a [u8] },
+    /// The keys from `start` up to, and without, `end` were deleted. Without an `end`, that goes to the table's last.
+    DeleteRange { table: Option<&'a str>, start: &'a [u8], end: Option<&'a [u8]> },
+}
+
+impl<'a> Change<'a> {
+    /// The table's name, or `None` for the unnamed one.
+    pub fn table(&self) -> Option<&'a str> {
+        let (Change::Put { table, .. } | Change::Delete { table, .. } | Change::DeleteRange { table, .. }) = self;
+        *table
+    }
+
+    fn of(op: Op<'a>) -> Change<'a> {
+        let (Op::Set(stored, _) | Op::Clear(stored, _)) = op;
+        let (table, key) = stored.split().expect("the record has been parsed");
+        match op {
+            Op::Set(_, Some(value)) => Change::Put { table, key, value },
+            Op::Set(_, None) => Change::Delete { table, key },
+            Op::Clear(_, end) => {
+                let prefix = &stored.bytes[..stored.bytes.len() - key.len()];
+                Change::DeleteRange { table, start: key, end: end.and_then(|end| end.strip_prefix(prefix)) }
+            }
+        }
+    }
+}
 
 /// The changes under a prefix that became durable at one position: those of one transaction, or of several that
 /// shared a sync, in their order. It never has only part of a transaction.
@@ -26,9 +61,9 @@ impl Commit {
         self.0.time
     }
 
-    /// Each key with its new value, or with `None` if it was deleted, even if it was not there.
-    pub fn changes(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        self.0.batch.ops()
+    /// What it has done, to be applied in this order. A range is cut down to the feed's prefix.
+    pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
+        self.0.batch.ops().map(Change::of)
     }
 }
 
@@ -38,8 +73,8 @@ impl fmt::Debug for Commit {
     }
 }
 
-/// The commits that change keys under a prefix, in order and without gaps, across changes of primary. It reads only
-/// the log, so it needs no directory, and only the right to read.
+/// The commits that change keys under a prefix, in any table, in order and without gaps, across changes of primary.
+/// It reads only the log, so it needs no directory, and only the right to read.
 ///
 /// After [`Unavailable`](ErrorKind::Unavailable), the next item is another try. Any other error is the last item. It is
 /// [`Trimmed`](ErrorKind::Trimmed) if a snapshot has taken the place of the next commit, which
@@ -50,6 +85,8 @@ pub struct Changes {
     source: Source,
     groups: Groups,
     prefix: Vec<u8>,
+    /// If this is set, other tables are left out.
+    table: Option<Option<String>>,
     has_failed: bool,
 }
 
@@ -74,7 +111,13 @@ impl Changes {
         }
         let start = Position { lsn: after, ..Position::default() };
         let groups = Groups::new(&source, start, read_from(after.saturating_add(1)));
-        Ok(Changes { source, groups, prefix: prefix.to_vec(), has_failed: false })
+        Ok(Changes { source, groups, prefix: prefix.to_vec(), table: None, has_failed: false })
+    }
+
+    /// Leaves out all tables but this one, which is `None` for the unnamed one.
+    pub fn only_table(self, table: Option<&str>) -> Result<Changes> {
+        table.map(Scope::named).transpose()?;
+        Ok(Changes { table: Some(table.map(str::to_owned)), ..self })
     }
 
     /// Where to resume. It also moves past commits that change nothing under the prefix.
@@ -92,8 +135,7 @@ impl Changes {
                 None => break,
             };
             let mut batch = Batch::default();
-            let wanted = group.batch.ops().filter(|(key, _)| key.starts_with(&self.prefix));
-            wanted.for_each(|(key, value)| batch.push(key, value));
+            group.batch.ops().for_each(|op| self.pass_on(op, &mut batch));
             if !batch.0.is_empty() {
                 return Poll::Ready(Some(Ok(Commit(Group { batch, ..group }))));
             }
@@ -102,6 +144,23 @@ impl Changes {
             }
         }
         Poll::Ready(None)
+    }
+
+    /// Adds as much of a change to `batch` as is wanted.
+    fn pass_on(&self, op: Op<'_>, batch: &mut Batch) {
+        let (Op::Set(stored, _) | Op::Clear(stored, _)) = op;
+        let (table, key) = stored.split().expect("the record has been parsed");
+        match op {
+            _ if self.table.as_ref().is_some_and(|wanted| wanted.as_deref() != table) => {}
+            Op::Set(_, value) if key.starts_with(&self.prefix) => batch.push(stored, value),
+            Op::Set(..) => {}
+            Op::Clear(_, end) => {
+                let scope = table.map_or(Ok(Scope::UNNAMED), Scope::named).expect("the record has been parsed");
+                let wanted = Span::prefix(&self.prefix).within(&scope);
+                let end = end.into_iter().chain(wanted.end.as_deref()).min();
+                batch.push_clear(&Span::between(Key::max(stored, wanted.first()), end));
+            }
+        }
     }
 
     fn explain(&mut self, error: Error) -> Error {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use crate::disk::{Directory, Disk, File, RealFile, names};
+use crate::keys::Scope;
 pub use crate::options::Tuning;
 pub use crate::remote::{Past, Verified, past, verify};
 use crate::start::Start;
@@ -46,6 +47,16 @@ impl OptionsExt for Options {
 /// Rises as checkpoints and cleaning begin and end, so it is odd during either.
 pub fn checkpoint_phase(db: &Db) -> u64 {
     db.engine.checkpoint_phase()
+}
+
+/// Fails as [`Db::table`] would.
+pub fn check_table_name(name: &str) -> Result<()> {
+    Scope::named(name).map(drop)
+}
+
+/// Frees what range deletes have left, for a process that is about to end.
+pub fn free_deleted(db: &Db) -> Result<()> {
+    db.engine.collect_all()
 }
 
 /// Closes the log under a handle that other threads are using, for a process that is about to end.

@@ -34,6 +34,7 @@ mod error;
 mod history;
 #[doc(hidden)]
 pub mod internal;
+mod keys;
 mod options;
 mod page;
 mod range;
@@ -43,22 +44,26 @@ mod reports;
 mod span;
 mod start;
 mod storage;
+mod table;
 mod transaction;
 mod tree;
 mod workspace;
 
-pub use changes::{Changes, Commit};
+pub use changes::{Change, Changes, Commit};
 pub use db::Db;
 pub use error::{Error, ErrorKind, Result};
 pub use options::{Durability, Layout, Options, Policy, Release};
-pub use range::{Entry, Range};
+pub use range::{Entry, Keys, Range};
 pub use remote::Point;
 pub use reports::{Checked, SnapshotInfo, Stats};
 pub use span::KeyRange;
+pub use table::{ReadTable, Table, WriteTable};
 pub use transaction::{ReadTransaction, WriteTransaction};
 
 /// The longest key, in bytes.
 pub const KEY_SIZE_MAX: usize = 1024;
+/// The longest name of a table, in bytes.
+pub const TABLE_NAME_SIZE_MAX: usize = 64;
 /// The longest value, in bytes.
 pub const VALUE_SIZE_MAX: usize = 64 << 20;
 /// The most that a transaction may hold: its keys and values, the keys that it has read, and 64 bytes for each.

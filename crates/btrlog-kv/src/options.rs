@@ -119,6 +119,7 @@ impl Default for Tuning {
 pub struct Options {
     pub(crate) cache_size: usize,
     pub(crate) history_size: usize,
+    pub(crate) history_disk_size: u64,
     pub(crate) page_size: Option<usize>,
     pub(crate) layout: Option<Layout>,
     pub(crate) policy: Option<Policy>,
@@ -141,6 +142,7 @@ impl Default for Options {
         Options {
             cache_size: 256 << 20,
             history_size: 64 << 20,
+            history_disk_size: 64 << 30,
             page_size: None,
             layout: None,
             policy: None,
@@ -166,10 +168,17 @@ impl Options {
         Options { cache_size: bytes, ..self }
     }
 
-    /// The most memory for the old values that open transactions see. Beyond it, the oldest of them fail with
-    /// [`Conflict`](ErrorKind::Conflict). Default 64 MiB.
+    /// The most memory for the old values that open transactions see. Beyond it they move to the disk, unless it is less
+    /// than 64 KiB: see [`history_disk_size`](Options::history_disk_size). Default 64 MiB.
     pub fn history_size(self, bytes: usize) -> Options {
         Options { history_size: bytes, ..self }
+    }
+
+    /// The most disk space for old values, in nameless files in the database's directory. Beyond it, or on a full disk,
+    /// the oldest transactions fail with [`Conflict`](ErrorKind::Conflict). While the files are merged, they may take
+    /// twice as much. Default 64 GiB.
+    pub fn history_disk_size(self, bytes: u64) -> Options {
+        Options { history_disk_size: bytes, ..self }
     }
 
     /// 8192, the default, or 16384. An existing database must match.

@@ -18,6 +18,8 @@ pub struct Stats {
     pub cache_bytes: usize,
     /// The memory that old values take.
     pub history_bytes: usize,
+    /// The disk space that old values take, once they have left the memory.
+    pub history_disk_bytes: u64,
     /// Cache misses.
     pub pages_read: u64,
     /// Pages that were written whole.
@@ -40,13 +42,15 @@ pub struct Stats {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Checked {
-    /// The number of keys.
+    /// The number of keys, in all tables.
     pub entries: u64,
+    /// The number of named tables.
+    pub tables: u64,
     /// The size of all keys and values.
     pub bytes: u64,
-    /// The pages that hold them.
+    /// The pages that hold them, and those of deleted ranges that have not been freed yet.
     pub pages: u64,
-    /// The levels of the tree.
+    /// The levels of the deepest tree.
     pub depth: usize,
 }
 
@@ -56,7 +60,7 @@ pub struct Checked {
 pub struct SnapshotInfo {
     /// A restore needs only the log's records after this one.
     pub lsn: btrlog::Lsn,
-    /// The number of keys.
+    /// The number of keys, in all tables.
     pub entries: u64,
     /// The number of objects.
     pub objects: u64,

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::{any, fmt, mem};
 
 use crate::engine::Engine;
-use crate::redo::Batch;
+use crate::keys::{Key, Scope};
 use crate::span::{KeyRange, Span};
+use crate::table::{self, ReadTable, WriteTable};
 use crate::tree::View;
 use crate::workspace::Workspace;
 use crate::{Error, ErrorKind, Range, Result};
@@ -17,8 +18,8 @@ const ATTEMPTS_MAX: usize = 100;
 
 /// The database as it was at one moment.
 ///
-/// While it is open, the values that others overwrite are kept in memory, up to
-/// [`Options::history_size`](crate::Options::history_size).
+/// While it is open, the values that others overwrite are kept for it: in memory, and then on the disk, up to
+/// [`Options::history_disk_size`](crate::Options::history_disk_size).
 #[derive(Debug)]
 pub struct ReadTransaction<'db>(Arc<View<'db>>);
 
@@ -29,7 +30,7 @@ impl<'db> ReadTransaction<'db> {
 
     /// The key's value.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        self.0.get(key.as_ref())
+        self.0.get(Key::unnamed(key.as_ref())?)
     }
 
     /// See [`Db::range`](crate::Db::range).
@@ -40,6 +41,16 @@ impl<'db> ReadTransaction<'db> {
     /// The entries whose keys start with `prefix`.
     pub fn prefix(&self, prefix: impl AsRef<[u8]>) -> Range<'db> {
         self.range(Span::prefix(prefix.as_ref()))
+    }
+
+    /// A named table, at the same moment.
+    pub fn table(&self, name: &str) -> Result<ReadTable<'db>> {
+        Ok(ReadTable { view: self.0.clone(), workspace: None, scope: Scope::named(name)? })
+    }
+
+    /// The names of the tables that have a key, in order.
+    pub fn tables(&self) -> Result<Vec<String>> {
+        table::names(&self.0, None)
     }
 }
 
@@ -61,13 +72,7 @@ impl<'db> WriteTransaction<'db> {
 
     /// The key's value.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        let key = key.as_ref();
-        if let Some(written) = self.workspace.writes.get(key) {
-            return Ok(written.clone());
-        }
-        let value = self.view.get(key)?;
-        self.workspace.reads.lock().add_key(key)?;
-        Ok(value)
+        table::get(&self.view, Some(&self.workspace), Key::unnamed(key.as_ref())?)
     }
 
     /// See [`Db::range`](crate::Db::range). Only the part that is iterated over counts as read.
@@ -83,13 +88,39 @@ impl<'db> WriteTransaction<'db> {
     /// Sets a key's value. If it is refused, the transaction is as it was.
     #[doc(alias = "insert")]
     pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
-        self.workspace.write(key.as_ref(), Some(value.as_ref()))
+        self.workspace.write(Key::unnamed(key.as_ref())?, Some(value.as_ref()))
     }
 
     /// Removes a key, if it is there.
     #[doc(alias = "remove")]
     pub fn delete(&mut self, key: impl AsRef<[u8]>) -> Result<()> {
-        self.workspace.write(key.as_ref(), None)
+        self.workspace.write(Key::unnamed(key.as_ref())?, None)
+    }
+
+    /// Removes the keys that a range has at the commit, but for those that this transaction puts later. It is no read,
+    /// and counts as one key toward the transaction's size.
+    pub fn delete_range(&mut self, range: impl KeyRange) -> Result<()> {
+        self.workspace.clear(range.into_span())
+    }
+
+    /// [`delete_range`](WriteTransaction::delete_range) for the keys that start with `prefix`.
+    pub fn delete_prefix(&mut self, prefix: impl AsRef<[u8]>) -> Result<()> {
+        self.delete_range(Span::prefix(prefix.as_ref()))
+    }
+
+    /// A named table, to read and write within this transaction. It costs next to nothing, so ask again for each use.
+    pub fn table(&mut self, name: &str) -> Result<WriteTable<'_>> {
+        Ok(WriteTable { view: &self.view, workspace: &mut self.workspace, scope: Scope::named(name)? })
+    }
+
+    /// Like [`table`](WriteTransaction::table), but only to read, so that several can be in use at once.
+    pub fn read_table(&self, name: &str) -> Result<ReadTable<'_>> {
+        Ok(ReadTable { view: self.view.clone(), workspace: Some(&self.workspace), scope: Scope::named(name)? })
+    }
+
+    /// The names of the tables that have a key, in order. It counts as a read of the first key of each.
+    pub fn tables(&self) -> Result<Vec<String>> {
+        table::names(&self.view, Some(&self.workspace))
     }
 
     /// Commits, together with whatever other threads are committing.
@@ -105,13 +136,10 @@ impl<'db> WriteTransaction<'db> {
 
     /// Returns the commit's version, or `None` if it has only read: then it is serialized at its view.
     fn enqueue(self) -> Result<Option<u64>> {
-        let Workspace { writes, reads } = self.workspace;
-        if writes.is_empty() {
+        if self.workspace.change_count() == 0 {
             return Ok(None);
         }
-        let mut batch = Batch::default();
-        let reads = reads.into_inner();
-        writes.into_iter().for_each(|(key, value)| batch.push(&key, value.as_deref()));
+        let (batch, reads) = self.workspace.finish();
         self.engine.enqueue(batch, (!reads.is_empty()).then_some((self.view.version, &reads))).map(Some)
     }
 }
@@ -129,7 +157,7 @@ pub(crate) fn transact<T, E: From<Error>>(
         let view = if attempts == 0 { engine.view() } else { engine.speculative_view() };
         let mut transaction = WriteTransaction::new(engine, view?);
         let (outcome, should_repeat) = match body(&mut transaction) {
-            Ok(output) if is_err(&output) && !transaction.workspace.writes.is_empty() => {
+            Ok(output) if is_err(&output) && transaction.workspace.change_count() > 0 => {
                 (Err(ambiguous().into()), false)
             }
             Ok(output) => match transaction.enqueue() {
@@ -182,6 +210,6 @@ fn ambiguous() -> Error {
 
 impl fmt::Debug for WriteTransaction<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WriteTransaction").field("writes", &self.workspace.writes.len()).finish_non_exhaustive()
+        f.debug_struct("WriteTransaction").field("writes", &self.workspace.change_count()).finish_non_exhaustive()
     }
 }

@@ -6,10 +6,11 @@ use btrlog::Lsn;
 
 use super::Db;
 use crate::engine::{Fill, last_checkpoint};
+use crate::keys::Key;
 use crate::redo::{Batch, Position, Replay};
 use crate::remote::Source;
 use crate::start::Start;
-use crate::{ErrorKind, Options, Point, Result};
+use crate::{ErrorKind, Options, Point, Range, Result};
 
 const ATTEMPTS_MAX: usize = 10;
 /// A backup passes over its data once, and may run beside the database's own cache.
@@ -105,9 +106,9 @@ impl Db {
         let lsn = self.position()?;
         let fill = |replay: &mut Replay<'_>| {
             let mut piece = Batch::default();
-            for entry in self.range(..) {
-                let entry = entry?;
-                piece.push(entry.key(), Some(entry.value()));
+            for entry in Range::everything(self.engine.view()?) {
+                let (space, entry) = entry?;
+                piece.push(Key { space, bytes: entry.key() }, Some(entry.value()));
                 if piece.0.len() >= PIECE_SIZE {
                     replay.apply(std::mem::take(&mut piece).ops())?;
                 }

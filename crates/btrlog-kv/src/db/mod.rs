@@ -10,15 +10,17 @@ use std::sync::Arc;
 
 use crate::disk::Disk;
 use crate::engine::{Engine, Fill, Workers};
+use crate::keys::{Key, Scope};
 use crate::redo::Batch;
 use crate::span::{KeyRange, Span};
 use crate::start::Start;
 use crate::transaction::transact;
 use crate::{
-    Checked, Error, ErrorKind, Options, Range, ReadTransaction, Result, SnapshotInfo, Stats, WriteTransaction,
+    Checked, Error, ErrorKind, Options, Range, ReadTransaction, Result, SnapshotInfo, Stats, Table, WriteTransaction,
 };
 
 /// An open database: an ordered map from bytes to bytes. Threads share it by reference, or in an `Arc`.
+/// That map is the **unnamed table**, and there may be any number of [named ones](Db::table) beside it.
 ///
 /// Each call on it is a transaction of its own. Dropping it is [`close`](Db::close) without the result.
 ///
@@ -46,19 +48,32 @@ impl Db {
 
     /// The key's latest value.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        self.engine.get_latest(key.as_ref())
+        self.engine.get_latest(Key::unnamed(key.as_ref())?)
     }
 
     /// Sets a key's value, and commits. It never conflicts.
     #[doc(alias = "insert")]
     pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
-        self.engine.commit(Batch::of(key.as_ref(), Some(value.as_ref()))?)
+        self.engine.commit(Batch::of(Key::unnamed(key.as_ref())?, Some(value.as_ref()))?)
     }
 
     /// Removes a key if it is there, and commits. It never conflicts.
     #[doc(alias = "remove")]
     pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<()> {
-        self.engine.commit(Batch::of(key.as_ref(), None)?)
+        self.engine.commit(Batch::of(Key::unnamed(key.as_ref())?, None)?)
+    }
+
+    /// Removes the keys in a range, and commits. It never conflicts, and takes about as long for many keys as for few.
+    ///
+    /// Their space comes back in the background, once the views from before it have ended.
+    #[doc(alias("clear", "remove_range"))]
+    pub fn delete_range(&self, range: impl KeyRange) -> Result<()> {
+        Table::new(&self.engine, Scope::UNNAMED).delete_range(range)
+    }
+
+    /// [`delete_range`](Db::delete_range) for the keys that start with `prefix`.
+    pub fn delete_prefix(&self, prefix: impl AsRef<[u8]>) -> Result<()> {
+        self.delete_range(Span::prefix(prefix.as_ref()))
     }
 
     /// The entries in a range, such as `"a".."c"` or `..`, as they are now. It runs from either end.
@@ -69,6 +84,37 @@ impl Db {
     /// The entries whose keys start with `prefix`.
     pub fn prefix(&self, prefix: impl AsRef<[u8]>) -> Range<'_> {
         self.range(Span::prefix(prefix.as_ref()))
+    }
+
+    /// A map of its own, which is there for as long as it has a key. A name has 1 to 64 bytes, and no control character.
+    ///
+    /// ```
+    /// # let directory = tempfile::tempdir().unwrap();
+    /// # let db = btrlog_kv::Db::open(directory.path())?;
+    /// db.table("stock")?.put("apples", "7")?;
+    /// db.transact(|txn| {
+    ///     let apples = txn.table("stock")?.get("apples")?.unwrap_or_default();
+    ///     txn.table("sold")?.put("apples", apples)?;
+    ///     txn.table("stock")?.delete("apples")
+    /// })?;
+    /// assert_eq!((db.tables()?, db.get("apples")?), (vec!["sold".to_owned()], None));
+    /// # Ok::<(), btrlog_kv::Error>(())
+    /// ```
+    #[doc(alias("open_table", "column_family", "bucket"))]
+    pub fn table(&self, name: &str) -> Result<Table<'_>> {
+        Ok(Table::new(&self.engine, Scope::named(name)?))
+    }
+
+    /// The names of the tables that have a key, in order.
+    #[doc(alias = "list_tables")]
+    pub fn tables(&self) -> Result<Vec<String>> {
+        self.begin_read()?.tables()
+    }
+
+    /// Removes all the keys of a table, as [`delete_range`](Db::delete_range) does.
+    #[doc(alias = "delete_table")]
+    pub fn drop_table(&self, name: &str) -> Result<()> {
+        self.table(name)?.delete_range(..)
     }
 
     /// A view of the database as it is now, which blocks nobody.
@@ -136,6 +182,7 @@ impl Db {
     /// Gives all the space back to the file system that it can. The packed layout gives most of it back by itself. In the
     /// sparse one, writing there again is slower.
     pub fn shrink(&self) -> Result<()> {
+        self.engine.collect_all()?;
         self.engine.shrink()
     }
 

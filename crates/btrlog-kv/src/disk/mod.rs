@@ -39,6 +39,10 @@ pub trait Disk: Debug + Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     /// Makes the files' names durable.
     fn sync(&self) -> io::Result<()>;
+    /// A file for old values, which is gone once it is dropped. Its calls take any alignment.
+    fn nameless(&self) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(RealFile(tempfile::tempfile()?)))
+    }
     /// Whether a backup, in any process, is reading the last checkpoint. Only one thread at a time may ask.
     fn has_backup(&self) -> bool {
         false
@@ -172,6 +176,10 @@ impl Disk for Directory {
 
     fn sync(&self) -> io::Result<()> {
         fs::File::open(&self.path)?.sync_all()
+    }
+
+    fn nameless(&self) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(RealFile(tempfile::tempfile_in(&self.path)?)))
     }
 
     fn has_backup(&self) -> bool {

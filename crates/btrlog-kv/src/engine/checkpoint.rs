@@ -171,7 +171,8 @@ impl Engine {
 
     fn needs_checkpoint(&self, checkpointer: &Checkpointer) -> bool {
         let _commit_lock = self.tree.holes.may_exist().then(|| self.commit_lock.lock());
-        let has_changed = checkpointer.version != Some(self.applied.load(Acquire));
+        let has_changed = checkpointer.version != Some(self.applied.load(Acquire))
+            || checkpointer.superblock.roots != self.tree.roots();
         if !has_changed {
             // Commits that were refused have left claims behind.
             self.tree.holes.end_round();
@@ -191,6 +192,7 @@ impl Engine {
         self.tree.holes.end_round();
         let version = self.applied.load(Relaxed);
         let position = self.queue.close_open_group();
+        let roots = self.tree.roots();
         let (changes, page_count) = {
             let mut space = space.lock();
             (std::mem::take(&mut space.changes), space.page_count)
@@ -213,7 +215,7 @@ impl Engine {
         let last = &checkpointer.superblock;
         assert!(last.epoch == 0 || lsn >= last.lsn, "a checkpoint never goes back in the log");
         let mut superblock =
-            Superblock { epoch, lsn, log_bytes, session, page_count, index, is_copying: false, ..last.clone() };
+            Superblock { epoch, lsn, log_bytes, session, page_count, index, roots, is_copying: false, ..last.clone() };
         if let (Redo::Local(layout), Some(size)) = (&mut superblock.redo, self.queue.log.file_size()) {
             layout.file_size = size;
         }

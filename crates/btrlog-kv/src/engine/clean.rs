@@ -129,7 +129,7 @@ impl Engine {
 
     /// A checkpoint frees the log and the pages of deleted data, and cleaning frees more, so a full disk gets further
     /// tries. Only deletes are worth the last of it, since they end the shortage.
-    pub(super) fn with_room<T>(&self, has_puts: bool, attempt: impl Fn() -> Result<T>) -> Result<T> {
+    pub(super) fn with_cleaning<T>(&self, has_puts: bool, attempt: impl Fn() -> Result<T>) -> Result<T> {
         let is_full = |result: &Result<T>| result.as_ref().is_err_and(|error| error.kind() == ErrorKind::DiskFull);
         let mut result = attempt();
         if !is_full(&result) {

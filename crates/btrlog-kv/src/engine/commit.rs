@@ -10,12 +10,14 @@ use crate::error::found_room;
 use crate::redo::Batch;
 use crate::tree::Staged;
 use crate::workspace::ReadSet;
-use crate::{Durability, ErrorKind, Result};
+use crate::{Durability, Error, ErrorKind, Result};
 
 /// With more bytes than this waiting for the log, even a commit that need not be durable waits for the log.
 const PENDING_SIZE_MAX: usize = 1 << 20;
 /// The history is pruned once in this many commits.
 const PRUNE_INTERVAL: u64 = 32;
+/// It is also pruned before a commit once it has this much, which can then go all at once.
+const PRUNE_SIZE: usize = 1 << 20;
 const PRIORITY_WAIT_MAX: Duration = Duration::from_secs(1);
 
 impl Engine {
@@ -66,6 +68,7 @@ impl Engine {
         reads: Option<(u64, &ReadSet)>,
         finish: impl FnOnce(u64, Batch),
     ) -> Result<u64> {
+        self.collect_for(&batch);
         self.checkpoint_if_due()?;
         self.clean_if_due()?;
         let mut staged = self.with_room(true, || self.tree.stage(batch.ops()))?;
@@ -73,12 +76,15 @@ impl Engine {
         self.tree.prefetch(batch.ops(), &mut staged)?;
         // Whatever can fail for lack of room happens before the commit lock, and is checked again under it. A failure
         // while the tree changes would stop the database.
-        let mut may_wait = true;
+        let (mut may_wait, mut attempts) = (true, 0);
         let _commit_lock = loop {
-            self.with_room(staged.nodes > 0, || self.reserve(&batch, &staged))?;
+            attempts += 1;
+            self.tree.plan_cuts(batch.ops(), &mut staged)?;
+            self.with_room(staged.nodes > 0, || self.reserve(&batch, &staged, attempts))?;
             let round = self.tree.holes.round();
             self.claim(&batch, &staged)?;
             let commit_lock = self.commit_lock.lock();
+            self.tree.plan_cuts(batch.ops(), &mut staged)?;
             if may_wait && self.priority.is_locked() && !self.priority.is_owned_by_current_thread() {
                 drop(commit_lock);
                 may_wait =
@@ -94,6 +100,10 @@ impl Engine {
         self.health.check()?;
         reads.map_or(Ok(()), |(version, reads)| self.validate(version, reads))?;
         let version = self.applied.load(Relaxed) + 1;
+        self.tree.history.note_visible(self.visible());
+        if self.tree.history.size() > PRUNE_SIZE {
+            self.prune();
+        }
         self.health.guard(|| self.tree.apply(version, batch.ops(), staged))?;
         self.tree.return_room();
         finish(version, batch);
@@ -104,7 +114,7 @@ impl Engine {
     }
 
     fn validate(&self, version: u64, reads: &ReadSet) -> Result<()> {
-        if reads.has_changed(&*self.tree.history.since(version)?, version) {
+        if version < self.applied.load(Relaxed) && self.tree.has_changed(reads.keys(), reads.spans(), version)? {
             return Err(
                 ErrorKind::Conflict.because("another commit has changed what the transaction read: run it again")
             );
@@ -112,9 +122,17 @@ impl Engine {
         Ok(())
     }
 
-    fn reserve(&self, batch: &Batch, staged: &Staged<'_>) -> Result<()> {
+    fn reserve(&self, batch: &Batch, staged: &Staged<'_>, attempts: usize) -> Result<()> {
         self.queue.log.reserve(self.queue.pending() + batch.0.len())?;
-        self.tree.reserve(staged)
+        if staged.nodes > 0 || !self.tree.holes.may_exist() {
+            return self.tree.reserve(staged);
+        }
+        // Cuts take their pages from the reserve. Their claims may have drawn on that, and would again without end.
+        match found_room(self.tree.reserve(staged))? {
+            true => Ok(()),
+            false if attempts > 2 => Err(beyond_the_reserve()),
+            false => self.regain_reserve().map(drop).and_then(|()| self.tree.reserve(staged)),
+        }
     }
 
     /// Only a commit without puts may draw on the reserve.
@@ -136,8 +154,12 @@ impl Engine {
         if draw(self.commit_lock.lock())? || draw(self.regain_reserve()?)? {
             return Ok(());
         }
-        Err(ErrorKind::DiskFull.because(
-            "the disk is full, and this needs more than is set aside: make room on it, or delete fewer keys at once",
-        ))
+        Err(beyond_the_reserve())
     }
+}
+
+fn beyond_the_reserve() -> Error {
+    ErrorKind::DiskFull.because(
+        "the disk is full, and this needs more than is set aside: make room on it, or delete fewer keys at once",
+    )
 }

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod clean;
+mod collect;
 mod commit;
 mod follow;
 mod lease;
@@ -34,7 +35,8 @@ use crate::{Durability, Error, ErrorKind, Options, Result, Stats};
 /// How often a wait looks for a reason to end, where nothing would wake it.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Locks are taken in this order: a replica's, `uploading`, `priority`, `checkpointer`, `commit_lock`, latches, and then any other.
+/// Locks are taken in this order: a replica's, `uploading`, `priority`, `checkpointer`, `collecting`, `commit_lock`,
+/// latches, and then any other.
 #[derive(Debug)]
 pub struct Engine {
     pub options: Options,
@@ -52,6 +54,8 @@ pub struct Engine {
     health: Arc<Health>,
     /// Its holder, a transaction that keeps losing, has the other commits wait.
     priority: ReentrantMutex<()>,
+    /// Its holder may free what range deletes have cut off.
+    collecting: Mutex<()>,
     /// Its holder may change the tree and add to the queue.
     commit_lock: Mutex<()>,
     /// The last version that is wholly in the tree.
@@ -135,6 +139,7 @@ impl Engine {
             pages_used: used_count.into(),
             pages_free: free_count.into(),
             history_bytes: self.tree.history.size(),
+            history_disk_bytes: self.tree.history.disk_size(),
             commits: self.commits.load(Relaxed),
             snapshots_loaded: self.snapshots_loaded.load(Relaxed),
             log_syncs: self.queue.groups_written(),
@@ -149,6 +154,9 @@ impl Engine {
         // First, since a successor may be waiting, and it is worth doing even if the tree has failed.
         let handed_over = self.hand_over();
         drop(workers);
+        self.prune();
+        // The next opening goes on with what is left, or has failed.
+        let _ = self.collect(collect::FREED_AT_CLOSE);
         self.checkpoint().and_then(|_| self.tidy_for_close()).and(handed_over)
     }
 }

@@ -101,7 +101,7 @@ impl Engine {
 
         storage.remove_other_layout()?;
 
-        let tree = Tree::open(storage, &superblock, options, health.clone(), is_short_of_room)?;
+        let tree = Tree::open(storage, disk.clone(), &superblock, options, health.clone(), is_short_of_room)?;
         let checkpointed = superblock.position();
         let apply = |ops: Ops<'_>| {
             while tree.storage.packed().map_or(Ok(false), |it| it.clean(Victims::Fresh { is_short_of_room }))? {}
@@ -151,6 +151,7 @@ impl Engine {
             tree,
             health,
             priority: Default::default(),
+            collecting: Mutex::new(()),
             commit_lock: Mutex::new(()),
             applied: 0.into(),
             commits: 0.into(),
@@ -255,6 +256,7 @@ fn choose(found: Option<Superblock>, has_pages: bool, options: &Options, start: 
             page_count: 0,
             index: Index::empty(options.new_layout(), page_size, options),
             redo,
+            roots: Default::default(),
             is_copying: false,
         }),
     }

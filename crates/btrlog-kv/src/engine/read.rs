@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use btrlog::Lsn;
 
 use super::{Engine, POLL_INTERVAL};
+use crate::keys::Key;
 use crate::tree::View;
 use crate::{ErrorKind, Result};
 
@@ -44,8 +45,10 @@ impl Engine {
 
     /// Most reads are over before the history moves on, so they register no view.
     #[inline]
-    pub fn get_latest(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let value = match self.tree.get_at(key, self.visible()) {
+    pub fn get_latest(&self, key: Key<'_>) -> Result<Option<Vec<u8>>> {
+        let version = self.visible();
+        let value = match self.tree.get_at(key, version) {
+            _ if self.tree.history.is_thinned_after(version) => self.get_with_view(key),
             Err(error) if error.kind() == ErrorKind::Conflict => self.get_with_view(key),
             result => result,
         }?;
@@ -53,7 +56,7 @@ impl Engine {
     }
 
     #[cold]
-    fn get_with_view(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    fn get_with_view(&self, key: Key<'_>) -> Result<Option<Vec<u8>>> {
         match self.unchecked_view()?.get(key) {
             Err(error) if error.kind() == ErrorKind::Conflict => {
                 let _commit_lock = self.commit_lock.lock();

@@ -4,14 +4,13 @@
 //! history can hold it, and no checkpoint is taken meanwhile, so a crash leaves the old data too.
 
 use std::iter::Peekable;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use super::Engine;
+use crate::keys::{Key, Keyspace};
 use crate::redo::{Batch, Position};
 use crate::remote::{Groups, Snapshot, Source};
-use crate::span::Span;
-use crate::{Error, ErrorKind, Range, Result};
+use crate::{Entry, Error, ErrorKind, Range, Result};
 
 /// The differences are applied in pieces of about this size.
 const PIECE_SIZE: usize = 256 << 10;
@@ -65,11 +64,11 @@ impl Engine {
         }
         // This view sees what has been loaded, by an earlier attempt too. All changes are behind the range's cursor.
         let view = self.tree.view(|| self.applied.load(Acquire) + 1).expect("no later version exists");
-        let own = Range::new(Ok(Arc::new(view)), Span::default(), None).peekable();
+        let own = Range::everything(view).peekable();
         let mut merge = Merge { engine: self, own, piece: Batch::default() };
         source.download(snapshot, |ops| {
             self.check_not_stopping()?;
-            ops?.try_for_each(|(key, value)| merge.set(key, value))
+            ops?.sets().try_for_each(|(key, value)| merge.set(key, value))
         })?;
         merge.finish()?;
         // A snapshot is not of one moment, and only the records up to `until` make it so.
@@ -95,20 +94,20 @@ impl Engine {
 }
 
 /// Walks the tree beside a snapshot, and changes it where they differ.
-struct Merge<'a> {
+struct Merge<'a, Own: Iterator> {
     engine: &'a Engine,
-    own: Peekable<Range<'a>>,
+    own: Peekable<Own>,
     piece: Batch,
 }
 
-impl Merge<'_> {
+impl<Own: Iterator<Item = Result<(Keyspace, Entry)>>> Merge<'_, Own> {
     /// The keys must come in order.
-    fn set(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        while let Some(entry) = self.own.next_if(|entry| !entry.as_ref().is_ok_and(|entry| entry.key() > key)) {
-            let entry = entry?;
-            if entry.key() < key {
-                self.change(entry.key(), None)?;
-            } else if Some(entry.value()) == value {
+    fn set(&mut self, key: Key<'_>, value: Option<&[u8]>) -> Result<()> {
+        while let Some(own) = self.own.next_if(|own| !own.as_ref().is_ok_and(|own| key_of(own) > key)) {
+            let own = own?;
+            if key_of(&own) < key {
+                self.change(key_of(&own), None)?;
+            } else if Some(own.1.value()) == value {
                 return Ok(());
             }
         }
@@ -116,13 +115,13 @@ impl Merge<'_> {
     }
 
     fn finish(mut self) -> Result<()> {
-        while let Some(entry) = self.own.next() {
-            self.change(entry?.key(), None)?;
+        while let Some(own) = self.own.next() {
+            self.change(key_of(&own?), None)?;
         }
         self.engine.apply_unseen(self.piece)
     }
 
-    fn change(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+    fn change(&mut self, key: Key<'_>, value: Option<&[u8]>) -> Result<()> {
         self.piece.push(key, value);
         if self.piece.0.len() >= PIECE_SIZE {
             self.engine.apply_unseen(std::mem::take(&mut self.piece))
@@ -130,4 +129,8 @@ impl Merge<'_> {
             Ok(())
         }
     }
+}
+
+fn key_of((space, entry): &(Keyspace, Entry)) -> Key<'_> {
+    Key { space: *space, bytes: entry.key() }
 }

@@ -1,7 +1,6 @@
 //! Taking a snapshot for the store. It reads the live tree piece by piece, so it holds up neither commits nor
 //! checkpoints.
 
-use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
@@ -10,9 +9,11 @@ use btrlog::Nonce;
 
 use super::Engine;
 use crate::codec::random;
+use crate::keys::{Key, Keyspace};
 use crate::redo::{Batch, Position};
 use crate::remote::{Primary, Snapshot, Upload};
-use crate::{ErrorKind, KeyRange, Range, Result, SnapshotInfo};
+use crate::span::{End, Span};
+use crate::{ErrorKind, Range, Result, SnapshotInfo};
 
 impl Engine {
     pub fn upload_snapshot(&self) -> Result<SnapshotInfo> {
@@ -60,11 +61,11 @@ impl Engine {
 
     fn upload(&self, primary: &Primary, start: Position) -> Result<Snapshot> {
         let upload = Upload { lsn: start.lsn, id: Nonce(random()?) };
-        let mut from = Some(Bound::Unbounded);
+        let mut rest = Vec::from([Keyspace::Named, Keyspace::Unnamed].map(Span::all));
         let mut entries = 0;
         let objects = primary
             .source
-            .upload(upload, std::iter::from_fn(|| self.next_object(&mut from, &mut entries).transpose()))?;
+            .upload(upload, std::iter::from_fn(|| self.next_object(&mut rest, &mut entries).transpose()))?;
         let (version, until) = {
             let _commit_lock = self.commit_lock.lock();
             (self.applied.load(Relaxed), self.queue.close_open_group())
@@ -84,24 +85,24 @@ impl Engine {
         })
     }
 
-    /// Moves `from` past the entries that it takes, and to `None` after the last.
-    fn next_object(&self, from: &mut Option<Bound<Vec<u8>>>, entries: &mut u64) -> Result<Option<Batch>> {
+    /// Takes entries off the front of the last span in `rest`, and removes that once it has none.
+    fn next_object(&self, rest: &mut Vec<Span>, entries: &mut u64) -> Result<Option<Batch>> {
         let mut batch = Batch::default();
-        'view: while let Some(start) = from.clone() {
+        'view: while let Some(span) = rest.last_mut() {
             self.check_not_stopping()?;
-            for entry in Range::new(self.unchecked_view().map(Arc::new), (start, Bound::Unbounded).into_span(), None) {
+            for entry in Range::new(self.unchecked_view().map(Arc::new), span.clone(), None) {
                 let entry = match entry {
                     Err(error) if error.kind() == ErrorKind::Conflict => continue 'view,
                     entry => entry?,
                 };
-                batch.push(entry.key(), Some(entry.value()));
-                *from = Some(Bound::Excluded(entry.key().to_vec()));
+                batch.push(Key { space: span.space, bytes: entry.key() }, Some(entry.value()));
+                span.stop_before(entry.key(), End::Back);
                 *entries += 1;
                 if batch.0.len() >= self.options.tuning.snapshot_object_size {
                     return Ok(Some(batch));
                 }
             }
-            *from = None;
+            rest.pop();
         }
         Ok(Some(batch).filter(|batch| !batch.0.is_empty()))
     }

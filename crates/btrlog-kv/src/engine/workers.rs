@@ -37,6 +37,7 @@ impl Workers {
             let cleaning = workers.add("kv-clean", Engine::keep_cleaning)?;
             engine.cleaning_thread.get_or_init(|| cleaning);
         }
+        workers.add("kv-collect", Engine::keep_collecting)?;
         if let Durability::Interval(interval) = engine.options.durability {
             workers.add("kv-sync", move |engine| engine.keep_syncing(interval))?;
         }

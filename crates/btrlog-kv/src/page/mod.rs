@@ -4,7 +4,7 @@ mod node;
 
 use std::ops::Range;
 
-pub use node::{CELL_HEADER, Cell, LeafValue, Node, capacity, fits_leaf, with_cell};
+pub use node::{Cell, LeafValue, Node, capacity, fits_leaf, with_cell};
 
 pub type PageId = u32;
 

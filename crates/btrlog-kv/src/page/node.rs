@@ -4,10 +4,11 @@
 //! would make a split write a third page.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use super::{Page, PageId};
-use crate::KEY_SIZE_MAX;
 use crate::codec::{put_at, u16_at, u32_at};
+use crate::keys::STORED_KEY_SIZE_MAX;
 
 const LEVEL_AT: usize = 16;
 const COUNT_AT: usize = 18;
@@ -15,7 +16,7 @@ const HEAP_AT: usize = 20;
 const DEAD_AT: usize = 22;
 const OFFSETS_AT: usize = 24;
 /// A cell starts with the sizes of its key and its value.
-pub const CELL_HEADER: usize = 4;
+const CELL_HEADER: usize = 4;
 /// This bit of a value's size marks a reference to a large value.
 const LARGE: usize = 1 << 15;
 
@@ -100,7 +101,7 @@ impl<'a> Node<'a> {
     }
 
     #[inline]
-    pub fn offset(self, index: usize) -> usize {
+    fn offset(self, index: usize) -> usize {
         u16_at(self.0, OFFSETS_AT + 2 * index)
     }
 
@@ -114,6 +115,19 @@ impl<'a> Node<'a> {
 
     pub fn cells(self) -> impl Iterator<Item = Cell<'a>> {
         (0..self.count()).map(move |index| self.cell(index))
+    }
+
+    /// For each of these cells: where its key is from the heap's start on, the sizes of key and value, and whether that
+    /// is large.
+    #[inline]
+    pub fn extents(self, indexes: Range<usize>) -> impl Iterator<Item = (usize, usize, usize, bool)> {
+        let heap = self.heap();
+        let offsets = self.0[OFFSETS_AT..].as_chunks().0.get(indexes).unwrap_or_default();
+        offsets.iter().map(move |&offset| {
+            let at = usize::from(u16::from_le_bytes(offset));
+            let sizes = u32_at(self.0, at) as usize;
+            (at + CELL_HEADER - heap, sizes & 0xffff, sizes >> 16 & !LARGE, sizes >> 16 & LARGE != 0)
+        })
     }
 
     #[inline]
@@ -168,7 +182,8 @@ impl<'a> Node<'a> {
             let key = u16_at(self.0, at);
             let value = u16_at(self.0, at + 2);
             let cell = CELL_HEADER + key + (value & !LARGE);
-            if at + cell > size || key > KEY_SIZE_MAX || 2 + cell > capacity(size) / 2 || !is_leaf && value != 4 {
+            if at + cell > size || key > STORED_KEY_SIZE_MAX || 2 + cell > capacity(size) / 2 || !is_leaf && value != 4
+            {
                 return false;
             }
             total += cell;

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::Result;
-use crate::page::{CELL_HEADER, LeafValue, Node};
-use crate::span::{self, Span};
+use crate::keys::Key;
+use crate::page::{LeafValue, Node, PageId};
+use crate::span::{End, Span};
 use crate::tree::{Tree, View};
 use crate::workspace::Workspace;
 
@@ -13,12 +14,6 @@ use crate::workspace::Workspace;
 /// left for the next chunk.
 const OVERLAY_COUNT_MAX: usize = 256;
 const OVERLAY_SIZE_MAX: usize = 64 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    Front,
-    Back,
-}
 
 /// Where a key and then its value are in a buffer.
 #[derive(Clone, Copy, Debug)]
@@ -63,31 +58,58 @@ impl Chunk {
     /// Takes the entries at one end of `rest`, which is not empty and shrinks by as much.
     pub fn fetch(view: &View<'_>, workspace: Option<&Workspace>, rest: &mut Span, end: End) -> Result<Chunk> {
         let tree = view.tree()?;
-        let version = view.version;
-        let (mut draft, leaf_version) = Draft::copy_leaf(tree, rest, end)?;
-        if leaf_version > version {
-            let changes = tree.history.since(version)?;
-            draft.overlay(changes.values_at(&draft.span, version));
-        }
+        let mut uncleared = None;
+        let is_cleared = workspace.is_some_and(|workspace| workspace.narrow(uncleared.insert(rest.clone()), end));
+        let span = uncleared.as_ref().unwrap_or(rest);
+        let mut draft = match tree.root(span.space).filter(|_| !is_cleared) {
+            Some(root) => Draft::read(tree, root, view.version, span, end)?,
+            None => Draft { bytes: Vec::new(), rows: VecDeque::new(), span: span.clone(), end },
+        };
         if let Some(workspace) = workspace {
-            let writes = workspace.writes.range::<[u8], _>(draft.span.bounds());
-            draft.overlay(writes.map(|(key, value)| (&key[..], value.as_deref().map(LeafValue::plain))));
+            draft.overlay(workspace.writes_in(&draft.span).map(|(key, value)| (key, value.map(LeafValue::plain))));
         }
         match (end, draft.span.end) {
             (End::Front, Some(end)) => rest.start = end,
-            (End::Front, None) => *rest = Span::EMPTY,
+            (End::Front, None) => rest.end = Some(Vec::new()),
             (End::Back, _) => rest.end = Some(draft.span.start),
         }
         Ok(Chunk { bytes: Arc::new(draft.bytes), rows: draft.rows })
     }
+
+    /// Leaves the table's name out of the keys.
+    pub fn strip(&mut self, size: usize) {
+        for row in &mut self.rows {
+            (row.at, row.key_size) = (row.at + size as u32, row.key_size - size as u16);
+        }
+    }
 }
 
 impl Draft {
-    fn copy_leaf(tree: &Tree, rest: &Span, end: End) -> Result<(Draft, u64)> {
+    #[inline]
+    fn read(tree: &Tree, root: PageId, version: u64, rest: &Span, end: End) -> Result<Draft> {
+        let (draft, leaf_version) = Draft::copy_leaf(tree, root, rest, end)?;
+        if tree.history.may_differ(leaf_version, version) { draft.turn_back(tree, version) } else { Ok(draft) }
+    }
+
+    #[inline(never)]
+    fn turn_back(mut self, tree: &Tree, version: u64) -> Result<Draft> {
+        let past = tree.history.past(self.span, self.end, version)?;
+        match &past.cut {
+            Some(cut) => self = Draft::copy_leaf(tree, cut.root, &past.span, self.end)?.0,
+            None => {
+                self.span = past.span.clone();
+                self.drop_rows_beyond();
+            }
+        }
+        self.overlay(past.values(&self.span));
+        Ok(self)
+    }
+
+    fn copy_leaf(tree: &Tree, root: PageId, rest: &Span, end: End) -> Result<(Draft, u64)> {
         // The leaf's own bound on the far side is the closest separator on the way down.
         let mut boundary = Vec::new();
         let mut has_boundary = false;
-        let leaf = tree.descend(|node, is_root| {
+        let leaf = tree.descend(root, |node, is_root| {
             has_boundary &= !is_root;
             let child = match end {
                 End::Front => node.route(&rest.start),
@@ -101,34 +123,39 @@ impl Draft {
             child
         })?;
         // If the root has just become a leaf, the boundary is from an earlier attempt.
-        let boundary = (has_boundary && !leaf.is_root()).then_some(boundary);
+        let boundary = (has_boundary && leaf.body.id != Some(root)).then_some(boundary);
         let span = match (end, boundary) {
             (End::Front, Some(boundary)) if rest.end.as_ref().is_none_or(|end| boundary < *end) => {
-                Span { start: rest.start.clone(), end: Some(boundary) }
+                Span { space: rest.space, start: rest.start.clone(), end: Some(boundary) }
             }
-            (End::Back, Some(boundary)) if boundary > rest.start => Span { start: boundary, end: rest.end.clone() },
+            (End::Back, Some(boundary)) if boundary > rest.start => {
+                Span { space: rest.space, start: boundary, end: rest.end.clone() }
+            }
             _ => rest.clone(),
         };
         let node = leaf.body.page.node();
         // The copy comes first: it streams the page into the processor's cache.
         let bytes = leaf.body.page.bytes()[node.heap()..].to_vec();
         let indexes = count_below(node, Some(&rest.start))..count_below(node, rest.end.as_deref());
-        let row = |index| {
-            let cell = node.cell(index);
-            Row::new(node.offset(index) + CELL_HEADER - node.heap(), cell.key, cell.value)
-        };
-        Ok((Draft { bytes, rows: indexes.map(row).collect(), span, end }, leaf.body.version))
+        let rows = node.extents(indexes).map(|(at, key_size, value_size, is_large)| Row {
+            at: at as u32,
+            key_size: key_size as u16,
+            value_size: value_size as u32,
+            is_large,
+        });
+        Ok((Draft { bytes, rows: Vec::from_iter(rows).into(), span, end }, leaf.body.version))
     }
 
     /// Puts changes within its span on top of the rows.
     fn overlay<'a>(&mut self, mut changes: impl DoubleEndedIterator<Item = (&'a [u8], Option<LeafValue<'a>>)>) {
         let size_max = self.bytes.len() + OVERLAY_SIZE_MAX;
         let mut count = 0;
-        while let Some((key, value)) = if self.end == End::Front { changes.next() } else { changes.next_back() } {
-            let place = self.rows.binary_search_by(|row| row.key(&self.bytes).cmp(key));
+        while let Some((key, value)) = self.end.take(&mut changes) {
             if count == OVERLAY_COUNT_MAX || self.bytes.len() > size_max {
-                return self.stop_before(key, place);
+                self.span.stop_before(key, self.end);
+                return self.drop_rows_beyond();
             }
+            let place = self.rows.binary_search_by(|row| row.key(&self.bytes).cmp(key));
             count += 1;
             let row = value.map(|value| Row::new(self.bytes.len(), key, value));
             value.into_iter().flat_map(|value| [key, value.bytes]).for_each(|it| self.bytes.extend_from_slice(it));
@@ -141,17 +168,12 @@ impl Draft {
         }
     }
 
-    fn stop_before(&mut self, key: &[u8], place: Result<usize, usize>) {
-        let (Ok(index) | Err(index)) = place;
+    /// Follows a shortening of its span.
+    fn drop_rows_beyond(&mut self) {
+        let below = |key: Key<'_>| self.rows.partition_point(|row| row.key(&self.bytes) < key.bytes);
         match self.end {
-            End::Front => {
-                self.rows.truncate(index);
-                self.span.end = Some(key.to_vec());
-            }
-            End::Back => {
-                self.rows.drain(..index + usize::from(place.is_ok()));
-                self.span.start = span::after(key);
-            }
+            End::Front => self.rows.truncate(below(self.span.limit())),
+            End::Back => drop(self.rows.drain(..below(self.span.first()))),
         }
     }
 }

@@ -6,11 +6,12 @@ use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::Arc;
 
-use chunk::{Chunk, End, Row};
+use chunk::{Chunk, Row};
 
 use crate::Result;
+use crate::keys::{Keyspace, Scope};
 use crate::page::LeafValue;
-use crate::span::{self, Span};
+use crate::span::{self, End, Span};
 use crate::tree::View;
 use crate::workspace::Workspace;
 
@@ -52,12 +53,17 @@ pub struct Range<'a> {
     /// The chunk that each end is reading, indexed by [`End`].
     chunks: [Option<Chunk>; 2],
     tracker: Option<ReadTracker<'a>>,
+    /// How many bytes of each stored key are left out, since they name the table.
+    hidden: usize,
+    reads_large_values: bool,
 }
 
 /// Tells a write transaction what was read. It claims the whole range at first, in case it is never dropped.
 struct ReadTracker<'a> {
     workspace: &'a Workspace,
     index: usize,
+    /// As the range's.
+    hidden: usize,
     /// The innermost entry from each end.
     last: [Option<Entry>; 2],
     is_finished: bool,
@@ -69,21 +75,48 @@ impl Drop for ReadTracker<'_> {
             return;
         }
         let spans = &mut self.workspace.reads.lock().spans;
-        let Span { start, end } = std::mem::replace(&mut spans[self.index], Span::EMPTY);
-        if let Some(front) = &self.last[End::Front as usize] {
-            spans[self.index] = Span { start, end: Some(span::after(front.key())) };
+        let Span { space, start, end } = std::mem::replace(&mut spans[self.index], Span::EMPTY);
+        let [front, back] =
+            self.last.each_ref().map(|last| Some([&start[..self.hidden], last.as_ref()?.key()].concat()));
+        if let Some(front) = front {
+            spans[self.index] = Span { space, start, end: Some(span::after(&front)) };
         }
-        spans.extend(self.last[End::Back as usize].as_ref().map(|back| Span { start: back.key().to_vec(), end }));
+        spans.extend(back.map(|start| Span { space, start, end }));
     }
 }
 
 impl<'a> Range<'a> {
-    pub(crate) fn new(mut view: Result<Arc<View<'a>>>, span: Span, workspace: Option<&'a Workspace>) -> Range<'a> {
+    /// It gives the keys as they are stored.
+    pub(crate) fn new(view: Result<Arc<View<'a>>>, span: Span, workspace: Option<&'a Workspace>) -> Range<'a> {
+        Range::within(&Scope::UNNAMED, view, span, workspace)
+    }
+
+    #[inline]
+    pub(crate) fn within(
+        scope: &Scope,
+        mut view: Result<Arc<View<'a>>>,
+        span: Span,
+        workspace: Option<&'a Workspace>,
+    ) -> Range<'a> {
+        let (span, hidden) = (span.within(scope), scope.prefix().len());
         let tracker = workspace.and_then(|workspace| {
             let index = workspace.reads.lock().add_span(span.clone()).map_err(|error| view = Err(error)).ok()?;
-            Some(ReadTracker { workspace, index, last: [None, None], is_finished: false })
+            Some(ReadTracker { workspace, index, hidden, last: [None, None], is_finished: false })
         });
-        Range { view: Some(view), rest: span, chunks: [None, None], tracker }
+        Range { view: Some(view), rest: span, chunks: [None, None], tracker, hidden, reads_large_values: true }
+    }
+
+    /// The entries of all tables in order, with their keys as they are stored.
+    pub(crate) fn everything(view: View<'a>) -> impl Iterator<Item = Result<(Keyspace, Entry)>> {
+        let view = Arc::new(view);
+        let entries =
+            move |space| Range::new(Ok(view.clone()), Span::all(space), None).map(move |entry| Ok((space, entry?)));
+        Keyspace::ALL.into_iter().flat_map(entries)
+    }
+
+    /// The keys alone. No value is read that has pages of its own.
+    pub fn keys(self) -> Keys<'a> {
+        Keys(Range { reads_large_values: false, ..self })
     }
 
     #[inline]
@@ -122,12 +155,15 @@ impl<'a> Range<'a> {
     fn complete(&mut self, view: &View<'_>, end: End, mut popped: Option<Entry>) -> Result<Option<Entry>> {
         while popped.is_none() && !self.rest.is_empty() {
             let workspace = self.tracker.as_ref().map(|tracker| tracker.workspace);
-            self.chunks[end as usize] = Some(Chunk::fetch(view, workspace, &mut self.rest, end)?);
+            let chunk = self.chunks[end as usize].insert(Chunk::fetch(view, workspace, &mut self.rest, end)?);
+            if self.hidden > 0 {
+                chunk.strip(self.hidden);
+            }
             popped = self.pop(end, end);
         }
         // Once nothing is left between the chunks, this end goes on in the other end's.
         match popped.or_else(|| self.pop(if end == End::Front { End::Back } else { End::Front }, end)) {
-            Some(entry) if entry.row.is_large => {
+            Some(entry) if entry.row.is_large && self.reads_large_values => {
                 let mut bytes = entry.key().to_vec();
                 view.read_large(entry.value(), &mut bytes)?;
                 let row = Row::new(0, entry.key(), LeafValue::plain(&bytes[entry.key().len()..]));
@@ -165,3 +201,28 @@ impl fmt::Debug for Range<'_> {
         f.debug_struct("Range").field("rest", &self.rest).finish_non_exhaustive()
     }
 }
+
+/// The keys of a [`Range`], from [`Range::keys`].
+#[derive(Debug)]
+#[must_use = "it reads nothing until it is iterated over"]
+pub struct Keys<'a>(Range<'a>);
+
+impl Iterator for Keys<'_> {
+    type Item = Result<Vec<u8>>;
+
+    fn next(&mut self) -> Option<Result<Vec<u8>>> {
+        Some(self.0.next()?.map(|entry| entry.key().to_vec()))
+    }
+
+    fn last(mut self) -> Option<Result<Vec<u8>>> {
+        self.next_back()
+    }
+}
+
+impl DoubleEndedIterator for Keys<'_> {
+    fn next_back(&mut self) -> Option<Result<Vec<u8>>> {
+        Some(self.0.next_back()?.map(|entry| entry.key().to_vec()))
+    }
+}
+
+impl FusedIterator for Keys<'_> {}

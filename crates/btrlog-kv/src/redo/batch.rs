@@ -1,40 +1,55 @@
-//! Puts and deletes as bytes: the key's size, the value's size plus one or 0 for a delete, the key, the value.
+//! Changes as bytes: the key's size with the kind of change, the value's size plus one or 0 for none, the key, the value.
 
-use crate::{ErrorKind, KEY_SIZE_MAX, Result, VALUE_SIZE_MAX};
+use crate::keys::{Key, Keyspace, STORED_KEY_SIZE_MAX, check_size};
+use crate::span::Span;
+use crate::{KEY_SIZE_MAX, Result, VALUE_SIZE_MAX};
 
-pub fn check_key(key: &[u8]) -> Result<()> {
-    check_size("key", key.len(), KEY_SIZE_MAX, "shorten or hash it")
-}
+/// These bits are above any key's size.
+const NAMED: usize = 1 << 11;
+/// The key is the start of a range that is deleted, and the value its end.
+const RANGE: usize = 1 << 12;
+/// A bound has up to two bytes more than a key.
+const BOUND_SIZE_MAX: usize = STORED_KEY_SIZE_MAX + 2;
 
 pub fn check_value(value: &[u8]) -> Result<()> {
     check_size("value", value.len(), VALUE_SIZE_MAX, "split it over several keys")
 }
 
-#[inline]
-fn check_size(what: &str, size: usize, size_max: usize, advice: &str) -> Result<()> {
-    if size > size_max {
-        return Err(
-            ErrorKind::Invalid.because(format!("the {what} has {size} bytes, and the most is {size_max}: {advice}"))
-        );
-    }
-    Ok(())
+#[derive(Clone, Copy, Debug)]
+pub enum Op<'a> {
+    /// A put, or without a value a delete.
+    Set(Key<'a>, Option<&'a [u8]>),
+    /// A delete of the keys from the first up to the second.
+    Clear(Key<'a>, Option<&'a [u8]>),
 }
 
 #[derive(Debug, Default)]
 pub struct Batch(pub Vec<u8>);
 
 impl Batch {
-    pub fn of(key: &[u8], value: Option<&[u8]>) -> Result<Batch> {
-        check_key(key)?;
+    #[inline]
+    pub fn of(key: Key<'_>, value: Option<&[u8]>) -> Result<Batch> {
         value.map_or(Ok(()), check_value)?;
         let mut batch = Batch::default();
         batch.push(key, value);
         Ok(batch)
     }
 
-    pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
+    #[inline]
+    pub fn push(&mut self, key: Key<'_>, value: Option<&[u8]>) {
+        self.encode(0, key, value);
+    }
+
+    pub fn push_clear(&mut self, span: &Span) {
+        if !span.is_empty() {
+            self.encode(RANGE, span.first(), span.end.as_deref());
+        }
+    }
+
+    fn encode(&mut self, kind: usize, Key { space, bytes: key }: Key<'_>, value: Option<&[u8]>) {
         self.0.reserve(6 + key.len() + value.map_or(0, <[u8]>::len));
-        for mut size in [key.len(), value.map_or(0, |value| value.len() + 1)] {
+        let kind = kind | if space == Keyspace::Named { NAMED } else { 0 };
+        for mut size in [kind | key.len(), value.map_or(0, |value| value.len() + 1)] {
             while size >= 0x80 {
                 self.0.push(size as u8 | 0x80);
                 size >>= 7;
@@ -50,7 +65,7 @@ impl Batch {
     }
 }
 
-/// Each key with its new value. The bytes are known to be well formed.
+/// The changes of a batch. The bytes are known to be well formed.
 #[derive(Clone, Debug)]
 pub struct Ops<'a>(&'a [u8]);
 
@@ -58,29 +73,62 @@ impl<'a> Ops<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Ops<'a>> {
         let mut ops = Ops(bytes);
         while !ops.0.is_empty() {
-            ops.next()?;
+            let is_sound = match ops.next()? {
+                Op::Set(key, _) => key.split()?.1.len() <= KEY_SIZE_MAX,
+                Op::Clear(start, end) => {
+                    let is_end_sound = |end: &[u8]| start.bytes < end && end.len() <= BOUND_SIZE_MAX;
+                    start.split()?.1.len() <= KEY_SIZE_MAX + 2 && end.is_none_or(is_end_sound)
+                }
+            };
+            is_sound.then_some(())?;
         }
         Some(Ops(bytes))
     }
 
-    /// Reads a size in LEB128, of up to four bytes.
-    fn size(&mut self, size_max: usize) -> Option<usize> {
+    /// The size of those that are left.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The puts and the deletes of single keys.
+    #[inline]
+    pub fn sets(self) -> impl Iterator<Item = (Key<'a>, Option<&'a [u8]>)> {
+        self.filter_map(|op| match op {
+            Op::Set(key, value) => Some((key, value)),
+            Op::Clear(..) => None,
+        })
+    }
+
+    /// The ranges that are deleted.
+    pub fn clears(self) -> impl Iterator<Item = Span> {
+        self.filter_map(|op| match op {
+            Op::Set(..) => None,
+            Op::Clear(start, end) => Some(Span::between(start, end)),
+        })
+    }
+
+    /// Reads a number in LEB128, of up to four bytes.
+    #[inline]
+    fn number(&mut self, max: usize) -> Option<usize> {
         let length = self.0.iter().take(4).position(|byte| byte & 0x80 == 0)? + 1;
         let size = self.0.split_off(..length)?.iter().rev().fold(0, |size, byte| size << 7 | usize::from(byte & 0x7f));
-        (size <= size_max).then_some(size)
+        (size <= max).then_some(size)
     }
 }
 
 impl<'a> Iterator for Ops<'a> {
-    type Item = (&'a [u8], Option<&'a [u8]>);
+    type Item = Op<'a>;
 
-    fn next(&mut self) -> Option<Self::Item> {
-        let key_size = self.size(KEY_SIZE_MAX)?;
-        let value_size = self.size(VALUE_SIZE_MAX + 1)?;
-        let key = self.0.split_off(..key_size)?;
-        match value_size.checked_sub(1) {
-            Some(size) => Some((key, Some(self.0.split_off(..size)?))),
-            None => Some((key, None)),
-        }
+    #[inline]
+    fn next(&mut self) -> Option<Op<'a>> {
+        let head = self.number(RANGE | NAMED | BOUND_SIZE_MAX)?;
+        let value_size = self.number(VALUE_SIZE_MAX + 1)?;
+        let space = if head & NAMED == 0 { Keyspace::Unnamed } else { Keyspace::Named };
+        let key = Key { space, bytes: self.0.split_off(..head & (NAMED - 1))? };
+        let value = match value_size.checked_sub(1) {
+            Some(size) => Some(self.0.split_off(..size)?),
+            None => None,
+        };
+        Some(if head & RANGE == 0 { Op::Set(key, value) } else { Op::Clear(key, value) })
     }
 }

@@ -1,5 +1,5 @@
-//! The redo log. It holds only keys and their new values, so replaying a record twice does no harm, and a snapshot
-//! taken while commits go on is as good a start as an exact one.
+//! The redo log. It holds only keys with their new values, and ranges to be emptied. None of that depends on the data,
+//! so replaying a record twice does no harm, and a snapshot taken while commits go on is as good a start as an exact one.
 //!
 //! Commits that wait together form a **group**, which is replayed whole or not at all. A large group is cut into
 //! **fragments**, each of which is one record.
@@ -13,7 +13,7 @@ mod replay;
 
 use std::fmt::Debug;
 
-pub use batch::{Batch, Ops, check_key, check_value};
+pub use batch::{Batch, Op, Ops, check_value};
 use btrlog::Lsn;
 pub use local::{LocalLayout, LocalLog};
 pub use queue::{Position, Queue};

@@ -10,7 +10,8 @@ use crate::redo::{Batch, Ops};
 use crate::{Error, ErrorKind, Result, SnapshotInfo, TRANSACTION_SIZE_MAX};
 
 const MAGIC: &[u8; 8] = b"btrkvobj";
-const VERSION: u32 = 1;
+/// Version 2 has added the keys of named tables.
+const VERSION: u32 = 2;
 const HEADER_SIZE: usize = 16;
 
 /// Where the objects of one attempt at a snapshot go.
@@ -80,7 +81,7 @@ impl Source {
             if object.len() < HEADER_SIZE || !object.starts_with(MAGIC) || crc32(&object) != checksum {
                 return Err(damaged(&key, "is damaged"));
             }
-            if u32_at(&object, 8) != VERSION {
+            if !(1..=VERSION).contains(&u32_at(&object, 8)) {
                 return Err(Error::newer(key, u32_at(&object, 8)));
             }
             let size = (u32_at(&object, 12) as usize).min(TRANSACTION_SIZE_MAX);
@@ -91,7 +92,10 @@ impl Source {
             snapshot.objects.iter().enumerate().map(Ok),
             |object| Ok(get(object)),
             |fetched: Result<_>| match fetched {
-                Ok((bytes, key)) => take(Ops::parse(&bytes).ok_or_else(|| damaged(&key, "is malformed"))),
+                Ok((bytes, key)) => {
+                    let puts = Ops::parse(&bytes).filter(|ops| ops.clone().clears().next().is_none());
+                    take(puts.ok_or_else(|| damaged(&key, "is malformed")))
+                }
                 Err(error) => take(Err(error)),
             },
             no_thread,

@@ -5,6 +5,7 @@
 mod convert;
 mod layouts;
 mod packed;
+mod roots;
 mod space;
 mod sparse;
 mod stored;
@@ -14,6 +15,7 @@ mod value;
 pub use convert::convert;
 pub use layouts::{Image, Storage};
 pub use packed::{Need, Packed, Victims};
+pub use roots::{LEVELS_MAX, Roots};
 pub use space::{Run, Space};
 pub use sparse::{Sparse, WriteCosts};
 pub use stored::Stored;

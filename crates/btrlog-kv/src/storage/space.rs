@@ -1,6 +1,6 @@
 //! Which pages are free.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::page::PageId;
@@ -99,8 +99,8 @@ pub struct Space {
     pub free_with_holes: Runs,
     pub page_count: u32,
     pub changes: MapChanges,
-    /// The runs that are free in the last checkpoint, but that a view may still read, oldest first.
-    awaiting_views: VecDeque<(u64, Run)>,
+    /// The runs that are free in the last checkpoint, but that a view may still read.
+    awaiting_views: Vec<(u64, Run)>,
 }
 
 impl Space {
@@ -137,9 +137,8 @@ impl Space {
         self.awaiting_views.extend(changes.freed);
     }
 
-    /// Takes a run that no view from `oldest_readable` on can read. The caller adds it to the free pages.
-    pub fn take_reusable(&mut self, oldest_readable: u64) -> Option<Run> {
-        self.awaiting_views.front().filter(|(version, _)| *version <= oldest_readable)?;
-        self.awaiting_views.pop_front().map(|(_, run)| run)
+    /// Takes the runs that no view can read, by the versions that freed them. The caller adds them to the free pages.
+    pub fn take_reusable(&mut self, mut is_reusable: impl FnMut(u64, Run) -> bool) -> Vec<Run> {
+        self.awaiting_views.extract_if(.., |(version, run)| is_reusable(*version, *run)).map(|(_, run)| run).collect()
     }
 }

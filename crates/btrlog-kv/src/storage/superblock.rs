@@ -3,6 +3,7 @@
 
 use btrlog::Lsn;
 
+use super::Roots;
 use super::value::stride;
 use crate::codec::{BLOCK, crc32, put_at, u16_at, u32_at, u64_at, with_buffer};
 use crate::disk::{NamedFile, names};
@@ -37,6 +38,7 @@ pub struct Superblock {
     pub page_count: u32,
     pub index: Index,
     pub redo: Redo,
+    pub roots: Roots,
     /// A copy or a backup is being made here, so epoch 0 must not pass for a database that is yet to be created.
     pub is_copying: bool,
 }
@@ -143,6 +145,7 @@ impl Superblock {
                 put_at(block, OPENINGS_AT, &self.openings.to_le_bytes());
             }
         }
+        self.roots.encode(block);
         let checksum = crc32(&block[4..]);
         put_at(block, 0, &checksum.to_le_bytes());
     }
@@ -183,6 +186,7 @@ impl Superblock {
             page_count: u32_at(block, 52),
             index: Index::decode(block, page_size)?,
             redo,
+            roots: Roots::decode(block),
             is_copying: block[61] == 1,
         })
     }

@@ -2,8 +2,9 @@
 
 use super::Tree;
 use crate::cache::Pin;
+use crate::keys::Key;
 use crate::page::{PageId, fits_leaf};
-use crate::redo::Ops;
+use crate::redo::{Op, Ops};
 use crate::storage::{LargeValue, Run};
 use crate::{ErrorKind, Result};
 
@@ -25,6 +26,9 @@ pub struct Staged<'a> {
     pub(super) leaves: u64,
     /// The pages that its new cells would fill.
     filled: u64,
+    /// How many ranges it deletes, and the pages that their cuts take.
+    pub(super) clears: usize,
+    pub(super) cuts: u32,
 }
 
 impl Staged<'_> {
@@ -48,10 +52,13 @@ impl Drop for Staged<'_> {
 impl Tree {
     /// A failure here has changed nothing.
     pub fn stage(&self, ops: Ops<'_>) -> Result<Staged<'_>> {
-        let mut staged =
-            Staged { tree: self, values: Vec::new(), nodes: 0, leaves: ops.clone().count() as u64, filled: 0 };
+        let mut staged = Staged { tree: self, values: Vec::new(), nodes: 0, leaves: 0, filled: 0, clears: 0, cuts: 0 };
         let (mut puts, mut bytes) = (0, 0);
-        for (key, value) in ops.filter_map(|(key, value)| Some((key, value?))) {
+        for op in ops {
+            let is_clear = matches!(op, Op::Clear(..));
+            staged.clears += usize::from(is_clear);
+            staged.leaves += 1 + u64::from(is_clear);
+            let Op::Set(Key { bytes: key, .. }, Some(value)) = op else { continue };
             puts += 1;
             bytes = bytes + key.len() + 32;
             if fits_leaf(self.storage.page_size, key, value) {
@@ -121,15 +128,15 @@ impl Tree {
     }
 
     /// A generous guess at the pages that will wait to be written, once this commit is in the tree. Each leaf may split
-    /// or merge, and some nodes above it.
+    /// or merge, and some nodes above it. A cut changes its new root and its old parent.
     fn changed_after(&self, staged: &Staged<'_>) -> u64 {
         let leaves = staged.leaves.min(self.space.lock().used_count().into());
-        self.cache.unwritten_count() + 2 * (leaves + staged.filled + 2)
+        self.cache.unwritten_count() + 2 * (leaves + staged.filled + 2) + 2 * u64::from(staged.cuts)
     }
 
     /// Sets room aside for a commit. A failure has changed nothing.
     pub fn reserve(&self, staged: &Staged<'_>) -> Result<()> {
-        self.reserve_nodes(staged.nodes)?;
+        self.reserve_nodes(staged.nodes + staged.cuts)?;
         let packed = self.storage.packed().filter(|_| staged.leaves > 0);
         packed.map_or(Ok(()), |packed| packed.reserve(self.changed_after(staged), staged.nodes > 0))
     }
@@ -137,7 +144,7 @@ impl Tree {
     /// Makes that room the commit's own, or returns false if others have taken it. It needs the commit lock.
     pub fn take_room(&self, staged: &Staged<'_>) -> bool {
         let packed = self.storage.packed().filter(|_| staged.leaves > 0);
-        self.has_free(staged.nodes)
+        self.has_free(staged.nodes + staged.cuts)
             && packed.is_none_or(|packed| packed.promise(self.changed_after(staged), staged.nodes > 0))
     }
 
@@ -194,8 +201,8 @@ impl Tree {
     /// Frees the pages that no checkpoint names and no view can read any more.
     pub fn reclaim(&self) -> Result<()> {
         let release = self.storage.release();
-        let next = || self.space.lock().take_reusable(self.history.oldest_readable());
-        std::iter::from_fn(next).try_for_each(|run| {
+        let reusable = self.history.with_reusable(|is_reusable| self.space.lock().take_reusable(is_reusable));
+        reusable.into_iter().try_for_each(|run| {
             if self.holes.may_exist() {
                 return self.release_among_holes(run, release);
             }

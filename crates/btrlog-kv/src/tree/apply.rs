@@ -3,54 +3,92 @@
 use super::reshape::is_underfull;
 use super::{Leaf, Staged, Tree};
 use crate::Result;
-use crate::page::{Cell, LeafValue, fits_leaf};
-use crate::redo::Ops;
+use crate::keys::Key;
+use crate::page::{Cell, LeafValue, PageId, fits_leaf};
+use crate::redo::{Op, Ops};
+use crate::span::Span;
 use crate::storage::LargeValue;
 
 impl Tree {
     /// Only one thread at a time may call it, with rising versions. A failure may leave it half done.
     pub fn apply(&self, version: u64, ops: Ops<'_>, mut staged: Staged<'_>) -> Result<()> {
         self.cache.begin(version);
-        // Splits count on the free pages.
-        let may_draw = staged.nodes == 0;
-        for (index, (key, value)) in ops.enumerate() {
+        // Splits count on the free pages, and so do the cuts that are still to come.
+        let (has_no_puts, mut clears_left) = (staged.nodes == 0, staged.clears);
+        for (index, op) in ops.enumerate() {
             if index > 0 {
                 self.cache.write_back_excess()?;
             }
-            let is_underfull = match value {
-                Some(value) if !fits_leaf(self.storage.page_size, key, value) => {
-                    self.change(version, key, Some(LeafValue { bytes: &staged.next().encode(), is_large: true }))?
-                }
-                _ => self.change(version, key, value.map(LeafValue::plain))?,
-            };
-            if is_underfull {
-                self.merge(key, may_draw)?;
+            clears_left -= usize::from(matches!(op, Op::Clear(..)));
+            let may_draw = has_no_puts && clears_left == 0;
+            match op {
+                Op::Set(key, value) => self.set(version, key, value, &mut staged, may_draw)?,
+                Op::Clear(start, end) => self.clear(version, &Span::between(start, end), may_draw)?,
             }
         }
         Ok(())
     }
 
+    #[inline]
+    fn set(
+        &self,
+        version: u64,
+        key: Key<'_>,
+        value: Option<&[u8]>,
+        staged: &mut Staged<'_>,
+        may_draw: bool,
+    ) -> Result<()> {
+        let root = match self.root(key.space) {
+            Some(root) => root,
+            None if value.is_none() => return Ok(()),
+            None => self.plant_named_root()?,
+        };
+        let is_underfull = match value {
+            Some(value) if !fits_leaf(self.storage.page_size, key.bytes, value) => {
+                self.change(version, root, key, Some(LeafValue { bytes: &staged.next().encode(), is_large: true }))?
+            }
+            _ => self.change(version, root, key, value.map(LeafValue::plain))?,
+        };
+        self.history.make_room();
+        if is_underfull { self.merge(root, key.bytes, false, may_draw) } else { Ok(()) }
+    }
+
     /// Applies changes during recovery. They get version 0, since no view can be older.
     pub fn replay(&self, ops: Ops<'_>) -> Result<()> {
         self.cache.write_back_excess()?;
-        self.apply(0, ops.clone(), self.stage(ops)?)
+        self.apply(0, ops.clone(), self.stage(ops.clone())?)?;
+        // What cannot be freed must not keep the database from opening.
+        self.collect(self.share_of_garbage(&ops), true).or_else(|_| self.health.check())
+    }
+
+    /// How many nodes of deleted ranges make up for those that these changes may add.
+    pub fn share_of_garbage(&self, ops: &Ops<'_>) -> usize {
+        4 + 4 * ops.size() / self.storage.page_size
     }
 
     /// Brings a commit's leaves into the cache, so that it is unlikely to wait for the disk while others wait for it.
     pub fn prefetch(&self, ops: Ops<'_>, staged: &mut Staged<'_>) -> Result<()> {
         self.health.check()?;
         let mut last = None;
-        for (key, _) in ops.take(self.cache.frame_count() / 8) {
-            let id = self.find(key)?.body.id;
+        for (key, _) in ops.sets().take(self.cache.frame_count() / 8) {
+            let Some(root) = self.root(key.space) else { continue };
+            let id = self.find(root, key.bytes)?.body.id;
             staged.leaves -= u64::from(std::mem::replace(&mut last, id) == id);
         }
         Ok(())
     }
 
     /// Returns whether the leaf has shrunk so far that it should be merged.
-    fn change(&self, version: u64, key: &[u8], value: Option<LeafValue<'_>>) -> Result<bool> {
+    pub(super) fn change(
+        &self,
+        version: u64,
+        root: PageId,
+        stored: Key<'_>,
+        value: Option<LeafValue<'_>>,
+    ) -> Result<bool> {
+        let key = stored.bytes;
         let (frame, mut body) = loop {
-            let Leaf { frame, body } = self.find(key)?;
+            let Leaf { frame, body } = self.find(root, key)?;
             let id = body.id;
             drop(body);
             // Nobody else changes the tree, but the leaf may have been evicted.
@@ -65,7 +103,7 @@ impl Tree {
         if old.is_none() && value.is_none() {
             return Ok(false);
         }
-        self.history.record(version, key, old);
+        self.history.record(version, stored, old);
         if let Some(old) = old.filter(|old| old.is_large) {
             LargeValue::decode(old.bytes)?.runs.into_iter().for_each(|run| self.free(version, run));
         }
@@ -73,7 +111,7 @@ impl Tree {
         match (value, place) {
             (Some(value), _) if !body.page.put(place, Cell { key, value }) => {
                 drop(body);
-                return self.split(Cell { key, value }).map(|()| false);
+                return self.split(root, Cell { key, value }).map(|()| false);
             }
             (None, Ok(index)) => body.page.remove(index),
             _ => {}

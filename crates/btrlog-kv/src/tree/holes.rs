@@ -12,11 +12,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
+use super::Tree;
 use super::allocate::growth_step;
-use super::{ROOT, Tree};
 use crate::error::found_room;
+use crate::keys::Key;
 use crate::page::PageId;
-use crate::redo::Ops;
+use crate::redo::{Op, Ops};
+use crate::span::Span;
 use crate::storage::{Run, Sparse};
 use crate::{Release, Result};
 
@@ -133,28 +135,39 @@ impl Tree {
         if self.holes.may_exist() { self.claim_paths(ops, may_draw) } else { Ok(()) }
     }
 
-    fn claim_paths(&self, ops: Ops<'_>, may_draw: bool) -> Result<()> {
-        let mut path = Vec::new();
-        for (key, value) in ops {
-            let leaf = self.descend(|node, is_root| {
-                if is_root {
-                    path.clear();
-                }
-                let index = node.route(key);
-                path.push(node.child(index));
-                index
-            })?;
-            let id = leaf.body.id.unwrap_or(ROOT);
-            let is_present = leaf.body.page.node().search(key).is_ok();
-            drop(leaf);
-            if value.is_some() {
-                // A put may split every node on its way.
-                path.drain(..).chain([ROOT]).try_for_each(|id| self.claim_node(id, may_draw))?;
-            } else if is_present {
-                self.claim_node(id, may_draw)?;
+    fn claim_paths(&self, mut ops: Ops<'_>, may_draw: bool) -> Result<()> {
+        ops.try_for_each(|op| match op {
+            // A put may split every node on its way.
+            Op::Set(key, value) => self.claim_path(key, value.is_some(), may_draw),
+            Op::Clear(start, end) => {
+                let span = Span::between(start, end);
+                [span.first(), span.limit()].into_iter().try_for_each(|key| self.claim_path(key, true, may_draw))
             }
+        })
+    }
+
+    /// Claims every node on the way to a key, or only its leaf if that has the key.
+    fn claim_path(&self, Key { space, bytes: key }: Key<'_>, is_whole: bool, may_draw: bool) -> Result<()> {
+        let Some(root) = self.root(space) else { return Ok(()) };
+        let mut path = Vec::new();
+        let leaf = self.descend(root, |node, is_root| {
+            if is_root {
+                path.clear();
+            }
+            let index = node.route(key);
+            path.push(node.child(index));
+            index
+        })?;
+        let id = leaf.body.id.unwrap_or(root);
+        let is_present = leaf.body.page.node().search(key).is_ok();
+        drop(leaf);
+        if is_whole {
+            path.into_iter().chain([root]).try_for_each(|id| self.claim_node(id, may_draw))
+        } else if is_present {
+            self.claim_node(id, may_draw)
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 
     /// Claims the nodes of a merge. Returns false if there is no room, and then the merge is left out.

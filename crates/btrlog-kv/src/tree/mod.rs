@@ -1,29 +1,34 @@
-//! The B-tree. Any number of threads read it, and one at a time changes it.
+//! The B-tree of each keyspace. Any number of threads read them, and one at a time changes them.
 
 mod allocate;
 mod apply;
 mod check;
+mod clear;
+mod garbage;
 mod holes;
 mod reshape;
 mod view;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 pub use allocate::Staged;
+use garbage::Garbage;
 use holes::Holes;
-
 use parking_lot::{Mutex, RwLockReadGuard};
 pub use view::View;
 
 use crate::cache::{Body, Cache, Frame, Lookup};
-
+use crate::disk::Disk;
 use crate::error::Health;
 use crate::history::History;
+use crate::keys::Keyspace;
 use crate::page::{Node, Page, PageId};
 use crate::storage::{Space, Storage, Superblock};
 use crate::{Error, Options, Result};
 
-/// The root never moves: when it splits, both halves do.
+/// The unnamed table's root. A root never moves: when it splits, both halves do.
 const ROOT: PageId = 0;
 
 #[derive(Debug)]
@@ -33,6 +38,9 @@ pub struct Tree {
     pub space: Mutex<Space>,
     pub history: History,
     pub holes: Holes,
+    pub garbage: Mutex<Garbage>,
+    /// The root of the named tables, or 0 until one has had a key.
+    named_root: AtomicU32,
     /// Held while the file grows.
     growth: Mutex<()>,
     health: Arc<Health>,
@@ -44,16 +52,11 @@ pub struct Leaf<'a> {
     pub body: RwLockReadGuard<'a, Body>,
 }
 
-impl Leaf<'_> {
-    pub fn is_root(&self) -> bool {
-        self.body.id == Some(ROOT)
-    }
-}
-
 impl Tree {
     /// With `is_short_of_room`, it first gives all spare room back; see [`Tree::give_all_back`].
     pub fn open(
         storage: Storage,
+        disk: Arc<dyn Disk>,
         superblock: &Superblock,
         options: &Options,
         health: Arc<Health>,
@@ -62,36 +65,58 @@ impl Tree {
         let storage = Arc::new(storage);
         let space = Mutex::new(storage.space());
         let cache = Cache::new(options, storage.clone(), health.clone());
-        let history = History::new(options.history_size);
-        let tree = Tree { storage, cache, space, history, holes: Holes::default(), growth: Mutex::new(()), health };
+        let history = History::new(options, disk);
+        let (holes, garbage, growth) = Default::default();
+        let named_root = superblock.roots.named.into();
+        let tree = Tree { storage, cache, space, history, holes, garbage, named_root, growth, health };
         if is_short_of_room {
             tree.give_all_back()?;
         }
         tree.storage.sparse().map_or(Ok(()), |sparse| sparse.confirm_growth())?;
         tree.adopt_growth()?;
         if superblock.epoch == 0 {
-            let root = tree.new_node()?;
-            tree.install(vec![(root, Some(Page::build(superblock.page_size, 0, &[])))]);
+            tree.new_root()?;
         }
+        tree.find_garbage(&superblock.roots)?;
         if !is_short_of_room {
             tree.find_holes()?;
         }
         Ok(tree)
     }
 
-    /// The leaf that covers `key`.
-    #[inline]
-    pub fn find(&self, key: &[u8]) -> Result<Leaf<'_>> {
-        self.descend(|node, _| node.route(key))
+    fn new_root(&self) -> Result<PageId> {
+        let root = self.new_node()?;
+        let id = root.id;
+        self.install(vec![(root, Some(Page::build(self.storage.page_size, 0, &[])))]);
+        Ok(id)
     }
 
-    /// Follows `choose` from the root to a leaf. Its second argument is true at the root, where the way may begin anew.
+    /// `None` if the keyspace has never had a key.
+    #[inline]
+    pub fn root(&self, space: Keyspace) -> Option<PageId> {
+        match space {
+            Keyspace::Unnamed => Some(ROOT),
+            Keyspace::Named => Some(self.named_root.load(Acquire)).filter(|&root| root != ROOT),
+        }
+    }
+
+    fn plant_named_root(&self) -> Result<PageId> {
+        self.new_root().inspect(|&root| self.named_root.store(root, Release))
+    }
+
+    /// The leaf that covers `key`.
+    #[inline]
+    pub fn find(&self, root: PageId, key: &[u8]) -> Result<Leaf<'_>> {
+        self.descend(root, |node, _| node.route(key))
+    }
+
+    /// Follows `choose` from `root` to a leaf. Its second argument is true at the root, where the way may begin anew.
     ///
     /// A parent stays latched until its child is, so no split or merge comes between. Rather than wait with a latch
     /// held, for a writer or for the disk, it lets go and starts again.
     #[inline]
-    pub fn descend(&self, mut choose: impl FnMut(Node<'_>, bool) -> usize) -> Result<Leaf<'_>> {
-        let (mut id, mut parent, mut loaded) = (ROOT, None::<RwLockReadGuard<'_, Body>>, None);
+    pub fn descend(&self, root: PageId, mut choose: impl FnMut(Node<'_>, bool) -> usize) -> Result<Leaf<'_>> {
+        let (mut id, mut parent, mut loaded) = (root, None::<RwLockReadGuard<'_, Body>>, None);
         loop {
             match self.cache.look_up(id) {
                 Lookup::Found(frame, body) => {
@@ -102,7 +127,7 @@ impl Tree {
                     if node.level() == 0 {
                         return Ok(Leaf { frame, body });
                     }
-                    id = node.child(choose(node, id == ROOT));
+                    id = node.child(choose(node, id == root));
                     parent = Some(body);
                     continue;
                 }
@@ -116,7 +141,7 @@ impl Tree {
                     loaded = self.cache.load(id, discards)?;
                 }
             }
-            id = ROOT;
+            id = root;
             parent = None;
         }
     }

@@ -1,6 +1,6 @@
 //! Splits and merges. Each is worked out on copies, with its pages pinned, and then shown to readers in one step.
 
-use super::{ROOT, Tree, misplaced};
+use super::{Tree, misplaced};
 use crate::Result;
 use crate::cache::Pin;
 use crate::page::{Cell, LeafValue, Page, PageId, capacity, with_cell};
@@ -15,8 +15,8 @@ pub fn is_underfull(page: &Page) -> bool {
 
 impl Tree {
     /// Puts a cell that its leaf has no room for.
-    pub(super) fn split(&self, cell: Cell<'_>) -> Result<()> {
-        let mut path = self.pin_path(cell.key)?;
+    pub(super) fn split(&self, root: PageId, cell: Cell<'_>) -> Result<()> {
+        let mut path = self.pin_path(root, cell.key)?;
         let mut edits = Vec::new();
         let mut raised: Option<(Vec<u8>, [u8; 4])> = None;
         while let Some(pin) = path.pop() {
@@ -48,10 +48,14 @@ impl Tree {
     }
 
     /// Merges the underfull nodes on the way to `key` with their siblings, from the leaf up, as far as the disk has room.
-    pub(super) fn merge(&self, key: &[u8], may_draw: bool) -> Result<()> {
-        let mut path = self.pin_path(key)?;
+    /// It stops at the first that stays as it is, unless it `is_thorough`.
+    pub(super) fn merge(&self, root: PageId, key: &[u8], is_thorough: bool, may_draw: bool) -> Result<()> {
+        let mut path = self.pin_path(root, key)?;
         while let (Some(child), Some(parent)) = (path.pop(), path.last()) {
             if !is_underfull(&child.frame.read().page) {
+                if is_thorough {
+                    continue;
+                }
                 break;
             }
             let page = copy(parent);
@@ -60,14 +64,14 @@ impl Tree {
             let is_merged = index > 0 && self.join(parent.id, &page, index, may_draw)?
                 || index + 1 < count && self.join(parent.id, &page, index + 1, may_draw)?;
             // An only child gets siblings once its parent is merged.
-            if !is_merged && count > 1 {
+            if !is_merged && count > 1 && !is_thorough {
                 break;
             }
         }
         loop {
-            let root = self.pin(ROOT)?;
+            let root = self.pin(root)?;
             let page = copy(&root);
-            if page.node().level() == 0 || page.node().count() > 1 || !self.try_claim(&[ROOT], may_draw)? {
+            if page.node().level() == 0 || page.node().count() > 1 || !self.try_claim(&[root.id], may_draw)? {
                 return Ok(());
             }
             let child = self.pin_child(&page, 0)?;
@@ -119,8 +123,8 @@ impl Tree {
     }
 
     /// Pins every node from the root to the leaf that covers `key`.
-    fn pin_path(&self, key: &[u8]) -> Result<Vec<Pin<'_>>> {
-        let mut path = vec![self.pin(ROOT)?];
+    fn pin_path(&self, root: PageId, key: &[u8]) -> Result<Vec<Pin<'_>>> {
+        let mut path = vec![self.pin(root)?];
         loop {
             let body = path[path.len() - 1].frame.read();
             let node = body.page.node();
@@ -131,20 +135,25 @@ impl Tree {
         }
     }
 
-    fn pin_child(&self, parent: &Page, index: usize) -> Result<Pin<'_>> {
+    pub(super) fn pin_child(&self, parent: &Page, index: usize) -> Result<Pin<'_>> {
         self.pin_at(parent.node().child(index), parent.node().level() - 1)
     }
 
-    fn pin_at(&self, id: PageId, level: u8) -> Result<Pin<'_>> {
+    pub(super) fn pin_at(&self, id: PageId, level: u8) -> Result<Pin<'_>> {
         Some(self.pin(id)?).filter(|pin| pin.frame.read().page.node().level() == level).ok_or_else(|| misplaced(id))
     }
 
-    fn pin(&self, id: PageId) -> Result<Pin<'_>> {
-        Ok(self.cache.load(id, self.cache.discards())?.expect("only this thread discards pages"))
+    /// Nobody else may be able to free the page.
+    pub(super) fn pin(&self, id: PageId) -> Result<Pin<'_>> {
+        loop {
+            if let Some(pin) = self.cache.load(id, self.cache.discards())? {
+                return Ok(pin);
+            }
+        }
     }
 }
 
-fn copy(pin: &Pin<'_>) -> Page {
+pub(super) fn copy(pin: &Pin<'_>) -> Page {
     pin.frame.read().page.clone()
 }
 

@@ -4,9 +4,19 @@ use std::fmt;
 
 use super::Tree;
 use crate::Result;
-use crate::page::LeafValue;
-use crate::redo::check_key;
+use crate::history::Cut;
+use crate::keys::Key;
+use crate::page::{LeafValue, PageId};
+use crate::span::{End, Span};
 use crate::storage::LargeValue;
+
+/// A value's bytes in its leaf, and whether they refer to a large value.
+type Stored = (Vec<u8>, bool);
+
+#[inline]
+fn own(value: LeafValue<'_>) -> Stored {
+    (value.bytes.to_vec(), value.is_large)
+}
 
 /// Keeps the history from forgetting its version, for as long as there is room.
 pub struct View<'db> {
@@ -21,19 +31,14 @@ impl Tree {
     }
 
     #[inline]
-    pub fn get_at(&self, key: &[u8], version: u64) -> Result<Option<Vec<u8>>> {
-        check_key(key)?;
+    pub fn get_at(&self, key: Key<'_>, version: u64) -> Result<Option<Vec<u8>>> {
         self.health.check()?;
-        let own = |stored: LeafValue<'_>| (stored.bytes.to_vec(), stored.is_large);
-        let leaf = self.find(key)?;
-        let node = leaf.body.page.node();
-        let has_changed = leaf.body.version > version;
-        let mut found = node.search(key).ok().map(|index| own(node.cell(index).value));
-        drop(leaf);
+        let Some(root) = self.root(key.space) else { return Ok(None) };
+        let (mut found, leaf_version) = self.look_up(root, key.bytes)?;
         // The leaf is read before the history, and a commit records an old value before it changes the leaf. So
         // whichever change the leaf shows, the history has the value from before it.
-        if has_changed && let Some(old) = self.history.since(version)?.value_at(key, version) {
-            found = old.map(own);
+        if self.history.may_differ(leaf_version, version) {
+            found = self.look_back(key, version, found)?;
         }
         match found {
             Some((reference, true)) => {
@@ -42,6 +47,63 @@ impl Tree {
             }
             found => Ok(found.map(|(value, _)| value)),
         }
+    }
+
+    /// Also returns the leaf's version.
+    #[inline]
+    fn look_up(&self, root: PageId, key: &[u8]) -> Result<(Option<Stored>, u64)> {
+        let leaf = self.find(root, key)?;
+        let node = leaf.body.page.node();
+        Ok((node.search(key).ok().map(|index| own(node.cell(index).value)), leaf.body.version))
+    }
+
+    fn look_back(&self, key: Key<'_>, version: u64, latest: Option<Stored>) -> Result<Option<Stored>> {
+        let past = self.history.past(Span::only(key), End::Front, version)?;
+        match (past.values(&past.span).next(), &past.cut) {
+            (Some((_, old)), _) => Ok(old.map(own)),
+            (None, Some(cut)) => Ok(self.look_up(cut.root, key.bytes)?.0),
+            (None, None) => Ok(latest),
+        }
+    }
+
+    /// Whether a commit after `version` has changed any of these keys, or any in these spans, which are not empty.
+    /// Nobody may be committing.
+    pub fn has_changed<'a>(
+        &self,
+        keys: impl Iterator<Item = Key<'a>> + Clone,
+        spans: impl Iterator<Item = &'a Span> + Clone,
+        version: u64,
+    ) -> Result<bool> {
+        let Some(cuts) = self.history.find_change(keys.clone(), spans.clone(), version)? else { return Ok(true) };
+        for cut in &cuts {
+            let keys = keys.clone().filter(|&key| cut.span.contains(key)).map(Span::only);
+            let spans = spans.clone().filter(|span| span.first() < cut.span.limit() && cut.span.first() < span.limit());
+            for span in keys.chain(spans.cloned()) {
+                if self.has_key_in(cut, &span)? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// As with single keys, deleting what is not there changes nothing.
+    fn has_key_in(&self, cut: &Cut, span: &Span) -> Result<bool> {
+        let mut from = Some(span.first().max(cut.span.first()).bytes.to_vec());
+        while let Some(start) = from.take().filter(|start| span.contains(Key { bytes: start, ..span.first() })) {
+            let leaf = self.descend(cut.root, |node, is_root| {
+                let index = node.route(&start);
+                let next = (index + 1 < node.count()).then(|| node.cell(index + 1).key.to_vec());
+                from = next.or(from.take().filter(|_| !is_root));
+                index
+            })?;
+            let node = leaf.body.page.node();
+            let (Ok(index) | Err(index)) = node.search(&start);
+            if index < node.count() {
+                return Ok(node.cell(index).key < span.limit().bytes);
+            }
+        }
+        Ok(false)
     }
 
     fn read_large(&self, reference: &[u8], version: u64, output: &mut Vec<u8>) -> Result<()> {
@@ -57,7 +119,7 @@ impl View<'_> {
         self.tree.health.check().map(|()| self.tree)
     }
 
-    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    pub fn get(&self, key: Key<'_>) -> Result<Option<Vec<u8>>> {
         self.tree.get_at(key, self.version)
     }
 

@@ -30,7 +30,7 @@ fn assert_whole(disk: &SimDisk, map: &Map) -> Layout {
 fn crashed(layout: Layout, dice: &mut Dice) -> (SimDisk, Map) {
     let (disk, mut map) = (SimDisk::new(dice), Map::new());
     let db = disk.open(&Shape::of(layout, dice).options(dice)).unwrap();
-    Workload::random(dice, b"").run(&db, &mut map, 60);
+    Workload::random(dice, b"").with_tables().run(&db, &mut map, 60);
     disk.crash(Fault::PowerCut);
     (disk, map)
 }

@@ -6,11 +6,13 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use btrlog_kv::ErrorKind::{Corrupt, InUse, Invalid, NotFound, Trimmed};
-use btrlog_kv::internal::past;
-use btrlog_kv::{Changes, Commit, Db, Durability, Options, Point, Result};
+use btrlog_kv::internal::{OptionsExt, Tuning, past, verify};
+use btrlog_kv::{Change, Changes, Commit, Db, Durability, Options, Point, Result};
 
+use crate::dice::for_seeds;
 use crate::model::{self, Map, refusal};
-use crate::shop::{Setup, letters, put};
+use crate::shop::{Setup, catch_up, letters, put};
+use crate::workload::Workload;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -181,7 +183,17 @@ fn a_backup_takes_any_database_and_only_an_empty_target() {
 
 fn shown(commit: Result<Commit>) -> String {
     let commit = commit.unwrap();
-    let change = |(key, value): (&[u8], Option<&[u8]>)| format!(" {}={:?}", key.escape_ascii(), value.map(<[u8]>::len));
+    let change = |change: Change<'_>| {
+        let text = |bytes: &[u8]| bytes.escape_ascii().to_string();
+        let table = change.table().map(|name| format!("{name}:")).unwrap_or_default();
+        match change {
+            Change::Put { key, value, .. } => format!(" {table}{}=Some({})", text(key), value.len()),
+            Change::Delete { key, .. } => format!(" {table}{}=None", text(key)),
+            Change::DeleteRange { start, end, .. } => {
+                format!(" {table}{}..{}", text(start), text(end.unwrap_or_default()))
+            }
+        }
+    };
     format!("{}:{}", commit.position(), commit.changes().map(change).collect::<String>())
 }
 
@@ -216,4 +228,51 @@ fn a_feed_gives_whole_commits_under_its_prefix_across_primaries() {
     db.put("a/3", "x").unwrap();
     assert_eq!([shown(feed.next().unwrap()), shown(scan(5).unwrap().next().unwrap())], ["6: a/3=Some(1)"; 2]);
     refusal(Db::open(setup.path("local")).unwrap().changes("", 0), Invalid, "local");
+}
+
+#[test]
+fn a_feed_names_tables_and_cuts_ranges_down_to_its_prefix() {
+    let setup = Setup::new();
+    let db = setup.open("db").unwrap();
+    db.table("t").unwrap().put("a/1", "x").and_then(|()| db.drop_table("t")).unwrap();
+    db.delete_range("a/5"..).and_then(|()| db.delete_range("b"..="c")).unwrap();
+    let feed = |prefix| Changes::scan(&setup.log(), prefix, 0).unwrap();
+    let lines = |feed: Changes| feed.map(shown).collect::<Vec<_>>();
+    assert_eq!(lines(feed("")), ["1: t:a/1=Some(1)", "2: t:..", "3: a/5..", "4: b..c\\x00"]);
+    assert_eq!(lines(feed("a/").only_table(Some("t")).unwrap()), ["1: t:a/1=Some(1)", "2: t:a/..a0"]);
+    assert_eq!(lines(feed("a/").only_table(None).unwrap()), ["3: a/5..a0"]);
+    refusal(feed("").only_table(Some("")), Invalid, "name");
+}
+
+#[test]
+fn tables_and_range_deletes_reach_every_kind_of_copy() {
+    for_seeds(4, |mut dice| {
+        let (setup, mut map) = (Setup::new(), Map::new());
+        let options = setup.options().retain(HOUR).durability(Durability::Interval(HOUR));
+        let options = options.tuning(Tuning { snapshot_object_size: 8 << 10, ..Tuning::default() });
+        let db = options.open(setup.path("db")).unwrap();
+        let replica = setup.replica("replica").unwrap();
+        let mut workload = Workload::random(&mut dice, b"").with_tables();
+        workload.run(&db, &mut map, 100);
+        let (position, earlier) = (db.position().unwrap(), map.clone());
+        // The snapshot is of no one moment.
+        thread::scope(|scope| {
+            scope.spawn(|| db.upload_snapshot().unwrap());
+            workload.run(&db, &mut map, 150);
+        });
+        catch_up(&replica, &db);
+        model::assert_holds(&replica, &map);
+        assert_eq!(verify(&setup.log()).unwrap().unwrap().problem_count, 0);
+
+        let mut followed = Map::new();
+        for commit in Changes::scan(&setup.log(), "", 0).unwrap() {
+            model::apply(&mut followed, commit.unwrap().changes().map(model::from_feed).collect());
+        }
+        model::assert_same(&followed, &map);
+        let copy = setup.options().restore_copy(setup.path("copy"), Point::Position(position));
+        model::assert_holds(&copy.unwrap(), &earlier);
+        db.back_up(setup.path("backup")).and_then(|_| db.close()).unwrap();
+        model::assert_holds(&Db::open(setup.path("backup")).unwrap(), &map);
+        model::assert_holds(&setup.options().restore(setup.path("restored")).unwrap(), &map);
+    });
 }

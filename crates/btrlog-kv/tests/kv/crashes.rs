@@ -35,7 +35,7 @@ impl Trial {
         Trial {
             disk: SimDisk::new(&mut dice),
             shape: Shape::of(layout, &mut dice),
-            workload: Workload::random(&mut dice, b""),
+            workload: Workload::random(&mut dice, b"").with_tables(),
             history: History::default(),
             tally: Tally::default(),
             crashes: 0,
@@ -100,7 +100,7 @@ impl Trial {
         self.tally.note(if is_new { "crashes in creation" } else { "crashes in recovery" }, self.has_crashed());
         if let Some(db) = opened {
             if !self.history.is_certain() {
-                self.history.settle(model::collect(db.range(..)).map_err(|error| format!("{error:?}"))?)?;
+                self.history.settle(model::all(&db).map_err(|error| format!("{error:?}"))?)?;
             }
             self.work(&db, is_each_commit)?;
             self.end(db)?;
@@ -153,7 +153,7 @@ impl Trial {
             7 => (db.shrink(), false),
             8..15 => {
                 let key = self.workload.any_key();
-                match db.get(&key) {
+                match model::get(db, &key) {
                     Ok(value) if value.as_ref() != self.history.latest.get(&key) => return Err("a wrong read".into()),
                     result => (result.map(drop), false),
                 }
@@ -202,6 +202,7 @@ impl Trial {
         self.inspect_read_only(options, &found)?;
         self.tally.note("recoveries without an unsure commit", losses > 0);
         self.tally.note("recoveries with an unsure commit", losses == 0 && !self.history.is_certain());
+        self.tally.note("recoveries with named tables", checked.tables > 0);
         self.tally.note("trees of three levels or more", checked.depth >= 3);
         self.tally.note("trees with large values", found.values().any(|value| value.len() > self.shape.page_size));
         if self.dice.percent(25) { self.inspect_with_a_flip(options) } else { Ok(()) }
@@ -211,7 +212,7 @@ impl Trial {
     fn inspect_read_only(&mut self, options: &Options, recovered: &Map) -> Verdict {
         let copy = self.disk.fork();
         copy.set_trap(Some(Trap { calls: &[Call::Write, Call::Trim], ..Trap::at_change(Fault::Kill, 0) }));
-        match copy.read(options).and_then(|db| Ok((model::collect(db.range(..))?, db.check()?))) {
+        match copy.read(options).and_then(|db| Ok((model::all(&db)?, db.check()?))) {
             Ok((found, checked)) if found == *recovered && checked.entries == found.len() as u64 => Ok(()),
             Ok(_) => Err("a reader finds other entries than a recovery".into()),
             // The crash came before the database was whole.
@@ -239,7 +240,7 @@ impl Trial {
 
 fn recover(disk: &SimDisk, options: &Options) -> Result<(Map, Checked)> {
     let db = disk.open(options)?;
-    Ok((model::collect(db.range(..))?, db.check()?))
+    Ok((model::all(&db)?, db.check()?))
 }
 
 #[test]
@@ -265,7 +266,10 @@ fn crash_thousands_of_times(layout: Layout) -> Option<Tally> {
         tally.require(3000, &["crashes", "bases", "deltas", "checkpoints", "cache misses"]);
         tally.require(300, &["power cuts", "kills", "torn writes", "dropped writes", "reorderings"]);
         tally.require(100, &["recoveries with an unsure commit", "recoveries without an unsure commit"]);
-        tally.require(100, &["trees of three levels or more", "trees with large values"]);
+        tally.require(
+            100,
+            &["trees of three levels or more", "trees with large values", "recoveries with named tables"],
+        );
         tally.require(
             50,
             &["crashes in creation", "crashes in recovery", "crashes in a checkpoint", "crashes in closing"],

@@ -74,7 +74,8 @@ fn no_commit_stops_the_handle_or_its_recovery() {
     let mut tally = Tally::default();
     let is_whole = for_seeds(120, |mut dice| {
         let (dice, mut map) = (&mut dice, Map::new());
-        let (disk, shape, mut workload) = (SimDisk::new(dice), Shape::random(dice), Workload::random(dice, b""));
+        let (disk, shape, mut workload) =
+            (SimDisk::new(dice), Shape::random(dice), Workload::random(dice, b"").with_tables());
         let mut db = disk.open(&shape.options(dice)).unwrap();
         workload.run(&db, &mut map, 100);
         db.shrink().unwrap();

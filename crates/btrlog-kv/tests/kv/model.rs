@@ -1,12 +1,74 @@
-//! What a database should hold.
+//! What a database should hold. One map has all its tables, since a mark and a name lead the keys of the named ones.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
-use btrlog_kv::{Db, Entry, Error, ErrorKind, Result, WriteTransaction};
+use btrlog_kv::{Change, Db, Entry, Error, ErrorKind, ReadTransaction, Result, WriteTransaction};
 
 pub type Map = BTreeMap<Vec<u8>, Vec<u8>>;
-/// `None` deletes.
+/// `None` deletes, and [`delete_range`] makes the pairs that stand for more.
 pub type Writes = Vec<(Vec<u8>, Option<Vec<u8>>)>;
+
+/// No test that uses the model has a key of its own that starts with these, or sorts after them.
+const TABLE: &[u8] = b"\xff\xff\xff\xfftable";
+const RANGE: &[u8] = b"\xff\xff\xff\xffrange";
+
+/// The model's key for a table's key.
+pub fn in_table(table: Option<&str>, key: &[u8]) -> Vec<u8> {
+    table.map_or(key.to_vec(), |name| [TABLE, name.as_bytes(), &[0], key].concat())
+}
+
+/// The reverse of [`in_table`].
+pub fn split(key: &[u8]) -> (Option<&str>, &[u8]) {
+    let Some(rest) = key.strip_prefix(TABLE) else { return (None, key) };
+    let (name, key) = rest.split_at(rest.iter().position(|&byte| byte == 0).unwrap());
+    (Some(str::from_utf8(name).unwrap()), &key[1..])
+}
+
+/// One table's entries, under its own keys.
+pub fn table(map: &Map, table: Option<&str>) -> Map {
+    let own = map.iter().filter(|(key, _)| split(key).0 == table);
+    own.map(|(key, value)| (split(key).1.to_vec(), value.clone())).collect()
+}
+
+pub fn delete_range(table: Option<&str>, start: &[u8], end: Option<&[u8]>) -> (Vec<u8>, Option<Vec<u8>>) {
+    ([RANGE, &in_table(table, start)].concat(), end.map(<[u8]>::to_vec))
+}
+
+type Bounds<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
+
+fn as_range<'a>(key: &'a [u8], end: &'a Option<Vec<u8>>) -> Option<(Option<&'a str>, Bounds<'a>)> {
+    let (table, start) = split(key.strip_prefix(RANGE)?);
+    Some((table, (Bound::Included(start), end.as_deref().map_or(Bound::Unbounded, Bound::Excluded))))
+}
+
+pub fn from_feed(change: Change<'_>) -> (Vec<u8>, Option<Vec<u8>>) {
+    match change {
+        Change::Put { table, key, value } => (in_table(table, key), Some(value.to_vec())),
+        Change::Delete { table, key } => (in_table(table, key), None),
+        Change::DeleteRange { table, start, end } => delete_range(table, start, end),
+    }
+}
+
+pub fn get(db: &Db, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    let (table, key) = split(key);
+    table.map_or_else(|| db.get(key), |name| db.table(name)?.get(key))
+}
+
+/// The entries of every table whose keys start with `prefix`.
+pub fn read(view: &ReadTransaction<'_>, prefix: &[u8]) -> Result<Map> {
+    let mut map = collect(view.prefix(prefix))?;
+    for name in view.tables()? {
+        let entries = collect(view.table(&name)?.prefix(prefix))?;
+        assert!(!entries.is_empty() || !prefix.is_empty(), "the table {name} is listed, and has no key");
+        map.extend(entries.into_iter().map(|(key, value)| (in_table(Some(&name), &key), value)));
+    }
+    Ok(map)
+}
+
+pub fn all(db: &Db) -> Result<Map> {
+    read(&db.begin_read()?, b"")
+}
 
 pub fn pair(entry: Entry) -> (Vec<u8>, Vec<u8>) {
     (entry.key().to_vec(), entry.value().to_vec())
@@ -20,29 +82,48 @@ pub fn collect(range: impl Iterator<Item = Result<Entry>>) -> Result<Map> {
 }
 
 pub fn stage(transaction: &mut WriteTransaction<'_>, writes: &Writes) -> Result<()> {
-    writes.iter().try_for_each(|(key, value)| match value {
-        Some(value) => transaction.put(key, value),
-        None => transaction.delete(key),
+    writes.iter().try_for_each(|(key, value)| match (as_range(key, value), split(key), value) {
+        (Some((None, bounds)), ..) => transaction.delete_range(bounds),
+        (Some((Some(name), bounds)), ..) => transaction.table(name)?.delete_range(bounds),
+        (None, (None, key), Some(value)) => transaction.put(key, value),
+        (None, (None, key), None) => transaction.delete(key),
+        (None, (Some(name), key), Some(value)) => transaction.table(name)?.put(key, value),
+        (None, (Some(name), key), None) => transaction.table(name)?.delete(key),
     })
 }
 
 pub fn commit(db: &Db, writes: &Writes) -> Result<()> {
-    match &writes[..] {
-        [(key, Some(value))] => db.put(key, value),
-        [(key, None)] => db.delete(key),
-        _ => db.transact(|transaction| stage(transaction, writes)),
+    let [(key, value)] = &writes[..] else { return db.transact(|transaction| stage(transaction, writes)) };
+    match (as_range(key, value), split(key), value) {
+        (Some((None, bounds)), ..) => db.delete_range(bounds),
+        (Some((Some(name), bounds)), ..) => db.table(name)?.delete_range(bounds),
+        (None, (None, key), Some(value)) => db.put(key, value),
+        (None, (None, key), None) => db.delete(key),
+        (None, (Some(name), key), Some(value)) => db.table(name)?.put(key, value),
+        (None, (Some(name), key), None) => db.table(name)?.delete(key),
     }
 }
 
-/// Returns the writes that undo these.
+/// Returns the writes that undo these, with one for each key that they touch.
 pub fn apply(map: &mut Map, writes: Writes) -> Writes {
-    let swap = |(key, value): (Vec<u8>, _)| match value {
-        Some(value) => (key.clone(), map.insert(key, value)),
-        None => (key.clone(), map.remove(&key)),
-    };
-    let mut undo: Writes = writes.into_iter().map(swap).collect();
-    undo.reverse();
-    undo
+    let mut undo = BTreeMap::new();
+    for (key, value) in writes {
+        let is_within = |(table, bounds): (_, Bounds<'_>), key: &[u8]| {
+            split(key).0 == table && std::ops::RangeBounds::<[u8]>::contains(&bounds, split(key).1)
+        };
+        let singles = match as_range(&key, &value) {
+            Some(range) => map.keys().filter(|key| is_within(range, key)).map(|key| (key.clone(), None)).collect(),
+            None => vec![(key, value)],
+        };
+        for (key, value) in singles {
+            let old = match value {
+                Some(value) => map.insert(key.clone(), value),
+                None => map.remove(&key),
+            };
+            undo.entry(key).or_insert(old);
+        }
+    }
+    undo.into_iter().collect()
 }
 
 /// Short enough to read, unlike the maps.
@@ -67,13 +148,14 @@ pub fn assert_same(found: &Map, expected: &Map) {
 /// By a scan and by `check`.
 #[track_caller]
 pub fn assert_holds(db: &Db, expected: &Map) {
-    assert_same(&collect(db.range(..)).unwrap(), expected);
+    assert_same(&all(db).unwrap(), expected);
     let checked = db.check().unwrap();
     assert_eq!((checked.entries, checked.bytes), (expected.len() as u64, size(expected)));
+    assert_eq!(checked.tables, expected.keys().filter_map(|key| split(key).0).collect::<BTreeSet<_>>().len() as u64);
 }
 
 pub fn size(map: &Map) -> u64 {
-    map.iter().map(|(key, value)| (key.len() + value.len()) as u64).sum()
+    map.iter().map(|(key, value)| (split(key).1.len() + value.len()) as u64).sum()
 }
 
 /// The states that a crash may leave: the latest, or any back to the last one that is known to be durable.

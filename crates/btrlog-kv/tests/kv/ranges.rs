@@ -33,7 +33,7 @@ fn assert_range(mut range: Range<'_>, map: &Map, contains: impl Fn(&Vec<u8>) -> 
 
 /// A key, or one just beside it.
 fn near_key(workload: &mut Workload, dice: &mut Dice) -> Vec<u8> {
-    let mut key = workload.any_key();
+    let mut key = model::split(&workload.any_key()).1.to_vec();
     match dice.below(6) {
         0 => key.push(dice.pick(&[0, 0xff])),
         1 => key.truncate(key.len() - 1),
@@ -56,9 +56,10 @@ fn random_reads_match_a_btreemap() {
     let mut tally = Tally::default();
     let is_whole = for_seeds(20, |mut dice| {
         let (dice, mut map) = (&mut dice, Map::new());
-        let (disk, shape, mut workload) = (SimDisk::new(dice), Shape::random(dice), Workload::random(dice, b""));
+        let (disk, shape, mut workload) =
+            (SimDisk::new(dice), Shape::random(dice), Workload::random(dice, b"").with_tables());
         for _ in 0..4 {
-            let db = disk.open(&shape.options(dice)).unwrap();
+            let db = disk.open(&shape.options(dice).history_size(dice.pick(&[64 << 10, 64 << 20]))).unwrap();
             for _ in 0..15 {
                 let (snapshot, old) = (db.begin_read().unwrap(), map.clone());
                 workload.run(&db, &mut map, dice.skewed(30));
@@ -70,12 +71,29 @@ fn random_reads_match_a_btreemap() {
                 }
                 for _ in 0..3 {
                     let (bounds, key) = (any_bounds(&mut workload, dice), workload.any_key());
-                    assert_range(db.range(bounds.clone()), &map, |key| bounds.contains(key), dice);
-                    assert_range(snapshot.range(bounds.clone()), &old, |key| bounds.contains(key), dice);
-                    assert_range(transaction.range(bounds.clone()), &own, |key| bounds.contains(key), dice);
-                    assert!(db.get(&key).unwrap().as_ref() == map.get(&key));
-                    assert!(snapshot.get(&key).unwrap().as_ref() == old.get(&key));
-                    assert!(transaction.get(&key).unwrap().as_ref() == own.get(&key));
+                    let (table, key) = model::split(&key);
+                    let range = bounds.clone();
+                    let reads = match table {
+                        None => [
+                            (db.range(range.clone()), db.get(key)),
+                            (snapshot.range(range.clone()), snapshot.get(key)),
+                            (transaction.range(range), transaction.get(key)),
+                        ],
+                        Some(name) => {
+                            let (latest, then) = (db.table(name).unwrap(), snapshot.table(name).unwrap());
+                            let within = transaction.read_table(name).unwrap();
+                            [
+                                (latest.range(range.clone()), latest.get(key)),
+                                (then.range(range.clone()), then.get(key)),
+                                (within.range(range), within.get(key)),
+                            ]
+                        }
+                    };
+                    for ((range, value), map) in reads.into_iter().zip([&map, &old, &own]) {
+                        let map = model::table(map, table);
+                        assert_range(range, &map, |key| bounds.contains(key), dice);
+                        assert!(value.unwrap().as_ref() == map.get(key));
+                    }
                 }
                 if dice.percent(50) {
                     transaction.commit().unwrap();
@@ -83,11 +101,12 @@ fn random_reads_match_a_btreemap() {
                 }
             }
             model::assert_holds(&db, &map);
+            tally.note("named tables", db.check().unwrap().tables > 0);
             tally.note("trees of three levels or more", db.check().unwrap().depth >= 3);
         }
     });
     if is_whole {
-        tally.require(10, &["trees of three levels or more"]);
+        tally.require(10, &["trees of three levels or more", "named tables"]);
     }
 }
 

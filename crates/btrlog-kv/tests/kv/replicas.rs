@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use btrlog_kv::ErrorKind::{Conflict, Corrupt, Fenced, InUse, Invalid, NotFound, Trimmed, Unavailable};
 use btrlog_kv::internal::{OptionsExt, Tuning, verify, while_not_following};
-use btrlog_kv::{Db, Durability, Options, Result};
+use btrlog_kv::{Db, Durability, Options};
 
 use crate::dice::{Dice, for_seeds};
-use crate::model::{self, Map, refusal};
+use crate::model::{self, Map, all, refusal};
 use crate::shop::{LEASE, PATIENCE, Setup, catch_up, letters, put};
 
 /// No standby takes this for over, however busy the machine.
@@ -18,14 +18,19 @@ const ACCOUNTS: usize = 300;
 
 /// Empties one account into another, so that keys come and go, and their sum stays 0. Some values are large.
 fn transfer(db: &Db, dice: &mut Dice) {
-    let [from, to] = [(); 2].map(|()| format!("{:03}", dice.below(ACCOUNTS)));
+    let [(from_table, from), (to_table, to)] =
+        [(); 2].map(|()| dice.below(ACCOUNTS)).map(|number| (["even", "odd"][number % 2], format!("{number:03}")));
+    // Now and then, a whole range of accounts is emptied.
+    let last = if dice.percent(2) { "999" } else { &from };
     let (gift, size) = (dice.within(1..1000) as i64, dice.pick(&[8, 200, 1000, 9000]));
     let value =
         |amount: i64| amount.to_le_bytes().into_iter().chain(std::iter::repeat(1)).take(size).collect::<Vec<_>>();
     db.transact(|transaction| {
-        let moved = amount(transaction.get(&from)?.as_ref());
-        transaction.delete(&from)?;
-        transaction.put(&to, value(amount(transaction.get(&to)?.as_ref()) + moved + gift))?;
+        let mut table = transaction.table(from_table)?;
+        let moved = sum(&model::collect(table.range(&from[..]..=last))?);
+        if last == from { table.delete(&from) } else { table.delete_range(&from[..]..=last) }?;
+        let mut table = transaction.table(to_table)?;
+        table.put(&to, value(amount(table.get(&to)?.as_ref()) + moved + gift))?;
         transaction.put("bank", value(amount(transaction.get("bank")?.as_ref()) - gift))
     })
     .unwrap();
@@ -33,10 +38,6 @@ fn transfer(db: &Db, dice: &mut Dice) {
 
 fn amount(value: Option<&Vec<u8>>) -> i64 {
     value.map_or(0, |value| i64::from_le_bytes(*value.first_chunk().unwrap()))
-}
-
-fn all(db: &Db) -> Result<Map> {
-    model::collect(db.range(..))
 }
 
 fn sum(accounts: &Map) -> i64 {
@@ -110,11 +111,11 @@ fn a_position_covers_commits_that_were_not_durable_yet() {
 #[test]
 fn a_replica_that_snapshots_keep_overtaking_shows_only_whole_transactions() {
     let (each_commit, interval) = (Durability::EachCommit, Durability::Interval(PATIENCE));
-    let mut settings = [(64 << 20, each_commit), (32 << 10, each_commit), (64 << 20, interval)].into_iter().cycle();
+    let mut settings = [(64 << 20, each_commit), (32 << 10, each_commit), (64 << 10, interval)].into_iter().cycle();
     for_seeds(3, |mut dice| {
         let (setup, (history_size, durability)) = (Setup::new(), settings.next().unwrap());
         let primary = quick_primary(&setup);
-        // The small history cannot hold a reload, and the large one can.
+        // The smallest history cannot hold a reload, and the next can only on the disk.
         let options = setup.options().checkpoint_size(64 << 10);
         let options = options.history_size(history_size).cache_size(1 << 20).durability(durability);
         let replica = options.open_replica(setup.path("replica")).unwrap();
@@ -164,10 +165,11 @@ fn a_directory_that_the_log_has_left_behind_is_changed_only_where_it_differs() {
     let primary = quick_primary(&setup);
     (0..3000).for_each(|index| primary.put(format!("still{index:04}"), [0; 500]).unwrap());
     (0..100).for_each(|_| transfer(&primary, &mut dice));
+    primary.table("zz").unwrap().put("", [0; 8]).unwrap();
     primary.put("zz", [0; 8]).and_then(|()| primary.sync()).unwrap();
     setup.replica("replica").unwrap().close().unwrap();
     (0..100).for_each(|_| transfer(&primary, &mut dice));
-    primary.delete("zz").and_then(|()| primary.upload_snapshot()).unwrap();
+    primary.drop_table("zz").and_then(|()| primary.delete("zz")).and_then(|()| primary.upload_snapshot()).unwrap();
     refusal(setup.take_over("replica"), Trimmed, "open_replica");
 
     let replica = setup.replica("replica").unwrap();

@@ -170,7 +170,7 @@ fn digest(entries: &Map) -> i64 {
 
 /// Scans a writer's entries while their pages split and merge. Returns the number of its commits.
 fn count_commits(db: &Db, prefix: u8) -> Result<u64> {
-    let entries = model::collect(db.prefix([prefix]))?;
+    let entries = model::read(&db.begin_read()?, &[prefix])?;
     let summary = entries.get(&[prefix][..]);
     assert_eq!(
         digest(&entries),
@@ -268,12 +268,14 @@ fn no_commit_that_was_acknowledged_or_read_is_lost_in_a_crash_among_threads() {
         disk.slow_syncs();
         let mut writers: [_; WRITERS] = std::array::from_fn(|index| {
             let prefix = index as u8 + b'a';
-            let workload = Workload::random(&mut dice, &[prefix]);
+            let workload = Workload::random(&mut dice, &[prefix]).with_tables();
             Writer { prefix, dice: dice.split(), workload, history: History::default() }
         });
         for _ in 0..6 {
             let is_each_commit = dice.percent(70);
             let options = shape.options(&mut dice).durability(durability(is_each_commit, Duration::from_millis(1)));
+            // With the small history, old values move to the disk.
+            let options = options.history_size(dice.pick(&[64 << 10, 64 << 20]));
             let (db, faults) = (disk.open(&options).unwrap(), disk.faults());
             let seen = crash(&disk, &db, &mut writers, is_each_commit, &mut dice);
             let stats = db.stats();
@@ -286,7 +288,7 @@ fn no_commit_that_was_acknowledged_or_read_is_lost_in_a_crash_among_threads() {
             assert_eq!(sum(&model::collect(db.prefix([BANK])).unwrap()), 0, "part of a transfer is lost");
             db.check().unwrap();
             for (writer, seen) in writers.iter_mut().zip(seen) {
-                writer.history.settle(model::collect(db.prefix([writer.prefix])).unwrap()).unwrap();
+                writer.history.settle(model::read(&db.begin_read().unwrap(), &[writer.prefix]).unwrap()).unwrap();
                 let count = number(writer.history.latest.get(&writer.counter())) as u64;
                 assert!(count >= seen || !is_each_commit, "commit {seen} was read, and only {count} are left");
             }

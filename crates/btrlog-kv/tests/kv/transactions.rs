@@ -37,8 +37,11 @@ fn snapshots_outlast_overwrites_splits_merges_and_checkpoints() {
 #[test]
 fn a_snapshot_that_needs_too_much_history_fails_and_holds_up_nobody() {
     const LIMIT: usize = 1 << 20;
-    let (db, dice, mut map) =
-        (new_disk().open(&plain_options().history_size(LIMIT)).unwrap(), &mut Dice::new(0), Map::new());
+    let (db, dice, mut map) = (
+        new_disk().open(&plain_options().history_size(LIMIT).history_disk_size(0)).unwrap(),
+        &mut Dice::new(0),
+        Map::new(),
+    );
     fill(&db, &mut map, 0..3000, 1000, dice);
     let (snapshot, mut transaction, mut range) = (db.begin_read().unwrap(), db.begin_write().unwrap(), db.range(..));
     transaction.get(numbered(0)).unwrap();

@@ -86,6 +86,8 @@ pub struct Workload {
     value_size: usize,
     /// The percentage of values that need pages of their own, or nearly.
     large_values: usize,
+    /// Each has an equal part of the keys.
+    tables: &'static [Option<&'static str>],
 }
 
 impl Workload {
@@ -100,7 +102,22 @@ impl Workload {
             (250, 100, 2000),
         ]);
         let large_values = dice.pick(&[0, 200, 1500]) / keys.max(50);
-        Workload { dice: dice.split(), prefix: prefix.to_vec(), keys, long_keys, value_size, large_values }
+        Workload {
+            dice: dice.split(),
+            prefix: prefix.to_vec(),
+            keys,
+            long_keys,
+            value_size,
+            large_values,
+            tables: &[None],
+        }
+    }
+
+    pub fn with_tables(mut self) -> Workload {
+        const LONGEST: &str = "a table whose name is as long as any can be, with 64 bytes in it";
+        let tables =
+            self.dice.pick(&[&[None][..], &[None, Some("a")], &[Some("a"), None, Some(LONGEST)], &[Some("b")]]);
+        Workload { tables, ..self }
     }
 
     fn key(&self, number: usize) -> Vec<u8> {
@@ -109,7 +126,7 @@ impl Workload {
             key.resize(KEY_SIZE_MAX - 2 - number / 100 % 2, b'k');
         }
         key.extend((number as u16).to_be_bytes());
-        key
+        model::in_table(self.tables[number * self.tables.len() / self.keys], &key)
     }
 
     pub fn any_key(&mut self) -> Vec<u8> {
@@ -146,12 +163,32 @@ impl Workload {
         }
     }
 
+    /// It stays among the keys with its prefix, and leaves the prefix itself.
+    fn delete_range(&mut self) -> (Vec<u8>, Option<Vec<u8>>) {
+        let mut keys = [self.any_key(), self.any_key()];
+        keys.sort();
+        // A transaction with only an empty range would count as one that only reads.
+        let is_empty = keys[0] == keys[1];
+        keys[1].extend(is_empty.then_some(0));
+        let [(table, start), (other, end)] = keys.each_ref().map(|key| model::split(key));
+        let (first, beyond) = ([&self.prefix[..], &[0]].concat(), [&self.prefix[..], &[0xff]].concat());
+        let beyond = Some(&beyond[..]).filter(|_| !self.prefix.is_empty());
+        match self.dice.below(8) {
+            0 => model::delete_range(table, if beyond.is_some() { &first } else { b"" }, beyond),
+            _ => model::delete_range(table, start, if table == other { Some(end) } else { beyond }),
+        }
+    }
+
     /// One transaction on a database that holds `map`. It is never empty.
     pub fn next(&mut self, map: &Map) -> Writes {
         let key = self.any_key();
         let run = 1 + self.dice.skewed(self.keys);
         match self.dice.below(100) {
-            0..25 => vec![self.put(key)],
+            0..22 => vec![self.put(key)],
+            22..24 => vec![self.delete_range()],
+            24 => (0..self.dice.within(2..12))
+                .map(|_| if self.dice.percent(40) { self.delete_range() } else { self.touch(map) })
+                .collect(),
             25..35 => vec![(key, None)],
             35..60 => vec![self.touch(map)],
             60..75 => (0..self.dice.within(2..30)).map(|_| self.touch(map)).collect(),

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::fmt::Write;
 
 use btrlog::Lsn;
-use btrlog_kv::{Commit, ErrorKind};
-use serde_json::json;
+use btrlog_kv::{Change, Commit, ErrorKind};
+use serde_json::{Value, json};
 
 use super::entries::{base64, quoted};
 use super::open::{Database, with_flags};
@@ -27,12 +27,13 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn run(self, global: &Global, database: &Database) -> Result<()> {
+    pub fn run(self, global: &Global, database: &Database, table: Option<&str>) -> Result<()> {
         let log = database.log_alone(global, "changes")?;
         let prefix = self.prefix.unwrap_or_default().into_encoded_bytes();
         let after = self.after.map_or_else(|| log.info().map(|info| info.first_lsn - 1), Ok)?;
         let open = if self.follow { btrlog_kv::Changes::follow } else { btrlog_kv::Changes::scan };
-        for commit in open(&log, prefix, after).map_err(with_flags)? {
+        let feed = open(&log, prefix, after).map_err(with_flags)?;
+        for commit in if table.is_some() { feed.only_table(table)? } else { feed } {
             let text = match commit {
                 Err(error) if self.follow && error.kind() == ErrorKind::Unavailable => {
                     output::warn(error);
@@ -52,16 +53,33 @@ impl Changes {
 fn show(commit: &Commit, as_json: bool) -> String {
     let (position, time) = (commit.position(), commit.time().map(times::show));
     if as_json {
-        let change = |(key, value): (_, Option<_>)| json!({ "key": base64(key), "value": value.map(base64) });
-        let changes: Vec<_> = commit.changes().map(change).collect();
+        let changes: Vec<_> = commit.changes().map(to_json).collect();
         return format!("{}\n", json!({ "position": position, "time": time, "changes": changes }));
     }
     let time = time.as_deref().unwrap_or("-");
-    commit.changes().fold(String::new(), |mut text, (key, value)| {
-        let _ = match value {
-            Some(value) => writeln!(text, "{position} {time} put {} {}", quoted(key), quoted(value)),
-            None => writeln!(text, "{position} {time} delete {}", quoted(key)),
+    commit.changes().fold(String::new(), |mut text, change| {
+        let deed = match change {
+            Change::Put { key, value, .. } => format!("put {} {}", quoted(key), quoted(value)),
+            Change::Delete { key, .. } => format!("delete {}", quoted(key)),
+            Change::DeleteRange { start, end, .. } => {
+                format!("delete-range {} {}", quoted(start), end.map_or("-".into(), quoted))
+            }
         };
+        let table = change.table().map(|name| format!(" in {name:?}")).unwrap_or_default();
+        let _ = writeln!(text, "{position} {time} {deed}{table}");
         text
     })
+}
+
+/// A range has no `key`, so that nobody takes it for the delete of one.
+fn to_json(change: Change<'_>) -> Value {
+    let mut json = match change {
+        Change::Put { key, value, .. } => json!({ "key": base64(key), "value": base64(value) }),
+        Change::Delete { key, .. } => json!({ "key": base64(key), "value": null }),
+        Change::DeleteRange { start, end, .. } => json!({ "start": base64(start), "end": end.map(base64) }),
+    };
+    if let Some(name) = change.table() {
+        json["table"] = name.into();
+    }
+    json
 }

@@ -4,7 +4,7 @@ use std::io::{self, BufReader};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use btrlog_kv::Db;
+use btrlog_kv::{Db, WriteTransaction};
 use serde_json::json;
 
 use super::entries::{Decoder, Entry, Format};
@@ -48,15 +48,16 @@ struct Inbox {
 }
 
 impl Inbox {
-    fn feed(&self, format: Format) -> Result<()> {
-        let mut decoder = Decoder::new(BufReader::with_capacity(INPUT_BUFFER_SIZE, io::stdin()), format);
+    fn feed(&self, format: Format, table: Option<String>) -> Result<()> {
+        let mut decoder = Decoder::new(BufReader::with_capacity(INPUT_BUFFER_SIZE, io::stdin()), format, table);
         loop {
             let Some(entry) = self.input.admit(decoder.next_entry())? else { return Ok(()) };
             let mut batch = self.batch.lock().unwrap();
             if batch.entries.is_empty() {
                 self.changed.notify_all();
             }
-            batch.size += entry.key.len() + entry.value.len() + ENTRY_OVERHEAD;
+            batch.size +=
+                entry.key.len() + entry.value.len() + entry.table.as_ref().map_or(0, String::len) + ENTRY_OVERHEAD;
             batch.entries.push(entry);
             drop(self.changed.wait_while(batch, |batch| batch.size >= BATCH_SIZE).unwrap());
         }
@@ -89,15 +90,15 @@ struct Progress {
 }
 
 impl Import {
-    pub fn run(self, global: &Global, database: &Database) -> Result<()> {
+    pub fn run(self, global: &Global, database: &Database, table: Option<&str>) -> Result<()> {
         let inbox = Arc::new(Inbox { batch: Mutex::default(), changed: Condvar::new(), input: InputProgress::new()? });
         let for_signal = inbox.clone();
         let for_input = inbox.clone();
         let for_output = inbox.clone();
         signals::on_stop(move || for_signal.end(Ok(())))?;
         let db = database.open(global, Purpose::Import)?;
-        let format = self.format;
-        std::thread::spawn(move || for_input.end(for_input.feed(format)));
+        let (format, table) = (self.format, table.map(str::to_owned));
+        std::thread::spawn(move || for_input.end(for_input.feed(format, table)));
         if self.acks {
             output::when_closed(move || for_output.end(Ok(())));
         }
@@ -126,7 +127,7 @@ impl Import {
         loop {
             let Batch { entries, end, .. } = inbox.take();
             for group in entries.chunks(if self.acks { 1 } else { usize::MAX }) {
-                db.transact(|transaction| group.iter().try_for_each(|it| transaction.put(&it.key, &it.value)))?;
+                db.transact(|transaction| group.iter().try_for_each(|it| put(transaction, it)))?;
                 progress.count += group.len() as u64;
                 progress.committed = group[group.len() - 1].line_number;
                 if self.acks && !syncs_each_commit {
@@ -148,6 +149,13 @@ impl Import {
                 return Err(error.into());
             }
         }
+    }
+}
+
+fn put(transaction: &mut WriteTransaction<'_>, Entry { table, key, value, .. }: &Entry) -> btrlog_kv::Result<()> {
+    match table {
+        Some(name) => transaction.table(name)?.put(key, value),
+        None => transaction.put(key, value),
     }
 }
 

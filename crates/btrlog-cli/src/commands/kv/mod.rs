@@ -1,5 +1,6 @@
 //! `kv`: the key-value engine. Each command opens the database, does its work and closes it.
 
+mod bounds;
 mod changes;
 mod copy;
 mod entries;
@@ -7,6 +8,7 @@ mod import;
 mod open;
 mod role;
 mod scan;
+mod tables;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -32,6 +34,9 @@ pub struct Kv {
     command: Command,
     #[command(flatten)]
     database: Database,
+    /// For put, get, delete, delete-range, scan, import and changes: a named table [default: the unnamed one]
+    #[arg(long, global = true, value_name = "NAME", value_parser = tables::parse_name)]
+    table: Option<String>,
 }
 
 const AFTER_HELP: &str = "\
@@ -65,10 +70,19 @@ enum Command {
     },
     /// Remove a key, if it is there
     Delete(Key),
+    /// Remove the keys in a range
+    DeleteRange(tables::DeleteRange),
     /// Print entries in key order
     Scan(scan::Scan),
     /// Put the entries on stdin
     Import(import::Import),
+    /// Print the names of the tables that have a key
+    Tables,
+    /// Remove all the keys of a named table, or exit 3
+    DropTable {
+        #[arg(value_name = "NAME", value_parser = tables::parse_name)]
+        dropped: String,
+    },
     /// Verify every checksum and the tree's structure, or exit 8
     Check,
     /// Give unused space back to the file system
@@ -115,9 +129,19 @@ impl Key {
     }
 }
 
+impl Command {
+    fn takes_table(&self) -> bool {
+        use Command::*;
+        matches!(self, Put { .. } | Get { .. } | Delete(_) | DeleteRange(_) | Scan(_) | Import(_) | Changes(_))
+    }
+}
+
 impl Kv {
     pub fn run(self, global: &Global) -> Result<()> {
-        let database = &self.database;
+        let (database, table) = (&self.database, self.table.as_deref());
+        if table.is_some() && !self.command.takes_table() {
+            return Err(invalid("this command has no use for --table: drop it"));
+        }
         let name = if matches!(self.command, Command::Changes(_) | Command::Info) {
             String::new()
         } else {
@@ -128,27 +152,36 @@ impl Kv {
             Command::Put { key, value, file } => {
                 let key = key.checked()?;
                 let value = file.map_or_else(|| Ok(value.unwrap_or_default().into_vec()), |path| read_value(&path))?;
-                let position = database.with(global, Purpose::Put, |db| position_after(db, db.put(&key, &value)))?;
+                let position = database.with(global, Purpose::Put, |db| match table {
+                    Some(name) => position_after(db, db.table(name)?.put(&key, &value)),
+                    None => position_after(db, db.put(&key, &value)),
+                })?;
                 only_as_json(
                     global,
                     database.with_position(json!({ "key": base64(&key), "size": value.len() }), position),
                 )
             }
-            Command::Get { key, raw } => get(global, database, &key.checked()?, raw),
+            Command::Get { key, raw } => get(global, database, table, &key.checked()?, raw),
             Command::Delete(key) => {
                 let key = key.checked()?;
-                let position = database.with(global, Purpose::Change, |db| position_after(db, db.delete(&key)))?;
+                let position = database.with(global, Purpose::Change, |db| match table {
+                    Some(name) => position_after(db, db.table(name)?.delete(&key)),
+                    None => position_after(db, db.delete(&key)),
+                })?;
                 only_as_json(global, database.with_position(json!({ "key": base64(&key), "deleted": true }), position))
             }
-            Command::Scan(scan) => scan.run(global, database),
-            Command::Import(import) => import.run(global, database),
+            Command::DeleteRange(delete) => delete.run(global, database, table),
+            Command::Scan(scan) => scan.run(global, database, table),
+            Command::Import(import) => import.run(global, database, table),
+            Command::Tables => tables::list(global, database),
+            Command::DropTable { dropped } => tables::drop_table(global, database, &dropped),
             Command::Check => {
                 let found = database.with(global, Purpose::Read, |db| Ok(db.check()?))?;
                 let keys = output::counted(found.entries, "key");
                 let pages = output::counted(found.pages, "page");
                 let json = json!({
                     "ok": true, "entries": found.entries, "bytes": found.bytes, "pages": found.pages,
-                    "depth": found.depth,
+                    "depth": found.depth, "tables": found.tables,
                 });
                 global.report(json, format!("ok: {keys} and {} in {pages}", show_size(found.bytes)))
             }
@@ -193,7 +226,7 @@ impl Kv {
             }
             Command::Copy(copy) => copy.run(global, database),
             Command::Backup { target } => copy::back_up(global, database, &target),
-            Command::Changes(changes) => changes.run(global, database),
+            Command::Changes(changes) => changes.run(global, database, table),
             Command::Info => copy::info(global, database),
         }
     }
@@ -203,16 +236,19 @@ fn position_after(db: &Db, committed: btrlog_kv::Result<()>) -> Result<Lsn> {
     Ok(committed.and_then(|()| db.position())?)
 }
 
-fn get(global: &Global, database: &Database, key: &[u8], is_raw: bool) -> Result<()> {
+fn get(global: &Global, database: &Database, table: Option<&str>, key: &[u8], is_raw: bool) -> Result<()> {
     if is_raw && global.json {
         return Err(invalid("--json prints the value in base64: drop --json or --raw"));
     }
-    let Some(value) = database.with(global, Purpose::Read, |db| Ok(db.get(key)?))? else {
-        return Err(database.about(Failure::new(ErrorKind::NotFound, format!("there is no key {}", quoted(key)))));
+    let read = |db: &Db| Ok(table.map_or_else(|| db.get(key), |name| db.table(name)?.get(key))?);
+    let Some(value) = database.with(global, Purpose::Read, read)? else {
+        let place = table.map(|name| format!(" in the table {name:?}")).unwrap_or_default();
+        let message = format!("there is no key {}{place}", quoted(key));
+        return Err(database.about(Failure::new(ErrorKind::NotFound, message)));
     };
     let mut out = Vec::new();
     match global.json {
-        true => entries::Format::Jsonl.encode(key, &value, &mut out),
+        true => entries::Format::Jsonl.encode(None, key, Some(&value), &mut out),
         false => {
             out = value;
             out.extend((!is_raw).then_some(b'\n'));

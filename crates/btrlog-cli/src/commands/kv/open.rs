@@ -27,7 +27,7 @@ pub struct Database {
     /// The log that it commits to, which the first put or import creates [default: a file in DIR]
     #[arg(long, global = true, value_name = "NAME")]
     log: Option<String>,
-    /// For get, scan and check: leave the log out, and read the older data of DIR's last checkpoint
+    /// For get, scan, tables and check: leave the log out, and read the older data of DIR's last checkpoint
     #[arg(long, global = true)]
     without_log: bool,
     #[command(flatten)]
@@ -167,7 +167,7 @@ impl Database {
             self.log_for(flag)?;
         }
         if self.without_log && purpose != Purpose::Read {
-            return Err(invalid("--without-log is only for get, scan and check: drop it"));
+            return Err(invalid("--without-log is only for get, scan, tables and check: drop it"));
         }
         if self.without_log && self.log.is_some() {
             return Err(invalid("--without-log leaves the log out: drop it or --log"));

@@ -22,7 +22,7 @@ pub struct Role {
     /// Before writing, follow the log as a replica until it has no live primary, and then be that
     #[arg(long, global = true, help_heading = HEADING)]
     pub standby: bool,
-    /// For get, scan and check: bring DIR up to date as a replica first. It may be empty
+    /// For get, scan, tables and check: bring DIR up to date as a replica first. It may be empty
     #[arg(long, global = true, help_heading = HEADING)]
     pub replica: bool,
     /// With --replica: wait, within --timeout, for this position, which `put --json` prints
@@ -66,14 +66,14 @@ impl Role {
             .next()
     }
 
-    /// Refuses flags that would do nothing. `reads` is for get, scan and check.
+    /// Refuses flags that would do nothing. `reads` is for get, scan, tables and check.
     pub fn check(&self, reads: bool) -> Result<()> {
         let ways = [(self.take_over, "--take-over"), (self.standby, "--standby"), (self.replica, "--replica")];
         if let [(_, one), (_, other), ..] = ways.iter().filter(|(is_given, _)| *is_given).collect::<Vec<_>>()[..] {
             return Err(invalid(format!("{one} and {other} exclude each other: drop one")));
         }
         match self.primary_flags().next() {
-            _ if self.replica && !reads => Err(invalid("--replica is only for get, scan and check: drop it")),
+            _ if self.replica && !reads => Err(invalid("--replica is only for get, scan, tables and check: drop it")),
             _ if self.wait_for.is_some() && !self.replica => Err(invalid("--wait-for is for a replica: add --replica")),
             Some(flag) if reads && !self.take_over => {
                 Err(invalid(format!("{flag} is for a primary, and this command only reads: drop it")))

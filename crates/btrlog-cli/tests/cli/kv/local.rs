@@ -106,7 +106,7 @@ fn mistakes_create_nothing() {
         ("--db a snapshot", "add --log NAME"),
         ("--db a restore", "add --log NAME"),
         ("--db a --take-over check", "add --log NAME"),
-        ("--db a put k v --without-log", "only for get, scan and check"),
+        ("--db a put k v --without-log", "only for get, scan, tables and check"),
         ("--db a --log a check --without-log", "drop it or --log"),
         ("--db a check --threshold 1K", "--threshold is a setting of policy paper"),
         ("--db a check --policy full-page --delta-segment 64", "--delta-segment is a setting of policy paper"),

@@ -7,3 +7,4 @@ pub mod log;
 pub mod reading;
 pub mod replicas;
 pub mod snapshots;
+pub mod tables;

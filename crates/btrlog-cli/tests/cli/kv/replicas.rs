@@ -125,7 +125,7 @@ fn mistakes_with_replicas_change_nothing() {
         ("--replica get k", 2, "add --log"),
         ("--retain 7d put k v", 2, "add --log"),
         ("follow", 2, "add --log"),
-        ("--log shop --replica put k v", 2, "only for get, scan and check"),
+        ("--log shop --replica put k v", 2, "only for get, scan, tables and check"),
         ("--log shop --standby get k", 2, "only reads"),
         ("--log shop --retain 7d get k", 2, "only reads"),
         ("--log shop --standby --take-over put k v", 2, "exclude each other"),

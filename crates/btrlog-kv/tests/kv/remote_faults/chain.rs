@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use btrlog_kv::{Db, Result};
 
 use crate::dice::Dice;
+use crate::model::{self, Map, Writes};
 
 const LINK: &str = "chain/";
 const KEYS: usize = 40;
@@ -48,20 +49,30 @@ impl State {
     }
 }
 
-/// Each key with its value's size, or `None` to delete it.
-fn changes(id: u64) -> Vec<(String, Option<usize>)> {
+/// What a commit changes. `value` makes a value of a size.
+fn changes(id: u64, value: impl Fn(usize) -> Vec<u8>) -> Writes {
     let mut dice = Dice::new(id);
     let mut changes = Vec::new();
     for _ in 0..dice.within(1..5) {
-        changes.push((format!("data/{}", dice.below(KEYS)), dice.percent(80).then(|| dice.skewed(10_000))));
+        let (table, key) = (dice.pick(&[None, Some("table")]), format!("data/{}", dice.below(KEYS)).into_bytes());
+        changes.push(match dice.percent(2) {
+            true => model::delete_range(table, &key, Some(b"data0")),
+            false => (model::in_table(table, &key), dice.percent(80).then(|| value(dice.skewed(10_000)))),
+        });
     }
     // It has a key of its own, which is soon deleted, so that the database stays small.
-    changes.push(("large".into(), (id % 97 == 40).then_some(LARGE)));
+    changes.push(("large".into(), (id % 97 == 40).then(|| value(LARGE))));
     changes
 }
 
-fn value(id: u64, size: usize) -> Vec<u8> {
-    Dice::new(id).bytes(size)
+/// Stands for a value, so that only those that last have to be made.
+fn recipe(id: u64, size: usize) -> Vec<u8> {
+    [id, size as u64].map(u64::to_le_bytes).concat()
+}
+
+fn value(recipe: &[u8]) -> Vec<u8> {
+    let [id, size] = [0, 8].map(|at| u64::from_le_bytes(*recipe[at..].first_chunk().unwrap()));
+    Dice::new(id).bytes(size as usize)
 }
 
 impl Chain {
@@ -80,12 +91,7 @@ impl Chain {
             let index =
                 last.map_or(0, |link| str::from_utf8(&link.key()[LINK.len()..]).unwrap().parse::<usize>().unwrap() + 1);
             transaction.put(format!("{LINK}{index:08}"), id.to_le_bytes())?;
-            for (key, size) in changes(id) {
-                match size {
-                    Some(size) => transaction.put(key, value(id, size))?,
-                    None => transaction.delete(key)?,
-                }
-            }
+            model::stage(transaction, &changes(id, |size| value(&recipe(id, size))))?;
             Ok(index)
         });
         let mut state = self.state();
@@ -109,20 +115,17 @@ impl Chain {
 
     /// Checks that the database is a prefix of the history, with each commit whole, and returns its length.
     pub fn check(&self, db: &Db) -> Result<usize> {
-        let entries = db.range(..).collect::<Result<Vec<_>>>()?;
-        let (links, rest) = entries.split_at(entries.partition_point(|it| it.key().starts_with(LINK.as_bytes())));
-        let mut expected = BTreeMap::new();
+        let mut links = model::all(db)?;
+        let (rest, mut expected) = (links.split_off(&b"chain0"[..]), Map::new());
         let mut state = self.state();
-        for (index, link) in links.iter().enumerate() {
-            assert_eq!(link.key(), format!("{LINK}{index:08}").as_bytes(), "commit {index} is missing");
-            let id = u64::from_le_bytes(link.value().try_into().unwrap());
+        for (index, (key, id)) in links.iter().enumerate() {
+            assert_eq!(key, format!("{LINK}{index:08}").as_bytes(), "commit {index} is missing");
+            let id = u64::from_le_bytes(id[..].try_into().unwrap());
             state.learn(index, id);
-            expected.extend(changes(id).into_iter().map(|(key, size)| (key, size.map(|size| (id, size)))));
+            model::apply(&mut expected, changes(id, |size| recipe(id, size)));
         }
         drop(state);
-        let expected =
-            expected.into_iter().filter_map(|(key, put)| put.map(|(id, size)| (key.into_bytes(), value(id, size))));
-        let is_whole = expected.eq(rest.iter().map(|entry| (entry.key().to_vec(), entry.value().to_vec())));
+        let is_whole = expected.into_iter().map(|(key, recipe)| (key, value(&recipe))).eq(rest);
         assert!(is_whole, "the data is not that of the first {} commits", links.len());
         Ok(links.len())
     }
