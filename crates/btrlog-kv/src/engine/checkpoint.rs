@@ -33,6 +33,15 @@ impl Checkpointer {
         let version = (superblock.epoch > 0 && !has_replayed).then_some(0);
         Checkpointer { file, superblock, version, copies: tree.cache.new_copies() }
     }
+
+    /// Lets the local log be as short as `size`. The checkpoint stays the same one.
+    pub fn lower_log_size(&mut self, size: u64) -> Result<()> {
+        match &mut self.superblock.redo {
+            Redo::Local(layout) if size < layout.file_size => layout.file_size = size,
+            _ => return Ok(()),
+        }
+        self.superblock.write(&self.file, 1)
+    }
 }
 
 /// Rises as work in the background begins and as the last of it ends, so that benchmarks can tell what it costs commits.
@@ -123,7 +132,7 @@ impl Engine {
     }
 
     pub fn shrink(&self) -> Result<()> {
-        self.check_not_read_only()?;
+        self.checkpoint_and_shrink_log()?;
         if let Some(packed) = self.tree.storage.packed() {
             return self.shrink_packed(packed);
         }
@@ -216,8 +225,8 @@ impl Engine {
         assert!(last.epoch == 0 || lsn >= last.lsn, "a checkpoint never goes back in the log");
         let mut superblock =
             Superblock { epoch, lsn, log_bytes, session, page_count, index, roots, is_copying: false, ..last.clone() };
-        if let (Redo::Local(layout), Some(size)) = (&mut superblock.redo, self.queue.log.file_size()) {
-            layout.file_size = size;
+        if let (Redo::Local(layout), Some(log)) = (&mut superblock.redo, self.queue.log.as_local()) {
+            layout.file_size = log.size();
         }
         superblock.write(&checkpointer.file, 1)?;
 

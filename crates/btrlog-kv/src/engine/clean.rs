@@ -88,7 +88,7 @@ impl Engine {
     pub(super) fn end_recovery(&self) -> Result<()> {
         let packed = self.tree.storage.packed();
         packed.into_iter().for_each(Packed::keep_reserve);
-        self.checkpoint()?;
+        self.checkpoint_and_shrink_log()?;
         packed.map_or(Ok(()), Packed::settle)
     }
 
@@ -104,7 +104,6 @@ impl Engine {
 
     pub(super) fn shrink_packed(&self, packed: &Packed) -> Result<()> {
         self.check_not_reloading()?;
-        self.checkpoint()?;
         // Commits go on, and could keep it busy for ever.
         self.tidy(packed, Victims::Cheap, 2 * packed.segment_count())
     }

@@ -123,7 +123,7 @@ impl Engine {
     }
 
     fn reserve(&self, batch: &Batch, staged: &Staged<'_>, attempts: usize) -> Result<()> {
-        self.queue.log.reserve(self.queue.pending() + batch.0.len())?;
+        self.reserve_log(batch.0.len())?;
         if staged.nodes > 0 || !self.tree.holes.may_exist() {
             return self.tree.reserve(staged);
         }

@@ -6,6 +6,7 @@ mod collect;
 mod commit;
 mod follow;
 mod lease;
+mod log_space;
 mod open;
 mod read;
 mod reload;
@@ -157,6 +158,6 @@ impl Engine {
         self.prune();
         // The next opening goes on with what is left, or has failed.
         let _ = self.collect(collect::FREED_AT_CLOSE);
-        self.checkpoint().and_then(|_| self.tidy_for_close()).and(handed_over)
+        self.checkpoint_and_shrink_log().and_then(|()| self.tidy_for_close()).and(handed_over)
     }
 }

@@ -82,7 +82,7 @@ impl Engine {
     }
 
     fn keep_checkpointing(&self) -> Result<()> {
-        let mut last = Instant::now();
+        let [mut last, mut period_began] = [Instant::now(); 2];
         let interval = self.options.checkpoint_interval;
         let wait = |last: Instant| match self.wants_checkpoint.load(Relaxed) {
             true => Duration::ZERO,
@@ -94,6 +94,10 @@ impl Engine {
             if is_wanted || is_due || last.elapsed() >= interval {
                 if self.try_checkpoint()? {
                     last = Instant::now();
+                    if last - period_began >= interval {
+                        period_began = last;
+                        self.give_back_unneeded_log()?;
+                    }
                 } else {
                     // Each commit would wake it again.
                     thread::sleep(POLL_INTERVAL);

@@ -10,6 +10,7 @@ mod queue;
 mod record;
 mod recover;
 mod replay;
+mod segments;
 
 use std::fmt::Debug;
 
@@ -67,8 +68,7 @@ pub trait RedoLog: Debug + Send + Sync {
     /// A durable checkpoint has the records up to `lsn`.
     fn release(&self, _lsn: Lsn) {}
 
-    /// The size of the local file, if it has one.
-    fn file_size(&self) -> Option<u64> {
+    fn as_local(&self) -> Option<&LocalLog> {
         None
     }
 

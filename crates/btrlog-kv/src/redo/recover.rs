@@ -28,11 +28,14 @@ impl Reader<'_> {
     /// Returns the bytes from `offset` to the end of its segment.
     fn at(&mut self, offset: u64) -> Result<&mut [u8]> {
         let within = offset % self.log.segment_size as u64;
-        if self.loaded != Some(offset - within) {
-            self.log.file.read(offset - within, &mut self.buffer)?;
-            self.loaded = Some(offset - within);
+        let start = offset - within;
+        let size = (self.log.size() - start).min(self.log.segment_size as u64);
+        let segment = &mut self.buffer[..size as usize];
+        if self.loaded != Some(start) {
+            self.log.file.read(start, segment)?;
+            self.loaded = Some(start);
         }
-        Ok(&mut self.buffer[within as usize..])
+        Ok(&mut segment[within as usize..])
     }
 
     fn header(&mut self, offset: u64) -> Result<Option<HeaderBytes>> {
@@ -47,7 +50,8 @@ impl Reader<'_> {
 
 impl LocalLog {
     pub fn recover(&self, replay: &mut Replay<'_>) -> Result<()> {
-        let mut reader = Reader { log: self, buffer: AlignedBuffer::zeroed(self.segment_size), loaded: None };
+        let buffer = AlignedBuffer::zeroed(self.size().min(self.segment_size as u64) as usize);
+        let mut reader = Reader { log: self, buffer, loaded: None };
         let heads = self.read_heads()?;
         let found = self.index(&mut reader, &heads, replay.position().lsn)?;
         loop {
@@ -68,7 +72,7 @@ impl LocalLog {
         // The last record may have a flipped bit in its header, and so be missing from the index. It can only be right
         // behind the one before, or at the start of a segment.
         let next = found.get(&(lsn - 1)).map(|(offset, header)| offset + self.footprint(header.size));
-        let next = next.filter(|offset| offset % self.segment_size as u64 != 0);
+        let next = next.filter(|offset| offset % self.segment_size as u64 != 0 && *offset < self.size());
         let next = next.map(|offset| reader.header(offset).map(|it| it.map(|it| (offset, it)))).transpose()?.flatten();
         for (offset, bytes) in next.into_iter().chain(heads) {
             if let Some(header) = Header::mend(&bytes, self.salt, offset).filter(|header| header.lsn == lsn)
@@ -84,7 +88,7 @@ impl LocalLog {
     /// Reads the first header of each segment that has ever been used.
     fn read_heads(&self) -> Result<Vec<(u64, HeaderBytes)>> {
         let mut heads = Vec::new();
-        for offset in (0..self.segment_count()).map(|segment| segment * self.segment_size as u64) {
+        for offset in (0..self.size()).step_by(self.segment_size) {
             with_buffer(BLOCK, |block| {
                 self.file.read(offset, block)?;
                 heads.extend(block.first_chunk().filter(|head| **head != [FILLER; _]).map(|head| (offset, *head)));
@@ -107,7 +111,8 @@ impl LocalLog {
         let mut found = BTreeMap::new();
         for &(start, _) in heads.iter().filter(|head| first_lsn(head).is_none_or(|lsn| lsn >= from)) {
             let mut offset = start;
-            while offset < start + self.segment_size as u64 {
+            let end = self.size().min(start + self.segment_size as u64);
+            while offset < end {
                 let header = reader.header(offset)?.and_then(|bytes| Header::decode(&bytes, self.salt, offset));
                 // A stale header says nothing about where later records are.
                 match header.filter(|header| header.lsn >= checkpoint) {

@@ -18,6 +18,7 @@ mod model;
 mod on_a_log;
 mod ranges;
 mod reading;
+mod redo_space;
 mod refusals;
 mod remote_faults;
 mod replicas;
