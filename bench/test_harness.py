@@ -3,7 +3,7 @@
 import unittest
 from pathlib import Path
 
-from harness.cases import amplification, stores
+from harness.cases import amplification, footprint, stores
 from harness.cluster import merge
 from harness.process import BenchError, Process, run
 from harness.rig import Runs, summarise
@@ -42,6 +42,26 @@ class Figures(unittest.TestCase):
 
         self.assertEqual(verdicts(7, 5.5, 1), [True] * 3)
         self.assertEqual(verdicts(7.01, 5.51, 1.01), [False] * 3)
+
+    def test_each_target_on_an_ordinary_disk_can_be_missed(self) -> None:
+        def state(written: float, space: float = 1, error: float = 0) -> dict[str, object]:
+            others = dict.fromkeys(("space_amp", "logical_log_wa", "peak_log_space_amp"), 1.0)
+            halves = [{"logical_wa": written}, {"logical_wa": written + error}]
+            counts = {"logical_wa": written, "kernel_wa": written + error, "halves": halves}
+            return {**counts, "peak_space_amp": space, **others}
+
+        def opened(factor: int, open_ms: float, outside: int) -> Runs:
+            return Runs([{"records": 100 * factor, "pages": factor, "open_ms": open_ms, "outside_bytes": outside}])
+
+        def verdicts(rows: list[Row]) -> list[bool]:
+            return [row.is_met for row in rows if row.is_met is not None]
+
+        self.assertEqual(verdicts(footprint.steady_rows(state(4.5, 1.2), state(5))), [True] * 5)
+        self.assertEqual(verdicts(footprint.steady_rows(state(4.6, 1.3, 1), state(5, 1, 1))), [False] * 5)
+        self.assertFalse(footprint.steady_rows(state(4), state(4))[0].is_met)
+        met = footprint.growth_rows([state(4), state(5)], [opened(1, 1, 0), opened(10, 10, 576)])
+        missed = footprint.growth_rows([state(4, 1, 1), state(5.1, 1, 1)], [opened(1, 1, 0), opened(10, 11, 577)])
+        self.assertEqual((verdicts(met), verdicts(missed)), ([True] * 5, [False] * 5))
 
 
 class Processes(unittest.TestCase):

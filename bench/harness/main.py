@@ -20,7 +20,8 @@ from .table import markdown
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 GROUPS_HELP = (
-    "see below; or all, for those of the log; or kv, kv-targets or kv-sweeps, for the key-value engine; "
+    "see below; or all, for those of the log; or kv, for the key-value engine, of which kv-disk has those of the "
+    "default layout on a local disk, kv-sweeps the paper's sweeps, and kv-targets all but the sweeps; "
     "or leases, for failovers and replicas; or compare, for those that need --against"
 )
 
@@ -68,6 +69,8 @@ def parse() -> argparse.Namespace:
         metavar="SECONDS",
         help="its length (default: 600)",
     )
+    scale_help = "multiplies the sizes of the data and the caches in kv-disk (default: 1)"
+    add("--kv-scale", type=within(float, 0.01, 100), default=1.0, metavar="FACTOR", help=scale_help)
     add("--out", type=Path, help="a directory for each case's JSON and plots")
     return parser.parse_args()
 
@@ -109,7 +112,7 @@ def measure_all(options: argparse.Namespace) -> int:
         options.out.mkdir(parents=True, exist_ok=True)
     failed = []
     with tempfile.TemporaryDirectory(prefix="btrlog-bench-", dir=options.dir.resolve()) as work:
-        sizes = (options.idle_logs, options.rounds, options.endurance)
+        sizes = (options.idle_logs, options.rounds, options.endurance, options.kv_scale)
         rig = Rig(binary, Path(work), options.runs, options.seconds, options.node_args, *sizes)
         rig.peers = options.peers and options.peers.resolve()
         rig.against = options.against and options.against.resolve()

@@ -67,6 +67,8 @@ class Rig:
     idle_logs: int
     rounds: int
     endurance_s: float
+    # Multiplies the sizes of the key-value engine's data and caches.
+    kv_scale: float = 1.0
     peers: Path | None = None
     # Another btrlog, for the cases that compare two.
     against: Path | None = None

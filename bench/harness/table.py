@@ -30,6 +30,9 @@ class Row:
     def at_least(self, ratio: float) -> "Row":
         return self.aim(f"ratio at least {ratio:g}", self.ratio is not None and self.ratio >= ratio)
 
+    def within(self, share: float) -> "Row":
+        return self.aim(f"within {share:.0%}", self.ratio is not None and abs(self.ratio - 1) <= share)
+
 
 @dataclass
 class Result:

@@ -11,6 +11,7 @@ from . import (
     callers,
     commit,
     failover,
+    footprint,
     growth,
     history,
     kv,
@@ -55,14 +56,17 @@ LOG_CASES: dict[str, Case] = {
     "scaling": growth.scaling,
     "stores": stores.stores,
 }
-KV_TARGETS: dict[str, Case] = {
-    "kv-write-amp": amplification.write_amp,
+KV_DISK: dict[str, Case] = {
+    "kv-write-amp": footprint.steady,
+    "kv-growth": footprint.growth,
+    "kv-import": footprint.imports,
+    "kv-space": footprint.space,
     "kv-commits": kv.commits,
     "kv-cached": kv.cached,
     "kv-uncached": kv.uncached,
-    "kv-ycsb": kv.ycsb,
     "kv-checkpoints": kv.checkpoints,
 }
+KV_TARGETS: dict[str, Case] = KV_DISK | {"kv-ycsb": kv.ycsb, "kv-policies": amplification.policies}
 KV_SWEEPS: dict[str, Case] = {
     "kv-records": amplification.records,
     "kv-threshold": amplification.threshold,
@@ -88,6 +92,7 @@ GROUPS = {
     "leases": LEASES,
     "compare": COMPARISONS,
     "kv": KV_TARGETS | KV_SWEEPS,
+    "kv-disk": KV_DISK,
     "kv-targets": KV_TARGETS,
     "kv-sweeps": KV_SWEEPS,
 }

@@ -1,4 +1,4 @@
-"""The key-value engine's write amplification on a simulated compressing drive, and the B⁻-tree paper's sweeps."""
+"""The sparse layout's write amplification on a simulated compressing drive, and the B⁻-tree paper's sweeps."""
 
 import contextlib
 import json
@@ -36,7 +36,7 @@ def _measure(rig: Rig, points: Mapping[Point, Sequence[Argument]], width: int = 
             if len(running) == width:
                 collect()
             print(f"  {' '.join(map(str, arguments))}", file=sys.stderr)
-            command = [rig.binary, "--json", "bench", "write-amp", "--dir", rig.work, *arguments]
+            command = [rig.binary, "--json", "bench", "write-amp", "--layout=sparse", "--dir", rig.work, *arguments]
             running[point] = stack.enter_context(Process(command))
         while running:
             collect()
@@ -71,8 +71,8 @@ def targets(samples: Mapping[str, Sample]) -> list[Row]:
     return [*rows, log.aim("at most 1.0", log.value <= 1), *(_space(*each) for each in samples.items())]
 
 
-def write_amp(rig: Rig) -> Result:
-    """Write amplification and space of each policy, from one thread with a sync per commit."""
+def policies(rig: Rig) -> Result:
+    """Write amplification and space of the sparse layout's policies, from one thread with a sync per commit."""
     samples = _measure(rig, {policy: ["--policy", policy] for policy in POLICIES}, width=3)
     return Result(targets(samples), _note(rig, "Space is against the size of the records, without the log."))
 

@@ -5,18 +5,21 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+from .. import engines
 from ..cluster import DATAGRAM_SIZE, cluster
 from ..process import Argument, BenchError, run
-from ..rig import ROOT, Rig, Runs, Sample, cargo_build
+from ..rig import Rig, Runs, Sample
 from ..servers import simulated
 from ..table import MIB, Result, Row
 
 RECORD_SIZE = 128
 RECORDS = 1_000_000
 CACHED_MIB = 512
-UNCACHED_MIB = 8
+UNCACHED_MIB = 2
 YCSB_RECORDS = 200_000
-YCSB_RUNS_MAX = 3
+TAIL_RECORDS = 819_200
+TAIL_RUNS_DROPPED = 2
+RUNS_MAX = 3
 PEERS = {"rocksdb": "RocksDB", "redb": "redb"}
 WORKLOADS = {"update": "commits/s", "read": "point reads/s", "scan": "scans of 100 rows/s"}
 
@@ -24,15 +27,17 @@ WORKLOADS = {"update": "commits/s", "read": "point reads/s", "scan": "scans of 1
 PeerRuns = Mapping[tuple[str, int, str], Runs]
 
 
+def _scaled(rig: Rig, size: int) -> int:
+    return max(1, round(size * rig.kv_scale))
+
+
 def _peers(rig: Rig, records: int, cache_mib: int, *arguments: Argument) -> PeerRuns:
-    problem = "bench/peers does not build: it needs RocksDB, on Debian from the package librocksdb-dev"
-    program = rig.peers or cargo_build(["--manifest-path", ROOT / "bench/peers/Cargo.toml"], problem) / "btrlog-peers"
     sizes: list[Argument] = ["--records", records, "--record-size", RECORD_SIZE, "--cache-mib", cache_mib]
-    command = [program, "--dir", rig.work, "--runs", rig.runs, "--seconds", rig.seconds, *sizes, *arguments]
+    common: list[Argument] = ["--runs", min(rig.runs, RUNS_MAX), "--seconds", rig.seconds, "--threads", "1,8"]
     runs: dict[tuple[str, int, str], Runs] = {}
-    for sample in map(json.loads, run(command).splitlines()):
-        runs.setdefault((sample["workload"], sample["threads"], sample["engine"]), Runs([])).samples.append(sample)
-        rig.history.setdefault(sample["engine"], []).append(sample)
+    for engine, each in engines.by_engine(rig, "speed", *common, *sizes, *arguments).items():
+        for sample in each.samples:
+            runs.setdefault((sample["workload"], sample["threads"], engine), Runs([])).samples.append(sample)
     return runs
 
 
@@ -48,42 +53,49 @@ def _note(rig: Rig, records: int, cache_mib: int) -> str:
     return (
         f"{records:,} records of {RECORD_SIZE} bytes, loaded in a random order and chosen uniformly, and a cache of "
         f"{cache_mib} MiB for each engine. Each operation is a transaction of its own. RocksDB has bloom filters, "
-        "blocks of 8 KiB, no compression, and its index and filters in its cache. Before each run its memtable is "
-        f"flushed and no compaction is due. At the end: {rig.history['rocksdb'][-1]['state']}."
+        "blocks of 8 KiB, LZ4, and its index and filters in its cache. Before each run its memtable is flushed and no "
+        f"compaction is due. At the end: {rig.history['rocksdb'][-1]['state']}. "
+        f"Runs for each median: {min(rig.runs, RUNS_MAX)}."
     )
 
 
 def commits(rig: Rig) -> Result:
     """Durable single-row commits to a local log, against RocksDB and redb."""
-    runs = _peers(rig, RECORDS, CACHED_MIB, "--workload", "update", "--threads", "1,8")
-    least = {"rocksdb": 1, "redb": 3}
+    sizes = _scaled(rig, RECORDS), _scaled(rig, CACHED_MIB)
+    runs = _peers(rig, *sizes, "--workload", "update")
+    least = {"rocksdb": 1.7, "redb": 3}
     rows = [row.at_least(least[engine]) if threads == 8 else row for (_, threads, engine), row in against_peers(runs)]
-    return Result(rows, _note(rig, RECORDS, CACHED_MIB))
+    return Result(rows, _note(rig, *sizes))
 
 
 def cached(rig: Rig) -> Result:
     """Point reads and scans from the cache, against RocksDB and redb."""
-    runs = _peers(rig, RECORDS, CACHED_MIB, "--workload", "read,scan", "--threads", "1,8")
-    least = {"rocksdb": 1, "redb": 0.7}
-    rows = [row.at_least(least[engine]) for (_, _, engine), row in against_peers(runs)]
-    return Result(rows, _note(rig, RECORDS, CACHED_MIB))
+    sizes = _scaled(rig, RECORDS), _scaled(rig, CACHED_MIB)
+    least = {"read": {"rocksdb": 2.9, "redb": 0.7}, "scan": {"rocksdb": 6, "redb": 0.7}}
+    runs = _peers(rig, *sizes, "--workload", "read,scan")
+    rows = [row.at_least(least[workload][engine]) for (workload, _, engine), row in against_peers(runs)]
+    return Result(rows, _note(rig, *sizes))
 
 
 def uncached(rig: Rig) -> Result:
     """The same with data 100 times the cache and direct I/O, against RocksDB."""
-    records = 100 * UNCACHED_MIB * MIB // RECORD_SIZE
-    arguments = ["--workload", "read,scan", "--threads", "1,8", "--engines", "btrlog,rocksdb"]
-    rows = [
-        row.at_least(0.8) if workload == "read" else row.aim("ratio above 1", (row.ratio or 0) > 1)
-        for (workload, _, _), row in against_peers(_peers(rig, records, UNCACHED_MIB, *arguments))
-    ]
-    return Result(rows, f"{_note(rig, records, UNCACHED_MIB)} redb has no direct I/O.")
+    sizes = _scaled(rig, 100 * UNCACHED_MIB * MIB // RECORD_SIZE), _scaled(rig, UNCACHED_MIB)
+    runs = _peers(rig, *sizes, "--workload", "read,scan", "--engines", "btrlog,rocksdb", "--aged")
+    note = (
+        "Each record has been overwritten once. RocksDB's memtables, files and levels are scaled down with its cache. "
+        "redb has no direct I/O."
+    )
+    return Result([row.at_least(0.8) for _, row in against_peers(runs)], f"{_note(rig, *sizes)} {note}")
+
+
+def _ycsb_lines(rig: Rig, variables: Mapping[str, str], *arguments: Argument) -> list[Sample]:
+    lines = run([rig.binary, "--json", "bench", "ycsb", "--dir", rig.work, *arguments], variables).splitlines()
+    return list(map(json.loads, lines))
 
 
 def _ycsb(rig: Rig, variables: Mapping[str, str], *arguments: Argument) -> Sample:
     """Its lines, by workload."""
-    lines = run([rig.binary, "--json", "bench", "ycsb", "--dir", rig.work, *arguments], variables).splitlines()
-    return {sample["workload"]: sample for sample in map(json.loads, lines)}
+    return {sample["workload"]: sample for sample in _ycsb_lines(rig, variables, *arguments)}
 
 
 def _of(runs: Runs, workload: str) -> Runs:
@@ -92,7 +104,7 @@ def _of(runs: Runs, workload: str) -> Runs:
 
 def ycsb(rig: Rig) -> Result:
     """YCSB from 64 threads, on a local log, on three nodes, and on a bucket with S3's latency (simulated)."""
-    rig = dataclasses.replace(rig, runs=min(rig.runs, YCSB_RUNS_MAX))
+    rig = dataclasses.replace(rig, runs=min(rig.runs, RUNS_MAX))
     workloads = "abcef"
     common: list[Argument] = ["--workload", ",".join(workloads), "--threads", 64, "--records", YCSB_RECORDS]
     common += ["--duration", f"{rig.seconds:f}"]
@@ -128,30 +140,29 @@ def ycsb(rig: Rig) -> Result:
 
 
 def checkpoints(rig: Rig) -> Result:
-    """The tail of commits from 8 threads during checkpoints, against that between them."""
-    # With the default size, a short run would see few checkpoints, and a small cache's are over in a few commits.
-    sizes = {"all cached": (CACHED_MIB * MIB, 32), "data 100 times the cache": (RECORDS * RECORD_SIZE // 100, 1)}
-    common: list[Argument] = ["--workload", "update", "--records", RECORDS, "--duration", f"{4 * rig.seconds:f}"]
-    rig = dataclasses.replace(rig, runs=min(rig.runs, YCSB_RUNS_MAX))
-    contenders = {
-        name: partial(_ycsb, rig, {}, *common, "--cache-size", cache, "--checkpoint-size", log_mib * MIB)
-        for name, (cache, log_mib) in sizes.items()
-    }
+    """The tail of commits from 8 threads during cleaning and checkpoints, against that between them."""
+    records, runs_kept, seconds = _scaled(rig, TAIL_RECORDS), min(rig.runs, RUNS_MAX), 3 * rig.seconds
+    # With the default size, a short run would see few checkpoints.
+    common: list[Argument] = ["--records", records, "--duration", f"{seconds:f}", "--checkpoint-size", "32M"]
+    common += ["--workload", ",".join(["update"] * (TAIL_RUNS_DROPPED + runs_kept))]
+    caches = {"all cached": CACHED_MIB * MIB, "data 100 times the cache": max(MIB, records * RECORD_SIZE // 100)}
     rows, counts = [], []
-    for (name, (_, log_mib)), each in zip(sizes.items(), rig.in_turn(contenders), strict=True):
-        runs = _of(each, "update")
+    for name, cache in caches.items():
+        rig.history[name] = _ycsb_lines(rig, {}, *common, "--cache-size", cache)[TAIL_RUNS_DROPPED:]
+        runs = Runs(rig.history[name])
         if not all(sample["commits_during"] and sample["commits_between"] for sample in runs.samples):
             raise BenchError("a run had no commits during a checkpoint, or none between two: raise --seconds")
         row = Row(f"{name}: p99.9 during, µs", runs["during_p999_us"], "between", runs["between_p999_us"])
         has_enough = min(runs["commits_during"], runs["commits_between"]) >= 1000
-        rows.append(row.at_most(10) if has_enough else dataclasses.replace(row, target="too few commits to judge"))
+        rows.append(row.at_most(5) if has_enough else dataclasses.replace(row, target="too few commits to judge"))
         counts.append(
-            f"{name}, {runs['commits_during']:,.0f} commits during {runs['checkpoints']:.0f} checkpoints "
-            f"(one for each {log_mib} MiB of log) and {runs['commits_between']:,.0f} between"
+            f"{name}, {runs['commits_during']:,.0f} commits during {runs['checkpoints']:.0f} of them and "
+            f"{runs['commits_between']:,.0f} between"
         )
     note = (
-        f"Uniform overwrites of {RECORDS:,} records. A commit that overlaps a checkpoint counts as during it. "
-        f"Medians of {rig.runs} runs of {4 * rig.seconds:g} s: {'; '.join(counts)}."
+        f"Uniform overwrites of {records:,} records, with a checkpoint for each 32 MiB of log. A commit that overlaps "
+        f"cleaning or a checkpoint counts as during it. Medians of {runs_kept} runs of {seconds:g} s, after "
+        f"{TAIL_RUNS_DROPPED} that get cleaning under way: {'; '.join(counts)}."
     )
     return Result(rows, note)
 

@@ -1,10 +1,10 @@
-//! The system's RocksDB, through its C API.
+//! RocksDB, through its C API.
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use btrlog_bench::kv::{Engine, Key};
 use btrlog_bench::{Error, Result};
@@ -34,6 +34,7 @@ unsafe extern "C" {
 
     fn rocksdb_get_options_from_string(base: Handle, text: *const c_char, options: Handle, error: ErrorSlot);
     fn rocksdb_writeoptions_set_sync(options: Handle, is_on: u8);
+    fn rocksdb_writeoptions_disable_WAL(options: Handle, is_on: c_int);
     fn rocksdb_open(options: Handle, path: *const c_char, error: ErrorSlot) -> Handle;
     fn rocksdb_writebatch_put(batch: Handle, key: *const u8, key_size: usize, value: *const u8, value_size: usize);
     fn rocksdb_write(db: Handle, options: Handle, batch: Handle, error: ErrorSlot);
@@ -60,10 +61,12 @@ fn has_assertions() -> bool {
     !unsafe { dlsym(null_mut(), c"_ZN7rocksdb9SyncPoint11GetInstanceEv".as_ptr()) }.is_null()
 }
 
-/// The C API does not tell it, but a database's text log begins with it.
+/// The C API does not tell it, but a database's file of options does.
 fn version(directory: &Path) -> Option<String> {
-    let log = std::fs::read_to_string(directory.join("LOG")).ok()?;
-    Some(log.split_once("RocksDB version: ")?.1.split_whitespace().next()?.into())
+    let mut files = std::fs::read_dir(directory).ok()?.flatten();
+    let options = files.find(|file| file.file_name().as_encoded_bytes().starts_with(b"OPTIONS-"))?;
+    let text = std::fs::read_to_string(options.path()).ok()?;
+    Some(text.split_once("rocksdb_version=")?.1.split_whitespace().next()?.into())
 }
 
 /// An object, and the function that destroys it.
@@ -107,21 +110,39 @@ unsafe fn bytes(object: &Owned, get: unsafe extern "C" fn(Handle, *mut usize) ->
     }
 }
 
-fn settings(cache_size: usize, is_cached: bool) -> String {
+/// How the data compares with the memory, and what is measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Cached,
+    /// Reads use direct I/O. The memtables are empty by then, so the block cache gets all of the memory.
+    Uncached,
+    /// Writes are counted. The memtables and the block cache get half of the memory each, and there is no log.
+    Overwritten,
+}
+
+fn settings(memory: usize, shape: Shape) -> String {
     // Every read finds its key, so filters on the last level would only take room in the cache.
-    let general = "create_if_missing=true;compression=kNoCompression;level_compaction_dynamic_level_bytes=true;\
+    let general = "create_if_missing=true;compression=kLZ4Compression;level_compaction_dynamic_level_bytes=true;\
         optimize_filters_for_hits=true";
     // Blocks are as large as btrlog-kv's pages.
     let table = "block_size=8192;filter_policy=bloomfilter:10:false;cache_index_and_filter_blocks=true";
-    let (io, metadata) = match is_cached {
-        true => ("", "metadata_cache_options={unpartitioned_pinning=kAll}"),
-        false => (
-            "use_direct_reads=true;use_direct_io_for_flush_and_compaction=true;",
-            "index_type=kTwoLevelIndexSearch;partition_filters=true;pin_top_level_index_and_filter=true;\
-             pin_l0_filter_and_index_blocks_in_cache=true",
-        ),
+    let partitioned = "index_type=kTwoLevelIndexSearch;partition_filters=true;pin_top_level_index_and_filter=true;\
+        pin_l0_filter_and_index_blocks_in_cache=true";
+    // With 256 MiB these are the defaults. So the levels are those of a database that many times larger, and what does
+    // not shrink with them must not count: room set aside for files, and the text log.
+    let quarter = memory / 4;
+    let scaled = format!(
+        "write_buffer_size={quarter};target_file_size_base={quarter};max_bytes_for_level_base={memory};\
+         max_manifest_file_size={memory};allow_fallocate=false;info_log_level=ERROR_LEVEL;"
+    );
+    let (own, cache_size, metadata) = match shape {
+        Shape::Cached => (String::new(), memory, "metadata_cache_options={unpartitioned_pinning=kAll}"),
+        Shape::Uncached => {
+            (scaled + "use_direct_reads=true;use_direct_io_for_flush_and_compaction=true;", memory, partitioned)
+        }
+        Shape::Overwritten => (scaled, memory / 2, partitioned),
     };
-    format!("{general};{io}block_based_table_factory={{block_cache={cache_size};{table};{metadata}}}")
+    format!("{general};{own}block_based_table_factory={{block_cache={cache_size};{table};{metadata}}}")
 }
 
 pub struct RocksDb {
@@ -138,14 +159,15 @@ pub struct RocksDb {
 unsafe impl Sync for RocksDb {}
 
 impl RocksDb {
-    pub fn open(directory: &Path, cache_size: usize, is_cached: bool, more: &str) -> Result<RocksDb> {
-        let text = CString::new(format!("{};{more}", settings(cache_size, is_cached))).map_err(failed("RocksDB"))?;
+    pub fn open(directory: &Path, memory: usize, shape: Shape, more: &str) -> Result<RocksDb> {
+        let text = CString::new(format!("{};{more}", settings(memory, shape))).map_err(failed("RocksDB"))?;
         let path = CString::new(directory.as_os_str().as_encoded_bytes()).map_err(failed("RocksDB"))?;
         let [base, options] = [(); 2].map(|()| Owned(rocksdb_options_create(), rocksdb_options_destroy));
         let [synced, unsynced] = [(); 2].map(|()| Owned(rocksdb_writeoptions_create(), rocksdb_writeoptions_destroy));
         // SAFETY: the objects are live and of the right types, and RocksDB copies the strings and the options.
         let db = unsafe {
             rocksdb_writeoptions_set_sync(synced.0, 1);
+            rocksdb_writeoptions_disable_WAL(unsynced.0, (shape == Shape::Overwritten).into());
             checked(|error| rocksdb_get_options_from_string(base.0, text.as_ptr(), options.0, error))?;
             Owned(checked(|error| rocksdb_open(options.0, path.as_ptr(), error))?, rocksdb_close)
         };
@@ -167,6 +189,24 @@ impl RocksDb {
         let options = if is_synced { &self.synced } else { &self.unsynced };
         // SAFETY: all three objects are live.
         checked(|error| unsafe { rocksdb_write(self.db.0, options.0, batch.0, error) })
+    }
+
+    /// Sets a value, and waits for no sync.
+    pub fn put_unsynced(&self, key: &Key, value: &[u8]) -> Result<()> {
+        self.write(false, [(key, value)])
+    }
+
+    /// Returns once no flush or compaction is running or due.
+    pub fn await_background_work(&self) -> Result<()> {
+        let began = Instant::now();
+        let signs = ["num-immutable-mem-table", "num-running-flushes", "compaction-pending", "num-running-compactions"];
+        while signs.iter().any(|name| self.count(name) != Some(0)) {
+            if began.elapsed() > Duration::from_secs(600) {
+                return Err(Error::other("RocksDB is still compacting after 10 minutes: lower --records"));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
     }
 
     fn count(&self, property: &str) -> Option<u64> {
@@ -228,19 +268,13 @@ impl Peer for RocksDb {
         let options = Owned(rocksdb_flushoptions_create(), rocksdb_flushoptions_destroy);
         // SAFETY: both objects are live.
         checked(|error| unsafe { rocksdb_flush(self.db.0, options.0, error) })?;
-        for _ in 0..12_000 {
-            if ["compaction-pending", "num-running-compactions"].iter().all(|name| self.count(name) == Some(0)) {
-                return Ok(());
-            }
-            std::thread::sleep(Duration::from_millis(50));
-        }
-        Err(Error::other("RocksDB is still compacting after 10 minutes: lower --records"))
+        self.await_background_work()
     }
 
     fn describe(&self) -> String {
         let files: Vec<_> = (0..7).filter_map(|level| self.count(&format!("num-files-at-level{level}"))).collect();
         let [used, capacity] = ["usage", "capacity"].map(|it| self.count(&format!("block-cache-{it}")).unwrap_or(0));
-        let cache = format!("{} of {} MiB of block cache in use", used >> 20, capacity >> 20);
+        let cache = format!("{} of {} KiB of block cache in use", used >> 10, capacity >> 10);
         format!("RocksDB {}, with {files:?} files in its levels and {cache}", self.version)
     }
 }

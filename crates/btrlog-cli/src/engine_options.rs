@@ -92,6 +92,11 @@ impl EngineOptions {
         Ok(self.checkpoint_size.into_iter().fold(options, Options::checkpoint_size))
     }
 
+    /// Whether a new database gets the sparse layout.
+    pub fn is_sparse(&self) -> bool {
+        self.layout.map_or(self.policy.is_some() || self.release.is_some(), |name| name == LayoutName::Sparse)
+    }
+
     pub fn chosen_policy(&self) -> Result<Option<Policy>> {
         let mut policy = self.policy.map(|name| match name {
             PolicyName::Adaptive => Policy::Adaptive,

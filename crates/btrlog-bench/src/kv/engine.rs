@@ -33,7 +33,7 @@ pub trait Engine: Sync {
     /// having changed nothing.
     fn modify(&self, key: &Key, change: impl FnOnce(&mut [u8])) -> Result<bool>;
 
-    /// Rises as each checkpoint begins and ends, so it is odd during one.
+    /// Rises as each checkpoint or round of cleaning begins and ends, so it is odd during one.
     fn checkpoint_phase(&self) -> u64 {
         0
     }
@@ -115,6 +115,14 @@ pub fn load_db<T>(
     let filled = with_db(&for_loading(options, records), Buffered::disk(directory), directory, fill)?;
     Buffered::flush(directory)?;
     Ok((options.open(directory)?, filled))
+}
+
+/// Has `work` change a database with its own cache, but without direct I/O and syncs, and opens it anew.
+pub fn age_db(db: Db, options: &Options, directory: &Path, work: impl FnOnce(&Db) -> Result<()>) -> Result<Db> {
+    db.close()?;
+    with_db(options, Buffered::disk(directory), directory, work)?;
+    Buffered::flush(directory)?;
+    Ok(options.open(directory)?)
 }
 
 /// The options for a quick load: a large cache, and no wait for the log.

@@ -1,17 +1,21 @@
-//! Workloads for btrlog-kv, and a meter of what a compressing drive would write.
+//! Workloads for btrlog-kv, and meters of what they write.
 
 mod buffered;
 mod engine;
 mod lag;
 mod records;
 mod scratch;
+mod table;
+mod usage;
 pub mod write_amp;
 pub mod ycsb;
 
-pub use engine::{Engine, load_db};
+pub use engine::{Engine, age_db, load_db};
 pub use lag::{LagReport, LagWorkload};
 pub use records::{Key, Records};
 pub use scratch::ScratchDirectory;
+pub use table::Table;
+pub use usage::{Footprint, KernelCount, memory_peak};
 
 use crate::{Error, Result, require};
 

@@ -1,9 +1,9 @@
-//! A simulated compressing drive: it deflates each block on its way to a real one, and counts the bytes.
+//! Counts the bytes on their way to a disk. It can also simulate a compressing drive, by deflating each block.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -38,15 +38,6 @@ pub(super) struct Written {
     pub log: Bytes,
 }
 
-/// The bytes that every file but the log takes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Space {
-    pub size: u64,
-    pub allocated: u64,
-    /// The blocks that have not been trimmed.
-    pub compressed: u64,
-}
-
 #[derive(Debug, Default)]
 struct State {
     /// `None` while it is not counting, which saves the time to compress.
@@ -55,10 +46,18 @@ struct State {
     trimmed: BTreeMap<String, HashSet<u64>>,
 }
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct Meter(Arc<Mutex<State>>);
+#[derive(Clone, Debug)]
+pub(super) struct Meter {
+    state: Arc<Mutex<State>>,
+    /// Otherwise the compressed bytes are the logical ones.
+    compresses: bool,
+}
 
 impl Meter {
+    pub fn new(compresses: bool) -> Meter {
+        Meter { state: Arc::default(), compresses }
+    }
+
     pub fn attach(&self, disk: Arc<dyn Disk>) -> Arc<dyn Disk> {
         Arc::new(Metered { inner: disk, name: String::new(), meter: self.clone() })
     }
@@ -69,23 +68,20 @@ impl Meter {
         Ok(self.state().written.take().unwrap_or_default())
     }
 
-    /// Reads and compresses the files of a closed database.
-    pub fn space(&self, directory: &Path, mut is_stopped: impl FnMut() -> bool) -> io::Result<Space> {
-        let mut space = Space::default();
+    /// What a closed database takes on the simulated drive, but for its log and the blocks that are trimmed.
+    pub fn compressed_space(&self, directory: &Path, mut is_stopped: impl FnMut() -> bool) -> io::Result<u64> {
+        let mut space = 0;
         let mut block = [0; BLOCK_SIZE];
         // Much of a file is as it was first filled, or zeroed.
         let mut uniform_sizes = [None; 256];
         for (name, trimmed) in self.state().trimmed.iter().filter(|(name, _)| *name != names::REDO) {
             let file = std::fs::File::open(directory.join(name))?;
-            let metadata = file.metadata()?;
-            space.size += metadata.len();
-            space.allocated += metadata.blocks() * 512;
-            for offset in (0..metadata.len()).step_by(BLOCK_SIZE).filter(|offset| !trimmed.contains(offset)) {
+            for offset in (0..file.metadata()?.len()).step_by(BLOCK_SIZE).filter(|offset| !trimmed.contains(offset)) {
                 if is_stopped() {
                     return Err(io::ErrorKind::Interrupted.into());
                 }
                 file.read_exact_at(&mut block, offset)?;
-                space.compressed += match block[1..] == block[..BLOCK_SIZE - 1] {
+                space += match block[1..] == block[..BLOCK_SIZE - 1] {
                     true => *uniform_sizes[usize::from(block[0])].get_or_insert_with(|| compressed_size(&block)),
                     false => compressed_size(&block),
                 };
@@ -95,7 +91,7 @@ impl Meter {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -146,7 +142,10 @@ impl File for Metered<dyn File> {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.inner.write(offset, bytes)?;
         let is_counting = self.meter.state().written.is_some();
-        let compressed: u64 = if is_counting { bytes.chunks(BLOCK_SIZE).map(compressed_size).sum() } else { 0 };
+        let compressed = match is_counting && self.meter.compresses {
+            true => bytes.chunks(BLOCK_SIZE).map(compressed_size).sum(),
+            false => bytes.len() as u64,
+        };
         let mut state = self.meter.state();
         if let Some(written) = state.written.as_mut().filter(|_| is_counting) {
             let sum = if self.name == names::REDO { &mut written.log } else { &mut written.data };
@@ -186,7 +185,7 @@ mod tests {
 
     #[test]
     fn each_block_is_compressed_on_its_own_and_counted_for_its_file() {
-        let (directory, meter) = (tempfile::tempdir().unwrap(), Meter::default());
+        let (directory, meter) = (tempfile::tempdir().unwrap(), Meter::new(true));
         let disk = meter.attach(Buffered::disk(directory.path()));
         let [pages, redo] = [names::PAGES, names::REDO].map(|name| disk.open(name).unwrap());
         let mut noise = [0; BLOCK_SIZE];
@@ -203,7 +202,7 @@ mod tests {
 
         pages.trim(0, 8192).unwrap();
         pages.write(0, &[0; BLOCK_SIZE]).unwrap();
-        let space = meter.space(directory.path(), || false).unwrap();
-        assert!(space.size == 3 * 4096 && (4096 + 10..4096 + 50).contains(&space.compressed), "{space:?}");
+        let space = meter.compressed_space(directory.path(), || false).unwrap();
+        assert!((4096 + 10..4096 + 50).contains(&space), "{space}");
     }
 }

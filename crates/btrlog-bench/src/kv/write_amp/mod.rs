@@ -1,39 +1,43 @@
-//! Write amplification under uniform overwrites, on a simulated compressing drive.
+//! Write amplification and space in the steady state of uniform overwrites.
 
 mod meter;
+mod model;
+mod switch;
 
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use btrlog_kv::internal::{Directory, OptionsExt, Tuning};
-use btrlog_kv::{Db, Options};
-use fastrand::Rng;
+use btrlog_kv::internal::{OptionsExt, Tuning, names};
+use btrlog_kv::{Db, Options, Stats};
 use serde::Serialize;
 
 use self::meter::{Bytes, Meter, Written};
+pub use self::model::Model;
+use self::switch::Switch;
 use crate::kv::buffered::Buffered;
-use crate::kv::engine::{for_loading, load, with_db};
-use crate::kv::records::{mix, randomize};
-use crate::kv::{Key, Records, check_threads, wrong_data};
-use crate::{Error, Result, check_stop, parallel, require};
+use crate::kv::engine::{for_loading, with_db};
+use crate::kv::{Footprint, KernelCount, Records, check_threads};
+use crate::{Error, Result, check_stop, require};
 
-/// A load leaves all pages at the start of their cycle from base to base. This many cycles spread them out.
+/// A load leaves all pages at the start of their cycle from base to base. This many cycles spread them out, and take
+/// the packed layout's cleaning through all its segments more than once.
 const WARM_UP_CYCLES: u64 = 4;
 /// Under some settings a delta never outgrows its block. It stops growing once its records have all been overwritten.
 const WARM_UP_WRITES_FOR_EACH_RECORD: u64 = 4;
-const WRITES_FOR_EACH_PAGE: u64 = 5;
+const SPARSE_WRITES_FOR_EACH_PAGE: u64 = 5;
 const WRITES_MIN: u64 = 1000;
 
 #[derive(Debug)]
 pub struct WriteAmp {
     pub records: Records,
-    /// How many writes are measured. By default there are a few for each page.
+    /// How many writes are measured. The default depends on the layout.
     pub writes: Option<u64>,
     pub threads: usize,
     pub options: Options,
     pub tuning: Tuning,
+    /// The options choose the sparse layout, so the drive that it is made for is simulated.
+    pub is_sparse: bool,
     /// The measured writes skip direct I/O and syncs, as the others do. With one thread it hardly changes the bytes.
     pub is_buffered: bool,
 }
@@ -41,12 +45,12 @@ pub struct WriteAmp {
 /// Bytes written for each byte of the records that were overwritten.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Amplification {
-    /// Everything but the log, after compression.
-    pub data_wa: f64,
-    pub log_wa: f64,
-    /// The same two before compression.
+    /// What reaches the file system: everything but the log, and the log.
     pub logical_wa: f64,
     pub logical_log_wa: f64,
+    /// The same two after the drive's compression, if that is simulated.
+    pub data_wa: f64,
+    pub log_wa: f64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -55,7 +59,12 @@ pub struct Report {
     pub whole: Amplification,
     /// The figures for each half of the writes, which agree if the state was steady.
     pub halves: [Amplification; 2],
-    /// The size of every file but the log for each byte of the records; their allocated size; that after compression.
+    /// `logical_wa` by the kernel's count of what went to a drive. `None` if nothing had to.
+    pub kernel_wa: Option<f64>,
+    /// The most that was allocated during the measured writes, for each byte of the records: but for the log, and to it.
+    pub peak_space_amp: f64,
+    pub peak_log_space_amp: f64,
+    /// After closing: the size of every file but the log; their allocated size; that after the drive's compression.
     pub file_amp: f64,
     pub space_amp: f64,
     pub compressed_space_amp: f64,
@@ -80,89 +89,106 @@ impl WriteAmp {
         require(self.writes.is_none_or(|writes| writes >= 2), "--writes must be at least 2")
     }
 
-    /// `directory` is empty. `announce` is told of each step.
+    /// `directory` is empty. `announce` is told of each step. Nothing else in the process may write meanwhile.
     pub fn run(&self, directory: &Path, stop: &AtomicBool, announce: impl Fn(&str)) -> Result<Report> {
         self.validate()?;
-        let meter = Meter::default();
-        let buffered = meter.attach(Buffered::disk(directory));
+        let (meter, model) = (Meter::new(self.is_sparse), Model::new(self.records, stop));
+        let switch = Switch::new(directory)?;
+        let disk = meter.attach(switch.clone());
         let options = self.options.clone().tuning(self.tuning);
         // Settings that loading replaces are refused now, and not after it.
-        with_db(&options, buffered.clone(), directory, |_| Ok(()))?;
-        let versions = (0..self.records.count).map(|_| AtomicU16::new(0)).collect();
-        let model = Model { records: self.records, versions, stop };
+        with_db(&options, disk.clone(), directory, |_| Ok(()))?;
 
         announce("loading");
         let loading = for_loading(&options, self.records).tuning(Tuning { cache_pages: None, ..self.tuning });
-        with_db(&loading, buffered.clone(), directory, |db| {
-            load(db, self.records, stop, |index, value| record(index, 0, value))
-        })?;
+        with_db(&loading, disk.clone(), directory, |db| model.load(db))?;
 
+        // It stays open from here on, since a close would tidy up what a steady state has.
         announce("warming up");
-        let mut random = Rng::with_seed(1);
-        let warm = with_db(&options, buffered.clone(), directory, |db| {
-            let pages = db.stats().pages_used;
-            let writes_max = WARM_UP_WRITES_FOR_EACH_RECORD * self.records.count;
-            while db.stats().bases_written < WARM_UP_CYCLES * pages && db.stats().commits < writes_max {
-                model.overwrite(db, pages.max(100), 1, random.u64(..))?;
-            }
-            Ok(db.stats())
-        })?;
+        let db = options.disk(disk).open(directory)?;
+        let warm = self.warm_up(&db, &model)?;
+        if !self.is_buffered {
+            switch.become_real();
+            Buffered::flush(directory)?;
+        }
 
-        let disk = match self.is_buffered {
-            true => buffered,
-            false => {
-                Buffered::flush(directory)?;
-                meter.attach(Arc::new(Directory::lock(directory)?))
-            }
-        };
-        let writes = self.writes.unwrap_or((WRITES_FOR_EACH_PAGE * warm.pages_used).max(WRITES_MIN));
+        let writes = self.writes.unwrap_or_else(|| self.default_writes(&warm));
         let counts = [writes / 2, writes - writes / 2];
         announce(&format!("measuring {writes} writes"));
-        let (halves, seconds, stats, verified) = with_db(&options, disk, directory, |db| {
-            let began = Instant::now();
-            // Each half starts with a clean cache, and pays for all that it has changed.
-            let mut half = |count| {
-                let seed = random.u64(..);
-                meter.count(|| {
-                    model.overwrite(db, count, self.threads, seed)?;
-                    Ok(db.checkpoint()?)
-                })
-            };
-            let halves = [half(counts[0])?, half(counts[1])?];
-            let seconds = began.elapsed().as_secs_f64();
-            let stats = db.stats();
-            announce("verifying");
-            Ok((halves, seconds, stats, model.verify(db)?))
-        })?;
+        // Each half starts with a clean cache, and pays for all that it has changed.
+        let half = |half: usize| {
+            meter.count(|| {
+                model.overwrite(counts[half], self.threads, half as u64, |key, value| Ok(db.put(key, value)?))?;
+                Ok(db.checkpoint()?)
+            })
+        };
+        let began = Instant::now();
+        let ((halves, kernel), peak) =
+            Footprint::peak(directory, is_log, || KernelCount::of(|| Ok([half(0)?, half(1)?])))?;
+        let (seconds, stats) = (began.elapsed().as_secs_f64(), db.stats());
+        let stored = check_count(&halves, kernel)?.filter(|_| !self.is_buffered);
 
-        let space = meter.space(directory, || stop.load(Ordering::Relaxed));
+        announce("verifying");
+        let verified = model.verify(&db)?;
+        db.close()?;
+        let closed = Footprint::of(directory, is_log)?;
+        let compressed = match self.is_sparse {
+            true => meter.compressed_space(directory, || stop.load(Ordering::Relaxed)),
+            false => Ok(closed.allocated),
+        };
         check_stop(stop)?;
-        let space =
-            space.map_err(|error| Error::other(format!("the files in {directory:?} cannot be read: {error}")))?;
+        let compressed =
+            compressed.map_err(|error| Error::other(format!("the files in {directory:?} cannot be read: {error}")))?;
         let against_data = |bytes: u64| bytes as f64 / self.records.bytes() as f64;
         Ok(Report {
             whole: self.amplification(&halves, writes),
             halves: [0, 1].map(|half| self.amplification(&halves[half..=half], counts[half])),
-            file_amp: against_data(space.size),
-            space_amp: against_data(space.allocated),
-            compressed_space_amp: against_data(space.compressed),
+            kernel_wa: stored.map(|bytes| self.against_writes(bytes, writes)),
+            peak_space_amp: against_data(peak.allocated),
+            peak_log_space_amp: against_data(peak.log_allocated),
+            file_amp: against_data(closed.size),
+            space_amp: against_data(closed.allocated),
+            compressed_space_amp: against_data(compressed),
             page_size: stats.page_size,
             pages: stats.pages_used,
             warm_up_writes: warm.commits,
             warm_up_cycles: warm.bases_written as f64 / warm.pages_used as f64,
             writes,
-            bases: stats.bases_written,
-            deltas: stats.deltas_written,
-            log_syncs: stats.log_syncs,
-            checkpoints: stats.checkpoints,
+            bases: stats.bases_written - warm.bases_written,
+            deltas: stats.deltas_written - warm.deltas_written,
+            log_syncs: stats.log_syncs - warm.log_syncs,
+            checkpoints: stats.checkpoints - warm.checkpoints,
             seconds,
             verified,
         })
     }
 
+    fn warm_up(&self, db: &Db, model: &Model<'_>) -> Result<Stats> {
+        let pages = db.stats().pages_used;
+        let writes_max = WARM_UP_WRITES_FOR_EACH_RECORD * self.records.count;
+        while db.stats().bases_written < WARM_UP_CYCLES * pages && db.stats().commits < writes_max {
+            model.overwrite(pages.max(100), 1, !db.stats().commits, |key, value| Ok(db.put(key, value)?))?;
+        }
+        db.checkpoint()?;
+        Ok(db.stats())
+    }
+
+    /// Cleaning comes in waves, so the packed layout is measured for a whole cycle.
+    fn default_writes(&self, warm: &Stats) -> u64 {
+        match self.is_sparse {
+            true => SPARSE_WRITES_FOR_EACH_PAGE * warm.pages_used,
+            false => warm.commits / WARM_UP_CYCLES,
+        }
+        .max(WRITES_MIN)
+    }
+
+    fn against_writes(&self, bytes: u64, writes: u64) -> f64 {
+        bytes as f64 / (writes as f64 * self.records.size as f64)
+    }
+
     fn amplification(&self, parts: &[Written], writes: u64) -> Amplification {
         let ratios = |of: fn(&Written) -> Bytes| {
-            let ratio = |bytes: u64| bytes as f64 / (writes as f64 * self.records.size as f64);
+            let ratio = |bytes| self.against_writes(bytes, writes);
             let parts = parts.iter().map(of);
             (ratio(parts.clone().map(|it| it.compressed).sum()), ratio(parts.map(|it| it.logical).sum()))
         };
@@ -172,50 +198,20 @@ impl WriteAmp {
     }
 }
 
-/// Fills a blank value, and returns its key.
-fn record(index: u64, version: u16, value: &mut [u8]) -> Key {
-    randomize(value, &mut Rng::with_seed(mix(index << 16 | u64::from(version))));
-    index.to_be_bytes()
+fn is_log(name: &str) -> bool {
+    name == names::REDO
 }
 
-/// What the database should hold.
-struct Model<'a> {
-    records: Records,
-    versions: Vec<AtomicU16>,
-    stop: &'a AtomicBool,
-}
-
-impl Model<'_> {
-    fn overwrite(&self, db: &Db, writes: u64, threads: usize, seed: u64) -> Result<()> {
-        // Each thread has every n-th record to itself, so that the last version of each is known.
-        parallel::on_threads(threads, |thread| {
-            let (thread, threads) = (thread as u64, threads as u64);
-            let share = |total: u64| total.saturating_sub(thread).div_ceil(threads);
-            let mut random = Rng::with_seed(mix(seed ^ thread));
-            let mut value = self.records.blank_value();
-            (0..share(writes)).try_for_each(|_| {
-                check_stop(self.stop)?;
-                let index = random.u64(..share(self.records.count)) * threads + thread;
-                let version = self.versions[index as usize].fetch_add(1, Ordering::Relaxed).wrapping_add(1);
-                let key = record(index, version, &mut value);
-                Ok(db.put(key, &value)?)
-            })
-        })
+/// Fails if the process has written what the meter has not seen. Returns what the kernel has stored, but for the log.
+fn check_count(halves: &[Written], kernel: KernelCount) -> Result<Option<u64>> {
+    /// A background thread may be in the middle of a write where a count begins or ends.
+    const SLACK: u64 = 4 << 20;
+    let (data, log) = halves.iter().fold((0, 0), |sum, it| (sum.0 + it.data.logical, sum.1 + it.log.logical));
+    if kernel.passed.abs_diff(data + log) > SLACK {
+        let (counted, passed) = (data + log, kernel.passed);
+        return Err(Error::other(format!("the benchmark has counted {counted} bytes, and the kernel {passed}")));
     }
-
-    fn verify(&self, db: &Db) -> Result<u64> {
-        let mut entries = db.range(..);
-        let mut value = self.records.blank_value();
-        for (index, version) in (0..).zip(&self.versions) {
-            check_stop(self.stop)?;
-            let key = record(index, version.load(Ordering::Relaxed), &mut value);
-            let entry = entries.next().transpose()?;
-            if !entry.is_some_and(|entry| entry.key() == key && entry.value() == value) {
-                return Err(wrong_data(format_args!("record {index} is missing or wrong")));
-            }
-        }
-        entries.next().map_or(Ok(self.records.count), |_| Err(wrong_data("it has a record too many")))
-    }
+    Ok(kernel.stored.checked_sub(log))
 }
 
 #[cfg(test)]
@@ -223,17 +219,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_lost_write_is_found() {
-        let (directory, records) = (tempfile::tempdir().unwrap(), Records::new(10, 16).unwrap());
-        let versions = (0..10).map(|_| AtomicU16::new(0)).collect();
-        let model = Model { records, versions, stop: &AtomicBool::new(false) };
-        let outcome = with_db(&Options::default(), Buffered::disk(directory.path()), directory.path(), |db| {
-            load(db, records, model.stop, |index, value| record(index, 0, value))?;
-            model.overwrite(db, 50, 3, 1)?;
-            assert_eq!((db.stats().commits, model.verify(db)?), (60, 10));
-            model.versions[7].fetch_add(1, Ordering::Relaxed);
-            model.verify(db)
-        });
-        assert!(outcome.unwrap_err().message.contains("record 7"));
+    fn a_count_that_the_kernel_contradicts_is_refused() {
+        let bytes = |logical| Bytes { logical, compressed: 0 };
+        let halves = [Written { data: bytes(10 << 20), log: bytes(40 << 20) }; 2];
+        let check = |passed: u64, stored: u64| check_count(&halves, KernelCount { passed, stored });
+        assert_eq!(check(100 << 20, 101 << 20).unwrap(), Some(21 << 20));
+        assert_eq!(check(100 << 20, 0).unwrap(), None);
+        assert!(check(110 << 20, 110 << 20).is_err());
     }
 }

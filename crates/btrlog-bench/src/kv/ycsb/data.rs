@@ -55,6 +55,12 @@ impl Data {
         Ok(Data { records, inserts: AtomicU32::new(0) })
     }
 
+    /// Gives each loaded record a new value, in a random order.
+    pub fn overwrite(&self, engine: &impl Engine, stop: &AtomicBool) -> Result<()> {
+        let mut random = Rng::with_seed(2);
+        load(engine, self.records, stop, |index, value| fill(key(index), value, &mut random))
+    }
+
     /// Reads every record, which also fills the cache. Returns their number.
     pub fn verify(&self, engine: &impl Engine, stop: &AtomicBool) -> Result<u64> {
         self.tally(engine, stop).map(|(count, _)| count)

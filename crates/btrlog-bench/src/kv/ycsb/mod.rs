@@ -54,9 +54,9 @@ pub struct Report {
     pub commit_p999_us: Option<f64>,
     /// Attempts that were made again, within their commit's latency.
     pub conflicts: u64,
-    /// The checkpoints that ended within the duration.
+    /// The checkpoints and rounds of cleaning that ended within the duration.
     pub checkpoints: u64,
-    /// The commits that overlapped a checkpoint.
+    /// The commits that overlapped one of those.
     pub commits_during: u64,
     pub during_p999_us: Option<f64>,
     pub commits_between: u64,

@@ -35,7 +35,7 @@ pub enum Bench {
     Takeover(takeover::Takeover),
     /// Hold logs open and idle, so that their cost to the nodes can be observed
     Idle(idle::Idle),
-    /// Measure the key-value engine's write amplification, on a simulated compressing drive
+    /// Measure the key-value engine's write amplification and space, under uniform overwrites
     WriteAmp(write_amp::WriteAmp),
     /// Measure the key-value engine with YCSB's workloads, on each kind of redo log
     Ycsb(ycsb::Ycsb),

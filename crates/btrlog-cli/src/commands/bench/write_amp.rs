@@ -35,7 +35,7 @@ pub struct WriteAmp {
     #[arg(long, value_name = "SIZE", default_value = "128", allow_hyphen_values = true)]
     #[arg(value_parser = units::parse_size::<usize>)]
     record_size: usize,
-    /// How many overwrites to count [default: 5 for each page]
+    /// How many overwrites to count [default: a quarter of the warm-up's; with the sparse layout, 5 for each page]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     writes: Option<u64>,
     /// How many threads share them
@@ -75,12 +75,14 @@ impl WriteAmp {
         let cache_size = given_cache.unwrap_or(default_cache);
         let packed_redo = self.redo == Redo::Packed;
         let cache_pages = self.cache_pages.map(|pages| pages as usize);
+        let is_sparse = self.engine.is_sparse();
         let workload = Workload {
             records,
             writes: self.writes,
             threads: self.threads,
             options: self.engine.apply(Options::default().cache_size(default_cache as usize))?,
             tuning: Tuning { packed_redo, cache_pages, ..Tuning::default() },
+            is_sparse,
             is_buffered: self.buffered,
         };
         workload.validate()?;
@@ -97,7 +99,7 @@ impl WriteAmp {
         if global.json {
             let settings = json!({
                 "records": count, "record_size": self.record_size, "cache_bytes": cache_size, "data_to_cache": ratio,
-                "threads": self.threads, "compression": "simulated",
+                "threads": self.threads, "compression": if is_sparse { "simulated" } else { "none" },
             });
             output::line(with_fields(settings, &report))?;
         } else {
@@ -106,15 +108,16 @@ impl WriteAmp {
             self.print(&report, format!("{title}: {data}, or {} times the cache of {cache}", figure(ratio)))?;
         }
         let bars = [("Data", report.whole.data_wa), ("Log", report.whole.log_wa)];
-        self.plot.save(|| bars_svg(&format!("{title}, after simulated compression"), "Write amplification", &bars))
+        let title = if is_sparse { format!("{title}, after simulated compression") } else { title };
+        self.plot.save(|| bars_svg(&title, "Write amplification", &bars))
     }
 
     fn print(&self, report: &Report, data: String) -> Result<()> {
-        let amplification = |after: fn(&Amplification) -> f64, before: f64| {
-            let [whole, first, second] = [&report.whole, &report.halves[0], &report.halves[1]].map(after);
-            format!("{whole:.2} after compression (halves: {first:.2}, {second:.2}), {before:.2} before")
+        let amplification = |of: fn(&Amplification) -> f64| {
+            let [whole, first, second] = [&report.whole, &report.halves[0], &report.halves[1]].map(of);
+            format!("{whole:.2} (halves: {first:.2}, {second:.2})")
         };
-        let Report { warm_up_writes, warm_up_cycles, file_amp, space_amp, compressed_space_amp, .. } = report;
+        let Report { warm_up_writes, warm_up_cycles, peak_space_amp, space_amp, compressed_space_amp, .. } = report;
         let writes = format!(
             "{} from {}, with {} and {}",
             counted(report.writes, "overwrite"),
@@ -122,19 +125,27 @@ impl WriteAmp {
             counted(report.log_syncs, "log sync"),
             counted(report.checkpoints, "checkpoint")
         );
-        let space = format!(
-            "{file_amp:.2} times the data in size, {space_amp:.2} allocated, {compressed_space_amp:.2} after compression"
-        );
+        let space = format!("{peak_space_amp:.2} times the data at the most, {space_amp:.2} after closing");
+        let by_kernel = report.kernel_wa.map_or("unknown, without syncs on a drive".into(), |it| format!("{it:.2}"));
         let warm_up = format!("{warm_up_writes} overwrites, which wrote each page whole {warm_up_cycles:.1} times");
-        output::table(&[
+        let mut rows = vec![
             ["data".into(), data],
             ["warm-up".into(), warm_up],
             ["measured".into(), writes],
-            ["compression".into(), SIMULATED.into()],
-            ["data amplification".into(), amplification(|it| it.data_wa, report.whole.logical_wa)],
-            ["log amplification".into(), amplification(|it| it.log_wa, report.whole.logical_log_wa)],
+            ["data amplification".into(), amplification(|it| it.logical_wa)],
+            ["by the kernel's count".into(), by_kernel],
+            ["log amplification".into(), amplification(|it| it.logical_log_wa)],
             ["space, without the log".into(), space],
-            ["verified".into(), counted(report.verified, "record")],
-        ])
+        ];
+        if self.engine.is_sparse() {
+            rows.extend([
+                ["compression".into(), SIMULATED.into()],
+                ["data amplification after it".into(), amplification(|it| it.data_wa)],
+                ["log amplification after it".into(), amplification(|it| it.log_wa)],
+                ["space after it".into(), format!("{compressed_space_amp:.2} times the data")],
+            ]);
+        }
+        rows.push(["verified".into(), counted(report.verified, "record")]);
+        output::table(&rows)
     }
 }

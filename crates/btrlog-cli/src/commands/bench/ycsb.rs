@@ -159,7 +159,7 @@ fn print(report: &Report) -> Result<()> {
         rows.push(["conflicts".into(), report.conflicts.to_string()]);
     }
     if report.commits_during > 0 {
-        rows.push(["during checkpoints".into(), tail(report.commits_during, report.during_p999_us)]);
+        rows.push(["during cleaning and checkpoints".into(), tail(report.commits_during, report.during_p999_us)]);
         rows.push(["between them".into(), tail(report.commits_between, report.between_p999_us)]);
     }
     output::line("")?;

@@ -22,13 +22,25 @@ fn deltas_and_sparse_logging_write_less_than_their_baselines() {
         assert!(report["verified"] == 600 && report["log_syncs"] == 200, "{report}");
         move |field: &str| report[field].as_f64().unwrap()
     };
-    let (ours, baseline) = (measure("--plot p.svg"), measure("--policy full-page --redo packed --buffered"));
+    let (ours, baseline) =
+        (measure("--layout sparse --plot p.svg"), measure("--policy full-page --redo packed --buffered"));
     // Half of each value is random, and no compression gets rid of that.
     assert!([0.49, ours("data_wa"), baseline("data_wa"), baseline("logical_wa")].is_sorted());
     assert!([0.49, ours("log_wa"), 1.0, baseline("log_wa")].is_sorted() && ours("logical_log_wa") >= 8.0);
     assert!([0.49, ours("compressed_space_amp"), ours("file_amp")].is_sorted());
     assert!(ours("deltas") > 0.0 && baseline("deltas") == 0.0);
     assert!(std::fs::read_to_string(cluster.directory.path().join("p.svg")).unwrap().contains("simulated"));
+    assert_removed(&cluster);
+}
+
+#[test]
+fn the_default_layout_is_measured_without_a_simulation() {
+    let cluster = Cluster::start_with(Setup::AUTO, 0, "");
+    let report = cluster.json("bench write-amp --dir d --records 600 --record-size 512 --cache-pages 24 --writes 200");
+    assert!(report["verified"] == 600 && report["compression"] == "none", "{report}");
+    let figure = |field: &str| report[field].as_f64().unwrap();
+    assert!(figure("data_wa") == figure("logical_wa") && figure("logical_wa") > 0.49, "{report}");
+    assert!(figure("peak_space_amp") > 0.49 && figure("peak_log_space_amp") > 0.0, "{report}");
     assert_removed(&cluster);
 }
 
