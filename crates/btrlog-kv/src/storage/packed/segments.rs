@@ -19,6 +19,8 @@ struct Segment {
     patience: u8,
     /// Cleaning has failed to read it.
     is_stuck: bool,
+    /// It is from an earlier opening, and a power cut may have taken the space of the part that was never written.
+    is_inherited: bool,
     /// Once nothing in it is live, only checkpoints from the first to the last can name it.
     first_epoch: u64,
     last_epoch: u64,
@@ -50,7 +52,8 @@ pub struct Segments {
 impl Segments {
     /// `records` are those of checkpoint `epoch`. Each segment is held until [`Segments::start`].
     pub fn new(size: u64, count: u32, epoch: u64, records: impl Iterator<Item = Place>) -> Segments {
-        let held = Segment { dead: size as u32, holds: 1, first_epoch: epoch, ..Segment::default() };
+        let held =
+            Segment { dead: size as u32, holds: 1, first_epoch: epoch, is_inherited: true, ..Segment::default() };
         let mut segments =
             Segments { size, all: vec![held; count as usize], captured: epoch, durable: epoch, ..Segments::default() };
         for place in records {
@@ -195,7 +198,7 @@ impl Segments {
     }
 
     fn free(&mut self, id: SegmentId) {
-        self.ready.insert(id);
+        if self.all[id as usize].is_inherited { &mut self.unknown } else { &mut self.ready }.insert(id);
         self.frees += 1;
     }
 
