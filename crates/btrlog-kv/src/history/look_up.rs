@@ -120,9 +120,8 @@ impl History {
         drop(layers);
         for archive in &archives {
             let mut cursor = Cursor::new(archive);
-            let mut has_changed = |span: &Span| self.reading(archive, has_changed(&mut cursor, span, version));
             for span in keys.clone().map(Span::only).chain(spans.clone().cloned()) {
-                if has_changed(&span)? {
+                if self.reading(archive, seek_change(&mut cursor, &span, version))? {
                     return Ok(None);
                 }
             }
@@ -139,7 +138,8 @@ impl History {
     }
 }
 
-fn has_changed(cursor: &mut Cursor<'_>, span: &Span, version: u64) -> io::Result<bool> {
+/// Returns whether it finds one.
+fn seek_change(cursor: &mut Cursor<'_>, span: &Span, version: u64) -> io::Result<bool> {
     cursor.seek(span.first())?;
     while let Some(old) = cursor.get().filter(|old| span.contains(old.key)) {
         if old.stamp.version > version {
