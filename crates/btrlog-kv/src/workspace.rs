@@ -9,6 +9,7 @@ use crate::keys::{Key, Keyspace};
 use crate::redo::{Batch, check_value};
 use crate::span::{End, Span};
 use crate::{ErrorKind, Result, TRANSACTION_SIZE_MAX};
+use std::collections::btree_map::Entry;
 
 /// What a key costs besides its bytes.
 const ENTRY_OVERHEAD: usize = 64;
@@ -44,9 +45,11 @@ impl Workspace {
     pub fn write(&mut self, Key { space, bytes: key }: Key<'_>, value: Option<&[u8]>) -> Result<()> {
         value.map_or(Ok(()), check_value)?;
         let writes = &mut self.writes[space as usize];
-        let replaced = writes.get(key).map_or(0, |old| write_size(key, old.as_deref()));
+        // A search is most of the cost, so there is only one.
+        let entry = writes.entry(key.to_vec());
+        let replaced = if let Entry::Occupied(old) = &entry { write_size(key, old.get().as_deref()) } else { 0 };
         self.reads.get_mut().resize(replaced, write_size(key, value))?;
-        writes.insert(key.to_vec(), value.map(<[u8]>::to_vec));
+        *entry.or_default() = value.map(<[u8]>::to_vec);
         Ok(())
     }
 

@@ -112,15 +112,20 @@ impl Tree {
 
     /// Views from before `version` may still read these pages.
     pub(super) fn free(&self, version: u64, run: Run) {
-        let mut space = self.space.lock();
         // A replay takes no checkpoints, however long it is, and nobody reads meanwhile.
         if self.cache.is_replaying() && self.storage.try_forget(run) {
+            let mut space = self.space.lock();
             space.changes.values.remove(&run.start);
             space.free.give(run);
         } else {
-            self.storage.packed().into_iter().for_each(|packed| packed.expect(run));
-            space.free(version, run);
+            self.free_later(version, run);
         }
+    }
+
+    /// Frees pages through the next checkpoint.
+    pub(super) fn free_later(&self, version: u64, run: Run) {
+        self.storage.packed().into_iter().for_each(|packed| packed.expect(run));
+        self.space.lock().free(version, run);
     }
 
     fn has_free(&self, count: u32) -> bool {

@@ -4,7 +4,7 @@ use super::reshape::is_underfull;
 use super::{Leaf, Staged, Tree};
 use crate::Result;
 use crate::keys::Key;
-use crate::page::{Cell, LeafValue, PageId, fits_leaf};
+use crate::page::{Cell, LeafValue, Node, PageId, fits_leaf};
 use crate::redo::{Op, Ops};
 use crate::span::Span;
 use crate::storage::LargeValue;
@@ -67,15 +67,45 @@ impl Tree {
     }
 
     /// Brings a commit's leaves into the cache, so that it is unlikely to wait for the disk while others wait for it.
+    /// It also counts them, since room is set aside for each.
     pub fn prefetch(&self, ops: Ops<'_>, staged: &mut Staged<'_>) -> Result<()> {
         self.health.check()?;
-        let mut last = None;
-        for (key, _) in ops.sets().take(self.cache.frame_count() / 8) {
-            let Some(root) = self.root(key.space) else { continue };
-            let id = self.find(root, key.bytes)?.body.id;
-            staged.leaves -= u64::from(std::mem::replace(&mut last, id) == id);
+        let mut keys = ops.sets().map(|(key, _)| key).peekable();
+        let mut loads_left = self.cache.frame_count() / 8;
+        while let Some(first) = keys.next() {
+            let Some(root) = self.root(first.space) else {
+                staged.leaves -= std::iter::from_fn(|| keys.next_if(|key| key.space == first.space)).count() as u64;
+                continue;
+            };
+            // More leaves would evict each other, so for those their parents have to do.
+            let level = u8::from(loads_left == 0);
+            loads_left = loads_left.saturating_sub(1);
+            if keys.peek().is_none() && level == 0 {
+                return self.find(root, first.bytes).map(drop);
+            }
+            let end = self.end_of_leaf(root, first.bytes, level)?;
+            let is_in_leaf = |key: &Key<'_>| {
+                key.space == first.space && key.bytes >= first.bytes && end.as_deref().is_none_or(|end| key.bytes < end)
+            };
+            staged.leaves -= std::iter::from_fn(|| keys.next_if(is_in_leaf)).count() as u64;
         }
         Ok(())
+    }
+
+    /// The first key after the leaf that covers `key`. It reads the nodes on the way down to `level`, which is 0 or 1.
+    fn end_of_leaf(&self, root: PageId, key: &[u8], level: u8) -> Result<Option<Vec<u8>>> {
+        let mut end = None;
+        let mut choose = |node: Node<'_>, is_root: bool| {
+            let index = node.route(key);
+            let next = (index + 1 < node.count()).then(|| node.cell(index + 1).key.to_vec());
+            end = next.or(end.take().filter(|_| !is_root));
+            index
+        };
+        let last = self.descend_to(root, level, &mut choose)?;
+        if last.body.page.node().level() > 0 {
+            choose(last.body.page.node(), last.body.id == Some(root));
+        }
+        Ok(end)
     }
 
     /// Returns whether the leaf has shrunk so far that it should be merged.

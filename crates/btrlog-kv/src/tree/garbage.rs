@@ -111,7 +111,7 @@ impl Tree {
 
     /// Frees up to `count` nodes with their large values. It changes the tree, but a failure leaves nothing half done.
     pub fn collect(&self, count: usize, is_replay: bool) -> Result<()> {
-        let free = |version, run| if is_replay { self.free(0, run) } else { self.space.lock().free(version, run) };
+        let free = |version, run| if is_replay { self.free(0, run) } else { self.free_later(version, run) };
         for _ in 0..count {
             let Some((root, version, mut freed)) = self.garbage.lock().next() else { break };
             let mut pin = self.pin(root)?;

@@ -115,7 +115,13 @@ impl Tree {
     /// A parent stays latched until its child is, so no split or merge comes between. Rather than wait with a latch
     /// held, for a writer or for the disk, it lets go and starts again.
     #[inline]
-    pub fn descend(&self, root: PageId, mut choose: impl FnMut(Node<'_>, bool) -> usize) -> Result<Leaf<'_>> {
+    pub fn descend(&self, root: PageId, choose: impl FnMut(Node<'_>, bool) -> usize) -> Result<Leaf<'_>> {
+        self.descend_to(root, 0, choose)
+    }
+
+    /// The same, but it stops at the first node that is not above `level`.
+    #[inline]
+    fn descend_to(&self, root: PageId, level: u8, mut choose: impl FnMut(Node<'_>, bool) -> usize) -> Result<Leaf<'_>> {
         let (mut id, mut parent, mut loaded) = (root, None::<RwLockReadGuard<'_, Body>>, None);
         loop {
             match self.cache.look_up(id) {
@@ -124,7 +130,7 @@ impl Tree {
                     if parent.is_some_and(|parent| node.level().checked_add(1) != Some(parent.page.node().level())) {
                         return Err(misplaced(id));
                     }
-                    if node.level() == 0 {
+                    if node.level() <= level {
                         return Ok(Leaf { frame, body });
                     }
                     id = node.child(choose(node, id == root));
