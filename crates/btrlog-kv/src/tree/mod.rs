@@ -75,6 +75,8 @@ impl Tree {
         tree.storage.sparse().map_or(Ok(()), |sparse| sparse.confirm_growth())?;
         tree.adopt_growth()?;
         if superblock.epoch == 0 {
+            // A file of pages that is not empty tells an unfinished restore from an empty directory.
+            tree.storage.packed().map_or(Ok(()), |packed| packed.get_segment())?;
             tree.new_root()?;
         }
         tree.find_garbage(&superblock.roots)?;

@@ -192,6 +192,9 @@ fn a_database_and_its_snapshot() {
             fixture.run(&format!("kv {database} shrink")).quiet();
             fixture.assert_prints(&format!("kv {database} scan"), &entries);
             assert_eq!(fixture.json(&format!("kv {database} check"))["depth"], 2);
+            assert_eq!(fixture.json(&format!("kv {database} convert"))["layout"], "packed");
+            fixture.assert_prints(&format!("kv {database} scan"), &entries);
+            assert_eq!(fixture.json(&format!("kv {database} check"))["depth"], 2);
         }
     }
     // Again, since opening the primary has changed the store.

@@ -169,6 +169,7 @@ fn json_of_logs_and_nodes() {
         "kv changes|--log c",
         "kv check|--db d --log c",
         "kv shrink|--db d --log c",
+        "kv convert|--db d",
         "kv snapshot|--db d --log c",
         "kv info|--log c",
         "kv copy|--db copy --log c",

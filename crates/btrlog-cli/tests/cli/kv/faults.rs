@@ -9,7 +9,7 @@ use crate::harness::cluster::Cluster;
 use crate::harness::disks::SmallDisk;
 use crate::harness::files;
 use crate::harness::process::{Outcome, Process};
-use crate::kv::local::{entries, without_nodes};
+use crate::kv::local::{entries, noise, without_nodes};
 
 /// Sends `entries` from 1 on, until the process ends.
 pub fn feed(importer: &mut Process) -> JoinHandle<()> {
@@ -60,7 +60,7 @@ fn fill(mut importer: Process) -> u64 {
 fn a_file_size_limit_is_a_full_disk() {
     let cluster = without_nodes();
     let importer = cluster.spawn("kv --db a import");
-    let (pid, size) = (Pid::from_raw(importer.pid() as i32), Some(24 << 20));
+    let (pid, size) = (Pid::from_raw(importer.pid() as i32), Some(4 << 20));
     prlimit(pid, Resource::Fsize, Rlimit { current: size, maximum: size }).unwrap();
     let committed = fill(importer);
     assert_eq!(count_entries(&cluster, "--db a"), committed);
@@ -71,9 +71,13 @@ fn a_file_size_limit_is_a_full_disk() {
 #[test]
 #[ignore = "needs root, mkfs.ext4 and a loop device"]
 fn a_full_file_system_can_still_be_read() {
-    let (disk, cluster) = (SmallDisk::ext4(48), without_nodes());
+    ["packed", "sparse"].into_iter().for_each(fill_a_file_system);
+}
+
+fn fill_a_file_system(layout: &str) {
+    let (disk, cluster) = (SmallDisk::ext4(16), without_nodes());
     std::os::unix::fs::symlink(&disk.path, cluster.directory.path().join("a")).unwrap();
-    let committed = fill(cluster.spawn("kv --db a import"));
+    let committed = fill(cluster.spawn(&format!("kv --db a --layout {layout} import")));
     assert_eq!(count_entries(&cluster, "--db a"), committed);
     assert_eq!(cluster.json("kv --db a check")["entries"], committed);
     cluster.run("kv --db a delete key00000001").quiet();
@@ -83,39 +87,48 @@ fn a_full_file_system_can_still_be_read() {
 #[test]
 #[ignore = "needs root, mkfs.ext4 and a loop device"]
 fn deletes_go_on_after_a_shrink_and_a_crash_while_the_disk_stays_full() {
-    for disk in [SmallDisk::ext4(48), SmallDisk::tmpfs(48)] {
+    let disks = |layout| [(layout, SmallDisk::ext4(48)), (layout, SmallDisk::tmpfs(48))];
+    for (layout, disk) in ["packed", "sparse"].into_iter().flat_map(disks) {
         let cluster = without_nodes();
         std::os::unix::fs::symlink(&disk.path, cluster.directory.path().join("disk")).unwrap();
-        cluster.pipe("kv --db disk/a import", entries(1..=20_000)).ok();
+        cluster.pipe(&format!("kv --db disk/a --layout {layout} import"), entries(1..=20_000)).ok();
         cluster.run("kv --db disk/a shrink").ok();
         // It changes leaves that the shrink has left with holes, and is killed before a checkpoint.
         let mut importer = cluster.spawn("kv --db disk/a import --acks");
         (1..=20).for_each(|line| assert_eq!(importer.commit(&format!("key{:08}\tnew", line * 1000)), line));
         assert_eq!(importer.stop(Signal::KILL).code, None);
         // Each in a leaf of its own, and more than the reserve has room for at once.
-        for number in (1..20_000).step_by(100) {
+        let count = if layout == "sparse" { 200 } else { 50 };
+        for number in (1..20_000).step_by(20_000 / count) {
             disk.fill();
             cluster.run(&format!("kv --db disk/a delete key{number:08}")).quiet();
         }
         disk.fill();
-        cluster.pipe("kv --db disk/a put large --file -", vec![1; 4 << 20]).exits(1, "the disk is full");
+        cluster.pipe("kv --db disk/a put large --file -", noise(4 << 20)).exits(1, "the disk is full");
         assert_eq!(cluster.run("kv --db disk/a get key00020000").quiet(), "new\n");
         cluster.run("kv --db disk/a shrink").ok();
-        assert_eq!(cluster.json("kv --db disk/a check")["entries"], 20_000 - 200);
+        assert_eq!(cluster.json("kv --db disk/a check")["entries"], 20_000 - count);
     }
 }
 
 #[test]
 fn a_flipped_bit_exits_8() {
-    let cluster = without_nodes();
-    cluster.pipe("kv --db a import", entries(1..=1000)).ok();
-    let pages = cluster.directory.path().join("a/pages");
-    let offset = files::locate(&pages, &format!("{:0100}", 500 * 500)) + 99;
-    files::flip(&pages, offset, 1);
-    assert_eq!(cluster.run("kv --db a get key00000500").exits(8, "damaged"), "");
-    cluster.run("kv --db a check").exits(8, "damaged");
-    let printed = cluster.run("kv --db a scan").exits(8, "damaged");
-    assert!(!printed.is_empty() && entries(1..=499).starts_with(&printed));
-    files::flip(&pages, offset, 1);
-    assert_eq!(count_entries(&cluster, "--db a"), 1000);
+    for (layout, file) in [("packed", "a/packed"), ("sparse", "a/pages")] {
+        let cluster = without_nodes();
+        // Compression leaves this as it is.
+        let marker = "Q7x!wZ3@mK9#vB5$";
+        let input = [entries(1..=499), format!("key00000500\t{marker}\n"), entries(501..=1000)].concat();
+        cluster.pipe(&format!("kv --db a --layout {layout} import"), input.clone()).ok();
+        let pages = cluster.directory.path().join(file);
+        let offset = files::locate(&pages, marker);
+        files::flip(&pages, offset, 1);
+        assert_eq!(cluster.run("kv --db a get key00000500").exits(8, "damaged"), "");
+        cluster.run("kv --db a check").exits(8, "damaged");
+        let other = if layout == "packed" { "sparse" } else { "packed" };
+        cluster.run(&format!("kv --db a convert --layout {other}")).exits(8, "damaged");
+        let printed = cluster.run("kv --db a scan").exits(8, "damaged");
+        assert!(!printed.is_empty() && entries(1..=499).starts_with(&printed));
+        files::flip(&pages, offset, 1);
+        assert_eq!(cluster.run("kv --db a scan").quiet(), input);
+    }
 }

@@ -54,6 +54,23 @@ fn keys_are_put_read_and_deleted_with_no_store() {
 }
 
 #[test]
+fn a_sparse_database_is_converted() {
+    let cluster = without_nodes();
+    cluster.pipe("kv --db a --layout sparse import", entries(1..=20_000)).ok();
+    cluster.run("kv --db a --layout packed get key00000001").exits(2, "change it with `kv convert`");
+    cluster.run("kv --db a convert --policy paper").exits(2, "only the sparse layout");
+    cluster.run("kv --db typo convert").exits(3, "no database");
+    let sparse = cluster.json("kv --db a convert --layout sparse")["disk_bytes"].as_u64().unwrap();
+    let packed = cluster.json("kv --db a convert");
+    assert!(
+        packed["layout"] == "packed" && packed["disk_bytes"].as_u64().unwrap() < sparse / 4,
+        "{packed} of {sparse}"
+    );
+    assert_eq!(cluster.run("kv --db a --layout packed scan").quiet(), entries(1..=20_000));
+    assert_eq!(files(&cluster), ["a"]);
+}
+
+#[test]
 fn keys_and_values_are_any_bytes() {
     let cluster = without_nodes();
     cluster.run("kv --db a put -h -1 --json").json();

@@ -133,7 +133,7 @@ impl Packed {
     }
 
     /// Lets a stream go on: in its dormant segment, or in a new one.
-    pub(super) fn get_segment(&self) -> Result<()> {
+    pub fn get_segment(&self) -> Result<()> {
         if self.wake_streams(&mut self.file_size.lock())? {
             return Ok(());
         }
