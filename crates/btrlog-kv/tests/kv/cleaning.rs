@@ -99,7 +99,7 @@ fn an_open_database_gives_deleted_datas_space_back_unasked() {
         let doomed = (0..count).filter(|number| number % 20 != 0).map(|number| (numbered(number), None)).collect();
         model::commit(&db, &doomed).unwrap();
         model::apply(&mut map, doomed);
-        wait_until("the file is small and short", || space(&disk) < 3 << 19 && disk.space_of(PACKED).1 < 4 << 20);
+        wait_until("the file is small and short", || space(&disk) < 2 << 20 && disk.space_of(PACKED).1 < 4 << 20);
         model::assert_holds(&db, &map);
     }
 }
@@ -125,7 +125,7 @@ fn many_short_openings_take_no_more_than_one() {
     let (disk, dice, mut map) = (new_disk(), &mut Dice::new(0), Map::new());
     for round in 0..300 {
         fill(&disk.open(&plain_options()).unwrap(), &mut map, round % 50..round % 50 + 1, 1000, dice);
-        assert!(space(&disk) < 640 << 10, "{} in round {round}", space(&disk));
+        assert!(space(&disk) < 800 << 10, "{} in round {round}", space(&disk));
     }
     model::assert_holds(&disk.open(&plain_options()).unwrap(), &map);
 }

@@ -52,7 +52,8 @@ impl Packed {
 
     pub(super) fn reserve_size(&self, state: &State) -> u64 {
         let (live, size) = (state.segments.live, state.segments.size);
-        let least = (RESERVE_SEGMENTS * size).min(live + size).max(RESERVE_PAGES * self.record_size_max());
+        // What deletes leave dead in a segment that is still being filled cannot be cleaned yet.
+        let least = (RESERVE_SEGMENTS * size).min(live + 2 * size) + RESERVE_PAGES * self.record_size_max();
         if state.keeps_reserve { least.max(live / RESERVE_SHARE) } else { 0 }
     }
 
