@@ -1,8 +1,8 @@
 //! Finding what has changed since a version, wherever the history has it.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
+use std::{hint, io};
 
 use super::archive::{Archive, Cursor};
 use super::old::{Cut, Old, Stamp};
@@ -15,6 +15,9 @@ use crate::span::{End, Span};
 /// One look takes at most this many old values, and about this many bytes of them.
 const COUNT_MAX: usize = 256;
 const SIZE_MAX: usize = 64 << 10;
+/// A large commit takes the lock for a moment with each key. The lock's own wait would soon yield the processor, which
+/// on a busy machine costs a reader whole time slices.
+const SPINS_MAX: usize = 2000;
 
 #[derive(Debug)]
 struct Found {
@@ -83,7 +86,8 @@ impl Past {
 impl History {
     /// Answers for as much of `span`, which is not empty, as one look takes from its `end`.
     pub fn past(&self, mut span: Span, end: End, version: u64) -> Result<Past> {
-        let layers = self.layers.read();
+        let try_read = |_| self.layers.try_read().ok_or_else(hint::spin_loop).ok();
+        let layers = (0..SPINS_MAX).find_map(try_read).unwrap_or_else(|| self.layers.read());
         self.check(version)?;
         let mut later_cuts = layers.cuts.iter().filter(|cut| cut.stamp.version > version);
         let cut = later_cuts.find(|cut| span.narrow(&cut.span, end)).cloned();
