@@ -246,6 +246,7 @@ fn recover(disk: &SimDisk, options: &Options) -> Result<(Map, Checked)> {
 #[test]
 fn no_acknowledged_commit_is_lost_in_thousands_of_crashes_when_packed() {
     if let Some(tally) = crash_thousands_of_times(Layout::Packed) {
+        assert_eq!(tally.count("packed writes into holes"), 0, "on a full disk, these would stop the database");
         tally.require(1000, &["cleaned segments"]);
         tally.require(50, &["crashes while cleaning", "dropped sizes"]);
     }

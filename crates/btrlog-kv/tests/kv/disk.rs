@@ -365,6 +365,8 @@ impl File for Handle {
             Some(Fault::Lost) => 0,
             Some(Fault::Kill | Fault::Error(_)) => state.dice.below(bytes.len() / BLOCK + 1) * BLOCK,
         };
+        let is_in_hole = state.can_allocate && state.file(&self.name).fitting(offset, length, 0) < length;
+        state.tally.note("packed writes into holes", is_in_hole && self.name == names::PACKED);
         let fitting = state.fitting(&self.name, offset, length);
         if fitting < length {
             (length, fault) = (fitting, fault.or(Some(FULL)));

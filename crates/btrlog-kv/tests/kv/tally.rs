@@ -18,6 +18,10 @@ impl Tally {
         other.0.iter().for_each(|(what, count)| self.add(what, *count));
     }
 
+    pub fn count(&self, what: &str) -> u64 {
+        self.0.get(what).copied().unwrap_or(0)
+    }
+
     #[track_caller]
     pub fn require(&self, least: u64, cases: &[&str]) {
         for case in cases {

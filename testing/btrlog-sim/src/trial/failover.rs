@@ -22,7 +22,7 @@ fn claim(when: When, lease: Option<Duration>) -> Claim {
     Claim { holder: Some(Holder::new("writer".into(), None, lease)), ..Claim::new(when) }
 }
 
-fn is_writing(world: &mut World, id: WriterId) -> bool {
+fn polls_as_open(world: &mut World, id: WriterId) -> bool {
     world.is_alive(world.process_of(id)) && world.writer(id).opened() == Some(Ok(())) && !world.writer(id).is_finished()
 }
 
@@ -80,7 +80,7 @@ impl Trial {
         let lease = Some(length * self.rng.pick(&[1, 1, 1, 2])).filter(|_| self.rng.chance(85));
         match (self.rng.below(20), writer) {
             (0..5, Some(_)) => self.work(Job::Append),
-            (5, Some(id)) if is_writing(&mut self.world, id) => self.world.close(id),
+            (5, Some(id)) if polls_as_open(&mut self.world, id) => self.world.close(id),
             (6, Some(id)) => {
                 self.writers.retain(|&other| other != id);
                 self.world.drop_writer(id);
@@ -136,12 +136,12 @@ impl Trial {
                 world.drop_finished_writers();
                 let mut holders = trial.writers.clone();
                 holders.retain(|&id| {
-                    is_writing(world, id) && world.writer(id).log() == &log && world.writer(id).lease().is_some()
+                    polls_as_open(world, id) && world.writer(id).log() == &log && world.writer(id).lease().is_some()
                 });
                 let manifest = world.manifest(&log.name);
                 match manifest.owner.is_some() && manifest.lease().is_none() {
                     true => holders.is_empty(),
-                    false => holders.len() == 1 && world.has_lease(holders[0]),
+                    false => holders.len() == 1 && world.check_lease(holders[0]),
                 }
             };
             self.settle("one writer has the lease", is_settled, client);
@@ -174,7 +174,7 @@ impl Trial {
                 self.world.stats.lease_failovers += 1;
                 self.world.network.cuts.clear();
                 self.world.resume(self.world.process_of(holder));
-                let is_over = |world: &mut World| !is_writing(world, holder);
+                let is_over = |world: &mut World| !polls_as_open(world, holder);
                 self.world.expect("the old writer has heard that it has lost", is_over);
                 standbys.push(self.add_standby(&log));
                 holder = winner;
@@ -184,7 +184,7 @@ impl Trial {
             self.world.run_for(3 * DRILL_LEASE);
             let has_won = standbys.iter().any(|&id| self.world.writer(id).epoch().0 > 0);
             ensure!(!has_won, "after {drill:?}, a standby has evicted a writer that was well");
-            self.world.expect("the writer has its lease", |world| world.has_lease(holder));
+            self.world.expect("the writer has its lease", |world| world.check_lease(holder));
         }
     }
 
@@ -229,7 +229,7 @@ impl Trial {
     fn await_winner(&mut self, standbys: &mut Vec<WriterId>) -> WriterId {
         let mut winner = None;
         self.world.expect("a standby has taken over", |world| {
-            winner = standbys.iter().position(|&id| is_writing(world, id));
+            winner = standbys.iter().position(|&id| polls_as_open(world, id));
             winner.is_some()
         });
         let winner = standbys.swap_remove(winner.expect("it has been found"));

@@ -26,7 +26,7 @@ impl World {
     }
 
     /// Answers as the public client does. A process that is paused is asked as if it woke now.
-    pub fn has_lease(&mut self, id: WriterId) -> bool {
+    pub fn check_lease(&mut self, id: WriterId) -> bool {
         let now = self.now_at(self.process_of(id));
         self.writer(id).validity().is_some_and(|validity| validity.includes(now))
             || self.with_writer(id, |writer, cx| writer.has_lease(cx))
@@ -78,7 +78,7 @@ impl World {
             let (log, epoch) = (writer.log().id, writer.epoch());
             let is_deposed = self.successions.deposed.get(&log).is_some_and(|&deposed| epoch <= deposed);
             // Asking also keeps the published validity fresh, as a busy application would.
-            let has_lease = self.has_lease(id);
+            let has_lease = self.check_lease(id);
             self.stats.lease_reads += u64::from(has_lease);
             ensure!(
                 !(has_lease && is_deposed) || self.checker.logs[&log].was_forced,

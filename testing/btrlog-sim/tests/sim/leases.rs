@@ -59,7 +59,7 @@ fn the_traffic_of_idle_logs_does_not_grow_with_their_number() {
             world.crash(nodes[0]);
             let degraded = traffic(&mut world, client);
             for (log, writer) in writers {
-                assert!(world.has_lease(writer));
+                assert!(world.check_lease(writer));
                 assert_eq!(world.manifest(&log.name).epoch, Epoch(1));
             }
             [calm.0, calm.1, degraded.0, degraded.1]
@@ -92,7 +92,7 @@ fn idle_writers_with_a_lease_replace_a_member_that_is_down() {
     world.run_for(10 * SECOND);
     for (log, writer) in writers {
         assert!(world.manifest(&log.name).open.as_ref().unwrap().members.iter().all(|member| member.id != lost));
-        assert!(world.has_lease(writer));
+        assert!(world.check_lease(writer));
     }
 }
 
@@ -108,11 +108,11 @@ fn a_lease_outlasts_restarts_of_all_nodes_while_the_store_is_down() {
         world.crash(node);
         world.start(node);
         world.run_for(5 * SECOND);
-        assert!(world.has_lease(writer));
+        assert!(world.check_lease(writer));
     }
     world.store.heal();
     world.run_for(10 * SECOND);
-    assert!(world.has_lease(writer));
+    assert!(world.check_lease(writer));
     assert_eq!(world.writer(standby).opened(), None);
 }
 
