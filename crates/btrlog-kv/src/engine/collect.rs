@@ -53,7 +53,9 @@ impl Engine {
         }
         self.prune();
         while !has_thread && self.tree.history.work_ahead(&|| true) {}
-        while self.tree.archive_cut(has_thread, &|| true) {}
+        // This may take long, so it falls only to a commit that adds a cut.
+        let must_archive = !has_thread || batch.ops().clears().next().is_some();
+        while must_archive && self.tree.archive_cut(has_thread, &|| true) {}
         if waiting > SUBTREES_MAX || !has_thread {
             // What cannot be freed is no reason to refuse a commit.
             let _ = self.collect(self.tree.share_of_garbage(&batch.ops()));
@@ -98,7 +100,8 @@ impl Engine {
         let (mut result, mut has_ended_views) = (attempt(), false);
         while is_full(&result) {
             self.prune();
-            let freed = self.collect(FREED_FOR_ROOM)?;
+            // Cleaning may still find room.
+            let freed = self.collect(FREED_FOR_ROOM).or_else(|_| self.health.check().map(|()| 0))?;
             result = self.with_cleaning(has_puts, &attempt);
             if is_full(&result) && freed == 0 {
                 if has_ended_views || !self.tree.history.give_up_disk(self.visible()) {

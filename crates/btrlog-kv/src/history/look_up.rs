@@ -15,6 +15,8 @@ use crate::span::{End, Span};
 /// One look takes at most this many old values, and about this many bytes of them.
 const COUNT_MAX: usize = 256;
 const SIZE_MAX: usize = 64 << 10;
+/// It also passes over no more than these at a time, or each leaf of a cut could pay for all that came after the cut.
+const PASSED_MAX: usize = 1024;
 /// A large commit takes the lock for a moment with each key. The lock's own wait would soon yield the processor, which
 /// on a busy machine costs a reader whole time slices.
 const SPINS_MAX: usize = 2000;
@@ -34,6 +36,7 @@ pub struct Past {
     pub cut: Option<Arc<Cut>>,
     found: BTreeMap<Vec<u8>, Found>,
     size: usize,
+    passed: usize,
     version: u64,
     end: End,
 }
@@ -53,7 +56,7 @@ impl Past {
         }
         let known = self.found.get(key.bytes).map(|found| found.stamp).or(self.cut.as_ref().map(|cut| cut.stamp));
         if stamp.version <= self.version || known.is_some_and(|known| known < stamp) {
-            return true;
+            return self.pass_over(key.bytes);
         }
         let found = Found { stamp, value: value.map(|value| (value.bytes.to_vec(), value.is_large)) };
         let size = |found: &Found| found.value.as_ref().map_or(0, |(bytes, _)| bytes.len());
@@ -66,6 +69,23 @@ impl Past {
             self.span.stop_before(&key, self.end);
         }
         true
+    }
+
+    /// Returns false if it has ended the span before this key.
+    fn pass_over(&mut self, key: &[u8]) -> bool {
+        self.passed += 1;
+        if self.passed < PASSED_MAX {
+            return true;
+        }
+        let mut shorter = self.span.clone();
+        shorter.stop_before(key, self.end);
+        if shorter.is_empty() {
+            return true;
+        }
+        self.found.retain(|bytes, _| shorter.contains(Key { space: shorter.space, bytes }));
+        self.size = self.found.values().filter_map(|found| found.value.as_ref()).map(|(bytes, _)| bytes.len()).sum();
+        (self.span, self.passed) = (shorter, 0);
+        false
     }
 
     fn search(&mut self, archive: &Archive) -> io::Result<()> {
@@ -91,7 +111,7 @@ impl History {
         self.check(version)?;
         let mut later_cuts = layers.cuts.iter().filter(|cut| cut.stamp.version > version);
         let cut = later_cuts.find(|cut| span.narrow(&cut.span, end)).cloned();
-        let mut past = Past { span, cut, found: BTreeMap::new(), size: 0, version, end };
+        let mut past = Past { span, cut, found: BTreeMap::new(), size: 0, passed: 0, version, end };
         for recent in layers.in_memory() {
             let mut olds = recent.since(&past.span, version);
             while end.take(&mut olds).is_some_and(|old| past.offer(old)) {}

@@ -15,7 +15,7 @@ use crate::history::{Cut, Old};
 use crate::keys::Key;
 use crate::page::{Node, PageId};
 use crate::storage::{LEVELS_MAX, LargeValue, Roots, Run};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The key of the first real child of such a root. No cut has the empty key, so no search takes the link.
 pub const FIRST_KEY: &[u8] = &[0];
@@ -63,6 +63,17 @@ pub(super) fn first_left(id: PageId, node: Node<'_>, is_root: bool, freed: &[u16
     }
 }
 
+/// Damage among deleted data costs only the room of what lies below it, which a check then reports.
+fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(error) if error.kind() == ErrorKind::Corrupt => {
+            tracing::warn!(%error, "part of a deleted range cannot be read, and keeps its room");
+            Ok(None)
+        }
+        read => read.map(Some),
+    }
+}
+
 impl Tree {
     /// What a checkpoint records. The caller holds the commit lock, or needs only a hint.
     pub fn roots(&self) -> Roots {
@@ -78,12 +89,13 @@ impl Tree {
     pub(super) fn find_garbage(&self, roots: &Roots) -> Result<()> {
         let (mut subtrees, mut root) = (VecDeque::new(), roots.last_cut);
         for _ in 0..roots.cut_count {
+            let Some(page) = unless_damaged(self.pin(root))?.as_ref().map(copy) else { break };
             subtrees.push_front(Subtree { root, version: 0, cut: Weak::new() });
-            let page = copy(&self.pin(root)?);
             first_left(root, page.node(), true, &roots.freed)?;
             root = page.node().child(0);
         }
-        *self.garbage.lock() = Garbage { subtrees, freed: roots.freed };
+        let freed = if subtrees.len() == roots.cut_count as usize { roots.freed } else { [0; _] };
+        *self.garbage.lock() = Garbage { subtrees, freed };
         Ok(())
     }
 
@@ -94,6 +106,11 @@ impl Tree {
     /// Brings up to `count` of the next pages to be freed into the cache, and returns how many can be freed without
     /// the disk. Nobody else may be collecting.
     pub fn prefetch_garbage(&self, count: usize) -> Result<usize> {
+        self.load_garbage(count)
+            .or_else(|error| if error.kind() == ErrorKind::Corrupt { Ok(count) } else { Err(error) })
+    }
+
+    fn load_garbage(&self, count: usize) -> Result<usize> {
         let Some((root, _, freed)) = self.garbage.lock().next() else { return Ok(0) };
         let mut id = root;
         loop {
@@ -112,9 +129,14 @@ impl Tree {
     /// Frees up to `count` nodes with their large values. It changes the tree, but a failure leaves nothing half done.
     pub fn collect(&self, count: usize, is_replay: bool) -> Result<()> {
         let free = |version, run| if is_replay { self.free(0, run) } else { self.free_later(version, run) };
-        for _ in 0..count {
+        'nodes: for _ in 0..count {
             let Some((root, version, mut freed)) = self.garbage.lock().next() else { break };
-            let mut pin = self.pin(root)?;
+            let Some(mut pin) = unless_damaged(self.pin(root))? else {
+                let mut garbage = self.garbage.lock();
+                garbage.subtrees.pop_front();
+                garbage.freed = [0; _];
+                continue;
+            };
             let level = loop {
                 // This also waits for any reader that came down here before the cut.
                 let mut body = pin.frame.write();
@@ -123,7 +145,13 @@ impl Tree {
                 if level > 0 && index < node.count() {
                     let child = node.child(index);
                     drop(body);
-                    pin = self.pin_at(child, level - 1)?;
+                    let Some(below) = unless_damaged(self.pin_at(child, level - 1))? else {
+                        freed[..usize::from(level)].fill(0);
+                        freed[usize::from(level)] += 1;
+                        self.garbage.lock().freed = freed;
+                        continue 'nodes;
+                    };
+                    pin = below;
                     continue;
                 }
                 let references = node.cells().filter(|cell| cell.value.is_large);

@@ -1,7 +1,8 @@
 //! Named tables, range deletes and scans of keys. The random tests of the other files have them too.
 
-use btrlog_kv::ErrorKind::{Conflict, DiskFull, Invalid};
+use btrlog_kv::ErrorKind::{Conflict, Corrupt, DiskFull, Invalid};
 use btrlog_kv::internal::Tuning;
+use btrlog_kv::internal::names::PACKED;
 use btrlog_kv::{Db, KEY_SIZE_MAX, Result, TABLE_NAME_SIZE_MAX, TRANSACTION_SIZE_MAX, WriteTransaction};
 
 use crate::dice::{Dice, for_seeds};
@@ -167,6 +168,34 @@ fn a_range_delete_makes_room_on_a_full_disk_though_a_view_holds_it() {
         refusal(model::read(&view, b""), Conflict, "too old");
         assert_eq!(db.check().unwrap().entries, 1000);
     });
+}
+
+#[test]
+fn damage_in_a_deleted_range_keeps_only_its_own_room() {
+    let (disk, mut map) = (new_disk(), Map::new());
+    fill(&disk.open(&plain_options()).unwrap(), &mut map, 0..3000, 500, &mut Dice::new(0));
+    let (marker, bytes) = (&map[&numbered(1500)][100..116], disk.contents(PACKED));
+    (0..bytes.len()).filter(|&at| bytes[at..].starts_with(marker)).for_each(|at| disk.flip(PACKED, at, 0));
+    let db = disk.open(&plain_options()).unwrap();
+    refusal(db.get(numbered(1500)), Corrupt, "damaged");
+    db.delete_range(numbered(10)..numbered(2990)).unwrap();
+    db.shrink().unwrap();
+    assert!(db.stats().pages_used < 10, "{:?}", db.stats());
+    assert_eq!(db.range(..).map(Result::unwrap).count(), 20);
+    refusal(db.check(), Corrupt, "not in the tree");
+}
+
+#[test]
+fn a_view_sees_a_deleted_range_behind_many_later_keys() {
+    let (db, dice, mut map) = (new_db(), &mut Dice::new(0), Map::new());
+    fill(&db, &mut map, 0..3000, 100, dice);
+    let view = db.begin_read().unwrap();
+    db.delete_range(..).unwrap();
+    fill(&db, &mut Map::new(), 0..6000, 10, dice);
+    db.delete_range(..).unwrap();
+    model::assert_same(&model::collect(view.range(..)).unwrap(), &map);
+    let backwards = view.range(..).rev().map(|entry| entry.unwrap().value().to_vec());
+    assert!(backwards.eq(map.into_values().rev()));
 }
 
 #[test]
