@@ -265,7 +265,7 @@ impl Packed {
         let end = {
             let state = &mut *self.state.lock();
             let last = state.segments.count().checked_sub(1).filter(|_| is_empty(state));
-            last.and_then(|last| state.streams.put_to_sleep(last))
+            last.and_then(|last| state.streams.put_to_sleep(last).inspect(|_| state.segments.expect_holes(last)))
         };
         end.map_or(Ok(()), |end| self.cut_at(end, file_size))
     }

@@ -19,8 +19,8 @@ struct Segment {
     patience: u8,
     /// Cleaning has failed to read it.
     is_stuck: bool,
-    /// It is from an earlier opening, and a power cut may have taken the space of the part that was never written.
-    is_inherited: bool,
+    /// The part that was never written may have lost its space: it was cut off, or a power cut came before this opening.
+    may_have_holes: bool,
     /// Once nothing in it is live, only checkpoints from the first to the last can name it.
     first_epoch: u64,
     last_epoch: u64,
@@ -53,7 +53,7 @@ impl Segments {
     /// `records` are those of checkpoint `epoch`. Each segment is held until [`Segments::start`].
     pub fn new(size: u64, count: u32, epoch: u64, records: impl Iterator<Item = Place>) -> Segments {
         let held =
-            Segment { dead: size as u32, holds: 1, first_epoch: epoch, is_inherited: true, ..Segment::default() };
+            Segment { dead: size as u32, holds: 1, first_epoch: epoch, may_have_holes: true, ..Segment::default() };
         let mut segments =
             Segments { size, all: vec![held; count as usize], captured: epoch, durable: epoch, ..Segments::default() };
         for place in records {
@@ -167,6 +167,10 @@ impl Segments {
         self.all[id as usize].last_epoch = self.captured;
     }
 
+    pub fn expect_holes(&mut self, id: SegmentId) {
+        self.all[id as usize].may_have_holes = true;
+    }
+
     pub fn give_up_on(&mut self, id: SegmentId) {
         self.change(id, |segment| segment.is_stuck = true);
     }
@@ -198,7 +202,7 @@ impl Segments {
     }
 
     fn free(&mut self, id: SegmentId) {
-        if self.all[id as usize].is_inherited { &mut self.unknown } else { &mut self.ready }.insert(id);
+        if self.all[id as usize].may_have_holes { &mut self.unknown } else { &mut self.ready }.insert(id);
         self.frees += 1;
     }
 
