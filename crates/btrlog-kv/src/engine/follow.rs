@@ -140,6 +140,8 @@ impl Engine {
 
     pub(super) fn apply_durable(&self, batch: Batch, end: Position) -> Result<()> {
         let show = |version, _| {
+            // A reload ends before it shows, or a checkpoint that is asked for afterwards could still be left out.
+            self.is_reloading.store(false, SeqCst);
             self.applied.store(version, Release);
             self.queue.move_to(version, end);
         };

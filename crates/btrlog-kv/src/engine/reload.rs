@@ -51,7 +51,7 @@ impl Engine {
         };
         self.snapshots_loaded.fetch_add(1, Relaxed);
         self.apply_durable(Batch::default(), end)?;
-        self.is_reloading.store(false, SeqCst);
+
         self.checkpoint().map(|_| true)
     }
 
