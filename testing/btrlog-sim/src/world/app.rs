@@ -62,7 +62,8 @@ type Pending = Box<dyn FnMut(&mut World) -> Option<Result<()>>>;
 #[derive(Default)]
 pub(crate) struct Apps {
     writers: BTreeMap<WriterId, Writing>,
-    writers_opened: usize,
+    /// The process of each writer that was ever opened.
+    processes: Vec<Process>,
     readers: Vec<Reading>,
     /// Operations whose results nobody waits for.
     pending: Vec<(Process, Pending)>,
@@ -169,9 +170,9 @@ impl World {
     }
 
     pub(super) fn start_writer(&mut self, process: Process, writer: Writer) -> WriterId {
-        self.apps.writers_opened += 1;
+        self.apps.processes.push(process);
         let now = self.now_at(process);
-        let id = WriterId(self.apps.writers_opened);
+        let id = WriterId(self.apps.processes.len());
         self.note(|| format!("{process:?} opens {id:?} on {}", writer.log().id));
         let handle = self.alive(process).start(now, writer);
         self.apps
@@ -192,7 +193,7 @@ impl World {
     }
 
     pub fn process_of(&self, id: WriterId) -> Process {
-        self.apps.writers[&id].process
+        self.apps.processes[id.0 - 1]
     }
 
     pub fn writer(&mut self, id: WriterId) -> &Writer {
@@ -295,6 +296,10 @@ impl World {
         writing.is_dropped = true;
         let (process, task) = (writing.process, writing.handle.id());
         self.alive(process).remove(task);
+        // One with a lease stays in its client until it has given the log up. Every event looks at all that are kept.
+        if self.alive(process).writer(task).is_none() {
+            self.apps.writers.remove(&id);
+        }
     }
 
     pub fn read(&mut self, process: Process, log: &LogRef, selection: Selection) -> ReaderId {
