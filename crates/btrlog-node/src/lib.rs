@@ -30,6 +30,7 @@ pub use btrlog_proto::{Error, ErrorKind, NodeId, Result};
 use btrlog_store::{Store, new_rng};
 pub use config::Config;
 use directory::Directory;
+pub use monitor::{MetricsServer, Page, Route, Routes};
 use monitor::{Monitor, Serving};
 use policy_keeper::{PolicyHandle, PolicyKeeper};
 use store_health::StoreHealth;

@@ -46,6 +46,15 @@ impl Error {
         Error { state: Some(state.into()), ..Error::new(kind, message) }
     }
 
+    /// For a client of ours.
+    pub(crate) fn sql_state(&self) -> &str {
+        self.state.as_deref().unwrap_or("58000")
+    }
+
+    pub(crate) fn is_of_server(&self) -> bool {
+        self.state.is_some()
+    }
+
     pub(crate) fn has_state(&self, state: &str) -> bool {
         self.state.as_deref() == Some(state)
     }

@@ -24,6 +24,9 @@ pub struct Bounds<'a> {
     pub new_timeline: Option<u32>,
     /// The file with the changes that keep the server out of the old tablespaces.
     pub patches: Option<&'a Path>,
+    /// A standby gets only whole segments. It may have streamed more of the last than the log has, and would replace
+    /// that with zeros.
+    pub is_for_standby: bool,
 }
 
 /// Writes the file `name` to `path`. Returns false if there is no such file.
@@ -34,7 +37,8 @@ pub fn fetch_wal(archive: &Archive, name: &str, path: &Path, bounds: Bounds<'_>)
     }
     match WalFile::parse(name, catalog.system.segment_size) {
         Some(WalFile::History { timeline }) => {
-            let Some(text) = history(&catalog, timeline, bounds) else { return Ok(false) };
+            let last = bounds.new_timeline.map_or(0, |own| own.saturating_sub(1));
+            let Some(text) = catalog.history_file(timeline, last) else { return Ok(false) };
             std::fs::write(path, text).map(|()| true).map_err(Error::file("write", path))
         }
         Some(WalFile::Segment { timeline, start }) => {
@@ -42,16 +46,6 @@ pub fn fetch_wal(archive: &Archive, name: &str, path: &Path, bounds: Bounds<'_>)
         }
         None if name.ends_with(".partial") || name.ends_with(".backup") => Ok(false),
         None => Err(Error::invalid(format!("{name:?} is not the name of a WAL file: pass %f"))),
-    }
-}
-
-fn history(catalog: &Catalog, timeline: u32, bounds: Bounds<'_>) -> Option<String> {
-    let current = catalog.current();
-    match catalog.timeline(timeline) {
-        _ if timeline <= 1 => None,
-        Some(known) => Some(known.history.clone().into()),
-        // The server takes the first number that has no history. So it is told of those that it must skip.
-        None => (timeline < bounds.new_timeline.unwrap_or(current.id)).then(|| "# Its WAL is not kept.\n".into()),
     }
 }
 
@@ -75,12 +69,12 @@ fn segment(
         (Some(end), until) => until.map_or(end, |until| end.min(until)),
         (None, Some(until)) => until,
         (None, None) => match archive.end_of(timeline)? {
-            end if end.is_certain || end.position >= start + size => end.position,
+            end if end.is_certain || bounds.is_for_standby || end.position >= start + size => end.position,
             _ => archive.settled_end_of(timeline)?,
         },
     };
     let fork = timeline.history.lineage(id).last().map_or(start, |own| own.range.start);
-    if end <= start || start + size <= fork {
+    if end <= start || bounds.is_for_standby && end < start + size || start + size <= fork {
         return Ok(false);
     }
     let failed = Error::file("write", path);

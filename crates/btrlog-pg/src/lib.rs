@@ -5,26 +5,35 @@
 
 mod archive;
 mod backup;
+mod check;
 mod error;
+mod fence;
 mod fetch;
 mod history;
+mod link;
 mod position;
+mod primary_check;
+mod promote;
 mod prune;
 mod restore;
+mod send;
 mod server;
 mod stream;
 mod time;
 mod verify;
 
-pub use archive::{Archive, Backup, Catalog, End, Timeline};
+pub use archive::{Archive, Backup, Catalog, End, Standby, Timeline};
 pub use backup::back_up;
+pub use check::{Finding, check};
 pub use error::{Error, Result};
 pub use fetch::{Bounds, fetch_wal};
 pub use position::Position;
+pub use promote::{Promoted, Promotion};
 pub use prune::{Pruned, prune};
-pub use restore::{Restore, Restored, Target};
+pub use restore::{Restore, Restored, StandbyPlan, Target};
+pub use send::{Sender, conninfo};
 pub use server::Source;
-pub use stream::Bridge;
+pub use stream::{Bridge, Status};
 pub use time::Time;
 pub use verify::{Verified, verify};
 
@@ -33,6 +42,12 @@ pub use verify::{Verified, verify};
 pub enum Event {
     /// The server is sending WAL from here on.
     Streaming {
+        timeline: u32,
+        position: Position,
+    },
+    /// A standby is getting WAL from here on.
+    Sending {
+        standby: String,
         timeline: u32,
         position: Position,
     },

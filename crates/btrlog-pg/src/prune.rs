@@ -27,7 +27,7 @@ pub fn prune(archive: &Archive, keep: NonZeroUsize) -> Result<Pruned> {
 fn forget(archive: &Archive, catalog: &mut Catalog, keep: usize) -> Result<()> {
     let usable = catalog.backups.iter().rev().filter(|backup| catalog.leads_to(backup, catalog.current()));
     let Some(oldest) = usable.take(keep).last() else { return Ok(()) };
-    let is_restoring = |backup: &&Backup| catalog.reservation.as_ref().is_some_and(|it| it.backup == backup.id);
+    let is_restoring = |backup: &&Backup| catalog.reservation.as_ref().is_some_and(|it| it.backup == Some(backup.id));
     let kept_from = catalog.backups.iter().filter(is_restoring).map(Backup::order).fold(oldest.order(), Ord::min);
     catalog.backups.retain(|backup| backup.order() >= kept_from);
     catalog.kept_from = catalog.kept_from.max(Some(kept_from));
@@ -41,6 +41,8 @@ fn forget(archive: &Archive, catalog: &mut Catalog, keep: usize) -> Result<()> {
     let Some((id, start)) = catalog.backups.iter().map(first_needed).min().flatten() else {
         return Err(archive.refuse(ErrorKind::Corrupt, "it lacks the WAL of one of its backups: nothing was removed"));
     };
+    let standbys = archive.standbys(catalog)?.into_iter().map(|standby| (standby.timeline, standby.position));
+    let (id, start) = standbys.fold((id, start), Ord::min);
     catalog.timelines.retain(|timeline| timeline.id >= id);
     let oldest = &mut catalog.timelines[0];
     oldest.first_lsn = archive.locate(oldest, start)?;

@@ -182,7 +182,7 @@ fn first_of(addresses: impl ToSocketAddrs) -> Result<SocketAddr, String> {
     found.min_by_key(SocketAddr::is_ipv6).ok_or("that host has no address".into())
 }
 
-fn resolve(text: &str) -> Result<SocketAddr, String> {
+pub fn resolve(text: &str) -> Result<SocketAddr, String> {
     first_of(text)
 }
 

@@ -9,7 +9,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
 
-use hyper::StatusCode;
+pub use http::{Route, Routes, Server as MetricsServer};
+pub use page::Page;
 use survey::Surveyor;
 
 use crate::store_health::StoreHealth;
@@ -50,7 +51,8 @@ impl Monitor {
             step: Mutex::new("opening its directory"),
             serving: OnceLock::new(),
         });
-        let server = config.metrics.map(|address| http::Server::start(address, subject.clone())).transpose()?;
+        let routes = || NodeRoutes { subject: subject.clone(), surveyor: Surveyor::spawn() };
+        let server = config.metrics.map(|address| http::Server::start(address, routes)).transpose()?;
         Ok(Monitor { subject, server })
     }
 
@@ -124,21 +126,23 @@ impl Subject {
         };
         (condition, reports)
     }
+}
 
-    async fn answer(&self, path: &str, surveyor: &Surveyor) -> (StatusCode, String) {
-        let (passes, failed): (fn(&Condition) -> bool, _) = match path {
-            "/healthz" => (Condition::is_healthy, "unhealthy"),
-            "/readyz" => (Condition::is_ready, "not ready"),
-            "/metrics" => {
-                let (condition, reports) = self.examine(surveyor).await;
-                return (StatusCode::OK, exposition::render(self, &condition, &reports));
-            }
-            _ => return (StatusCode::NOT_FOUND, "not found: try /metrics, /healthz or /readyz\n".into()),
+#[derive(Clone)]
+struct NodeRoutes {
+    subject: Arc<Subject>,
+    surveyor: Surveyor,
+}
+
+impl Routes for NodeRoutes {
+    async fn answer(&self, route: Route) -> Result<String, String> {
+        let (condition, reports) = self.subject.examine(&self.surveyor).await;
+        let passes = match route {
+            Route::Metrics => return Ok(exposition::render(&self.subject, &condition, &reports)),
+            Route::Health => condition.is_healthy(),
+            Route::Readiness => condition.is_ready(),
         };
-        let (condition, _) = self.examine(surveyor).await;
-        let (status, verdict) =
-            if passes(&condition) { (StatusCode::OK, "ok") } else { (StatusCode::SERVICE_UNAVAILABLE, failed) };
-        (status, format!("{verdict}: {}\n", condition.reason()))
+        if passes { Ok(condition.reason()) } else { Err(condition.reason()) }
     }
 }
 

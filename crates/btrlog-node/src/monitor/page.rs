@@ -6,11 +6,11 @@ use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
 /// Names and values. The encoder escapes the values.
-pub(super) type Labels<'a> = &'a [(&'a str, &'a str)];
+pub type Labels<'a> = &'a [(&'a str, &'a str)];
 
 /// Names are given without `btrlog_`.
-#[derive(Default)]
-pub(super) struct Page(BTreeMap<&'static str, MetricFamily>);
+#[derive(Debug, Default)]
+pub struct Page(BTreeMap<&'static str, MetricFamily>);
 
 impl Page {
     pub fn gauge(&mut self, name: &'static str, help: &str, labels: Labels, value: f64) {

@@ -14,13 +14,15 @@ pub struct Catalog {
     pub system: System,
     /// The `synchronous_standby_names` of a restored server: the last bridge's name. Version 1 may have others too.
     pub(crate) standby_names: String,
+    /// The last bridge's slot, if that is not named after it.
+    pub(crate) slot: Option<String>,
     /// In the order of their ids, which is that of their records in the log. Never empty.
     pub timelines: Vec<Timeline>,
     /// In the order of `Backup::order`.
     pub backups: Vec<Backup>,
     /// The objects of backups that start earlier are being deleted, so no such backup may be added.
     pub(crate) kept_from: Option<(u32, Position)>,
-    /// The last restore, until its server has been streamed.
+    /// The last restore or promotion, until its server has been streamed.
     pub reservation: Option<Reservation>,
 }
 
@@ -74,9 +76,10 @@ pub struct Tar {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reservation {
     pub id: Nonce,
-    /// The timeline that the restored server will start.
+    /// The timeline that the new server will start.
     pub timeline: u32,
-    pub backup: Nonce,
+    /// A promotion has none.
+    pub backup: Option<Nonce>,
     /// Known once the old primary is fenced. Only a server that forks just there may leave WAL behind.
     pub branch: Option<Branch>,
 }
@@ -134,6 +137,25 @@ impl Catalog {
 
     pub(crate) fn timeline(&self, id: u32) -> Option<&Timeline> {
         self.timelines.iter().find(|timeline| timeline.id == id)
+    }
+
+    /// The content of a timeline's history file. A server takes the first number that has none. So it gets a blank
+    /// one for each up to `last` that it must skip.
+    pub(crate) fn history_file(&self, id: u32, last: u32) -> Option<String> {
+        let current = self.current();
+        match self.timeline(id) {
+            _ if id <= 1 => None,
+            Some(known) => Some(known.history.clone().into()),
+            None if current.history.lineage(current.id).iter().any(|span| span.timeline == id) => {
+                Some(current.history.of_ancestor(id).into())
+            }
+            None => (id <= last.max(current.id)).then(|| "# Its WAL is not kept.\n".into()),
+        }
+    }
+
+    /// Of those that lead to the log's end.
+    pub(crate) fn newest_backup(&self) -> Option<&Backup> {
+        self.backups.iter().rfind(|backup| self.leads_to(backup, self.current()))
     }
 
     /// The timelines whose records hold `range` as a server on `timeline` saw it. `None` if a part is not kept.

@@ -8,6 +8,7 @@ mod patches;
 mod probe;
 mod read;
 pub mod record;
+mod standbys;
 mod walk;
 
 use btrlog::ErrorKind;
@@ -18,6 +19,7 @@ pub use objects::OBJECT_SIZE;
 pub use patches::Patches;
 pub use probe::Probe;
 pub use read::End;
+pub use standbys::{Standby, random_password};
 pub use walk::{Walker, starts_segment};
 
 use crate::{Error, Result};

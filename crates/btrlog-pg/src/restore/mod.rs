@@ -2,25 +2,27 @@
 
 mod config;
 mod directory;
-mod fence;
+
 mod plan;
-mod primary_check;
+
 mod replay;
 mod settings;
 mod unpack;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use directory::Directories;
 use plan::Plan;
 pub use plan::Target;
-use primary_check::{NoPrimary, PrimaryCheck};
+
 use replay::{Replay, Stop};
 
 use crate::archive::{Archive, Backup, Branch, Catalog, Patches, Reservation};
 
-use crate::{Bounds, Error, Event, Observer, Position, Result, Time};
-use btrlog::ErrorKind;
+use crate::primary_check::{NoPrimary, PrimaryCheck};
+use crate::{Bounds, Error, Event, Observer, Position, Result, Time, fence};
+use btrlog::{ErrorKind, Nonce};
 
 #[derive(Debug)]
 pub struct Restore {
@@ -32,10 +34,27 @@ pub struct Restore {
     pub tablespaces: Vec<(String, PathBuf)>,
     /// Leaves the log and its primary alone.
     pub is_copy: bool,
+    /// Leaves them alone too, and makes a server that follows the log.
+    pub standby: Option<StandbyPlan>,
     /// Fences a primary that is healthy too.
     pub takes_over: bool,
     /// The words that run `btrlog pg fetch-wal` on this store, from any directory.
     pub fetch_command: Vec<String>,
+}
+
+pub struct StandbyPlan {
+    /// Its `application_name`.
+    pub name: String,
+    /// Its `primary_conninfo`.
+    pub conninfo: String,
+    /// For how long retention keeps its WAL if it never connects.
+    pub expiry: Duration,
+}
+
+impl std::fmt::Debug for StandbyPlan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("StandbyPlan").field("name", &self.name).finish_non_exhaustive()
+    }
 }
 
 #[derive(Debug)]
@@ -47,19 +66,35 @@ pub struct Restored {
     pub until: Position,
     /// Whether it replays all that the timeline has.
     pub reaches_end: bool,
-    /// The timeline that is reserved for the restored server. A copy gets none.
+    /// The timeline that is reserved for the restored server. A copy or a standby gets none.
     pub new_timeline: Option<u32>,
 }
 
 impl Restore {
     /// The old primary is fenced last, when all else has been read, checked and written.
     pub fn run(&self, archive: &Archive, observe: Observer<'_>) -> Result<Restored> {
+        let outcome = self.restore(archive, observe);
+        outcome.inspect_err(|_| self.standby.iter().for_each(|standby| _ = archive.forget_standby(&standby.name)))
+    }
+
+    fn fences(&self) -> bool {
+        !self.is_copy && self.standby.is_none()
+    }
+
+    /// The second call finds out if a prune has come between the plan and the first.
+    fn keep_wal(&self, archive: &Archive, backup: &Backup) -> Result<()> {
+        let keep = |it: &StandbyPlan| archive.keep_for_standby(&it.name, backup.timeline, backup.start, it.expiry);
+        self.standby.iter().try_for_each(keep)
+    }
+
+    fn restore(&self, archive: &Archive, observe: Observer<'_>) -> Result<Restored> {
         let catalog = archive.catalog()?;
         let plan = Plan::choose(archive, &catalog, self)?;
         settings::check(self, archive.log.name())?;
         let mut directories = Directories::prepare(&self.directory)?;
         archive.check_presence(&plan.backup)?;
-        let check = (!self.is_copy && !self.takes_over).then(|| PrimaryCheck::begin(archive)).transpose()?;
+        self.keep_wal(archive, &plan.backup)?;
+        let check = (self.fences() && !self.takes_over).then(|| PrimaryCheck::begin(archive)).transpose()?;
         let mut replay = Replay::new(archive, &catalog, &plan, self.target);
         let stop = replay.advance(&catalog)?;
         directories.add_tablespaces(self, &plan.backup, &stop)?;
@@ -67,13 +102,14 @@ impl Restore {
         self.warn(archive, &catalog, observe)?;
         let control_file = unpack::unpack(archive, &plan.backup, &directories, observe)?;
         let mut work = Work { restore: self, archive, plan: &plan, directories, control_file, observe };
-        if self.is_copy {
+        if !self.fences() {
+            self.keep_wal(archive, &plan.backup)?;
             return work.finish(&catalog, stop, None);
         }
 
         work.directories.sync()?;
         no_primary.map(NoPrimary::confirm).transpose()?;
-        let reservation = fence::fence(archive, &catalog, &plan.backup)?;
+        let reservation = fence::fence(archive, &catalog, Nonce::random()?, Some(&plan.backup), 0)?;
         let fenced_at = Time::now();
         let mut complete = || {
             let stop = replay.advance(&catalog)?;
@@ -96,8 +132,7 @@ impl Restore {
         if let Some(Reservation { branch: Some(Branch { fenced_at, .. }), .. }) = catalog.reservation
             && matches!(self.target, Target::Time(time) if time > fenced_at)
         {
-            let problem =
-                format!("a restore replaced the server at {fenced_at}, and no bridge has streamed the new one");
+            let problem = format!("the server was replaced at {fenced_at}, and no bridge has streamed the new one");
             observe(Event::Warning(format!("{problem}, so this is the old one")));
         }
         Ok(())
@@ -121,11 +156,24 @@ impl Work<'_> {
         let patches = Patches { bytes: moved.flat_map(|it| it.patches.bytes.clone()).collect() };
         let patches = Some(&patches).filter(|it| !it.bytes.is_empty());
         let until = stop.last.end;
-        let bounds =
-            Bounds { until: Some(until), new_timeline, patches: patches.map(|_| Path::new(settings::PATCHES_FILE)) };
-        let recovery = settings::recovery(restore, archive.log.name(), stop.timeline, stop.last.start, bounds);
-        let lasting = settings::lasting(restore, archive, catalog);
-        settings::write(self.directories.data(), &recovery, &lasting, patches, observe)?;
+        let path = patches.map(|_| Path::new(settings::PATCHES_FILE));
+        let bounds = Bounds { until: Some(until), new_timeline, patches: path, is_for_standby: false };
+        let (directory, lasting) = (self.directories.data(), settings::lasting(restore, archive, catalog));
+        match &restore.standby {
+            // It gets the WAL as it is, so each tablespace goes where its record says.
+            Some(_) if patches.is_some() => {
+                let advice = "take a new backup, and restore from that";
+                return Err(Error::invalid(format!(
+                    "a standby cannot move a tablespace that is newer than its backup: {advice}"
+                )));
+            }
+            Some(standby) => settings::write_standby(directory, &standby.conninfo, &lasting)?,
+            None => {
+                let recovery = settings::recovery(restore, archive.log.name(), stop.timeline, stop.last.start, bounds);
+                settings::write(directory, &recovery, &lasting, patches)?;
+            }
+        }
+        settings::mend_paths(directory, observe)?;
         self.directories.finish(&self.control_file, observe)?;
         Ok(Restored { backup: backup.clone(), timeline: timeline.id, until, reaches_end: stop.is_end, new_timeline })
     }

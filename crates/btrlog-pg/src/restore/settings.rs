@@ -20,6 +20,16 @@ pub const PATCHES_FILE: &str = "btrlog.patches";
 /// PostgreSQL 15 cuts a longer command short without a word. This leaves room for the bounds and the files.
 const COMMAND_SIZE_MAX: usize = 880;
 
+/// The backup may set these. A target must be cleared before another is set.
+const CLEARED: [(&str, &str); 6] = [
+    ("recovery_target", ""),
+    ("recovery_target_name", ""),
+    ("recovery_target_xid", ""),
+    ("recovery_target_time", ""),
+    ("archive_cleanup_command", ""),
+    ("recovery_min_apply_delay", "0"),
+];
+
 /// For the shell, within a setting in which `%` has a meaning.
 fn word(text: &str) -> String {
     match !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./=:".contains(&byte)) {
@@ -52,27 +62,21 @@ pub fn recovery(restore: &Restore, log: &str, timeline: u32, last: Position, bou
     command.extend(bounds.until.map(|until| format!(" --until {until}")));
     command.extend(bounds.new_timeline.map(|timeline| format!(" --new-timeline {timeline}")));
     command.extend(bounds.patches.map(|path| format!(" --patches {}", path.display())));
+    let (last, timeline) = (last.to_string(), timeline.to_string());
     let settings = [
-        // The backup may set these, and they must be cleared before another target is set.
-        ("recovery_target", ""),
-        ("recovery_target_name", ""),
-        ("recovery_target_xid", ""),
-        ("recovery_target_time", ""),
-        ("recovery_target_lsn", &last.to_string()),
+        ("recovery_target_lsn", &*last),
         ("recovery_target_inclusive", "on"),
-        ("recovery_target_timeline", &timeline.to_string()),
+        ("recovery_target_timeline", &timeline),
         ("recovery_target_action", "promote"),
         ("restore_command", &format!("{command} -- {} %f %p", word(log))),
         ("recovery_end_command", &format!("rm -f {FILE} {PATCHES_FILE}")),
-        ("archive_cleanup_command", ""),
-        ("recovery_min_apply_delay", "0"),
         // A hot standby would let clients read while commits are still missing.
         ("hot_standby", "off"),
         // The server has no slot until its bridge connects. This holds until its next reload.
         ("wal_keep_size", "1GB"),
     ];
     // A recovery that is started again may replay a patched record after the tablespace's link has been dropped.
-    lines(settings.into_iter().chain(bounds.patches.map(|_| ("allow_in_place_tablespaces", "on"))))
+    lines(CLEARED.into_iter().chain(settings).chain(bounds.patches.map(|_| ("allow_in_place_tablespaces", "on"))))
 }
 
 /// The settings that stay after recovery.
@@ -107,33 +111,47 @@ fn lines<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     })
 }
 
-pub fn write(
-    directory: &Path,
-    recovery: &str,
-    lasting: &str,
-    patches: Option<&Patches>,
-    observe: Observer<'_>,
-) -> Result<()> {
-    let append = |name: &str, text: &dyn AsRef<[u8]>| {
-        let path = directory.join(name);
-        let file = File::options().create(true).append(true).mode(0o600).open(&path);
-        file.and_then(|mut file| file.write_all(text.as_ref())).map_err(Error::file("write", &path))
-    };
-    patches.into_iter().try_for_each(|patches| append(PATCHES_FILE, &patches.encode()))?;
-    append(FILE, &recovery)?;
-    append("recovery.signal", &"")?;
+fn append(directory: &Path, name: &str, text: impl AsRef<[u8]>) -> Result<()> {
+    let path = directory.join(name);
+    let file = File::options().create(true).append(true).mode(0o600).open(&path);
+    file.and_then(|mut file| file.write_all(text.as_ref())).map_err(Error::file("write", &path))
+}
+
+pub fn write(directory: &Path, recovery: &str, lasting: &str, patches: Option<&Patches>) -> Result<()> {
+    patches.into_iter().try_for_each(|patches| append(directory, PATCHES_FILE, patches.encode()))?;
+    append(directory, FILE, recovery)?;
+    append(directory, "recovery.signal", "")?;
     _ = fs::remove_file(directory.join("standby.signal"));
     // The server reads this file last.
-    append("postgresql.auto.conf", &format!("\n{lasting}include_if_exists '{FILE}'\n"))?;
+    append(directory, "postgresql.auto.conf", format!("\n{lasting}include_if_exists '{FILE}'\n"))
+}
+
+/// A standby's settings last, and are where `ALTER SYSTEM` can change them.
+pub fn write_standby(directory: &Path, conninfo: &str, lasting: &str) -> Result<()> {
+    let settings = [
+        ("recovery_target_lsn", ""),
+        ("recovery_target_timeline", "latest"),
+        // With any other source of WAL, it could get ahead of the log.
+        ("restore_command", ""),
+        ("primary_conninfo", conninfo),
+        ("primary_slot_name", ""),
+        ("hot_standby", "on"),
+    ];
+    append(directory, "standby.signal", "")?;
+    append(directory, "postgresql.auto.conf", format!("\n{lasting}{}", lines(CLEARED.into_iter().chain(settings))))
+}
+
+/// Sees to it that starting this directory does not start the old one.
+pub fn mend_paths(directory: &Path, observe: Observer<'_>) -> Result<()> {
     if !directory.join("postgresql.conf").exists() {
         let problem = "the server kept its configuration outside its data directory, so the backup lacks it";
         let advice = "supply pg_hba.conf and postgresql.conf, in which data_directory must not be the old server's";
         observe(Event::Warning(format!("{problem}: {advice}")));
     } else if config::may_name_data_directory(directory) {
-        // Or starting this directory would start the old one. The setting counts only in this file.
+        // The setting counts only in this file.
         let path =
             directory.to_str().ok_or_else(|| Error::invalid("the directory's path is not UTF-8: use another"))?;
-        append("postgresql.conf", &format!("\n{}", lines([("data_directory", path)])))?;
+        append(directory, "postgresql.conf", format!("\n{}", lines([("data_directory", path)])))?;
     }
     Ok(())
 }

@@ -9,16 +9,17 @@ use super::login::refused;
 use super::options::Options;
 use super::scram::{Channel, Scram};
 use super::source::{Host, Source};
-use super::wire::{Message, Wire, malformed, text};
+use super::wire::{Wire, malformed, text};
 use super::{password, tls};
+use crate::link::Message;
 use crate::{Error, Result};
 
-const ACCEPTED: u32 = 0;
+pub const ACCEPTED: u32 = 0;
 const CLEARTEXT: u32 = 3;
 const MD5: u32 = 5;
-const SASL: u32 = 10;
-const SASL_CONTINUE: u32 = 11;
-const SASL_FINAL: u32 = 12;
+pub const SASL: u32 = 10;
+pub const SASL_CONTINUE: u32 = 11;
+pub const SASL_FINAL: u32 = 12;
 const WRONG_PASSWORD: &str = "28P01";
 /// The names that `require_auth` takes.
 const METHODS: [&str; 7] = ["none", "password", "md5", "scram-sha-256", "gss", "sspi", "oauth"];

@@ -29,6 +29,14 @@ pub fn parse(text: &str) -> Result<Pairs> {
     Ok(pairs.into_iter().map(|pair| modernize(pair, uri.is_some())).collect())
 }
 
+/// A value as it is written after `key=`.
+pub fn quote_option(value: &str) -> String {
+    match !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte)) {
+        true => value.into(),
+        false => format!("'{}'", value.replace('\\', r"\\").replace('\'', r"\'")),
+    }
+}
+
 /// Turns the other spellings of `sslmode` into that.
 fn modernize((key, value): (String, String), is_uri: bool) -> (String, String) {
     let mode = match &*key {

@@ -31,20 +31,22 @@ enum Failure {
 struct Login<'a> {
     source: &'a Source,
     host: &'a Host,
-    parameters: [(&'a str, &'a str); 4],
+    parameters: &'a [(&'a str, &'a str)],
 }
 
 pub fn refused(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Unauthorized, message)
 }
 
-/// `settings` are for the session. The user's own `options` override them.
-pub fn log_in(source: &Source, host: &Host, application: &str, settings: &str) -> Result<Wire> {
+/// `settings` are for the session. The user's own `options` override them. With a `database`, it takes SQL too.
+pub fn log_in(source: &Source, host: &Host, application: &str, settings: &str, database: Option<&str>) -> Result<Wire> {
     let options = format!("{settings} {}", source.options.get("options").unwrap_or_default());
-    let parameters =
-        [("user", &*source.user), ("replication", "true"), ("application_name", application), ("options", &options)];
-    let mut wire = Login { source, host, parameters }.run().map_err(|error| {
-        let advice = "the role needs LOGIN and REPLICATION, and a line for `replication` in pg_hba.conf";
+    let mut parameters = vec![("user", &*source.user), ("application_name", application), ("options", &options)];
+    parameters.push(("replication", database.map_or("true", |_| "database")));
+    parameters.extend(database.map(|name| ("database", name)));
+    let mut wire = Login { source, host, parameters: &parameters }.run().map_err(|error| {
+        let name = database.unwrap_or("replication");
+        let advice = format!("the role needs LOGIN and REPLICATION, and a line for `{name}` in pg_hba.conf");
         let lacks_right = error.has_state(NOT_AUTHORIZED) || error.has_state(NO_PRIVILEGE);
         if lacks_right { refused(format!("{error}: {advice}")) } else { error }
     })?;
@@ -100,7 +102,7 @@ impl Login<'_> {
         let Login { source, host, parameters } = *self;
         let mut wire = Wire::new(socket::connect(source, host)?, source.connect_timeout);
         let identity = if wants_tls { self.encrypt(&mut wire)? } else { None };
-        wire.send(|buffer| frontend::startup_message(parameters, buffer))?;
+        wire.send(|buffer| frontend::startup_message(parameters.iter().copied(), buffer))?;
         authenticate(&mut wire, source, host).map_err(|error| {
             match wire.has_objected && !error.has_state(state::STARTING) {
                 true => Failure::Rejected { error, was_encrypted: wire.tls().is_some() },
@@ -133,7 +135,7 @@ impl Login<'_> {
         // A mistake in the files that check the server is final: it must not end in a connection that has no checks.
         let trust = Trust::load(source)?;
         let identity = Identity::load(source).map_err(Failure::Tls)?;
-        wire.encrypt(tls::client(&source.tls, host, trust, identity.clone())?).map_err(|error| {
+        wire.link.encrypt(tls::client(&source.tls, host, trust, identity.clone())?).map_err(|error| {
             if is_timeout(&error) {
                 return Failure::Final(broken(error));
             }

@@ -10,8 +10,14 @@ mod scram;
 mod service;
 mod socket;
 mod source;
+mod sql;
 mod tls;
 mod wire;
 
+pub use authentication::{ACCEPTED, SASL, SASL_CONTINUE, SASL_FINAL};
+pub use conninfo::quote_option;
 pub use replication::{BackupPart, Identity, Server, Streamed};
+pub use scram::Verifier;
 pub use source::Source;
+pub use tls::Acceptor;
+pub use wire::text;

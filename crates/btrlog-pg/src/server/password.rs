@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::conninfo::unescape;
 use super::options::read_file;
-use super::source::{Host, Source};
+use super::source::{DATABASE_DEFAULT, Host, Source};
 use crate::{Error, Result};
 
 pub struct Password {
@@ -32,7 +32,7 @@ pub fn find(source: &Source, host: &Host) -> Result<Option<Password>> {
     let file = String::from_utf8_lossy(&bytes);
     let names = [Some(&*host.name), host.is_local().then_some("localhost")];
     // A standby looks under "replication", and newer versions of `pg_basebackup` under the database that is named.
-    let databases = [Some("replication"), source.options.get("dbname")];
+    let databases = [Some("replication"), source.options.get("dbname").or(Some(DATABASE_DEFAULT))];
     let text = databases.into_iter().flatten().find_map(|database| {
         names.into_iter().flatten().find_map(|name| look_up(&file, [name, &port, database, &source.user]))
     });

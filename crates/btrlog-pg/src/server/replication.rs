@@ -12,10 +12,11 @@ use postgres_protocol::message::frontend;
 use super::Source;
 use super::login::log_in;
 use super::source::Host;
-use super::wire::{Message, Wire, broken, malformed, text};
+use super::wire::{Wire, broken, malformed, text};
 use crate::archive::System;
 use crate::error::state;
 use crate::history::History;
+use crate::link::Message;
 use crate::{Error, Event, Observer, Position, Result, Time};
 
 const VERSION_MIN: u32 = 15;
@@ -27,7 +28,7 @@ const BACKUP_PATIENCE: Duration = Duration::from_secs(600);
 /// A replication connection to a primary.
 #[derive(Debug)]
 pub struct Server {
-    wire: Wire,
+    pub(super) wire: Wire,
     pub host: Host,
 }
 
@@ -47,6 +48,8 @@ pub struct Identity {
 pub enum Streamed {
     Wal {
         start: Position,
+        /// How far the server's WAL reaches.
+        server_end: Position,
         bytes: Bytes,
     },
     Keepalive {
@@ -65,9 +68,9 @@ pub enum BackupPart {
 }
 
 /// A null is an empty text.
-type Row = Vec<String>;
+pub type Row = Vec<String>;
 
-fn cell<T: FromStr>(rows: &[Row], column: usize) -> Result<T> {
+pub(super) fn cell<T: FromStr>(rows: &[Row], column: usize) -> Result<T> {
     rows.first().and_then(|row| row.get(column)?.parse().ok()).ok_or(()).map_err(malformed)
 }
 
@@ -83,8 +86,9 @@ fn row(mut body: Bytes) -> Result<Row> {
 fn streamed(Message { tag, mut body }: Message) -> Result<Streamed> {
     match (tag, body.first()) {
         (b'd', Some(b'w')) if body.len() >= 25 => {
-            let start = Position::new(body.slice(1..).get_u64()).ok_or(()).map_err(malformed)?;
-            Ok(Streamed::Wal { start, bytes: body.split_off(25) })
+            let [start, end] = [1, 9].map(|offset| Position::new(body.slice(offset..).get_u64()));
+            let (start, server_end) = start.zip(end).ok_or(()).map_err(malformed)?;
+            Ok(Streamed::Wal { start, server_end, bytes: body.split_off(25) })
         }
         (b'd', Some(b'k')) => Ok(Streamed::Keepalive { wants_reply: body.last() == Some(&1) }),
         (b'c', _) => Ok(Streamed::End),
@@ -122,16 +126,20 @@ impl Server {
     }
 
     pub fn connect_to(source: &Source, host: &Host, application: &str, settings: &str) -> Result<Server> {
-        let connected = log_in(source, host, application, settings).map(|wire| Server { wire, host: host.clone() });
+        let connected = log_in(source, host, application, settings, None).and_then(|wire| Server::with(wire, host));
         connected.and_then(Server::check_role).map_err(|error| error.about(host))
     }
 
-    fn check_role(mut self) -> Result<Server> {
-        self.wire.patience = self.wire.patience.max(Duration::from_secs(30));
-        let version = self.major_version()?;
-        if version < VERSION_MIN {
-            return Err(Error::invalid(format!("it is of version {version}: upgrade it to {VERSION_MIN} or later")));
+    pub(super) fn with(mut wire: Wire, host: &Host) -> Result<Server> {
+        wire.patience = wire.patience.max(Duration::from_secs(30));
+        let mut server = Server { wire, host: host.clone() };
+        match server.major_version()? {
+            VERSION_MIN.. => Ok(server),
+            version => Err(Error::invalid(format!("it is of version {version}: upgrade it to {VERSION_MIN} or later"))),
         }
+    }
+
+    fn check_role(mut self) -> Result<Server> {
         match &*self.show("in_hot_standby")? {
             "off" => Ok(self),
             _ => Err(Error::of_server(state::STARTING, "it is a standby: promote it, or connect to the primary")),
@@ -139,7 +147,7 @@ impl Server {
     }
 
     /// Reads up to the message `last`.
-    fn rows(&mut self, last: u8) -> Result<Vec<Row>> {
+    pub(super) fn rows(&mut self, last: u8) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         loop {
             match self.wire.receive()? {
@@ -151,7 +159,7 @@ impl Server {
         }
     }
 
-    fn command(&mut self, command: &str, last: u8) -> Result<Vec<Row>> {
+    pub(super) fn command(&mut self, command: &str, last: u8) -> Result<Vec<Row>> {
         self.wire.send(|buffer| frontend::query(command, buffer))?;
         self.rows(last)
     }
@@ -221,7 +229,7 @@ impl Server {
         self.command(&format!("CREATE_REPLICATION_SLOT \"{slot}\" PHYSICAL (RESERVE_WAL)"), b'Z').map(|_| true)
     }
 
-    fn drop_slot(&mut self, slot: &str) -> Result<()> {
+    pub fn drop_slot(&mut self, slot: &str) -> Result<()> {
         self.command(&format!("DROP_REPLICATION_SLOT \"{slot}\""), b'Z').map(drop)
     }
 
@@ -252,7 +260,8 @@ impl Server {
         let mut status = Vec::with_capacity(34);
         status.put_u8(b'r');
         // Written, flushed and applied. With `remote_write`, the first is a promise too.
-        [durable.0, durable.0, 0].into_iter().for_each(|position| status.put_u64(position));
+        // Without the last, the server would show a `replay_lag` that only grows.
+        (0..3).for_each(|_| status.put_u64(durable.0));
         status.put_i64(Time::now().for_postgres());
         status.put_u8(wants_reply.into());
         self.wire.send(|buffer| frontend::CopyData::new(&status[..]).map(|message| message.write(buffer)))
@@ -283,7 +292,7 @@ impl Server {
         let mut sample = Vec::new();
         while start + (sample.len() as u64) < end {
             match self.wire.receive().and_then(streamed) {
-                Ok(Streamed::Wal { start: at, bytes }) if at == start + sample.len() as u64 => sample.extend(bytes),
+                Ok(Streamed::Wal { start: at, bytes, .. }) if at == start + sample.len() as u64 => sample.extend(bytes),
                 Ok(Streamed::Keepalive { .. }) => {}
                 Ok(_) => return Err(broken(io::Error::other("its timeline has changed"))),
                 Err(error) if error.has_state(state::WAL_REMOVED) => return self.rows(b'Z').map(|_| None),

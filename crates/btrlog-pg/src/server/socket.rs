@@ -1,8 +1,8 @@
 //! The socket to a server: TCP with its keepalives, or a Unix socket with the check of who listens.
 
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
-use std::os::fd::AsFd;
+
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::time::Duration;
@@ -17,15 +17,12 @@ use super::options::Options;
 use super::source::{Host, Source};
 use super::wire::broken;
 use crate::Result;
+use crate::link::Socket;
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The most that Linux takes.
 const KEEPALIVE_SECONDS_MAX: u32 = 32_767;
 const KEEPALIVE_COUNT_MAX: u32 = 127;
-
-pub trait Socket: Read + Write + AsFd + Send + std::fmt::Debug {}
-impl Socket for TcpStream {}
-impl Socket for UnixStream {}
 
 /// `None` leaves the system's default.
 #[derive(Clone, Debug)]

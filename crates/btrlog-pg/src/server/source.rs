@@ -9,6 +9,8 @@ use super::options::Options;
 use super::{authentication, conninfo, socket, tls};
 use crate::{Error, Result};
 
+/// For a connection that takes SQL.
+pub const DATABASE_DEFAULT: &str = "postgres";
 const CONNECT_SECONDS_DEFAULT: u32 = 10;
 const SECONDS_MAX: u32 = i32::MAX as u32;
 

@@ -1,31 +1,25 @@
-//! A connection, and the messages on it.
+//! A connection to a server, and the messages that may come on it at any time.
 
-use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use btrlog::ErrorKind;
 use bytes::{Buf, Bytes, BytesMut};
 use postgres_protocol::message::frontend;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustls::ClientConnection;
+use rustls::Connection;
 
-use super::socket::Socket;
 use super::tls;
+use crate::link::{Link, Message, Socket};
 use crate::{Error, Result};
 
 /// A server sends WAL and backups in far smaller messages, and only a history in one that may be large.
 const MESSAGE_SIZE_MAX: usize = 8 << 20;
 /// At most this many warnings are kept between two calls of `take_warnings`.
 const WARNINGS_MAX: usize = 1000;
-const READ_SIZE: usize = 256 << 10;
 
 #[derive(Debug)]
 pub struct Wire {
-    socket: Box<dyn Socket>,
-    tls: Option<ClientConnection>,
-    received: BytesMut,
-    scratch: Box<[u8]>,
+    pub link: Link,
     /// How long `receive` waits.
     pub patience: Duration,
     warnings: Vec<String>,
@@ -35,12 +29,6 @@ pub struct Wire {
     pub is_read_only: bool,
     /// Whether the server has sent an error.
     pub has_objected: bool,
-}
-
-#[derive(Debug)]
-pub struct Message {
-    pub tag: u8,
-    pub body: Bytes,
 }
 
 pub fn broken(error: io::Error) -> Error {
@@ -82,20 +70,11 @@ fn report(mut body: Bytes) -> Result<(String, String)> {
 
 impl Wire {
     pub fn new(socket: Box<dyn Socket>, patience: Duration) -> Wire {
-        Wire {
-            socket,
-            tls: None,
-            received: BytesMut::new(),
-            scratch: vec![0; READ_SIZE].into(),
-            patience,
-            warnings: Vec::new(),
-            dropped_warnings: 0,
-            is_read_only: false,
-            has_objected: false,
-        }
+        let link = Link::new(socket);
+        Wire { link, patience, warnings: Vec::new(), dropped_warnings: 0, is_read_only: false, has_objected: false }
     }
 
-    /// Returns false if the server has no TLS. Otherwise `encrypt` must follow.
+    /// Returns false if the server has no TLS. Otherwise the link must be encrypted next.
     pub fn ask_for_tls(&mut self) -> Result<bool> {
         self.send(|buffer| {
             frontend::ssl_request(buffer);
@@ -103,7 +82,7 @@ impl Wire {
         })?;
         // One byte only: whatever followed it would pass for encrypted.
         let mut answer = [0];
-        self.socket.read_exact(&mut answer).map_err(broken)?;
+        self.link.socket.read_exact(&mut answer).map_err(broken)?;
         match answer {
             [b'S'] => Ok(true),
             [b'N'] => Ok(false),
@@ -112,63 +91,24 @@ impl Wire {
         }
     }
 
-    pub fn encrypt(&mut self, tls: ClientConnection) -> io::Result<()> {
-        // From here on nothing goes out in the clear, even if the handshake fails.
-        let tls = self.tls.insert(tls);
-        while tls.is_handshaking() {
-            tls.complete_io(&mut self.socket)?;
-        }
-        Ok(())
-    }
-
-    pub fn tls(&self) -> Option<&ClientConnection> {
-        self.tls.as_ref()
+    pub fn tls(&self) -> Option<&Connection> {
+        self.link.tls()
     }
 
     pub fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
         let mut buffer = BytesMut::with_capacity(64);
         write(&mut buffer).map_err(Error::invalid)?;
-        let Some(tls) = &mut self.tls else { return self.socket.write_all(&buffer).map_err(broken) };
-        tls.writer().write_all(&buffer).map_err(broken)?;
-        while tls.wants_write() {
-            tls.write_tls(&mut self.socket).map_err(broken)?;
-        }
-        Ok(())
+        self.link.send(&buffer).map_err(broken)
     }
 
     /// Reads once, if anything comes within `wait`.
     pub fn fill(&mut self, wait: Duration) -> Result<bool> {
-        let timeout = Timespec { tv_sec: wait.as_secs() as _, tv_nsec: wait.subsec_nanos() as _ };
-        match poll(&mut [PollFd::new(&self.socket.as_fd(), PollFlags::IN)], Some(&timeout)) {
-            Ok(0) | Err(rustix::io::Errno::INTR) => return Ok(false),
-            polled => polled.map_err(|error| broken(error.into()))?,
-        };
-        let size = self.socket.read(&mut self.scratch).map_err(broken)?;
-        let mut bytes = &self.scratch[..size];
-        let Some(tls) = self.tls.as_mut().filter(|_| size > 0) else {
-            self.received.extend_from_slice(bytes);
-            return if size > 0 { Ok(true) } else { Err(broken(io::Error::other("the connection was closed"))) };
-        };
-        while !bytes.is_empty() && tls.read_tls(&mut bytes).map_err(broken)? > 0 {
-            let state = tls.process_new_packets().map_err(|error| broken(io::Error::other(error)))?;
-            let start = self.received.len();
-            self.received.resize(start + state.plaintext_bytes_to_read(), 0);
-            tls.reader().read_exact(&mut self.received[start..]).map_err(broken)?;
-        }
-        Ok(true)
+        self.link.fill(wait).map_err(broken)
     }
 
     /// The next message that has been read already. The server's errors are errors here too.
     pub fn take(&mut self) -> Result<Option<Message>> {
-        while let Some(&[tag, a, b, c, d]) = self.received.first_chunk() {
-            let size = u32::from_be_bytes([a, b, c, d]) as usize;
-            if !(4..=MESSAGE_SIZE_MAX).contains(&size) {
-                return Err(malformed(()));
-            }
-            if self.received.len() <= size {
-                break;
-            }
-            let body = self.received.split_to(1 + size).split_off(5).freeze();
+        while let Some(Message { tag, body }) = self.link.take(MESSAGE_SIZE_MAX).map_err(malformed)? {
             match tag {
                 b'E' => {
                     self.has_objected = true;

@@ -32,8 +32,8 @@ fn diverged(archive: &Archive, how: impl Display) -> Error {
     archive.refuse(ErrorKind::Conflict, format!("the server has diverged from it ({how}): {advice}"))
 }
 
-/// Refuses a server of another `initdb`, a copy, and one that a restore or a promotion has replaced.
-pub fn check_system(archive: &Archive, catalog: &Catalog, identity: &Identity) -> Result<()> {
+/// Refuses a server of another `initdb`, and a copy.
+pub fn check_origin(archive: &Archive, catalog: &Catalog, identity: &Identity) -> Result<()> {
     if catalog.system != identity.system {
         let (own, other) = (&catalog.system.id, &identity.system.id);
         let problem = format!("it belongs to system {own}, and this server is system {other}: use another log");
@@ -44,6 +44,12 @@ pub fn check_system(archive: &Archive, catalog: &Catalog, identity: &Identity) -
             archive.refuse(ErrorKind::Conflict, "the server is a copy, from `restore --copy`: give it a new log")
         );
     }
+    Ok(())
+}
+
+/// Also refuses a primary that a restore or a promotion has replaced.
+pub fn check_system(archive: &Archive, catalog: &Catalog, identity: &Identity) -> Result<()> {
+    check_origin(archive, catalog, identity)?;
     let newest = catalog.reservation.as_ref().map_or(catalog.current().id, |reservation| reservation.timeline);
     if identity.timeline < newest {
         let own = identity.timeline;

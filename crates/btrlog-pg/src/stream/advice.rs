@@ -23,6 +23,11 @@ pub fn always_waits_for(name: &str, setting: &str) -> bool {
         && names.iter().any(|it| it.eq_ignore_ascii_case(name))
 }
 
+/// Whether commits wait for the same one standby under both settings.
+pub fn waits_only_for(own: &str, setting: &str) -> bool {
+    matches!((&*parse_list(own).1, parse_list(setting).1.len()), ([name], 1) if always_waits_for(name, setting))
+}
+
 #[derive(Debug)]
 pub struct Advice {
     setting: &'static str,
@@ -63,12 +68,6 @@ impl Review {
             check("synchronous_commit", &|value| matches!(value, "off" | "local"), unsafe_commits, "on")?,
         ];
         let risks = [
-            check(
-                "synchronous_commit",
-                &|value| value == "remote_apply",
-                "commits hang: the log applies nothing",
-                "on",
-            )?,
             check(
                 "max_slot_wal_keep_size",
                 &|value| value == "-1",

@@ -5,7 +5,7 @@
 use btrlog::ErrorKind;
 
 use super::admit::{Plan, gap};
-use super::{Bridge, slot_of};
+use super::{Bridge, default_slot};
 use crate::archive::Archive;
 use crate::server::Server;
 use crate::{Error, Result};
@@ -21,7 +21,7 @@ fn taken(server: &Server, evidence: String) -> Error {
 /// For a log that has had no server.
 pub fn check_unclaimed(server: &mut Server, bridge: &Bridge) -> Result<()> {
     // It is the name that commits wait for, whichever slot this bridge would use.
-    for slot in [&bridge.slot, &slot_of(&bridge.application)] {
+    for slot in [&bridge.slot, &default_slot(&bridge.application)] {
         if server.slot_position(slot)?.is_some() {
             return Err(taken(server, format!("its slot {slot} belongs to another log, and this one would be new")));
         }

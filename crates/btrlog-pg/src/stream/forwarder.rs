@@ -39,8 +39,10 @@ pub struct Forwarder<'a> {
     received: Position,
     /// The record for the WAL from `appended` to `received`.
     draft: Draft,
-    /// Each record's LSN and end. The writer's window bounds them.
-    in_flight: VecDeque<(Lsn, Position)>,
+    /// Each record's LSN, its end, and when it was appended. The writer's window bounds them.
+    in_flight: VecDeque<(Lsn, Position, Instant)>,
+    /// How far the server has said that its WAL reaches.
+    server_end: Position,
     owes_status: bool,
 }
 
@@ -68,6 +70,7 @@ impl<'a> Forwarder<'a> {
             received,
             draft,
             in_flight,
+            server_end: start,
             owes_status: true,
         }
     }
@@ -107,6 +110,8 @@ impl<'a> Forwarder<'a> {
                 reported_at = now;
                 self.owes_status = false;
             }
+            liveness.status.lag_size.store(self.server_end.max(self.durable) - self.durable, Relaxed);
+            liveness.status.set_waiting(self.in_flight.front().map(|oldest| oldest.2));
             if has_committed || !is_busy {
                 stalled_since = Some(now);
             } else if stalled_since.take_if(|since| now - *since > STALL_WARNING).is_some() {
@@ -128,7 +133,10 @@ impl<'a> Forwarder<'a> {
         let mut has_heard = None;
         while self.drafted() < RECORD_SIZE && self.received < self.end {
             match self.server.next_streamed()? {
-                Some(Streamed::Wal { start, bytes }) => self.take(start, &bytes)?,
+                Some(Streamed::Wal { start, server_end, bytes }) => {
+                    self.server_end = server_end;
+                    self.take(start, &bytes)?;
+                }
                 Some(Streamed::Keepalive { wants_reply }) => self.owes_status |= wants_reply,
                 Some(Streamed::End) => return Err(Error::new(ErrorKind::Unavailable, "its timeline has ended")),
                 None if has_heard.is_some() => break,
@@ -160,7 +168,7 @@ impl<'a> Forwarder<'a> {
         if self.appended < self.received
             && let Some(lsn) = self.owned.writer.try_append(self.draft.record())?
         {
-            self.in_flight.push_back((lsn, self.received));
+            self.in_flight.push_back((lsn, self.received, Instant::now()));
             self.appended = self.received;
             self.draft.clear();
         }
@@ -170,7 +178,7 @@ impl<'a> Forwarder<'a> {
     /// Returns whether `durable` has moved.
     fn await_commit(&mut self, slice: Duration) -> Result<bool> {
         let (writer, before) = (&self.owned.writer, self.durable);
-        let Some(&(oldest, _)) = self.in_flight.front() else {
+        let Some(&(oldest, ..)) = self.in_flight.front() else {
             if self.appended < self.received {
                 std::thread::sleep(SLICE);
             }
@@ -181,11 +189,15 @@ impl<'a> Forwarder<'a> {
             outcome => _ = outcome?,
         }
         let committed = writer.committed_lsn();
-        while let Some(&(lsn, end)) = self.in_flight.front().filter(|oldest| oldest.0 <= committed) {
+        let status = &self.owned.store_worker.liveness.status;
+        while let Some(&(lsn, end, appended_at)) = self.in_flight.front().filter(|oldest| oldest.0 <= committed) {
             let size = self.system.segment_size;
             for segment in (self.durable.0.next_multiple_of(size)..end.0).step_by(size as usize) {
                 self.owned.store_worker.index(self.timeline, Position(segment), lsn);
             }
+            status.records.fetch_add(1, Relaxed);
+            status.logged_size.fetch_add(end - self.durable, Relaxed);
+            status.commit_micros.fetch_add(appended_at.elapsed().as_micros() as u64, Relaxed);
             self.durable = end;
             self.in_flight.pop_front();
         }

@@ -1,16 +1,19 @@
 //! A bridge that runs protects its server: it does not go on beside commits that do not wait for it.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use btrlog::ErrorKind;
 
 use super::advice::Review;
+use super::status::Status;
 use crate::{Error, Event, Observer, Result};
 
 pub struct Guard<'a> {
     /// How long commits may go without waiting. `None` if they are not meant to wait.
     patience: Option<Duration>,
+    status: &'a Status,
     observe: Observer<'a>,
     /// The warnings that have been given, and still hold.
     said: BTreeSet<String>,
@@ -22,8 +25,8 @@ pub struct Guard<'a> {
 }
 
 impl<'a> Guard<'a> {
-    pub fn new(patience: Option<Duration>, observe: Observer<'a>) -> Guard<'a> {
-        Guard { patience, observe, said: BTreeSet::new(), lapsed_at: None, failures: 0, verdict: None }
+    pub fn new(patience: Option<Duration>, status: &'a Status, observe: Observer<'a>) -> Guard<'a> {
+        Guard { patience, status, observe, said: BTreeSet::new(), lapsed_at: None, failures: 0, verdict: None }
     }
 
     fn is_overdue(&self) -> bool {
@@ -44,6 +47,7 @@ impl<'a> Guard<'a> {
                 return !self.is_overdue();
             }
         };
+        self.status.commits_wait.store(lapses.is_empty(), Relaxed);
         lapses.retain(|_| self.patience.is_some());
         let warnings: BTreeSet<_> = lapses.iter().chain(&risks).map(ToString::to_string).collect();
         warnings.difference(&self.said).for_each(|line| (self.observe)(Event::Warning(line.clone())));

@@ -7,22 +7,27 @@ mod compare;
 mod forwarder;
 mod guard;
 mod retries;
+mod stale_slot;
+mod status;
 mod store_worker;
 mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-pub use admit::check_system;
-use admit::{Plan, admit};
-use advice::{Review, always_waits_for, parse_list};
+use admit::Plan;
+pub use admit::{admit, check_origin, check_system};
+pub use advice::{Review, waits_only_for};
+use advice::{always_waits_for, parse_list};
 use btrlog::ErrorKind;
 use btrlog::blocking::Writer;
-pub use claim::LOG_SETTING;
+pub use claim::{LOG_SETTING, check_not_passed};
+pub use compare::compare_wal;
 use forwarder::Forwarder;
 use guard::Guard;
 use retries::Retries;
+pub use status::Status;
 use store_worker::StoreWorker;
 use watch::SettingsWatch;
 
@@ -35,6 +40,8 @@ use crate::{Error, Event, Observer, Position, Result, Source, Time};
 /// A bridge that freezes keeps its slot from the next one for this long. The server's default is a minute.
 const SESSION_SETTINGS: &str = "-c wal_sender_timeout=10s";
 const NAME_SIZE_MAX: usize = 63;
+/// How often a bridge that stands by looks for a slot that is left over.
+const STALE_SLOT_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Bridge {
@@ -47,6 +54,7 @@ pub struct Bridge {
     pub is_asynchronous: bool,
     /// Go on although the server has been committing to another log.
     pub takes_slot: bool,
+    pub status: Arc<Status>,
 }
 
 /// The log, for as long as it is this bridge's.
@@ -63,12 +71,21 @@ struct Run<'a> {
     stop: &'a AtomicBool,
     observe: Observer<'a>,
     owned: Option<OwnedLog>,
-    /// How often streaming has begun.
-    sessions: u64,
+
     guard: Guard<'a>,
 }
 
-fn slot_of(application: &str) -> String {
+/// The name under which the log's last bridge was a standby.
+pub fn name_of_bridge(catalog: &Catalog) -> String {
+    parse_list(&catalog.standby_names).1[0].into()
+}
+
+/// The slot of the log's last bridge.
+pub fn slot_of(catalog: &Catalog) -> String {
+    default_slot(&catalog.slot.clone().unwrap_or_else(|| name_of_bridge(catalog)))
+}
+
+fn default_slot(application: &str) -> String {
     application.to_ascii_lowercase().replace(|it: char| !it.is_ascii_alphanumeric(), "_")
 }
 
@@ -80,13 +97,14 @@ impl Bridge {
             let rule = "1 to 63 ASCII characters, with no space, quote, backslash or *";
             return Err(Error::invalid(format!("the application name must have {rule}")));
         }
-        let slot = slot.map_or_else(|| slot_of(application), Into::into);
+        let slot = slot.map_or_else(|| default_slot(application), Into::into);
         if !is_name(&slot, |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
             return Err(Error::invalid("the slot's name must have 1 to 63 lower-case letters, digits or underscores"));
         }
         let source = Arc::new(source);
         let application = application.into();
-        Ok(Bridge { source, application, slot, timeout, is_asynchronous: false, takes_slot: false })
+        let status = Arc::new(Status::new());
+        Ok(Bridge { source, application, slot, timeout, is_asynchronous: false, takes_slot: false, status })
     }
 
     /// Waits for a server that may be given a new log. Returns false if `stop` came first.
@@ -104,15 +122,16 @@ impl Bridge {
 
     /// Streams until `stop` is set, and then closes the log.
     pub fn run(&self, archive: &Archive, stop: &AtomicBool, observe: Observer<'_>) -> Result<()> {
-        let guard = Guard::new((!self.is_asynchronous).then_some(self.timeout), observe);
-        let mut run = Run { bridge: self, archive, stop, observe, owned: None, sessions: 0, guard };
+        let guard = Guard::new((!self.is_asynchronous).then_some(self.timeout), &self.status, observe);
+        let mut run = Run { bridge: self, archive, stop, observe, owned: None, guard };
         let outcome = run.retry();
         let Some(owned) = run.owned else { return outcome };
         let closed = outcome.and_then(|()| Ok(owned.writer.close()?));
         closed.and_then(|()| run.guard.verdict.map_or(Ok(()), Err)).map_err(|error| match error.kind {
             ErrorKind::Fenced => archive.refuse(
                 ErrorKind::Fenced,
-                "a restore or another bridge has taken it over. After a restore, stop this server: it gets no more commits",
+                "a restore, a promotion or another bridge has taken it over. Unless it was a bridge, stop this server: \
+                 it gets no more commits",
             ),
             _ => error,
         })
@@ -126,17 +145,29 @@ impl OwnedLog {
 }
 
 impl Run<'_> {
+    fn sessions(&self) -> u64 {
+        self.bridge.status.sessions.load(Relaxed)
+    }
+
     fn retry(&mut self) -> Result<()> {
+        let Bridge { source, slot, status, .. } = self.bridge;
         let mut retries = Retries::new(self.observe);
+        let mut looked_at: Option<Instant> = None;
         while !self.stop.load(Relaxed) && self.guard.verdict.is_none() {
-            let sessions = self.sessions;
+            let sessions = self.sessions();
             let Err(error) = self.session() else { continue };
             self.owned.iter().try_for_each(|owned| owned.store_worker.check())?;
-            if self.sessions > sessions {
+            status.is_standing_by.store(error.has_state(state::STARTING), Relaxed);
+            if error.has_state(state::STARTING) && looked_at.is_none_or(|at| at.elapsed() > STALE_SLOT_PERIOD) {
+                // A failure is tried again in the next round.
+                _ = stale_slot::drop_stale_slots(self.archive, source, slot, self.observe);
+                looked_at = Some(Instant::now());
+            }
+            if self.sessions() > sessions {
                 retries = Retries::new(self.observe);
             }
             // Commits hang while there is no bridge, so one that has worked outlasts a changed password too.
-            let goes_on = match self.sessions {
+            let goes_on = match self.sessions() {
                 0 => retries.allows(&error, self.bridge.timeout),
                 // While the log is this bridge's, what has been replaced is only the server that has answered.
                 _ if error.kind == ErrorKind::Fenced => self.owned.as_ref().is_some_and(OwnedLog::may_hold),
@@ -164,7 +195,7 @@ impl Run<'_> {
     }
 
     fn stream(&mut self, server: &mut Server, Plan { catalog, identity, span, start }: &Plan) -> Result<()> {
-        let Bridge { source, application, slot, .. } = self.bridge;
+        let Bridge { source, application, slot, status, .. } = self.bridge;
         let owned = self.owned.as_ref().expect("the log has been taken");
         let host = server.host.clone();
         if !self.guard.judge(Ok(Review::of(server, application)?)) {
@@ -172,18 +203,23 @@ impl Run<'_> {
         }
         let watch = SettingsWatch::start(source, server, application)?;
         server.start_streaming(slot, span.timeline, *start).map_err(|error| error.about(&host))?;
-        if self.sessions == 0 && !catalog.backups.iter().any(|backup| catalog.leads_to(backup, catalog.current())) {
+        if self.sessions() == 0 && catalog.newest_backup().is_none() {
             let warning = "the log has no base backup, so nothing can be restored yet: run `btrlog pg backup`";
             (self.observe)(Event::Warning(warning.into()));
         }
-        self.sessions += 1;
+        status.sessions.fetch_add(1, Relaxed);
+        status.timeline.store(span.timeline, Relaxed);
+        status.note_backups(catalog);
+        status.is_standing_by.store(false, Relaxed);
+        status.is_streaming.store(true, Relaxed);
         (self.observe)(Event::Streaming { timeline: span.timeline, position: *start });
 
         let forwarder = Forwarder::new(server, owned, &identity.system, span.timeline, *start..span.range.end);
         let goes_on = || !self.stop.load(Relaxed) && watch.news().is_none_or(|review| self.guard.judge(review));
-        owned.store_worker.liveness.is_streaming.store(true, Relaxed);
+
         let outcome = forwarder.run(goes_on, self.observe);
-        owned.store_worker.liveness.is_streaming.store(false, Relaxed);
+        status.is_streaming.store(false, Relaxed);
+        status.set_waiting(None);
         outcome
             .map_err(|error| if error.has_state(state::WAL_REMOVED) { admit::gap(self.archive, *start) } else { error })
     }
@@ -191,7 +227,7 @@ impl Run<'_> {
     /// Returns the server's timeline, and a plan if the log has had it before.
     fn examine(&self, server: &mut Server) -> Result<(u32, Option<Plan>)> {
         let Bridge { application: own, slot, takes_slot, .. } = self.bridge;
-        let is_first = self.sessions == 0;
+        let is_first = self.sessions() == 0;
         let Some(plan) = admit(self.archive, server)? else {
             // With a term, a bridge has passed this check, and may have made the slot before it was cut short.
             if !takes_slot && self.archive.log.info()?.term == 0 {
@@ -230,12 +266,17 @@ impl Run<'_> {
         if self.owned.as_ref().is_none_or(|owned| owned.term != term) {
             self.owned.iter().try_for_each(|owned| owned.writer.confirm())?;
             let writer = Arc::new(archive.log.take_over_in_term(term.into())?);
-            self.owned = Some(OwnedLog { store_worker: StoreWorker::start(archive, &writer)?, writer, term });
+            self.owned = Some(OwnedLog {
+                store_worker: StoreWorker::start(archive, &writer, &self.bridge.status)?,
+                writer,
+                term,
+            });
         }
         let owned = self.owned.as_ref().expect("it has just been set");
         let is_new_slot = first_plan.is_none() && reserve(server)?;
         // The server's other standbys cannot be counted on to follow a restored one.
         let standby_names = format!("\"{}\"", self.bridge.application);
+        let own_slot = Some(slot.clone()).filter(|slot| *slot != default_slot(&self.bridge.application));
         loop {
             // Only now has the log's end stopped moving.
             let plan = admit(archive, server)?;
@@ -247,9 +288,10 @@ impl Run<'_> {
                 Some(plan) if next_lsn < plan.catalog.current().first_lsn => {
                     return Err(admit::gap(archive, plan.start));
                 }
-                Some(plan) if plan.catalog.standby_names != standby_names => {
+                Some(plan) if plan.catalog.standby_names != standby_names || plan.catalog.slot != own_slot => {
                     archive.update(|catalog| {
                         catalog.standby_names.clone_from(&standby_names);
+                        catalog.slot.clone_from(&own_slot);
                         Ok(())
                     })?;
                 }
@@ -274,10 +316,13 @@ fn create_catalog(archive: &Archive, identity: Identity, standby_names: &str, ne
     let timelines = vec![timeline(&identity, identity.timeline, start, next_lsn)];
     let system = identity.system;
     let standby_names = standby_names.into();
+    // A sender or a restore may have only the right to read.
+    archive.standby_password()?;
     archive.create_catalog(&Catalog {
         revision: 0,
         system,
         standby_names,
+        slot: None,
         timelines,
         backups: Vec::new(),
         kept_from: None,

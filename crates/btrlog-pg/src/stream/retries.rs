@@ -7,6 +7,8 @@ use crate::{Error, Event, Observer};
 
 const PAUSE_MIN: Duration = Duration::from_millis(20);
 const PAUSE_MAX: Duration = Duration::from_millis(500);
+/// Once the server is promoted, its commits wait for the next attempt.
+const STANDBY_PAUSE_MAX: Duration = Duration::from_millis(250);
 
 pub struct Retries<'a> {
     observe: Observer<'a>,
@@ -30,11 +32,12 @@ impl<'a> Retries<'a> {
     }
 
     pub fn wait(&mut self, error: Error) {
+        let pause_max = if error.has_state(state::STARTING) { STANDBY_PAUSE_MAX } else { PAUSE_MAX };
         if error.message != self.last_said {
             (self.observe)(Event::Warning(format!("{error}; trying again")));
             self.last_said = error.message;
         }
         std::thread::sleep(self.pause);
-        self.pause = PAUSE_MAX.min(2 * self.pause);
+        self.pause = pause_max.min(2 * self.pause);
     }
 }

@@ -8,19 +8,22 @@ use std::time::{Duration, Instant};
 use btrlog::blocking::Writer;
 use btrlog::{ErrorKind, Lsn};
 
+use super::status::Status;
 use crate::archive::{Archive, Probe};
 use crate::{Error, Position, Result};
 
 /// A server that has only dropped the connection is back within this time, so it is not reported as dead.
 const RECONNECTION_PATIENCE: Duration = Duration::from_secs(1);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
+/// How often it looks for a new backup.
+const CATALOG_PERIOD: Duration = Duration::from_secs(60);
 /// Further entries are dropped, which the index allows.
 const ENTRIES_MAX: usize = 1024;
 
 /// How the worker learns from the forwarder whether the server lives.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Liveness {
-    pub is_streaming: AtomicBool,
+    pub status: Arc<Status>,
     /// The forwarder clears it when it next hears from the server.
     pub is_wanted: AtomicBool,
 }
@@ -37,7 +40,7 @@ impl Liveness {
         let began = Instant::now();
         self.is_wanted.store(true, Relaxed);
         while self.is_wanted.load(Relaxed) {
-            let is_streaming = self.is_streaming.load(Relaxed);
+            let is_streaming = self.status.is_streaming.load(Relaxed);
             if began.elapsed() > if is_streaming { Probe::SERVER_PATIENCE } else { RECONNECTION_PATIENCE } {
                 return false;
             }
@@ -56,15 +59,17 @@ fn answer_probe(archive: &Archive, writer: &Writer, liveness: &Liveness) -> Resu
 }
 
 impl StoreWorker {
-    pub fn start(archive: &Archive, writer: &Arc<Writer>) -> Result<StoreWorker> {
+    pub fn start(archive: &Archive, writer: &Arc<Writer>, status: &Arc<Status>) -> Result<StoreWorker> {
+        let liveness = Arc::new(Liveness { status: status.clone(), is_wanted: false.into() });
         let (entries, queue) = mpsc::sync_channel(ENTRIES_MAX);
-        let store_worker = StoreWorker { entries, fence: Arc::default(), liveness: Arc::default() };
+        let store_worker = StoreWorker { entries, fence: Arc::default(), liveness };
         let archive = archive.clone();
         let writer = writer.clone();
         let fence = store_worker.fence.clone();
         let liveness = store_worker.liveness.clone();
         let mut committed = writer.committed_lsn();
         let mut round_at = Instant::now() + Probe::PERIOD;
+        let mut looked_at = Instant::now();
         let work = move || {
             loop {
                 match queue.recv_timeout(round_at.saturating_duration_since(Instant::now())) {
@@ -78,6 +83,10 @@ impl StoreWorker {
                 round_at = Instant::now() + Probe::PERIOD;
                 // A failure is tried again in the next round.
                 _ = answer_probe(&archive, &writer, &liveness);
+                if looked_at.elapsed() > CATALOG_PERIOD {
+                    looked_at = Instant::now();
+                    archive.catalog().iter().for_each(|catalog| liveness.status.note_backups(catalog));
+                }
                 // An idle bridge must learn of a takeover too, since its successor needs the slot.
                 let is_idle = std::mem::replace(&mut committed, writer.committed_lsn()) == committed;
                 if let Some(Err(error)) = is_idle.then(|| writer.confirm())

@@ -1,7 +1,7 @@
 //! `pg fetch-wal`, whose exit codes are PostgreSQL's: any from 1 to 125 means "the WAL ends here".
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use btrlog_pg::{Bounds, Position};
 use clap::Args;
@@ -13,7 +13,8 @@ const ABSENT: u8 = 1;
 const FAILURE_BASE: u8 = 200;
 
 #[derive(Debug, Args)]
-#[command(after_help = "Exit codes: 0 written, 1 the file does not exist, else 200 plus the usual code.")]
+#[command(after_help = "Exit codes: 0 written, 1 the file does not exist, else 200 plus the usual code. \
+                        In a standby's directory, every failure is 1.")]
 pub struct FetchWal {
     /// The log's name
     name: String,
@@ -50,14 +51,18 @@ impl FetchWal {
             report(panic);
             std::process::exit(i32::from(FAILURE_BASE) + 1);
         }));
-        match self.fetch(global).map_err(fatal)? {
+        // A standby never takes a missing file for the end, and asks again. It must not stop at an outage of the store.
+        let is_for_standby = self.until.is_none() && Path::new("standby.signal").exists();
+        let exit = |failure| if is_for_standby { Failure { code: ABSENT, ..failure } } else { fatal(failure) };
+        match self.fetch(global, is_for_standby).map_err(exit)? {
             true => Ok(()),
             false => Err(Failure { code: ABSENT, message: String::new() }),
         }
     }
 
-    fn fetch(&self, global: &Global) -> Result<bool> {
-        let bounds = Bounds { until: self.until, new_timeline: self.new_timeline, patches: self.patches.as_deref() };
+    fn fetch(&self, global: &Global, is_for_standby: bool) -> Result<bool> {
+        let patches = self.patches.as_deref();
+        let bounds = Bounds { until: self.until, new_timeline: self.new_timeline, patches, is_for_standby };
         Ok(btrlog_pg::fetch_wal(&super::archive(global, &self.name)?, &self.file, &self.path, bounds)?)
     }
 }

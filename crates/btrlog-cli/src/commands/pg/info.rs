@@ -1,6 +1,6 @@
 //! `pg info`.
 
-use btrlog_pg::{Backup, End, Timeline};
+use btrlog_pg::{Backup, End, Standby, Timeline};
 use serde_json::{Value, json};
 
 use crate::failure::Result;
@@ -23,7 +23,10 @@ pub fn run(global: &Global, name: &str) -> Result<()> {
     let timelines: Vec<(&Timeline, End)> = catalog.timelines.iter().map(with_end).collect::<Result<_>>()?;
     let system = &catalog.system;
     let reserved = catalog.reservation.as_ref().map(|it| it.timeline);
+    let standbys = archive.standbys(&catalog)?;
+    let seen_at = |it: &Standby| humantime::format_rfc3339_seconds(it.seen_at).to_string();
     if global.json {
+        let of_standby = |it: &Standby| json!({"consumer": it.name, "timeline": it.timeline, "position": it.position, "seen_at": seen_at(it)});
         let of_timeline = |(it, end): &(&Timeline, End)| json!({"timeline": it.id, "start": it.start, "end": end.position, "complete": end.is_certain, "started_at": it.started_at.to_string()});
         return output::line(json!({
             "name": name,
@@ -31,13 +34,14 @@ pub fn run(global: &Global, name: &str) -> Result<()> {
             "major_version": system.major_version,
             "timelines": timelines.iter().map(of_timeline).collect::<Vec<_>>(),
             "backups": catalog.backups.iter().map(of_backup).collect::<Vec<_>>(),
+            "standbys": standbys.iter().map(of_standby).collect::<Vec<_>>(),
             "reserved_timeline": reserved,
         }));
     }
     output::line(output::printable(&format!("PostgreSQL {}, system {}", system.major_version, system.id)))?;
     if let Some(timeline) = reserved {
         output::line(format_args!(
-            "a restore has reserved timeline {timeline}, whose server has not been streamed yet"
+            "a restore or a promotion has reserved timeline {timeline}, whose server has not been streamed yet"
         ))?;
     }
     let mut rows = vec![["timeline", "from", "to", "started"].map(String::from)];
@@ -47,6 +51,13 @@ pub fn run(global: &Global, name: &str) -> Result<()> {
             .map(|(it, end)| [it.id.to_string(), it.start.to_string(), show_end(end), it.started_at.to_string()]),
     );
     output::line("").and_then(|()| output::table(&rows)).and_then(|()| output::line(""))?;
+    if !standbys.is_empty() {
+        let mut rows = vec![["standby", "timeline", "needs from", "seen"].map(String::from)];
+        rows.extend(
+            standbys.iter().map(|it| [it.name.clone(), it.timeline.to_string(), it.position.to_string(), seen_at(it)]),
+        );
+        output::table(&rows).and_then(|()| output::line(""))?;
+    }
     if catalog.backups.is_empty() {
         return output::line("no backup, so nothing can be restored yet: run `btrlog pg backup`");
     }

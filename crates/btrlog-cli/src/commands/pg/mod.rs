@@ -1,24 +1,27 @@
 //! `pg`: PostgreSQL on a log.
 
+mod check;
 mod fetch;
 mod info;
+mod monitor;
+mod promote;
 mod restore;
+mod send;
+mod stream;
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use btrlog::ErrorKind;
-use btrlog::blocking::Client;
-use btrlog_pg::{Archive, Bridge, Event, Pruned, Source};
+use btrlog_pg::{Archive, Event, Pruned, Source};
 use clap::{Args, Subcommand};
 pub use fetch::{fatal, is_fetch};
 use serde_json::json;
 
-use super::create::Create;
-use crate::failure::{Failure, Result};
-use crate::options::{Global, STORE_DEFAULT, Zone};
+use crate::failure::Result;
+use crate::options::Global;
 use crate::output::{self, counted};
-use crate::{signals, units};
+use crate::units;
 
 /// How long `backup` waits for a `stream` that was started just before to create the log.
 const CREATION_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,16 +29,22 @@ const CREATION_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Debug, Subcommand)]
 pub enum Pg {
     /// Be a server's synchronous standby, and keep its WAL in a log
-    Stream(Stream),
+    Stream(stream::Stream),
+    /// Feed standbys from the log, by streaming replication
+    Send(send::Send),
+    /// Fence the primary, and promote a standby once it has every commit
+    Promote(promote::Promote),
+    /// Check that commits wait for the log, and that a restore would work
+    Check(check::Check),
     /// Put a base backup in the store
     Backup(Backup),
-    /// Rebuild the server in an empty directory, and fence the old primary
+    /// Rebuild the server in an empty directory and fence the old primary, or make a standby or a copy
     Restore(restore::Restore),
     /// Write one WAL file, as PostgreSQL's restore_command
     FetchWal(fetch::FetchWal),
     /// Drop old backups, and the WAL that only they need
     Prune(Prune),
-    /// Show a log's timelines and backups
+    /// Show a log's timelines, backups and standbys
     Info {
         /// The log's name
         name: String,
@@ -49,26 +58,6 @@ struct Server {
     /// The primary, as "host=db user=btrlog" or postgresql://btrlog@db. PGHOST and the like fill in the rest
     #[arg(long, value_name = "CONNINFO")]
     source: String,
-}
-
-#[derive(Debug, Args)]
-pub struct Stream {
-    #[command(flatten)]
-    server: Server,
-    /// Its name in synchronous_standby_names
-    #[arg(long, value_name = "NAME", default_value = "btrlog")]
-    application_name: String,
-    /// The replication slot, which it creates if need be [default: the application name]
-    #[arg(long, value_name = "NAME")]
-    slot: Option<String>,
-    /// Go on even if the server has been committing to another log, which then gets no more
-    #[arg(long)]
-    take_slot: bool,
-    /// Go on even if commits do not wait for the bridge, so that a restore may lack the last ones
-    #[arg(long)]
-    asynchronous: bool,
-    #[command(flatten)]
-    zone: Zone,
 }
 
 #[derive(Debug, Args)]
@@ -103,6 +92,10 @@ fn observe(global: &Global, event: Event) {
             let json = json!({"event": "streaming", "timeline": timeline, "position": position});
             _ = global.report(json, format_args!("streaming timeline {timeline} from {position}"));
         }
+        Event::Sending { standby, timeline, position } => {
+            let json = json!({"event": "sending", "standby": standby, "timeline": timeline, "position": position});
+            _ = global.report(json, format_args!("sending timeline {timeline} from {position} to {standby:?}"));
+        }
         Event::Copied(size) => output::progress(&format!("copied {}", units::show_size(size))),
         Event::Warning(text) => {
             output::progress("");
@@ -115,45 +108,15 @@ impl Pg {
     pub fn run(self, global: &Global) -> Result<()> {
         match self {
             Pg::Stream(stream) => stream.run(global),
+            Pg::Send(send) => send.run(global),
+            Pg::Promote(promote) => promote.run(global),
+            Pg::Check(check) => check.run(global),
             Pg::Backup(backup) => backup.run(global),
             Pg::Restore(restore) => restore.run(global),
             Pg::FetchWal(fetch) => fetch.run(global),
             Pg::Prune(Prune { name, keep }) => prune(global, &archive(global, &name)?, keep),
             Pg::Info { name } => info::run(global, &name),
         }
-    }
-}
-
-impl Stream {
-    fn run(self, global: &Global) -> Result<()> {
-        output::guard_service();
-        let source = Source::parse(&self.server.source)?;
-        let mut bridge = Bridge::new(source, &self.application_name, self.slot.as_deref(), global.timeout)?;
-        bridge.takes_slot = self.take_slot;
-        bridge.is_asynchronous = self.asynchronous;
-        let client = Client::connect_with(&global.store, self.zone.apply(global.client_options()))?;
-        let name = &self.server.name;
-        let stop = signals::stop_flag()?;
-        let observe = |event| observe(global, event);
-        if client.log(name).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-            let create = Create::with_defaults(name);
-            if global.store == STORE_DEFAULT && create.await_nodes(global, &client)? == 0 {
-                let message = format!(
-                    "no store is named, and a new log in {STORE_DEFAULT} would be lost with this machine: give --store \
-                     or BTRLOG_STORE. To use that directory, first run `btrlog create`"
-                );
-                return Err(Failure::new(ErrorKind::Invalid, message).about_log(name));
-            }
-            if !bridge.await_unclaimed(&stop, &observe)? {
-                return Ok(());
-            }
-            match create.create(global, &client) {
-                Ok((_, text)) => output::note(text),
-                Err(failure) if failure.is(ErrorKind::Conflict) => {}
-                Err(failure) => return Err(failure),
-            }
-        }
-        Ok(bridge.run(&Archive::new(client.log(name)?)?, &stop, &observe)?)
     }
 }
 

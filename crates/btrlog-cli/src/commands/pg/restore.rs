@@ -8,6 +8,7 @@ use btrlog_pg::{Position, Restored, Target, Time};
 use clap::Args;
 use serde_json::json;
 
+use super::send;
 use crate::failure::{Failure, Result, failed};
 use crate::options::Global;
 use crate::{output, signals};
@@ -40,6 +41,15 @@ pub struct Restore {
     /// Fence the old primary even if it is alive and its bridge streams, which stops its commits
     #[arg(long, conflicts_with = "copy")]
     take_over: bool,
+    /// Make a hot standby that `btrlog pg send` feeds, and fence nothing
+    #[arg(long, conflicts_with_all = ["copy", "take_over", "target_time", "target_lsn", "timeline"])]
+    standby: bool,
+    /// Where the standby finds `btrlog pg send` [default: 127.0.0.1:5445]
+    #[arg(long, value_name = "HOST:PORT", requires = "standby", value_parser = send::parse_address)]
+    sender: Option<(String, u16)>,
+    /// The sender's --password-file, if it has one
+    #[arg(long, value_name = "FILE", requires = "standby")]
+    password_file: Option<PathBuf>,
 }
 
 fn parse_move(text: &str) -> Result<(String, PathBuf), &'static str> {
@@ -66,6 +76,13 @@ fn fetch_command(global: &Global) -> Result<Vec<String>> {
 impl Restore {
     pub fn run(self, global: &Global) -> Result<()> {
         signals::survive_file_size_limit()?;
+        let archive = super::archive(global, &self.name)?;
+        let plan = || {
+            let (host, port) =
+                self.sender.clone().unwrap_or_else(|| (send::ADDRESS.ip().to_string(), send::ADDRESS.port()));
+            send::new_standby(&host, port, &send::password(&archive, self.password_file.as_deref())?)
+        };
+        let standby = self.standby.then(plan).transpose()?;
         let restore = btrlog_pg::Restore {
             directory: self.pgdata,
             target: self.target_time.map(Target::Time).or(self.target_lsn.map(Target::Position)).unwrap_or(Target::End),
@@ -73,10 +90,11 @@ impl Restore {
             backup: self.backup,
             tablespaces: self.tablespace,
             is_copy: self.copy,
+            standby,
             takes_over: self.take_over,
             fetch_command: fetch_command(global)?,
         };
-        let restored = restore.run(&super::archive(global, &self.name)?, &|event| super::observe(global, event));
+        let restored = restore.run(&archive, &|event| super::observe(global, event));
         output::progress("");
         let Restored { backup, timeline, until, reaches_end, new_timeline } = restored?;
         let json = json!({
@@ -85,10 +103,16 @@ impl Restore {
             "wal_end": until,
             "reaches_end": reaches_end,
             "new_timeline": new_timeline,
+            "standby": restore.standby.as_ref().map(|standby| &standby.name),
         });
-        let goal = if reaches_end { format!("its end, {until}") } else { "the target".into() };
+        let goal = match reaches_end {
+            _ if self.standby => format!("{until}, and follow the log from there"),
+            true => format!("its end, {until}"),
+            false => "the target".into(),
+        };
         let next = match new_timeline {
             Some(_) => "The old primary is fenced. Start PostgreSQL, and `btrlog pg stream` with it",
+            None if self.standby => "Start `btrlog pg send`, and PostgreSQL",
             None => "Start PostgreSQL there, with no `btrlog pg stream` to this log",
         };
         let id = backup.id;

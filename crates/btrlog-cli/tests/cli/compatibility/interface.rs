@@ -229,10 +229,17 @@ fn json_of_tools() {
 fn json_of_postgresql() {
     let (site, mut lines) = (Site::new(), Lines::new());
     let server = site.create("primary");
-    let bridge = site.spawn("pg stream db --json", &server);
+    let bridge = site.spawn("pg stream db --json --metrics 127.0.0.1:0", &server);
+    add_output("pg stream", &bridge.line(), &mut lines);
     add_output("pg stream", &bridge.line(), &mut lines);
     add_fields("pg backup: ", &site.back_up(&server, ""), &mut lines);
+    let sender = site.sender("");
+    let standby = site.standby("standby", &sender);
+    add_output("pg send", &sender.process.line(), &mut lines);
+    add_output("pg send", &site.cluster.run("pg send db --json --print-conninfo").ok(), &mut lines);
+    add_output("pg check", &site.spawn("pg check db --json", &server).wait().ok(), &mut lines);
     add_commands(&site.cluster, &["pg info|db", "pg prune|db --keep 1", "verify|db"], &mut lines);
     add_output("pg restore", &site.restore("new", &["--take-over"]).ok(), &mut lines);
+    add_output("pg promote", &site.promote(&standby, "").wait().ok(), &mut lines);
     assert_listed("json-postgresql.txt", &lines);
 }

@@ -63,6 +63,12 @@ pub fn hand_over(path: &Path) {
 pub fn program(name: &str) -> Command {
     let programs = std::env::var("BTRLOG_TEST_PG").expect("BTRLOG_TEST_PG is not set: use .ci/with-postgres");
     let mut command = Command::new(Path::new(&programs).join(name));
+    unprivileged(&mut command);
+    command
+}
+
+/// As the servers' user, and with none of the developer's variables.
+pub fn unprivileged(command: &mut Command) -> &mut Command {
     command.env_clear().env("PATH", "/usr/bin:/bin").current_dir("/");
     if geteuid().is_root() {
         command.uid(NOBODY).gid(NOBODY);

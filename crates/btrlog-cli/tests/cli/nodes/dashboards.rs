@@ -15,11 +15,11 @@ const DASHBOARD: &str = "deploy/grafana/dashboard.json";
 const ALERTS: &str = "deploy/prometheus/alerts.yml";
 const MANUAL: &str = "docs/monitoring.md";
 
-fn read(path: &str) -> String {
+pub fn read(path: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)).unwrap()
 }
 
-fn words_from<'a>(prefix: &str, text: &'a str) -> BTreeSet<&'a str> {
+pub fn words_from<'a>(prefix: &str, text: &'a str) -> BTreeSet<&'a str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let found: BTreeSet<_> = words.filter(|word| word.starts_with(prefix) && *word != prefix).collect();
     assert!(!found.is_empty(), "nothing starts with {prefix}");
@@ -52,13 +52,17 @@ fn every_metric_in_use_is_served_and_every_metric_served_is_in_the_manual() {
     }
 }
 
-#[test]
-fn every_alert_has_a_next_step_a_test_and_a_row_in_the_manual() {
-    let alerts = read(ALERTS);
+pub fn assert_alerts_are_explained(rules: &str, manual: &str) {
+    let alerts = read(rules);
     assert!(alerts.split("- alert: ").skip(1).all(|rule| rule.contains("next_step: ")));
-    for path in ["deploy/prometheus/alerts_test.yml", MANUAL] {
+    for path in [&rules.replace(".yml", "_test.yml"), manual] {
         assert_eq!(words_from("Btrlog", &read(path)), words_from("Btrlog", &alerts), "{path}");
     }
+}
+
+#[test]
+fn every_alert_has_a_next_step_a_test_and_a_row_in_the_manual() {
+    assert_alerts_are_explained(ALERTS, MANUAL);
 }
 
 #[test]

@@ -112,10 +112,13 @@ fn a_bridge_ends_when_commits_do_not_wait_for_it() {
 
     // Each warning shows that it has looked again, the last one well after its timeout.
     let bridge = stream("--timeout 3s --asynchronous");
-    for (setting, wrong) in [("fsync", "off"), ("max_slot_wal_keep_size", "-1"), ("synchronous_commit", "remote_apply")]
-    {
+    for (setting, wrong) in [("fsync", "off"), ("max_slot_wal_keep_size", "-1"), ("fsync", "off")] {
+        let warnings = || bridge.stderr().matches(&format!("{setting} is")).count();
+        let before = warnings();
+        server.query("ALTER SYSTEM RESET fsync");
+        server.query("ALTER SYSTEM RESET max_slot_wal_keep_size");
         server.set(setting, wrong);
-        eventually("it warns", || bridge.stderr().contains(&format!("{setting} is")));
+        eventually("it warns", || warnings() > before);
     }
     bridge.stop(Signal::TERM).ok();
 }

@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 
 use crate::harness::cluster::{Cluster, Setup};
-use crate::harness::postgres::{Site, append, assert_has, program};
+use crate::harness::postgres::{Site, assert_has};
 use crate::harness::process::{Process, eventually};
 
 #[test]
@@ -99,17 +99,9 @@ fn it_follows_a_promoted_standby_unless_that_lacks_commits() {
     let site = Site::new();
     let (primary, bridge) = site.protected("primary");
     let standbys = ["lagging", "current"].map(|name| {
-        let mut command = program("pg_basebackup");
-        command.env("PGPASSWORD", crate::harness::postgres::PASSWORD).args([
-            "-RN",
-            "-cfast",
-            "-d",
-            &primary.source(),
-            "-D",
-        ]);
-        Process::spawn(command.arg(site.path(name))).wait().ok();
-        append(&site.path(name).join("postgresql.conf"), "wal_keep_size = 64MB\n");
-        site.start(name)
+        let replica = site.replica(name, &primary);
+        replica.set("wal_keep_size", "64MB");
+        replica
     });
     let [lagging, current] = &standbys;
     lagging.query("SELECT pg_promote()");

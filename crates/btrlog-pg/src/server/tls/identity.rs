@@ -1,4 +1,4 @@
-//! The client's own certificate and key.
+//! Our own certificate and key.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -39,23 +39,28 @@ impl Identity {
         let Some(path) = path.filter(|_| source.tls.client_certificate != ClientCertificate::Disable) else {
             return Ok(None);
         };
-        let chain: Vec<CertificateDer<'_>> = read_pem(&path, "certificate")?;
-        let own = Certificate::parse(&chain[0]).ok_or_else(|| unusable(&path, "certificate"))?;
         let key_path = options.file("sslkey", ".postgresql/postgresql.key");
         let key_path =
             key_path.ok_or_else(|| Error::invalid("the client's certificate needs its key: add sslkey=FILE"))?;
-        let about_key = |complaint: &str| Error::invalid(format!("{} {complaint}", key_path.display()));
-        let key = algorithms::signing_key(read_key(&key_path, options.get("sslpassword"))?)
-            .ok_or_else(|| about_key("holds a key that btrlog cannot use: give one of RSA, ECDSA or Ed25519"))?;
-        if key.public_key() != own.public_key() {
-            return Err(about_key(&format!("is not the key of {}: check sslkey and sslcert", path.display())));
-        }
-        Ok(Some(Arc::new(Identity { key: Arc::new(CertifiedKey::new(chain, key)), was_sent: false.into() })))
+        let key = Arc::new(load_pair(&path, &key_path, options.get("sslpassword"))?);
+        Ok(Some(Arc::new(Identity { key, was_sent: false.into() })))
     }
 
     pub fn was_sent(&self) -> bool {
         self.was_sent.load(Ordering::Relaxed)
     }
+}
+
+pub(super) fn load_pair(path: &Path, key_path: &Path, password: Option<&str>) -> Result<CertifiedKey> {
+    let chain: Vec<CertificateDer<'_>> = read_pem(path, "certificate")?;
+    let own = Certificate::parse(&chain[0]).ok_or_else(|| unusable(path, "certificate"))?;
+    let about_key = |complaint: &str| Error::invalid(format!("{} {complaint}", key_path.display()));
+    let key = algorithms::signing_key(read_key(key_path, password)?)
+        .ok_or_else(|| about_key("holds a key that btrlog cannot use: give one of RSA, ECDSA or Ed25519"))?;
+    if key.public_key() != own.public_key() {
+        return Err(about_key(&format!("is not the key of {}: check both paths", path.display())));
+    }
+    Ok(CertifiedKey::new(chain, key))
 }
 
 fn read_key(path: &Path, password: Option<&str>) -> Result<PrivateKeyDer<'static>> {

@@ -1,5 +1,6 @@
 //! TLS as libpq's options describe it. Every file is read at each login, so it can be renewed under a running bridge.
 
+mod acceptor;
 mod algorithms;
 mod certificate;
 mod chain;
@@ -14,8 +15,9 @@ use btrlog::ErrorKind;
 use rustls::pki_types::ServerName;
 use rustls::pki_types::pem::PemObject;
 use rustls::version::{TLS12, TLS13};
-use rustls::{AlertDescription, ClientConfig, ClientConnection, SupportedProtocolVersion};
+use rustls::{AlertDescription, ClientConfig, ClientConnection, Connection, SupportedProtocolVersion};
 
+pub use self::acceptor::Acceptor;
 pub use self::chain::Trust;
 pub use self::identity::Identity;
 use self::verifier::Verifier;
@@ -23,6 +25,9 @@ use super::login::refused;
 use super::options::{Options, read_file};
 use super::source::Host;
 use crate::{Error, Result};
+
+/// PostgreSQL's name in ALPN.
+const PROTOCOL: &[u8] = b"postgresql";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
@@ -127,7 +132,7 @@ pub fn client(
         Some(identity) => builder.with_client_cert_resolver(identity),
         None => builder.with_no_client_auth(),
     };
-    config.alpn_protocols = vec![b"postgresql".into()];
+    config.alpn_protocols = vec![PROTOCOL.into()];
     // This name is only announced, and an address never is. Beside a `hostaddr`, the host may be any text.
     let name = ServerName::try_from(host.name.clone()).ok().filter(|_| settings.sends_name);
     let name = name.unwrap_or(std::net::Ipv4Addr::UNSPECIFIED.into());
@@ -135,7 +140,7 @@ pub fn client(
 }
 
 /// What SCRAM binds itself to, if the server's certificate allows that.
-pub fn end_point(connection: &ClientConnection) -> Option<Vec<u8>> {
+pub fn end_point(connection: &Connection) -> Option<Vec<u8>> {
     certificate::Certificate::parse(connection.peer_certificates()?.first()?)?.end_point()
 }
 

@@ -1,4 +1,4 @@
-//! Taking the log from the old primary, and keeping it for the restored one.
+//! Taking the log from the old primary, and keeping it for the one that is restored or promoted.
 
 use btrlog::{ErrorKind, Nonce};
 
@@ -6,13 +6,19 @@ use crate::archive::{Archive, Backup, Branch, Catalog, Reservation};
 use crate::{Error, Result};
 
 fn replaced(archive: &Archive) -> Error {
-    archive.refuse(ErrorKind::Fenced, "another restore or server has just taken it: use that one")
+    archive.refuse(ErrorKind::Fenced, "another restore, promotion or server has just taken it: use that one")
 }
 
 /// Reserves a timeline for the new server, and makes that the log's term. No bridge of an older server can then
-/// commit or come back. `planned` is the catalog that the restore has gone by.
-pub fn fence(archive: &Archive, planned: &Catalog, backup: &Backup) -> Result<Reservation> {
-    let id = Nonce::random()?;
+/// commit or come back. `planned` is the catalog that the caller has gone by, and the timeline lies `above` that one.
+/// A call with the `id` of one that was cut short completes that.
+pub fn fence(
+    archive: &Archive,
+    planned: &Catalog,
+    id: Nonce,
+    backup: Option<&Backup>,
+    above: u32,
+) -> Result<Reservation> {
     let term = archive.log.info()?.term;
     let mut before = None;
     let own = |catalog: &Catalog| catalog.reservation.clone().filter(|it| it.id == id);
@@ -23,14 +29,15 @@ pub fn fence(archive: &Archive, planned: &Catalog, backup: &Backup) -> Result<Re
         if catalog.current().id != planned.current().id {
             return Err(replaced(archive));
         }
-        if !catalog.backups.contains(backup) {
+        if let Some(backup) = backup.filter(|backup| !catalog.backups.contains(backup)) {
             let problem = format!("backup {} has just been pruned, and nothing was fenced: restore again", backup.id);
             return Err(archive.refuse(ErrorKind::Trimmed, problem));
         }
-        let last = catalog.reservation.as_ref().map_or(catalog.current().id, |it| it.timeline);
+        let last = catalog.reservation.as_ref().map_or(catalog.current().id, |it| it.timeline).max(above);
         let timeline = u32::try_from(term.max(last.into()).saturating_add(1))
             .map_err(|_| archive.refuse(ErrorKind::Conflict, "its term is no timeline: restore with --copy"))?;
-        before = catalog.reservation.replace(Reservation { id, timeline, backup: backup.id, branch: None });
+        before =
+            catalog.reservation.replace(Reservation { id, timeline, backup: backup.map(|it| it.id), branch: None });
         Ok(())
     })?;
     let reservation = own(&reserved).ok_or_else(|| replaced(archive))?;

@@ -1,4 +1,4 @@
-//! Making sure that a restore stops no healthy primary.
+//! Whether a primary is healthy: its bridge streams from it. A restore stops no such primary unasked.
 
 use std::time::{Duration, Instant};
 
@@ -34,8 +34,12 @@ impl<'a> PrimaryCheck<'a> {
         Ok(PrimaryCheck { archive, epoch: info.epoch, question, asked_at: Instant::now() })
     }
 
+    pub fn finds_bridge(archive: &Archive) -> Result<bool> {
+        PrimaryCheck::begin(archive)?.is_streaming()
+    }
+
     pub fn conclude(self) -> Result<NoPrimary<'a>> {
-        if self.question.map(|question| self.is_streaming(question)).transpose()? == Some(true) {
+        if self.is_streaming()? {
             let problem = "its bridge is streaming from a live server, which a restore would stop. For a trial, add \
                            --copy. Only to replace that server, add --take-over";
             return Err(self.archive.refuse(ErrorKind::Conflict, problem));
@@ -43,7 +47,8 @@ impl<'a> PrimaryCheck<'a> {
         Ok(NoPrimary { committed: self.archive.log.info()?.committed_lsn, check: self })
     }
 
-    fn is_streaming(&self, question: u64) -> Result<bool> {
+    fn is_streaming(&self) -> Result<bool> {
+        let Some(question) = self.question else { return Ok(false) };
         let committed = || self.archive.log.info().map(|info| info.committed_lsn);
         // By then the nodes have settled the end that a dead bridge has left.
         let (mut halfway, mut last_look) = (None, self.asked_at + PATIENCE);
