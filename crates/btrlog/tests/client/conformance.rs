@@ -2,6 +2,7 @@
 
 use btrlog::blocking::Log;
 use btrlog::{ErrorKind, Mode, RECORD_SIZE_MAX};
+use btrlog_proto::format::slot::SEAL_SIZE;
 
 use crate::cases::{Case, in_every_mode, numbered};
 use crate::cluster::{OneLog, contents, eventually, payload};
@@ -181,7 +182,10 @@ fn a_long_log_becomes_segments(Case { cluster, log, .. }: Case) {
     fill(&log);
     let last = cluster.segments().pop().unwrap();
     assert!(last.file_name().unwrap().to_str().unwrap()[..20].parse::<u64>().unwrap() > 200, "{last:?}");
-    assert!(cluster.objects("slot").len() <= 1 && cluster.objects("blob").is_empty(), "only a seal stays");
+    let (slots, blobs) = (cluster.objects("slot"), cluster.objects("blob"));
+    // The close may lose its swap to the writer's last fold. Then it walks again, and plants a second seal.
+    let are_seals = slots.len() <= 2 && slots.iter().all(|slot| slot.metadata().unwrap().len() == SEAL_SIZE);
+    assert!(are_seals && blobs.is_empty(), "only seals stay: {slots:?} {blobs:?}");
     assert_eq!(contents(&cluster.log()), numbered(1..=300));
 }
 
