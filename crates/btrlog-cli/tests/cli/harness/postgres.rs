@@ -8,6 +8,8 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
@@ -43,6 +45,7 @@ pub type Keys = BTreeSet<String>;
 pub struct Site {
     pub cluster: Cluster,
     pub directory: TempDir,
+    has_server: AtomicBool,
 }
 
 pub struct Postgres {
@@ -76,6 +79,26 @@ pub fn unprivileged(command: &mut Command) -> &mut Command {
     command
 }
 
+fn initialize(data: &Path) {
+    let arguments = ["--no-sync", "--username=postgres", "--wal-segsize=1", "--encoding=UTF8", "--locale=C"];
+    Process::spawn(program("initdb").args(arguments).arg(data)).wait().ok();
+}
+
+/// Like [`initialize`], in a tenth of the time. The template is kept in memory, so that no run leaves it behind.
+fn copy_template(data: &Path) {
+    static TEMPLATE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let directory = tempfile::tempdir().unwrap();
+        hand_over(directory.path());
+        let data = directory.path().join("data");
+        initialize(&data);
+        let mut archive = tar::Builder::new(Vec::new());
+        archive.append_dir_all(".", data).unwrap();
+        archive.into_inner().unwrap()
+    });
+    fs::create_dir(data).unwrap();
+    Process::spawn(Command::new("tar").args(["-xpmf", "-", "-C"]).arg(data)).finish(&*TEMPLATE).ok();
+}
+
 impl Site {
     pub fn new() -> Site {
         Site::with(Setup::AUTO, "--memory-only")
@@ -94,7 +117,7 @@ impl Site {
             cluster.store = directory.path().join("it's a %f $(store) \\é").display().to_string();
         }
         (0..3).for_each(|_| _ = cluster.add(None, ""));
-        Site { cluster, directory }
+        Site { cluster, directory, has_server: AtomicBool::new(false) }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -104,8 +127,12 @@ impl Site {
     /// A new server, with the role `bridge` and the table `keys`.
     pub fn create(&self, name: &str) -> Postgres {
         let data = self.path(name);
-        let arguments = ["--no-sync", "--username=postgres", "--wal-segsize=1", "--encoding=UTF8", "--locale=C"];
-        Process::spawn(program("initdb").args(arguments).arg(&data)).wait().ok();
+        // The copies share a system identifier, so a site gets only one.
+        if self.has_server.swap(true, Relaxed) {
+            initialize(&data)
+        } else {
+            copy_template(&data)
+        }
         append(&data.join("postgresql.conf"), SETTINGS);
         fs::write(data.join("pg_hba.conf"), ACCESS).unwrap();
         let server = self.start(name);

@@ -42,9 +42,13 @@ pub fn scratch() -> tempfile::TempDir {
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
+    let mut asked_at = began;
     while !condition() {
         assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(5));
+        // Most waits are very short. In a long one, a condition that starts a process must not take a whole core.
+        let longest = Duration::from_millis(5) + 3 * asked_at.elapsed();
+        thread::sleep((began.elapsed() / 8).clamp(Duration::from_micros(300), longest));
+        asked_at = Instant::now();
     }
 }
 
