@@ -7,6 +7,7 @@ from ..table import Result
 from . import (
     amplification,
     archive,
+    backups,
     builds,
     callers,
     commit,
@@ -46,6 +47,8 @@ LOG_CASES: dict[str, Case] = {
     "cold-read": archive.cold_read,
     "peers": peers.peers,
     "pgbench": pgbench.pgbench,
+    "pg-backup": backups.backup,
+    "pg-recovery": backups.recovery,
     "sweep": commit.sweep,
     "quorum": variants.quorum,
     "memory-only": variants.memory_only,

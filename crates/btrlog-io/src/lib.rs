@@ -32,7 +32,7 @@ pub use disk::{Disk, FILLER};
 pub use driver::{Driver, DriverKind, Event, Trial, open_driver};
 pub use host::{FileSystem, SocketBuffers, UringObstacle, host_name, time_since_boot, user_name};
 pub use owner::{as_owner_of, create_private_directory};
-pub use parallel::in_parallel;
+pub use parallel::{in_parallel, in_parallel_up_to};
 pub use private_file::{read_private, write_private};
 pub use reads::read_together;
 pub use signals::without_signals;

@@ -11,6 +11,17 @@ const RUNNING_MAX: usize = 4;
 pub fn in_parallel<I: Send, O: Send, E: Send>(
     inputs: impl Iterator<Item = Result<I, E>>,
     work: impl Fn(I) -> Result<O, E> + Sync,
+    finish: impl FnMut(O) -> Result<(), E>,
+    no_thread: fn(io::Error) -> E,
+) -> Result<(), E> {
+    in_parallel_up_to(RUNNING_MAX, inputs, work, finish, no_thread)
+}
+
+/// Like [`in_parallel`], on `running_max` inputs at once. That must not be 0.
+pub fn in_parallel_up_to<I: Send, O: Send, E: Send>(
+    running_max: usize,
+    inputs: impl Iterator<Item = Result<I, E>>,
+    work: impl Fn(I) -> Result<O, E> + Sync,
     mut finish: impl FnMut(O) -> Result<(), E>,
     no_thread: fn(io::Error) -> E,
 ) -> Result<(), E> {
@@ -21,7 +32,7 @@ pub fn in_parallel<I: Send, O: Send, E: Send>(
     thread::scope(|scope| {
         let mut running = VecDeque::new();
         for input in inputs {
-            if running.len() == RUNNING_MAX {
+            if running.len() == running_max {
                 finish(join(running.pop_front().expect("it is full"))?)?;
             }
             let input = input?;

@@ -77,6 +77,11 @@ impl Error {
         Error::new(ErrorKind::Other, format!("cannot start a thread: {error}"))
     }
 
+    /// zstd has failed for a reason other than its input.
+    pub(crate) fn compression(error: io::Error) -> Error {
+        Error::new(ErrorKind::Other, format!("zstd has failed: {error}: check that there is enough memory"))
+    }
+
     pub(crate) fn newer(what: impl Display, version: impl Display) -> Error {
         Error::new(ErrorKind::Other, format!("{what} has format {version}, which is newer than this btrlog: upgrade"))
     }

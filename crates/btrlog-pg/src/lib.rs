@@ -22,14 +22,14 @@ mod stream;
 mod time;
 mod verify;
 
-pub use archive::{Archive, Backup, Catalog, End, Standby, Timeline};
-pub use backup::back_up;
+pub use archive::{Archive, Backup, Catalog, End, Pin, Standby, Timeline};
+pub use backup::{BackupOptions, back_up};
 pub use check::{Finding, check};
 pub use error::{Error, Result};
-pub use fetch::{Bounds, fetch_wal};
+pub use fetch::{Ahead, Bounds, fetch_ahead, fetch_wal};
 pub use position::Position;
 pub use promote::{Promoted, Promotion};
-pub use prune::{Pruned, prune};
+pub use prune::{Pruned, Retention, prune};
 pub use restore::{Restore, Restored, StandbyPlan, Target};
 pub use send::{Sender, conninfo};
 pub use server::Source;

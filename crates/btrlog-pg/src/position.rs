@@ -90,6 +90,15 @@ impl WalFile {
         let start = Position::new(high | low).filter(|_| name.len() == 24 && low < 1 << 32)?;
         Some(WalFile::Segment { timeline, start })
     }
+
+    pub fn name(&self, segment_size: u64) -> String {
+        match *self {
+            WalFile::History { timeline } => format!("{timeline:08X}.history"),
+            WalFile::Segment { timeline, start } => {
+                format!("{timeline:08X}{:08X}{:08X}", start.0 >> 32, u64::from(start.0 as u32) / segment_size)
+            }
+        }
+    }
 }
 
 #[cfg(test)]
@@ -111,6 +120,9 @@ mod tests {
         assert_eq!(WalFile::parse("0000000A00000002000000FF", 16 << 20), segment(10, 0x2_ff00_0000));
         assert_eq!(WalFile::parse("000000010000000200000100", 1 << 20), segment(1, 0x2_1000_0000));
         assert_eq!(WalFile::parse("0000001F.history", 1 << 20), Some(WalFile::History { timeline: 31 }));
+        for name in ["0000000A00000002000000FF", "0000001F.history"] {
+            assert_eq!(WalFile::parse(name, 16 << 20).unwrap().name(16 << 20), name);
+        }
         for name in ["", "000000010000000200000100", "0000000100000002000000010", "0000000é.history", "../x"] {
             assert_eq!(WalFile::parse(name, 16 << 20), None, "{name}");
         }

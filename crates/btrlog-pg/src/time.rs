@@ -1,7 +1,9 @@
 //! Points in time.
 
 use std::fmt;
+use std::ops::{Add, Sub};
 use std::str::FromStr;
+use std::time::Duration;
 
 use chrono::{DateTime, FixedOffset, SecondsFormat, Utc};
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,20 @@ impl Time {
 
     fn utc(self) -> DateTime<Utc> {
         DateTime::from_timestamp_micros(self.0).unwrap_or_default()
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Time;
+    fn add(self, time: Duration) -> Time {
+        Time(self.0.saturating_add(time.as_micros().try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Time;
+    fn sub(self, time: Duration) -> Time {
+        Time(self.0.saturating_sub(time.as_micros().try_into().unwrap_or(i64::MAX)))
     }
 }
 

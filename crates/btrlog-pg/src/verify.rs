@@ -1,9 +1,10 @@
 //! Reading all that a restore needs, beyond the log's own objects.
 
-use btrlog::ErrorKind;
 use btrlog::blocking::Log;
+use btrlog::{ErrorKind, Nonce};
+use btrlog_io::in_parallel_up_to;
 
-use crate::archive::{Archive, Backup, Catalog, Timeline, Walker};
+use crate::archive::{Archive, Backup, Catalog, Content, Entry, Pack, READS_MAX, Timeline, Walker, runs};
 use crate::{Error, Result};
 
 #[derive(Debug, Default)]
@@ -23,8 +24,10 @@ pub fn verify(log: &Log) -> Result<Option<Verified>> {
         None => return Ok(Some(verified)),
     };
     verified.backups = catalog.backups.len() as u64;
+    let mut sound = Vec::new();
     for backup in &catalog.backups {
-        let checked = check_backup(archive, &catalog, backup, &mut verified.objects);
+        let checked = check_backup(archive, &catalog, backup, &sound, &mut verified.objects);
+        sound.extend(checked.is_ok().then_some(backup.id));
         // What has been pruned meanwhile is not missed.
         if checked.is_ok() || archive.catalog()?.backups.contains(backup) {
             verified.note(checked)?;
@@ -34,7 +37,7 @@ pub fn verify(log: &Log) -> Result<Option<Verified>> {
         let catalog = archive.catalog()?;
         let Some(timeline) = catalog.timeline(id) else { continue };
         let checked = check_wal(archive, &catalog, timeline);
-        if checked.is_ok() || archive.catalog()?.kept_from == catalog.kept_from {
+        if checked.is_ok() || archive.catalog()?.timelines[0].start == catalog.timelines[0].start {
             verified.note(checked)?;
         }
     }
@@ -54,7 +57,35 @@ impl Verified {
     }
 }
 
-fn check_backup(archive: &Archive, catalog: &Catalog, backup: &Backup, objects: &mut u64) -> Result<()> {
+/// What it shares with a base that is `sound` has been read already.
+fn check_chunks(archive: &Archive, content: &Content, sound: &[Nonce], objects: &mut u64) -> Result<()> {
+    let has_sound_base = content.base.is_some_and(|base| sound.contains(&base));
+    let is_unread = |pack: Pack| pack.folder == content.folder || !has_sound_base;
+    let needs = archive.needs(content)?;
+    for index in 0..content.file_parts {
+        let chunks = archive.list_part(content.folder, index)?.into_iter().filter_map(|entry| match entry {
+            Entry::Chunk(chunk) if is_unread(chunk.pack) => Some((chunk, ())),
+            _ => None,
+        });
+        let read = |run| archive.read_run(run, |(), _| Ok(()));
+        in_parallel_up_to(READS_MAX, runs(chunks.collect()).into_iter().map(Ok), read, Ok, Error::no_thread)?;
+    }
+    *objects += needs.iter().filter(|need| is_unread(need.pack)).count() as u64;
+    *objects += u64::from(content.file_parts) + u64::from(content.need_parts);
+    Ok(())
+}
+
+fn check_backup(
+    archive: &Archive,
+    catalog: &Catalog,
+    backup: &Backup,
+    sound: &[Nonce],
+    objects: &mut u64,
+) -> Result<()> {
+    if let Some(content) = &backup.content {
+        check_chunks(archive, content, sound, objects)
+            .map_err(|error| error.about(format_args!("backup {}", backup.id)))?;
+    }
     for tar in 0..backup.tars.len() {
         archive.download(backup, tar, |_| {
             *objects += 1;

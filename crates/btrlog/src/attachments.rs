@@ -1,5 +1,7 @@
 //! What an application keeps in the store beside its log.
 
+use std::ops::Range;
+
 use btrlog_proto::ErrorKind;
 use btrlog_proto::admin::{Ask, Put};
 use btrlog_proto::limits::DOCUMENT_SIZE_MAX;
@@ -87,6 +89,15 @@ impl Attachments {
     /// no checksum but the store's, so keep one in the catalog or in their bytes.
     pub async fn get(&self, name: &str, size_max: u64) -> Result<Option<Vec<u8>>> {
         match self.log.run(Ask::new(Request::Get { key: self.key(name), size_max })).await? {
+            Response::Object(body) => Ok(Some(body.into())),
+            _ => Ok(None),
+        }
+    }
+
+    /// Reads the bytes of an object that lie in `range`, or returns `None` if there is no such object. It gives fewer if
+    /// the object ends within them. A range that is empty or begins after the end may be an error.
+    pub async fn get_part(&self, name: &str, range: Range<u64>) -> Result<Option<Vec<u8>>> {
+        match self.log.run(Ask::new(Request::GetPart { key: self.key(name), range })).await? {
             Response::Object(body) => Ok(Some(body.into())),
             _ => Ok(None),
         }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use btrlog::{Document, Lsn, Nonce};
 use serde::{Deserialize, Serialize};
 
+use super::Folder;
 use crate::history::History;
 use crate::{Position, Time};
 
@@ -20,10 +21,16 @@ pub struct Catalog {
     pub timelines: Vec<Timeline>,
     /// In the order of `Backup::order`.
     pub backups: Vec<Backup>,
-    /// The objects of backups that start earlier are being deleted, so no such backup may be added.
+    /// Backups of format 1 that start earlier are being deleted.
     pub(crate) kept_from: Option<(u32, Position)>,
     /// The last restore or promotion, until its server has been streamed.
     pub reservation: Option<Reservation>,
+    /// The backups and restores that are running.
+    #[serde(default)]
+    pub pins: Vec<Pin>,
+    /// No new backup relies on a pack with a lower serial, since one of those was found damaged.
+    #[serde(default)]
+    pub(crate) trusted_from: u64,
 }
 
 /// What `initdb` has fixed.
@@ -55,6 +62,7 @@ pub struct Timeline {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backup {
     pub id: Nonce,
+    /// The timeline of its end. A standby's backup may start on an ancestor.
     pub timeline: u32,
     /// It is consistent once the WAL from `start` to `end` has been replayed.
     pub start: Position,
@@ -63,6 +71,38 @@ pub struct Backup {
     /// The size of its files before compression.
     pub size: u64,
     pub(crate) tars: Vec<Tar>,
+    /// `None` in format 1, which has the tar files themselves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) content: Option<Content>,
+}
+
+/// Where a backup's lists are, and how it came about.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Content {
+    pub folder: Folder,
+    /// Each of its chunks is in its own folder, or is one of this backup's.
+    pub base: Option<Nonce>,
+    pub file_parts: u32,
+    pub need_parts: u32,
+    pub uploaded: u64,
+    pub is_from_standby: bool,
+}
+
+/// What a prune must leave to a backup or a restore that is running.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pin {
+    pub id: Nonce,
+    pub expires_at: Time,
+    /// The backup that is being restored, or the base of the one that is being taken.
+    pub backup: Option<Nonce>,
+    pub(crate) upload: Option<Upload>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Upload {
+    pub folder: Folder,
+    /// The backup's first timeline and its start, once the server has said them.
+    pub start: Option<(u32, Position)>,
 }
 
 /// The files of the data directory, or of a tablespace.
@@ -70,6 +110,7 @@ pub struct Backup {
 pub struct Tar {
     /// The tablespace's OID and its path on the old server. `None` stands for the data directory.
     pub tablespace: Option<(u32, String)>,
+    /// It is 0 except in format 1.
     pub objects: u64,
 }
 
@@ -122,7 +163,22 @@ impl Document for Catalog {
     }
 }
 
+impl Pin {
+    pub fn is_of_backup(&self) -> bool {
+        self.upload.is_some()
+    }
+}
+
 impl Backup {
+    /// What it has added to the store. Format 1 does not say.
+    pub fn uploaded(&self) -> Option<u64> {
+        self.content.as_ref().map(|content| content.uploaded)
+    }
+
+    pub fn is_from_standby(&self) -> bool {
+        self.content.as_ref().is_some_and(|content| content.is_from_standby)
+    }
+
     /// Backups sort by the place of their WAL in the log.
     pub(crate) fn order(&self) -> (u32, Position) {
         (self.timeline, self.start)
@@ -183,6 +239,13 @@ impl Catalog {
         Some(pieces)
     }
 
+    /// The first timeline and position that a recovery from `start` on that timeline reads. `None` if it is not kept.
+    pub(crate) fn first_needed(&self, (timeline, start): (u32, Position)) -> Option<(u32, Position)> {
+        // Recovery reads whole segments, and the first one may begin on an ancestor.
+        let pieces = self.pieces(self.timeline(timeline)?, start.floor(self.system.segment_size)..start + 1)?;
+        pieces.first().map(|(owner, range)| (owner.id, range.start))
+    }
+
     /// Whether recovery can start from `backup` and follow `timeline`.
     pub fn leads_to(&self, backup: &Backup, timeline: &Timeline) -> bool {
         let lineage = timeline.history.lineage(timeline.id);
@@ -201,7 +264,7 @@ mod tests {
         let catalog = Catalog::decode("catalog", GOLDEN.as_bytes()).unwrap();
         assert_eq!(catalog.encode(), GOLDEN.as_bytes());
         let old = Catalog::decode("catalog", include_bytes!("catalog-1.golden")).unwrap();
-        assert_eq!((&old.backups, old.timelines.len()), (&catalog.backups, 3));
+        assert_eq!((&old.backups[..], old.timelines.len()), (&catalog.backups[..1], 3));
         assert_eq!(old.reservation.map(|it| (it.timeline, it.branch)), Some((6, None)));
         assert_eq!((catalog.system.segment_size, catalog.current().id, catalog.backups[0].size), (1 << 20, 5, 99));
     }

@@ -2,23 +2,30 @@
 
 mod catalog;
 mod index;
+mod manifest;
 mod meaning;
 mod objects;
+mod packs;
 mod patches;
+mod pins;
 mod probe;
 mod read;
 pub mod record;
+mod segments;
 mod standbys;
 mod walk;
 
 use btrlog::ErrorKind;
 use btrlog::blocking::{Attachments, Log};
-pub use catalog::{Backup, Branch, Catalog, Reservation, System, Tar, Timeline};
+pub use catalog::{Backup, Branch, Catalog, Content, Pin, Reservation, System, Tar, Timeline, Upload};
+pub use manifest::{CHUNK_SIZE, Chunk, Entry, ListWriter, Need};
 pub use meaning::{Meaning, NewTablespace};
-pub use objects::OBJECT_SIZE;
+pub use packs::{Folder, PACK_SIZE, Pack, READS_MAX, Run, runs};
 pub use patches::Patches;
+pub use pins::Lease;
 pub use probe::Probe;
 pub use read::End;
+pub use segments::Segments;
 pub use standbys::{Standby, random_password};
 pub use walk::{Walker, starts_segment};
 
@@ -111,7 +118,11 @@ impl Archive {
     /// Removes what the catalog no longer names. Returns the log's first LSN.
     pub(crate) fn clean(&self, catalog: &Catalog) -> Result<btrlog::Lsn> {
         let oldest = &catalog.timelines[0];
-        self.log.hold(HOLD, oldest.first_lsn)?;
+        match self.log.hold(HOLD, oldest.first_lsn) {
+            // Another prune has gone further.
+            Err(error) if error.kind() == ErrorKind::Trimmed => {}
+            outcome => outcome?,
+        }
         let first_lsn = self.log.trim(oldest.first_lsn)?;
         self.sweep_index(oldest)?;
         catalog.kept_from.into_iter().try_for_each(|start| self.sweep_backups(start))?;

@@ -7,10 +7,11 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 
 use btrlog::ErrorKind;
+use btrlog_io::in_parallel_up_to;
 
-use super::Restore;
 use super::replay::Stop;
-use crate::archive::{Backup, NewTablespace, Tar};
+use super::{Restore, backup_manifest};
+use crate::archive::{Backup, NewTablespace, Patches, Tar};
 use crate::{Error, Event, Observer, Result};
 
 /// PostgreSQL does not start without it, so it is written last.
@@ -18,6 +19,9 @@ pub const CONTROL_FILE: &str = "global/pg_control";
 
 /// In the data directory of a copy.
 const TABLESPACES_OF_COPY: &str = "tablespaces";
+/// So many threads sync so many files each, since a file system serves syncs that come together at once.
+const SYNC_THREADS: usize = 16;
+const SYNC_BATCH_SIZE: usize = 32;
 
 #[derive(Debug)]
 struct Directory {
@@ -133,6 +137,12 @@ impl Directories {
         tablespace.path.canonicalize().ok().as_ref() != Some(&self.all[self.by_oid[&tablespace.oid]].path)
     }
 
+    /// They keep the server out of the old places of the tablespaces that the replay makes.
+    pub fn patches(&self, stop: &Stop) -> Patches {
+        let moved = stop.tablespaces.iter().map(|it| &it.1).filter(|it| self.has_moved(it));
+        Patches { bytes: moved.flat_map(|it| it.patches.bytes.clone()).collect() }
+    }
+
     pub fn data(&self) -> &Path {
         &self.all[0].path
     }
@@ -148,6 +158,9 @@ impl Directories {
 
     /// Links the tablespaces, syncs every file, and then lets the server start.
     pub fn finish(&mut self, control_file: &[u8], observe: Observer<'_>) -> Result<()> {
+        let within_data = |index: usize| self.all[index].path.strip_prefix(self.data()).ok()?.to_str();
+        let inner: Vec<_> = self.by_oid.iter().filter_map(|(oid, index)| Some((*oid, within_data(*index)?))).collect();
+        backup_manifest::amend(self.data(), &inner)?;
         for (oid, index) in &self.by_oid {
             let link = self.data().join(format!("pg_tblspc/{oid}"));
             symlink(&self.all[*index].path, &link).map_err(Error::file("create", &link))?;
@@ -180,15 +193,40 @@ fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).map_err(Error::file("sync", path))
 }
 
-/// Hands over and syncs a tree, from its leaves up.
-fn settle(path: &Path, owner: Option<(u32, u32)>) -> Result<()> {
-    let failed = Error::file("finish", path);
-    let kind = path.symlink_metadata().map_err(&failed)?.file_type();
-    if kind.is_dir() {
-        fs::read_dir(path).map_err(&failed)?.try_for_each(|entry| settle(&entry.map_err(&failed)?.path(), owner))?;
-    }
-    owner.map_or(Ok(()), |(user, group)| lchown(path, Some(user), Some(group))).map_err(&failed)?;
-    if kind.is_symlink() { Ok(()) } else { sync(path) }
+/// Each file, link and directory of a tree, with whether it is a link.
+fn walk(root: &Path) -> impl Iterator<Item = io::Result<(PathBuf, bool)>> {
+    let (mut first, mut open) = (Some(root.to_owned()), Vec::<fs::ReadDir>::new());
+    let mut step = move || {
+        let path = loop {
+            let Some(listing) = open.last_mut() else { break first.take() };
+            match listing.next() {
+                Some(entry) => break Some(entry?.path()),
+                None => _ = open.pop(),
+            }
+        };
+        let Some(path) = path else { return Ok(None) };
+        let kind = path.symlink_metadata()?.file_type();
+        open.extend(kind.is_dir().then(|| fs::read_dir(&path)).transpose()?);
+        Ok(Some((path, kind.is_symlink())))
+    };
+    std::iter::from_fn(move || step().transpose())
+}
+
+/// Hands over and syncs a tree.
+fn settle(root: &Path, owner: Option<(u32, u32)>) -> Result<()> {
+    let mut paths = walk(root);
+    let batches = std::iter::from_fn(|| {
+        let batch = paths.by_ref().take(SYNC_BATCH_SIZE).collect::<io::Result<Vec<_>>>();
+        Some(batch.map_err(Error::file("finish", root))).filter(|it| !it.as_ref().is_ok_and(Vec::is_empty))
+    });
+    let settle_all = |batch: Vec<(PathBuf, bool)>| {
+        for (path, _) in &batch {
+            let handed = owner.map_or(Ok(()), |(user, group)| lchown(path, Some(user), Some(group)));
+            handed.map_err(Error::file("finish", path))?;
+        }
+        batch.iter().filter(|(_, is_link)| !is_link).try_for_each(|(path, _)| sync(path))
+    };
+    in_parallel_up_to(SYNC_THREADS, batches, settle_all, Ok, Error::no_thread)
 }
 
 impl Drop for Directories {

@@ -1,13 +1,17 @@
 //! Rebuilding a server's directory from the store and the log.
 
+mod backup_manifest;
+mod backup_wal;
 mod config;
 mod directory;
-
+mod inherited;
+mod pin;
 mod plan;
 
 mod replay;
 mod settings;
-mod unpack;
+pub(crate) mod unpack;
+mod untar;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,7 +22,7 @@ pub use plan::Target;
 
 use replay::{Replay, Stop};
 
-use crate::archive::{Archive, Backup, Branch, Catalog, Patches, Reservation};
+use crate::archive::{Archive, Backup, Branch, Catalog, Reservation};
 
 use crate::primary_check::{NoPrimary, PrimaryCheck};
 use crate::{Bounds, Error, Event, Observer, Position, Result, Time, fence};
@@ -92,6 +96,7 @@ impl Restore {
         let plan = Plan::choose(archive, &catalog, self)?;
         settings::check(self, archive.log.name())?;
         let mut directories = Directories::prepare(&self.directory)?;
+        let lease = pin::pin(archive, &plan.backup, observe)?;
         archive.check_presence(&plan.backup)?;
         self.keep_wal(archive, &plan.backup)?;
         let check = (self.fences() && !self.takes_over).then(|| PrimaryCheck::begin(archive)).transpose()?;
@@ -101,10 +106,18 @@ impl Restore {
         let no_primary = check.map(PrimaryCheck::conclude).transpose()?;
         self.warn(archive, &catalog, observe)?;
         let control_file = unpack::unpack(archive, &plan.backup, &directories, observe)?;
+        if plan.backup.content.is_some() {
+            backup_wal::write(archive, &catalog, &plan.backup, &directories.patches(&stop), directories.data())?;
+        }
+        if plan.backup.is_from_standby() {
+            inherited::clear_standby_settings(directories.data())?;
+        }
         let mut work = Work { restore: self, archive, plan: &plan, directories, control_file, observe };
         if !self.fences() {
             self.keep_wal(archive, &plan.backup)?;
-            return work.finish(&catalog, stop, None);
+            let restored = work.finish(&catalog, stop, None)?;
+            pin::leave_for_recovery(lease.filter(|_| self.is_copy), observe);
+            return Ok(restored);
         }
 
         work.directories.sync()?;
@@ -152,8 +165,7 @@ struct Work<'a> {
 impl Work<'_> {
     fn finish(&mut self, catalog: &Catalog, stop: Stop, new_timeline: Option<u32>) -> Result<Restored> {
         let Work { restore, archive, plan: Plan { backup, timeline }, observe, .. } = *self;
-        let moved = stop.tablespaces.iter().map(|it| &it.1).filter(|it| self.directories.has_moved(it));
-        let patches = Patches { bytes: moved.flat_map(|it| it.patches.bytes.clone()).collect() };
+        let patches = self.directories.patches(&stop);
         let patches = Some(&patches).filter(|it| !it.bytes.is_empty());
         let until = stop.last.end;
         let path = patches.map(|_| Path::new(settings::PATCHES_FILE));

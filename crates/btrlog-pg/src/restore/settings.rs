@@ -12,6 +12,7 @@ use btrlog::Document;
 
 use super::{Restore, config};
 use crate::archive::{Archive, Catalog, Patches};
+use crate::fetch::AHEAD_DIRECTORY;
 use crate::stream::LOG_SETTING;
 use crate::{Bounds, Error, Event, Observer, Position, Result};
 
@@ -69,7 +70,7 @@ pub fn recovery(restore: &Restore, log: &str, timeline: u32, last: Position, bou
         ("recovery_target_timeline", &timeline),
         ("recovery_target_action", "promote"),
         ("restore_command", &format!("{command} -- {} %f %p", word(log))),
-        ("recovery_end_command", &format!("rm -f {FILE} {PATCHES_FILE}")),
+        ("recovery_end_command", &format!("rm -rf {FILE} {PATCHES_FILE} pg_wal/{AHEAD_DIRECTORY}")),
         // A hot standby would let clients read while commits are still missing.
         ("hot_standby", "off"),
         // The server has no slot until its bridge connects. This holds until its next reload.

@@ -1,117 +1,156 @@
-//! From a backup's tar files to files.
+//! From a backup's chunks to files.
 
-use std::io::{self, BufWriter, Cursor, Read, Write};
-use std::path::{Component, Path, PathBuf};
-use std::sync::mpsc::{self, Receiver};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
 
-use btrlog::ErrorKind;
+use btrlog_io::in_parallel_up_to;
 
 use super::directory::{CONTROL_FILE, Directories, create_directory, create_file};
-use crate::archive::{Archive, Backup};
+use super::untar::{malformed, relative, untar};
+use crate::archive::{Archive, Backup, Chunk, Content, Entry, READS_MAX, Run, runs};
 use crate::{Error, Event, Observer, Result};
 
-const CONTROL_FILE_SIZE_MAX: u64 = 1 << 20;
+/// A thread syncs what it has written of a file from this size on, so that the disk works while others decompress.
+const SYNC_SIZE_MIN: u64 = 1 << 20;
 
-/// The pieces that another thread downloads.
-struct Pieces {
-    queue: Receiver<Vec<u8>>,
-    current: Cursor<Vec<u8>>,
+#[derive(Clone)]
+enum Place {
+    File(Arc<Path>, u64),
+    ControlFile,
 }
 
-impl Read for Pieces {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.current.position() == self.current.get_ref().len() as u64 {
-            let Ok(next) = self.queue.recv() else { return Ok(0) };
-            self.current = Cursor::new(next);
+/// Goes through the list of files in order, and makes each directory and each file, empty.
+struct Layout<'a> {
+    roots: &'a [&'a Path],
+    root: Option<&'a Path>,
+    /// Where the next chunk goes.
+    next: Option<Place>,
+}
+
+impl Layout<'_> {
+    /// It makes no link, so no name can lead out of the roots. The tablespaces' links are made afterwards.
+    fn make(&mut self, entries: Vec<Entry>) -> Result<Vec<(Chunk, Place)>> {
+        let mut chunks = Vec::new();
+        for entry in entries {
+            let locate = |name: &[u8]| {
+                let name = relative(Path::new(OsStr::from_bytes(name)))?;
+                self.root.map(|root| (root.join(&name), name)).ok_or_else(|| malformed("a file has no directory"))
+            };
+            match entry {
+                Entry::Root(index) => self.root = self.roots.get(index as usize).copied(),
+                Entry::Directory(name) => {
+                    let (path, _) = locate(&name)?;
+                    create_directory(&path).map_err(Error::file("create", &path))?;
+                }
+                Entry::File(name) => {
+                    self.next = Some(match locate(&name)? {
+                        (_, name) if name == Path::new(CONTROL_FILE) => Place::ControlFile,
+                        (path, _) => {
+                            create_file(&path).map_err(Error::file("create", &path))?;
+                            Place::File(path.into(), 0)
+                        }
+                    });
+                }
+                Entry::Chunk(chunk) => {
+                    let place = self.next.take().ok_or_else(|| malformed("a chunk has no file"))?;
+                    // The control file is a single chunk.
+                    if let Place::File(path, offset) = &place {
+                        self.next = Some(Place::File(path.clone(), offset + u64::from(chunk.size)));
+                    }
+                    chunks.push((chunk, place));
+                }
+            }
         }
-        self.current.read(buffer)
+        Ok(chunks)
     }
 }
 
-fn malformed(why: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Corrupt, format!("the backup is malformed ({why}): choose another with --backup"))
+struct OpenFile {
+    path: Arc<Path>,
+    file: File,
+    written: u64,
+}
+
+impl OpenFile {
+    fn close(self) -> Result<()> {
+        if self.written < SYNC_SIZE_MIN {
+            Ok(())
+        } else {
+            self.file.sync_data().map_err(Error::file("sync", &self.path))
+        }
+    }
+}
+
+/// Returns the number of bytes, and the control file if the run has it.
+fn write(archive: &Archive, run: Run<Place>) -> Result<(u64, Option<Vec<u8>>)> {
+    let (mut size, mut control_file, mut open) = (0, None, None::<OpenFile>);
+    archive.read_run(run, |place, bytes| {
+        size += bytes.len() as u64;
+        let Place::File(path, offset) = place else {
+            control_file = Some(bytes.to_vec());
+            return Ok(());
+        };
+        let failed = Error::file("write", &path);
+        open.take_if(|it| !Arc::ptr_eq(&it.path, &path)).map(OpenFile::close).transpose()?;
+        let target = match &mut open {
+            Some(target) => target,
+            None => {
+                let file = File::options().write(true).open(&path).map_err(&failed)?;
+                open.insert(OpenFile { path: path.clone(), file, written: 0 })
+            }
+        };
+        target.written += bytes.len() as u64;
+        target.file.write_all_at(bytes, offset).map_err(&failed)
+    })?;
+    open.map(OpenFile::close).transpose().map(|_| (size, control_file))
 }
 
 /// Writes all but the control file, and returns that.
 pub fn unpack(archive: &Archive, backup: &Backup, directories: &Directories, observe: Observer<'_>) -> Result<Vec<u8>> {
-    let (mut control_file, mut copied) = (None, 0);
-    for (tar, content) in backup.tars.iter().enumerate() {
-        let (sender, queue) = mpsc::sync_channel(1);
-        let copied = &mut copied;
-        let take = move |piece: Vec<u8>| {
-            *copied += piece.len() as u64;
-            observe(Event::Copied(*copied));
-            sender.send(piece).map_err(|_| Error::new(ErrorKind::Other, ""))
-        };
-        let found = std::thread::scope(|scope| {
-            let download = scope.spawn(move || archive.download(backup, tar, take));
-            let extracted = extract(Pieces { queue, current: Cursor::default() }, directories.of(content));
-            match download.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
-                // Without a message, it has failed only because the extraction did.
-                Err(error) if !error.message.is_empty() => Err(error),
-                _ => extracted,
-            }
-        })?;
-        control_file = control_file.or(found);
-    }
-    control_file.ok_or_else(|| malformed("it has no control file"))
+    let Some(content) = &backup.content else { return untar(archive, backup, directories, observe) };
+    let roots: Vec<_> = backup.tars.iter().map(|tar| directories.of(tar)).collect();
+    unpack_into(archive, content, &roots, observe)
 }
 
-/// It makes no link, so no name can lead out of `root`. The tablespaces' links are made afterwards.
-fn extract(mut pieces: impl Read, root: &Path) -> Result<Option<Vec<u8>>> {
-    let mut control_file = None;
-    for entry in tar::Archive::new(&mut pieces).entries().map_err(malformed)? {
-        let mut entry = entry.map_err(malformed)?;
-        let name: PathBuf =
-            entry.path().map_err(malformed)?.components().filter(|it| *it != Component::CurDir).collect();
-        if !name.components().all(|part| matches!(part, Component::Normal(_))) {
-            return Err(malformed(format_args!("it has a file named {name:?}")));
+/// `roots` has a directory for each of the backup's tars.
+pub fn unpack_into(archive: &Archive, content: &Content, roots: &[&Path], observe: Observer<'_>) -> Result<Vec<u8>> {
+    let mut layout = Layout { roots, root: None, next: None };
+    let all_runs = (0..content.file_parts).flat_map(|index| {
+        match archive.list_part(content.folder, index).and_then(|entries| layout.make(entries)) {
+            Ok(chunks) => runs(chunks).into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
         }
-        let path = root.join(&name);
-        let kind = entry.header().entry_type();
-        if kind.is_dir() {
-            create_directory(&path).map_err(Error::file("create", &path))?;
-        } else if name == Path::new(CONTROL_FILE) {
-            entry.take(CONTROL_FILE_SIZE_MAX).read_to_end(control_file.insert(Vec::new())).map_err(malformed)?;
-        } else if kind.is_file() {
-            let mut file = BufWriter::with_capacity(1 << 20, create_file(&path).map_err(Error::file("create", &path))?);
-            let size = io::copy(&mut entry, &mut file).and_then(|size| file.flush().map(|()| size));
-            if size.map_err(Error::file("write", &path))? != entry.size() {
-                return Err(malformed(format_args!("{name:?} is cut short")));
-            }
-        }
-    }
-    io::copy(&mut pieces, &mut io::sink()).map_err(malformed)?;
-    Ok(control_file)
+    });
+    let (mut copied, mut control_file) = (0, None);
+    let count = |(size, found): (u64, Option<Vec<u8>>)| {
+        copied += size;
+        observe(Event::Copied(copied));
+        control_file = control_file.take().or(found);
+        Ok(())
+    };
+    in_parallel_up_to(READS_MAX, all_runs, |run| write(archive, run), count, Error::no_thread)?;
+    control_file.ok_or_else(|| malformed("it has no control file"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn entry(name: &str, kind: tar::EntryType, content: &[u8]) -> Vec<u8> {
-        let mut header = tar::Header::new_ustar();
-        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
-        header.set_link_name("..").unwrap();
-        header.set_entry_type(kind);
-        header.set_size(content.len() as u64);
-        header.set_cksum();
-        [header.as_bytes(), content, &vec![0; content.len().wrapping_neg() % 512]].concat()
-    }
-
     #[test]
-    fn nothing_is_written_outside_the_directory_or_cut_short() {
+    fn nothing_is_made_outside_the_directory() {
         let outer = tempfile::tempdir().unwrap();
         let root = outer.path().join("root");
         create_directory(&root).unwrap();
-        let file = |name: &str| entry(name, tar::EntryType::Regular, b"data");
-        let through_link = [entry("link", tar::EntryType::Symlink, b""), file("link/out")].concat();
-        let absolute = file(outer.path().join("out").to_str().unwrap());
-        for bytes in [file("../out"), absolute, through_link, file("short")[..514].to_vec()] {
-            assert!(extract(&bytes[..], &root).is_err());
-            assert!(!outer.path().join("out").exists());
+        let make = |entries: &[Entry]| Layout { roots: &[&root], root: None, next: None }.make(entries.into()).is_ok();
+        for name in [b"../out", outer.path().join("out").as_os_str().as_bytes()] {
+            assert!(!make(&[Entry::Root(0), Entry::File(name.into())]));
+            assert!(!make(&[Entry::Root(0), Entry::Directory(name.into())]));
         }
-        assert_eq!(extract(&[file("./a"), file(CONTROL_FILE)].concat()[..], &root).unwrap().unwrap(), b"data");
-        assert_eq!(std::fs::read(root.join("a")).unwrap(), b"data");
+        assert!(!make(&[Entry::Root(1), Entry::File(b"a".into())]) && !outer.path().join("out").exists());
+        assert!(make(&[Entry::Root(0), Entry::File(b"./a".into())]) && root.join("a").exists());
     }
 }

@@ -116,7 +116,7 @@ impl Login<'_> {
             )));
         }
         while wire.receive()?.tag != b'Z' {}
-        if source.read_only.is_some_and(|wanted| wanted != wire.is_read_only) {
+        if source.read_only.is_some_and(|wanted| wanted != (wire.is_read_only || wanted && wire.is_standby)) {
             let message = "its default_transaction_read_only does not fit target_session_attrs: change either";
             return Err(Failure::Final(Error::new(ErrorKind::Unavailable, message)));
         }

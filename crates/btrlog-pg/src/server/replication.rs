@@ -1,5 +1,6 @@
 //! The commands of a replication session.
 
+use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::str::FromStr;
@@ -11,7 +12,7 @@ use postgres_protocol::message::frontend;
 
 use super::Source;
 use super::login::log_in;
-use super::source::Host;
+use super::source::{Host, Role};
 use super::wire::{Wire, broken, malformed, text};
 use crate::archive::System;
 use crate::error::state;
@@ -25,11 +26,12 @@ const ROWS_MAX: usize = 10_000;
 const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(3600);
 const BACKUP_PATIENCE: Duration = Duration::from_secs(600);
 
-/// A replication connection to a primary.
+/// A replication connection.
 #[derive(Debug)]
 pub struct Server {
     pub(super) wire: Wire,
     pub host: Host,
+    pub is_standby: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -64,7 +66,10 @@ pub enum BackupPart {
     /// The next tar file begins, with its tablespace's OID and path.
     Tar(Option<(u32, String)>),
     Bytes(Bytes),
-    End(Position),
+    /// The server's `backup_manifest` begins.
+    Manifest,
+    /// With the timeline of that position.
+    End(u32, Position),
 }
 
 /// A null is an empty text.
@@ -98,7 +103,7 @@ fn streamed(Message { tag, mut body }: Message) -> Result<Streamed> {
 }
 
 impl Server {
-    /// Connects to the first host that is a primary, and that `accept` does not refuse.
+    /// Connects to the first host that has the source's role, and that `accept` does not refuse.
     pub fn connect<T>(
         source: &Source,
         application: &str,
@@ -107,8 +112,19 @@ impl Server {
         accept: impl Fn(&mut Server) -> Result<T>,
     ) -> Result<(Server, T)> {
         let mut failure: Option<Error> = None;
-        for host in &source.hosts {
-            let judged = Server::connect_to(source, host, application, settings).and_then(|mut server| {
+        let prefers_standby = matches!(source.role, Role::Standby | Role::PreferStandby);
+        let (mut hosts, mut second_best) = (source.hosts.iter(), VecDeque::new());
+        let candidates = std::iter::from_fn(|| {
+            for host in hosts.by_ref() {
+                match Server::connect_to(source, host, application, settings) {
+                    Ok(server) if server.is_standby != prefers_standby => second_best.push_back(server),
+                    connected => return Some(connected),
+                }
+            }
+            second_best.pop_front().map(Ok)
+        });
+        for connected in candidates {
+            let judged = connected.and_then(|mut server| {
                 let verdict = accept(&mut server);
                 server.relay_warnings(observe);
                 verdict.map(|verdict| (server, verdict))
@@ -127,22 +143,29 @@ impl Server {
 
     pub fn connect_to(source: &Source, host: &Host, application: &str, settings: &str) -> Result<Server> {
         let connected = log_in(source, host, application, settings, None).and_then(|wire| Server::with(wire, host));
-        connected.and_then(Server::check_role).map_err(|error| error.about(host))
+        connected.and_then(|server| server.check_role(source.role)).map_err(|error| error.about(host))
     }
 
     pub(super) fn with(mut wire: Wire, host: &Host) -> Result<Server> {
         wire.patience = wire.patience.max(Duration::from_secs(30));
-        let mut server = Server { wire, host: host.clone() };
+        let mut server = Server { wire, host: host.clone(), is_standby: false };
         match server.major_version()? {
             VERSION_MIN.. => Ok(server),
             version => Err(Error::invalid(format!("it is of version {version}: upgrade it to {VERSION_MIN} or later"))),
         }
     }
 
-    fn check_role(mut self) -> Result<Server> {
-        match &*self.show("in_hot_standby")? {
-            "off" => Ok(self),
-            _ => Err(Error::of_server(state::STARTING, "it is a standby: promote it, or connect to the primary")),
+    fn check_role(mut self, role: Role) -> Result<Server> {
+        self.is_standby = self.show("in_hot_standby")? != "off";
+        match (role, self.is_standby) {
+            (Role::Primary, true) => {
+                Err(Error::of_server(state::STARTING, "it is a standby: promote it, or connect to the primary"))
+            }
+            (Role::Standby, false) => Err(Error::new(
+                ErrorKind::Unavailable,
+                "it is no standby, which target_session_attrs demands: name one",
+            )),
+            _ => Ok(self),
         }
     }
 
@@ -303,12 +326,25 @@ impl Server {
         self.stop_streaming().map(|()| Some(sample))
     }
 
-    /// Returns the backup's timeline and start.
-    pub fn start_backup(&mut self) -> Result<(u32, Position)> {
-        self.wire.patience = CHECKPOINT_PATIENCE;
-        let rows = self.command("BASE_BACKUP (LABEL 'btrlog', CHECKPOINT 'fast', WAIT false)", b'H')?;
+    /// Returns the backup's first timeline and its start. `rate_max` is in KiB a second.
+    pub fn start_backup(&mut self, is_checkpoint_fast: bool, rate_max: Option<u32>) -> Result<(u32, Position)> {
+        // A spread checkpoint that is under way must end before the backup's own begins.
+        let spread = if is_checkpoint_fast { Duration::ZERO } else { 2 * self.checkpoint_timeout()? };
+        self.wire.patience = CHECKPOINT_PATIENCE + spread;
+        let pace = if is_checkpoint_fast { "fast" } else { "spread" };
+        let limit = rate_max.map(|rate| format!(", MAX_RATE {rate}")).unwrap_or_default();
+        let options = format!("LABEL 'btrlog', CHECKPOINT '{pace}', WAIT false, MANIFEST 'yes'{limit}");
+        let rows = self.command(&format!("BASE_BACKUP ({options})"), b'H')?;
         self.wire.patience = BACKUP_PATIENCE;
         Ok((cell(&rows, 1)?, cell(&rows, 0)?))
+    }
+
+    fn checkpoint_timeout(&mut self) -> Result<Duration> {
+        let text = self.show("checkpoint_timeout")?;
+        let mut units = [("s", 1), ("min", 60), ("h", 3600), ("d", 86_400)].into_iter();
+        let seconds =
+            units.find_map(|(unit, size)| Some(u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * size));
+        seconds.map(Duration::from_secs).ok_or(()).map_err(malformed)
     }
 
     pub fn next_backup_part(&mut self) -> Result<BackupPart> {
@@ -322,9 +358,12 @@ impl Server {
                     let oid = (name != "base.tar").then(|| name.trim_end_matches(".tar").parse().map_err(malformed));
                     return Ok(BackupPart::Tar(oid.transpose()?.map(|oid| (oid, path))));
                 }
+                (b'd', Ok(b'm')) => return Ok(BackupPart::Manifest),
                 (b'd', Ok(b'p')) => {}
                 // A page with a wrong checksum is reported only after this.
-                (b'c', _) => return Ok(BackupPart::End(cell(&self.rows(b'Z')?, 0)?)),
+                (b'c', _) => {
+                    return self.rows(b'Z').and_then(|rows| Ok(BackupPart::End(cell(&rows, 1)?, cell(&rows, 0)?)));
+                }
                 _ => return Err(malformed(())),
             }
         }

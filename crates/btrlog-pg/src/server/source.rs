@@ -23,8 +23,18 @@ pub struct Host {
     pub port: u16,
 }
 
+/// Which servers will do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Primary,
+    Standby,
+    PreferPrimary,
+    PreferStandby,
+}
+
 #[derive(Clone)]
 pub struct Source {
+    pub(super) role: Role,
     pub(super) hosts: Vec<Host>,
     pub(super) user: String,
     pub(super) connect_timeout: Duration,
@@ -88,14 +98,9 @@ fn check_support(options: &Options) -> Result<()> {
     if !is_supported("min_protocol_version", &versions)? {
         return Err(options.invalid("min_protocol_version", "is above what btrlog speaks: set it to 3.0"));
     }
-    // Any valid value of these two is met: 3.0 is the lowest version, and only one host can be the primary.
+    // Any valid value of these two is met: 3.0 is the lowest version, and the listed order is one of the random ones.
     is_supported("max_protocol_version", &versions)?;
     is_supported("load_balance_hosts", &[("disable", true), ("random", true)])?;
-    if options.get("target_session_attrs").is_some_and(|value| value.eq_ignore_ascii_case("standby")) {
-        return Err(
-            options.invalid("target_session_attrs", "demands a standby, but btrlog needs the primary: leave it out")
-        );
-    }
     match ["scram_client_key", "scram_server_key"].into_iter().find(|key| options.get(key).is_some()) {
         Some(key) => Err(options.invalid(key, "is not supported: give the password instead")),
         None => Ok(()),
@@ -108,26 +113,42 @@ impl Source {
         Source::check(Options::gather(conninfo::parse(text)?, &|name| std::env::var_os(name))?)
     }
 
+    /// Like `parse`, for work that a standby can do too. `target_session_attrs` chooses among the hosts.
+    pub fn parse_with_standbys(text: &str) -> Result<Source> {
+        Source::check_with_standbys(Options::gather(conninfo::parse(text)?, &|name| std::env::var_os(name))?)
+    }
+
     fn check(options: Options) -> Result<Source> {
+        let source = Source::check_with_standbys(options)?;
+        let complaint = "demands a standby, but this command needs the primary: leave it out";
+        match source.role {
+            Role::Standby => Err(source.options.invalid("target_session_attrs", complaint)),
+            _ => Ok(Source { role: Role::Primary, ..source }),
+        }
+    }
+
+    fn check_with_standbys(options: Options) -> Result<Source> {
         check_support(&options)?;
         let user = options.get("user").map(String::from).or_else(btrlog_io::user_name);
         let seconds = options.number("connect_timeout", SECONDS_MAX)?.unwrap_or(CONNECT_SECONDS_DEFAULT);
-        // That the server is a primary is checked in any case.
         let sessions = [
-            ("any", None),
-            ("primary", None),
-            ("prefer-standby", None),
-            ("read-write", Some(false)),
-            ("read-only", Some(true)),
+            ("any", (Role::PreferPrimary, None)),
+            ("primary", (Role::Primary, None)),
+            ("standby", (Role::Standby, None)),
+            ("prefer-standby", (Role::PreferStandby, None)),
+            ("read-write", (Role::Primary, Some(false))),
+            ("read-only", (Role::PreferStandby, Some(true))),
         ];
+        let (role, read_only) = options.choose("target_session_attrs", sessions[0].1, &sessions)?;
         Ok(Source {
+            role,
             hosts: hosts(&options)?,
             user: user.ok_or_else(|| Error::invalid("the connection string names no user: add user=NAME"))?,
             connect_timeout: Duration::from_secs(if seconds == 0 { SECONDS_MAX } else { seconds }.into()),
             tcp: socket::TcpSettings::read(&options)?,
             tls: tls::Settings::read(&options)?,
             authentication: authentication::Demands::read(&options)?,
-            read_only: options.choose("target_session_attrs", None, &sessions)?,
+            read_only,
             options,
         })
     }

@@ -27,6 +27,8 @@ pub struct Wire {
     dropped_warnings: u64,
     /// What the server last reported of `default_transaction_read_only`.
     pub is_read_only: bool,
+    /// Likewise of `in_hot_standby`.
+    pub is_standby: bool,
     /// Whether the server has sent an error.
     pub has_objected: bool,
 }
@@ -71,7 +73,15 @@ fn report(mut body: Bytes) -> Result<(String, String)> {
 impl Wire {
     pub fn new(socket: Box<dyn Socket>, patience: Duration) -> Wire {
         let link = Link::new(socket);
-        Wire { link, patience, warnings: Vec::new(), dropped_warnings: 0, is_read_only: false, has_objected: false }
+        Wire {
+            link,
+            patience,
+            warnings: Vec::new(),
+            dropped_warnings: 0,
+            is_read_only: false,
+            is_standby: false,
+            has_objected: false,
+        }
     }
 
     /// Returns false if the server has no TLS. Otherwise the link must be encrypted next.
@@ -122,6 +132,8 @@ impl Wire {
                 b'S' => {
                     if let Some(value) = body.strip_prefix(b"default_transaction_read_only\0") {
                         self.is_read_only = value == b"on\0";
+                    } else if let Some(value) = body.strip_prefix(b"in_hot_standby\0") {
+                        self.is_standby = value == b"on\0";
                     }
                 }
                 _ => return Ok(Some(Message { tag, body })),

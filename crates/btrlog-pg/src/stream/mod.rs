@@ -327,6 +327,8 @@ fn create_catalog(archive: &Archive, identity: Identity, standby_names: &str, ne
         backups: Vec::new(),
         kept_from: None,
         reservation: None,
+        pins: Vec::new(),
+        trusted_from: 0,
     })
 }
 

@@ -48,6 +48,9 @@ impl Machine for Ask {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response>> {
         let call = self.call.get_or_insert_with(|| match self.request {
             Request::Get { size_max, .. } if size_max < u64::MAX => cx.issue(self.request.clone()).awaiting(size_max),
+            Request::GetPart { ref range, .. } => {
+                cx.issue(self.request.clone()).awaiting(range.end.saturating_sub(range.start))
+            }
             _ => cx.issue(self.request.clone()),
         });
         cx.poll_call(call)

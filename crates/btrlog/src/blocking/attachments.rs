@@ -1,5 +1,7 @@
 //! What an application keeps beside its log, for threads.
 
+use std::ops::Range;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -28,6 +30,11 @@ impl Attachments {
     /// See [`crate::Attachments::get`].
     pub fn get(&self, name: &str, size_max: u64) -> Result<Option<Vec<u8>>> {
         self.serve(self.0.get(name, size_max))
+    }
+
+    /// See [`crate::Attachments::get_part`].
+    pub fn get_part(&self, name: &str, range: Range<u64>) -> Result<Option<Vec<u8>>> {
+        self.serve(self.0.get_part(name, range))
     }
 
     /// See [`crate::Attachments::list`].

@@ -2,15 +2,19 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use btrlog_pg::{Bounds, Position};
+use btrlog_pg::{Ahead, Bounds, Position};
 use clap::Args;
 
 use crate::failure::{Failure, Result};
 use crate::options::Global;
+use crate::units;
 
 const ABSENT: u8 = 1;
 const FAILURE_BASE: u8 = 200;
+/// It is set for the process that fetches ahead, which has the arguments of the call that started it.
+const WORKER_VARIABLE: &str = "BTRLOG_FETCH_WORKER";
 
 #[derive(Debug, Args)]
 #[command(after_help = "Exit codes: 0 written, 1 the file does not exist, else 200 plus the usual code. \
@@ -31,6 +35,9 @@ pub struct FetchWal {
     /// Set by `pg restore`: the changes to the WAL that move tablespaces
     #[arg(long, value_name = "FILE")]
     patches: Option<PathBuf>,
+    /// With --until, fetch this much of the WAL that follows in the background, beside PATH. 0 turns that off
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = units::parse_size::<u64>)]
+    ahead: u64,
 }
 
 /// Whether a command line that does not parse may have been meant as this command.
@@ -45,6 +52,10 @@ pub fn fatal(failure: Failure) -> Failure {
 
 impl FetchWal {
     pub fn run(self, global: &Global) -> Result<()> {
+        if std::env::var_os(WORKER_VARIABLE).is_some() {
+            self.work(global);
+            return Ok(());
+        }
         // Rust's own code for a panic is 101.
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -60,9 +71,35 @@ impl FetchWal {
         }
     }
 
+    fn bounds(&self, is_for_standby: bool) -> Bounds<'_> {
+        Bounds { until: self.until, new_timeline: self.new_timeline, patches: self.patches.as_deref(), is_for_standby }
+    }
+
     fn fetch(&self, global: &Global, is_for_standby: bool) -> Result<bool> {
-        let patches = self.patches.as_deref();
-        let bounds = Bounds { until: self.until, new_timeline: self.new_timeline, patches, is_for_standby };
-        Ok(btrlog_pg::fetch_wal(&super::archive(global, &self.name)?, &self.file, &self.path, bounds)?)
+        let bounds = self.bounds(is_for_standby);
+        let from_store =
+            || Ok(btrlog_pg::fetch_wal(&super::archive(global, &self.name)?, &self.file, &self.path, bounds)?);
+        let Some(until) = self.until.filter(|_| self.ahead > 0 && !is_for_standby) else { return from_store() };
+        let ahead = Ahead::new(&self.file, &self.path);
+        if ahead.take(global.timeout) {
+            return Ok(true);
+        }
+        let is_found = from_store().inspect_err(|_| ahead.clear())?;
+        // Without a worker, recovery is only slower.
+        if is_found && let Ok(program) = std::env::current_exe() {
+            let mut worker = Command::new(program);
+            worker.args(std::env::args_os().skip(1)).env(WORKER_VARIABLE, "1");
+            _ = ahead.restart(until, worker);
+        }
+        Ok(is_found)
+    }
+
+    /// It never fails: the next call meets the same fault and reports it. And a server that is a container's first
+    /// process inherits this one, and would take any other exit for a crash.
+    fn work(&self, global: &Global) {
+        std::panic::set_hook(Box::new(|_| std::process::exit(0)));
+        if let Ok(archive) = super::archive(global, &self.name) {
+            _ = btrlog_pg::fetch_ahead(&archive, &self.file, self.bounds(false), self.ahead);
+        }
     }
 }

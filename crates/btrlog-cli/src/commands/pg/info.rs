@@ -1,6 +1,6 @@
 //! `pg info`.
 
-use btrlog_pg::{Backup, End, Standby, Timeline};
+use btrlog_pg::{Backup, End, Pin, Standby, Timeline};
 use serde_json::{Value, json};
 
 use crate::failure::Result;
@@ -9,7 +9,12 @@ use crate::{output, units};
 
 pub fn of_backup(backup: &Backup) -> Value {
     let Backup { id, timeline, start, end, finished_at, size, .. } = backup;
-    json!({"backup": id, "timeline": timeline, "start": start, "end": end, "finished_at": finished_at.to_string(), "bytes": size})
+    json!({"backup": id, "timeline": timeline, "start": start, "end": end, "finished_at": finished_at.to_string(), "bytes": size, "uploaded_bytes": backup.uploaded(), "from_standby": backup.is_from_standby()})
+}
+
+fn of_pin(pin: &Pin) -> Value {
+    let kind = if pin.is_of_backup() { "backup" } else { "restore" };
+    json!({"kind": kind, "backup": pin.backup, "expires_at": pin.expires_at.to_string()})
 }
 
 fn show_end(end: &End) -> String {
@@ -35,6 +40,7 @@ pub fn run(global: &Global, name: &str) -> Result<()> {
             "timelines": timelines.iter().map(of_timeline).collect::<Vec<_>>(),
             "backups": catalog.backups.iter().map(of_backup).collect::<Vec<_>>(),
             "standbys": standbys.iter().map(of_standby).collect::<Vec<_>>(),
+            "pins": catalog.pins.iter().map(of_pin).collect::<Vec<_>>(),
             "reserved_timeline": reserved,
         }));
     }
@@ -43,6 +49,13 @@ pub fn run(global: &Global, name: &str) -> Result<()> {
         output::line(format_args!(
             "a restore or a promotion has reserved timeline {timeline}, whose server has not been streamed yet"
         ))?;
+    }
+    for pin in &catalog.pins {
+        let user = match pin.backup {
+            Some(backup) if !pin.is_of_backup() => format!("a restore of backup {backup}"),
+            _ => format!("backup {}, which has not finished,", pin.id),
+        };
+        output::line(format_args!("{user} keeps what it needs until {}, or while it runs", pin.expires_at))?;
     }
     let mut rows = vec![["timeline", "from", "to", "started"].map(String::from)];
     rows.extend(
@@ -61,12 +74,13 @@ pub fn run(global: &Global, name: &str) -> Result<()> {
     if catalog.backups.is_empty() {
         return output::line("no backup, so nothing can be restored yet: run `btrlog pg backup`");
     }
-    let mut rows = vec![["backup", "timeline", "up to", "size", "finished", ""].map(String::from)];
+    let mut rows = vec![["backup", "timeline", "up to", "size", "uploaded", "finished", ""].map(String::from)];
     rows.extend(catalog.backups.iter().map(|it| {
         let note = if catalog.leads_to(it, catalog.current()) { "" } else { "on an abandoned branch" };
         let size = units::show_size(it.size);
+        let uploaded = it.uploaded().map_or("all".into(), units::show_size);
         let time = it.finished_at.to_string();
-        [it.id.to_string(), it.timeline.to_string(), it.end.to_string(), size, time, note.into()]
+        [it.id.to_string(), it.timeline.to_string(), it.end.to_string(), size, uploaded, time, note.into()]
     }));
     output::table(&rows)
 }

@@ -1,5 +1,6 @@
 //! `pg`: PostgreSQL on a log.
 
+mod backup;
 mod check;
 mod fetch;
 mod info;
@@ -9,22 +10,14 @@ mod restore;
 mod send;
 mod stream;
 
-use std::num::NonZeroUsize;
-use std::time::{Duration, Instant};
-
-use btrlog::ErrorKind;
-use btrlog_pg::{Archive, Event, Pruned, Source};
+use btrlog_pg::{Archive, Event};
 use clap::{Args, Subcommand};
 pub use fetch::{fatal, is_fetch};
 use serde_json::json;
 
 use crate::failure::Result;
 use crate::options::Global;
-use crate::output::{self, counted};
-use crate::units;
-
-/// How long `backup` waits for a `stream` that was started just before to create the log.
-const CREATION_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::{output, units};
 
 #[derive(Debug, Subcommand)]
 pub enum Pg {
@@ -37,13 +30,13 @@ pub enum Pg {
     /// Check that commits wait for the log, and that a restore would work
     Check(check::Check),
     /// Put a base backup in the store
-    Backup(Backup),
+    Backup(backup::Backup),
     /// Rebuild the server in an empty directory and fence the old primary, or make a standby or a copy
     Restore(restore::Restore),
     /// Write one WAL file, as PostgreSQL's restore_command
     FetchWal(fetch::FetchWal),
     /// Drop old backups, and the WAL that only they need
-    Prune(Prune),
+    Prune(backup::Prune),
     /// Show a log's timelines, backups and standbys
     Info {
         /// The log's name
@@ -58,28 +51,6 @@ struct Server {
     /// The primary, as "host=db user=btrlog" or postgresql://btrlog@db. PGHOST and the like fill in the rest
     #[arg(long, value_name = "CONNINFO")]
     source: String,
-}
-
-#[derive(Debug, Args)]
-pub struct Backup {
-    #[command(flatten)]
-    server: Server,
-    /// Afterwards, prune down to this many backups [default: keep all]
-    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = parse_keep)]
-    keep: Option<NonZeroUsize>,
-}
-
-#[derive(Debug, Args)]
-pub struct Prune {
-    /// The log's name
-    name: String,
-    /// How many of the newest backups stay
-    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = parse_keep)]
-    keep: NonZeroUsize,
-}
-
-fn parse_keep(text: &str) -> Result<NonZeroUsize, &'static str> {
-    text.parse().map_err(|_| "keep 1 or more backups")
 }
 
 fn archive(global: &Global, name: &str) -> Result<Archive> {
@@ -114,40 +85,8 @@ impl Pg {
             Pg::Backup(backup) => backup.run(global),
             Pg::Restore(restore) => restore.run(global),
             Pg::FetchWal(fetch) => fetch.run(global),
-            Pg::Prune(Prune { name, keep }) => prune(global, &archive(global, &name)?, keep),
+            Pg::Prune(prune) => prune.run(global),
             Pg::Info { name } => info::run(global, &name),
         }
     }
-}
-
-impl Backup {
-    fn run(self, global: &Global) -> Result<()> {
-        let source = Source::parse(&self.server.source)?;
-        let began = Instant::now();
-        let archive = loop {
-            match archive(global, &self.server.name) {
-                Err(failure) if failure.is(ErrorKind::NotFound) && began.elapsed() < CREATION_TIMEOUT => {
-                    std::thread::sleep(Duration::from_millis(50));
-                }
-                found => break found?,
-            }
-        };
-        let backup = btrlog_pg::back_up(&archive, &source, global.timeout, &|event| observe(global, event));
-        output::progress("");
-        let backup = backup?;
-        let id = backup.id;
-        let size = units::show_size(backup.size);
-        let timeline = backup.timeline;
-        let end = backup.end;
-        global
-            .report(info::of_backup(&backup), format_args!("backup {id}: {size}, timeline {timeline}, up to {end}"))?;
-        self.keep.map_or(Ok(()), |keep| prune(global, &archive, keep))
-    }
-}
-
-fn prune(global: &Global, archive: &Archive, keep: NonZeroUsize) -> Result<()> {
-    let Pruned { removed, kept, first_lsn } = btrlog_pg::prune(archive, keep)?;
-    let text =
-        format!("removed {} and kept {kept}; the log starts at LSN {first_lsn}", counted(removed as u64, "backup"));
-    global.report(json!({"removed": removed, "kept": kept, "first_lsn": first_lsn}), text)
 }

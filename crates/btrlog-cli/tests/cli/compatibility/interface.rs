@@ -238,6 +238,7 @@ fn json_of_postgresql() {
     add_output("pg send", &sender.process.line(), &mut lines);
     add_output("pg send", &site.cluster.run("pg send db --json --print-conninfo").ok(), &mut lines);
     add_output("pg check", &site.spawn("pg check db --json", &server).wait().ok(), &mut lines);
+    site.restore("copy", &["--copy"]).ok();
     add_commands(&site.cluster, &["pg info|db", "pg prune|db --keep 1", "verify|db"], &mut lines);
     add_output("pg restore", &site.restore("new", &["--take-over"]).ok(), &mut lines);
     add_output("pg promote", &site.promote(&standby, "").wait().ok(), &mut lines);

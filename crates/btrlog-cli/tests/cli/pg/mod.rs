@@ -1,5 +1,6 @@
 //! PostgreSQL.
 
+pub mod backups;
 pub mod connect;
 pub mod copies;
 pub mod drill;

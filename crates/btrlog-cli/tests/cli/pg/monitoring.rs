@@ -49,10 +49,7 @@ fn check_fails_for_each_way_in_which_a_server_is_unprotected() {
     server.set("synchronous_standby_names", "*");
     server.set("max_slot_wal_keep_size", "4MB");
     server.alone("SELECT pg_logical_emit_message(true, '', repeat('y', 3200000))");
-    crate::pg::drill::objects(&site, "/app/pg/")
-        .iter()
-        .filter(|it| it.to_string_lossy().contains("/backup/"))
-        .for_each(|it| fs::remove_file(it).unwrap());
+    crate::pg::drill::objects(&site, "/pack-").iter().for_each(|it| fs::remove_file(it).unwrap());
     fails(&server.source(), "", &["backup", "bridge", "commits", "slot"]);
     assert!(failures(&site, &site.create("other").source(), "").contains("server"));
 }

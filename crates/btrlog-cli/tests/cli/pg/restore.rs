@@ -66,13 +66,13 @@ fn retention_trims_only_to_the_oldest_backup_kept() {
     let server = site.restored("two", &["--take-over"]);
     let _bridge = site.bridge(&server);
     let second = site.back_up(&server, "--keep 2");
-    let before = (first_lsn(), objects(&site, "/backup/").len());
+    let before = (first_lsn(), objects(&site, "/files-"));
     keys.extend(server.insert(5));
     server.churn(3);
     site.back_up(&server, "--keep 2");
     let info = site.cluster.json("pg info db");
     assert_eq!((&info["backups"][0], &info["timelines"][0]["timeline"]), (&second, &2.into()));
-    assert!(first_lsn() > before.0 && objects(&site, "/backup/").len() <= before.1 + 1);
+    assert!(first_lsn() > before.0 && !before.1[0].exists() && objects(&site, "/files-").len() == 2);
     assert!(objects(&site, "/index/00000001").is_empty());
     site.cluster.run("pg fetch-wal db 000000010000000000000003 out").exits(207, "no longer keeps");
 
@@ -106,7 +106,7 @@ fn tablespaces_move_and_a_damaged_backup_leaves_nothing() {
     let mapping = format!("{}/=new space", space.display());
     site.restore("two", &[]).exits(4, "--tablespace");
     site.restore("two", &["--tablespace", "/typo=x"]).exits(2, "old space");
-    let object = objects(&site, "/backup/").pop().unwrap();
+    let object = objects(&site, "/pack-").pop().unwrap();
     let mut bytes = fs::read(&object).unwrap();
     fs::remove_file(&object).unwrap();
     site.restore("two", &["--tablespace", &mapping]).exits(8, "is missing");

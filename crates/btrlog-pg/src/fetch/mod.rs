@@ -2,14 +2,15 @@
 //!
 //! PostgreSQL takes "no such file" as the end of the WAL, and opens. So that answer is given only where it is certain.
 
+mod ahead;
+
 use std::fs::File;
-use std::io::{BufWriter, Write};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+pub use ahead::{Ahead, DIRECTORY as AHEAD_DIRECTORY, fetch_ahead};
 use btrlog::{Document, ErrorKind};
 
-use crate::archive::{Archive, Catalog, Patches};
+use crate::archive::{Archive, Catalog, Patches, Segments};
 use crate::position::WalFile;
 use crate::{Error, Position, Result};
 
@@ -29,12 +30,17 @@ pub struct Bounds<'a> {
     pub is_for_standby: bool,
 }
 
-/// Writes the file `name` to `path`. Returns false if there is no such file.
-pub fn fetch_wal(archive: &Archive, name: &str, path: &Path, bounds: Bounds<'_>) -> Result<bool> {
+fn unfenced_catalog(archive: &Archive, bounds: Bounds<'_>) -> Result<Catalog> {
     let catalog = archive.catalog()?;
     if bounds.new_timeline.is_some_and(|own| catalog.reservation.as_ref().is_none_or(|it| it.timeline != own)) {
         return Err(archive.refuse(ErrorKind::Fenced, "another restore has replaced this one: remove this directory"));
     }
+    Ok(catalog)
+}
+
+/// Writes the file `name` to `path`. Returns false if there is no such file.
+pub fn fetch_wal(archive: &Archive, name: &str, path: &Path, bounds: Bounds<'_>) -> Result<bool> {
+    let catalog = unfenced_catalog(archive, bounds)?;
     match WalFile::parse(name, catalog.system.segment_size) {
         Some(WalFile::History { timeline }) => {
             let last = bounds.new_timeline.map_or(0, |own| own.saturating_sub(1));
@@ -77,18 +83,12 @@ fn segment(
     if end <= start || bounds.is_for_standby && end < start + size || start + size <= fork {
         return Ok(false);
     }
-    let failed = Error::file("write", path);
-    let mut file = BufWriter::with_capacity(1 << 20, File::create(path).map_err(&failed)?);
-    archive.read(catalog, timeline, start..end.min(start + size), |bytes| file.write_all(bytes).map_err(&failed))?;
-    // The server takes only whole segments, and reads zeros as the end.
-    file.flush().and_then(|()| file.get_ref().set_len(size)).map_err(&failed)?;
-    for (offset, byte) in bounds.patches.map(load_patches).transpose()?.unwrap_or_default().within(start, size) {
-        file.get_ref().write_all_at(&[byte], offset).map_err(&failed)?;
-    }
-    Ok(true)
+    let segment = Segments { catalog, timeline, range: start..end.min(start + size), patches: &load_patches(bounds)? };
+    segment.write(archive, path, |_| File::create(path), |_, _| Ok(())).map(|()| true)
 }
 
-fn load_patches(path: &Path) -> Result<Patches> {
+fn load_patches(bounds: Bounds<'_>) -> Result<Patches> {
+    let Some(path) = bounds.patches else { return Ok(Patches::default()) };
     let bytes = btrlog_io::read_small(path, PATCHES_SIZE_MAX).map_err(Error::file("read", path))?;
     Ok(Patches::decode(&path.display().to_string(), &bytes)?)
 }
