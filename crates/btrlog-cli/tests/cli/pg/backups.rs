@@ -70,50 +70,39 @@ fn a_backup_uploads_what_has_changed_or_is_damaged_and_restores_by_itself() {
 fn a_standby_gives_backups_also_across_a_change_of_timeline() {
     let site = Site::new();
     let primary = site.create("one");
-    let bridge = site.bridge(&primary);
-    let standby = site.replica("standby", &primary);
-    standby.set("wal_retrieve_retry_interval", "50ms");
+    let _bridge = site.bridge(&primary);
+    let replica = site.replica("replica", &primary);
     let mut keys = primary.insert(5);
-    standby.await_keys(&keys);
-
-    let (address, other) = (primary.address, standby.address);
-    let back_up = |hosts: String, role: &str| {
-        let source = format!("postgresql://bridge@{hosts}?target_session_attrs={role}");
+    replica.await_keys(&keys);
+    let back_up = |servers: &[&Postgres], role: &str| {
+        let hosts: Vec<_> = servers.iter().map(|server| server.address.to_string()).collect();
+        let source = format!("postgresql://bridge@{}?target_session_attrs={role}", hosts.join(","));
         Process::spawn(&mut site.command("pg backup db --json --checkpoint fast", &source)).wait()
     };
-    back_up(address.to_string(), "standby").exits(6, "it is no standby");
-    back_up(other.to_string(), "primary").exits(6, "it is a standby");
-    assert_eq!(back_up(format!("{address},{other}"), "prefer-standby").json()["from_standby"], true);
-    // The pages that this leaves dirty keep the restored server's first checkpoint busy for a minute.
-    primary.query(FILL);
-    keys.extend(primary.insert(5));
-    primary.shut_down();
-    drop(bridge);
+    back_up(&[&primary], "standby").exits(6, "it is no standby");
+    back_up(&[&replica], "primary").exits(6, "it is a standby");
+    assert_eq!(back_up(&[&primary, &replica], "prefer-standby").json()["from_standby"], true);
 
-    verified(&site, "two", &["--take-over"]);
-    back_up(other.to_string(), "any").exits(5, "let it follow the new primary");
-    let primary = site.launch_at("two", address).ready();
-    let _bridge = site.bridge(&primary);
-    assert_eq!((primary.query("SHOW primary_conninfo"), primary.keys()), (String::new(), keys.clone()));
-    keys.extend(primary.insert(5));
-    standby.await_keys(&keys);
-    assert_eq!(site.back_up(&standby, "--keep 1")["timeline"], 2);
-    keys.extend(primary.insert(5));
-    verified(&site, "copy", &["--copy"]);
-    assert_eq!(fs::read_to_string(site.path("copy/backup_manifest")).unwrap().matches("\"Timeline\"").count(), 2);
-    assert_eq!(site.start("copy").keys(), keys);
-
-    // That backup makes a standby which the log feeds, and that gives a backup in turn.
+    // That backup makes two standbys which the log feeds. One is promoted, and the other gives a backup in turn.
     let sender = site.sender("");
     verified(&site, "fed", &["--standby", "--sender", &sender.address.to_string()]);
-    let fed = site.start("fed");
-    keys.extend(primary.insert(5));
+    let (fed, heir) = (site.start("fed"), site.standby("heir", &sender));
+    // The pages that this leaves dirty keep the first checkpoint after the promotion busy for a minute.
+    primary.query(FILL);
+    site.promote(&heir, "--take-over").wait().ok();
+    let _bridge = site.bridge(&heir);
+    back_up(&[&replica], "any").exits(5, "let it follow the new primary");
+    keys.extend(heir.insert(5));
     fed.await_keys(&keys);
-    let id = site.back_up(&fed, "")["backup"].as_str().unwrap().to_owned();
-    assert_eq!(back_up(format!("{other},{address}"), "any").json()["from_standby"], false);
+    let spanning = site.back_up(&fed, "--keep 1");
+    assert_eq!(spanning["timeline"], 2);
+    assert_eq!(back_up(&[&fed, &heir], "any").json()["from_standby"], false);
+    keys.extend(heir.insert(5));
     site.cluster.run("verify db").ok();
-    verified(&site, "three", &["--take-over", "--backup", &id]);
-    let last = site.start("three");
+
+    verified(&site, "two", &["--take-over", "--backup", spanning["backup"].as_str().unwrap()]);
+    assert_eq!(fs::read_to_string(site.path("two/backup_manifest")).unwrap().matches("\"Timeline\"").count(), 2);
+    let last = site.start("two");
     assert_eq!((last.query("SHOW primary_conninfo"), last.keys()), (String::new(), keys));
 }
 
