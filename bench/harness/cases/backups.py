@@ -19,15 +19,17 @@ from ..table import MIB, Result, Row
 SCALE = 50
 RECOVERY_SCALE = 20
 PAGE_SIZE = 8192
-# One row in four changes, in this many ranges of this many rows. With the new rows and the index, that is 1% of the pages.
+# One row in four changes in each of these ranges. With the new rows and the index, that is 1% of the pages.
 RANGES = 5
-RANGE_ROWS = 10_000
+RANGE_ROWS = 7_700
 
 
 def _stream(server: Postgres, binary: Path, variables: Mapping[str, str]) -> Callable[..., str]:
     """Starts a bridge, and returns a way to run the other `pg` commands."""
     both = {**server.variables, **variables}
-    server.depend_on("btrlog", server.stack.enter_context(Process([binary, "pg", "stream", "db", "--source", ""], both)), 1)
+    server.depend_on(
+        "btrlog", server.stack.enter_context(Process([binary, "pg", "stream", "db", "--source", ""], both)), 1
+    )
     return lambda command, *arguments: run([binary, "pg", command, "db", *arguments], both)
 
 
