@@ -19,6 +19,7 @@ from ..table import MIB, Result, Row
 SCALE = 50
 RECOVERY_SCALE = 20
 PAGE_SIZE = 8192
+RELATIONS = "base/*/[0-9]*"
 # One row in four changes in each of these ranges. With the new rows and the index, that is 1% of the pages.
 RANGES = 5
 RANGE_ROWS = 7_700
@@ -33,8 +34,8 @@ def _stream(server: Postgres, binary: Path, variables: Mapping[str, str]) -> Cal
     return lambda command, *arguments: run([binary, "pg", command, "db", *arguments], both)
 
 
-def _size(directory: Path) -> int:
-    return sum(path.stat().st_size for path in directory.rglob("*") if path.is_file())
+def _size(directory: Path, pattern: str = "**/*") -> int:
+    return sum(path.stat().st_size for path in directory.glob(pattern) if path.is_file())
 
 
 def _timed(action: Callable[[], object]) -> float:
@@ -47,7 +48,7 @@ def _timed(action: Callable[[], object]) -> float:
 def _pages(data: Path) -> set[tuple[Path, int, int]]:
     """Each page of each table and index, with its checksum."""
     found = set()
-    for path in (data / "base").glob("*/[0-9]*"):
+    for path in data.glob(RELATIONS):
         with path.open("rb") as file:
             pages = iter(partial(file.read, PAGE_SIZE), b"")
             found |= {(path, number, zlib.crc32(page)) for number, page in enumerate(pages)}
@@ -85,7 +86,7 @@ def backup(rig: Rig) -> Result:
         def measure(store: Path, back_up: Callable[[], object], restore: Callable[[], object]) -> Sample:
             before = _size(store)
             sample = {"backup_s": _timed(back_up), "bytes": _size(store) - before, "restore_s": _timed(restore)}
-            if _size(restored / "base") != _size(data / "base"):
+            if _size(restored, RELATIONS) != _size(data, RELATIONS):
                 raise BenchError("a restore lacks files")
             shutil.rmtree(restored)
             return sample
@@ -95,7 +96,7 @@ def backup(rig: Rig) -> Result:
         full = ["--type=full", "--start-fast", "--compress-type=zst", "--repo1-bundle", "--no-archive-check"]
         processes = f"--process-max={cores}"
         (ours,) = Path(nodes.variables["BTRLOG_STORE"]).glob("logs/*/*/app/pg")
-        back_up = partial(pg, "backup", "--source", "", "--checkpoint", "fast")
+        back_up = partial(pg, "backup", "--source", "")
         restore = partial(pg, "restore", "--copy", "--pgdata", restored)
         own, baseline = rig.in_turn(
             {
@@ -110,7 +111,7 @@ def backup(rig: Rig) -> Result:
         )
         changed = _change(server, data)
         later = measure(ours, back_up, restore)
-        version, size = server.query("SHOW server_version").split()[0], _size(data / "base")
+        version, size = server.query("SHOW server_version").split()[0], _size(data, RELATIONS)
         nodes.check()
     rows = [
         Row("full backup, s", own["backup_s"], "pgBackRest", baseline["backup_s"]).at_most(1),
@@ -130,7 +131,7 @@ def recovery(rig: Rig) -> Result:
     with simulated(rig, "s3", 1) as store, cluster(rig, variables=store) as nodes, primary(rig) as server:
         # The server's user runs it, and may have no access to where it is.
         pg = _stream(server, Path(shutil.copy(rig.binary, server.directory)), store)
-        pg("backup", "--source", "", "--checkpoint", "fast")
+        pg("backup", "--source", "")
         start = server.query("SELECT pg_current_wal_lsn()")
         run([program("pgbench"), "--initialize", "--quiet", "--scale", RECOVERY_SCALE], server.variables)
         size = int(server.query(f"SELECT pg_current_wal_lsn() - '{start}'"))

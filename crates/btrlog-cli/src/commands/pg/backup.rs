@@ -24,8 +24,8 @@ pub struct Backup {
     /// The primary or a standby, as "host=db user=btrlog" or postgresql://btrlog@db. PGHOST and the like fill in the rest
     #[arg(long, value_name = "CONNINFO")]
     source: String,
-    /// How the server makes the checkpoint that a backup begins with: spread over minutes, or as fast as it can
-    #[arg(long, value_name = "PACE", value_enum, default_value = "spread")]
+    /// How the server makes the checkpoint that a backup begins with: as fast as it can, or spread over minutes to spare its disks
+    #[arg(long, value_name = "PACE", value_enum, default_value = "fast")]
     checkpoint: Checkpoint,
     /// Let the server read at most this much a second, such as 50MiB [default: no limit]
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true, value_parser = parse_rate)]
@@ -100,7 +100,7 @@ impl Backup {
         };
         let is_checkpoint_fast = self.checkpoint == Checkpoint::Fast;
         if !is_checkpoint_fast {
-            output::progress("waiting for a spread checkpoint; --checkpoint fast is quicker");
+            output::progress("waiting for a spread checkpoint");
         }
         let options =
             BackupOptions { is_full: self.full, is_checkpoint_fast, rate_max: self.max_rate, timeout: global.timeout };

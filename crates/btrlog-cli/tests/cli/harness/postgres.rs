@@ -189,7 +189,7 @@ impl Site {
 
     #[track_caller]
     pub fn back_up(&self, server: &Postgres, options: &str) -> Value {
-        let output = self.spawn(&format!("pg backup db --json --checkpoint fast {options}"), server).wait().ok();
+        let output = self.spawn(&format!("pg backup db --json {options}"), server).wait().ok();
         serde_json::from_str(output.lines().next().unwrap()).unwrap()
     }
 

@@ -77,7 +77,7 @@ fn a_standby_gives_backups_also_across_a_change_of_timeline() {
     let back_up = |servers: &[&Postgres], role: &str| {
         let hosts: Vec<_> = servers.iter().map(|server| server.address.to_string()).collect();
         let source = format!("postgresql://bridge@{}?target_session_attrs={role}", hosts.join(","));
-        Process::spawn(&mut site.command("pg backup db --json --checkpoint fast", &source)).wait()
+        Process::spawn(&mut site.command("pg backup db --json", &source)).wait()
     };
     back_up(&[&primary], "standby").exits(6, "it is no standby");
     back_up(&[&replica], "primary").exits(6, "it is a standby");
@@ -89,7 +89,7 @@ fn a_standby_gives_backups_also_across_a_change_of_timeline() {
     let (fed, heir) = (site.start("fed"), site.standby("heir", &sender));
     // The pages that this leaves dirty keep the first checkpoint after the promotion busy for a minute.
     primary.query(FILL);
-    site.promote(&heir, "--take-over").wait().ok();
+    site.promote(&heir, "").wait().ok();
     let _bridge = site.bridge(&heir);
     back_up(&[&replica], "any").exits(5, "let it follow the new primary");
     keys.extend(heir.insert(5));
@@ -113,7 +113,7 @@ fn retention_goes_by_time_and_spares_a_backup_in_progress() {
     let (server, _bridge) = site.protected("one");
     let (keys, time) = (server.insert(5), server.query("SELECT now()"));
     // At this rate it would take minutes.
-    let slow = site.spawn("pg backup db --checkpoint fast --max-rate 32KiB/s", &server);
+    let slow = site.spawn("pg backup db --max-rate 32KiB/s", &server);
     let throttled = "SELECT count(*) FROM pg_stat_activity WHERE wait_event ILIKE 'BaseBackupThrottle'";
     eventually("the server holds back", || server.query(throttled) == "1");
     server.insert(1);
@@ -126,10 +126,10 @@ fn retention_goes_by_time_and_spares_a_backup_in_progress() {
     assert_eq!(site.restored("copy", &["--copy", "--target-time", &time]).keys(), keys);
     assert_eq!(site.cluster.json("pg prune db --keep-for 1ms --force")["removed"], 1);
 
-    // The default is a spread checkpoint, which has next to nothing to write here.
+    // A spread checkpoint has next to nothing to write here.
     server.set("log_checkpoints", "on");
     server.query("CHECKPOINT");
-    site.spawn("pg backup db", &server).wait().ok();
+    site.back_up(&server, "--checkpoint spread");
     eventually("it was spread", || server.process().stderr().contains("checkpoint starting: force wait"));
     for (option, message) in [
         ("--max-rate 100", "needs a unit"),

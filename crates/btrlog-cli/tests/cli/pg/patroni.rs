@@ -139,7 +139,7 @@ fn patroni_fails_over_with_no_loss_and_no_person() {
     let is_protected = "SELECT sync_state FROM pg_stat_replication WHERE application_name = 'btrlog'";
     eventually("the first leads", || first.1.says(is_protected, "sync"));
     first.1.try_query("CREATE TABLE keys (key bigint)").ok();
-    Process::spawn(&mut site.command("pg backup db --checkpoint fast", &first.1.source())).wait().ok();
+    Process::spawn(&mut site.command("pg backup db", &first.1.source())).wait().ok();
     let second = start("second");
     eventually("the second follows", || second.1.says("SELECT status FROM pg_stat_wal_receiver", "streaming"));
     assert!(second.1.patroni.stderr().contains("replica has been created using btrlog"));

@@ -147,6 +147,6 @@ fn a_backup_relays_each_warning() {
     let (server, _bridge) = site.protected("one");
     let names = ["first link", "second link", "third link"];
     names.iter().for_each(|name| std::os::unix::fs::symlink("/nowhere", server.data.join(name)).unwrap());
-    let outcome = site.spawn("pg backup db --checkpoint fast", &server).wait();
+    let outcome = site.spawn("pg backup db", &server).wait();
     assert!(outcome.code == Some(0) && names.iter().all(|name| outcome.stderr.contains(name)), "{}", outcome.stderr);
 }

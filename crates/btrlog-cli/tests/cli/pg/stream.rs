@@ -75,7 +75,7 @@ fn a_server_that_does_not_continue_the_log_is_refused_without_harm() {
     clone.alone("INSERT INTO keys SELECT gen_random_uuid(), repeat('z', 1000) FROM generate_series(1, 200)");
     site.spawn("pg stream db", &clone).wait().exits(4, "is different");
     server.churn(4);
-    site.spawn("pg backup db --checkpoint fast", &clone).wait().exits(4, "another server's");
+    site.spawn("pg backup db", &clone).wait().exits(4, "another server's");
     assert_eq!(site.cluster.json("info db")["epoch"], epoch);
 
     site.cluster.run("create used").ok();
