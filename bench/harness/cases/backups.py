@@ -81,7 +81,8 @@ def backup(rig: Rig) -> Result:
         source = [f"--pg1-path={data}", f"--pg1-port={server.variables['PGPORT']}", "--pg1-user=postgres"]
 
         def theirs(*arguments: Argument) -> str:
-            return run([pgbackrest, *common, *arguments], server.variables, server.user)
+            variables = {**server.variables, "PGBACKREST_SPOOL_PATH": str(server.directory / "spool")}
+            return run([pgbackrest, *common, *arguments], variables, server.user)
 
         def measure(store: Path, back_up: Callable[[], object], restore: Callable[[], object]) -> Sample:
             before = _size(store)
