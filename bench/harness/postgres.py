@@ -8,12 +8,13 @@ import re
 import secrets
 import signal
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .process import Argument, BenchError, Process, find_program, free_ports, run
 from .rig import Rig, Sample, summarise
 
+SCALE = 50
 SETTINGS = """
 listen_addresses = '127.0.0.1'
 unix_socket_directories = ''
@@ -35,6 +36,7 @@ class Postgres:
     variables: dict[str, str]
     user: int | None
     stack: contextlib.ExitStack
+    processes: list[Process] = field(default_factory=list)
 
     def query(self, statement: str) -> str:
         return run([program("psql"), "-XAt", "--command", statement], self.variables).strip()
@@ -43,7 +45,13 @@ class Postgres:
         command: list[Argument] = [program("postgres"), "-D", self.directory / str(port), "-p", port]
         server = self.stack.enter_context(Process(command, user=self.user, stop_signal=signal.SIGQUIT))
         server.wait_until("it was ready", lambda: "ready to accept" in server.stderr())
+        self.processes.append(server)
         return server
+
+    def initialize(self) -> None:
+        """Makes pgbench's tables."""
+        run([program("pgbench"), "--initialize", "--quiet", "--scale", SCALE], self.variables)
+        self.query("CHECKPOINT")
 
     def depend_on(self, names: str, standby: Process, count: int) -> None:
         """Returns once commits wait for that many standbys."""

@@ -3,12 +3,11 @@
 from functools import partial
 
 from ..cluster import cluster
-from ..postgres import Postgres, primary, program
-from ..process import Argument, Process, run
+from ..postgres import SCALE, Postgres, primary, program
+from ..process import Argument, Process
 from ..rig import Rig
 from ..table import Result, Row
 
-SCALE = 10
 CLIENTS = (1, 8)
 
 
@@ -21,8 +20,7 @@ def pgbench(rig: Rig) -> Result:
     with cluster(rig) as nodes, primary(rig) as ours, primary(rig) as theirs, primary(rig) as alone:
         servers = {"btrlog": ours, "pg_receivewal": theirs, "no standby": alone}
         for server in servers.values():
-            run([program("pgbench"), "--initialize", "--quiet", "--scale", SCALE], server.variables)
-            server.query("CHECKPOINT")
+            server.initialize()
         _attach(ours, "btrlog", [rig.binary, "pg", "stream", "wal", "--source", ""], dict(nodes.variables))
         copy = theirs.stack.enter_context(rig.directory())
         _attach(theirs, "pg_receivewal", [program("pg_receivewal"), "--synchronous", "--directory", copy], {})

@@ -7,7 +7,7 @@ use btrlog::ErrorKind;
 use crate::archive::{Archive, Catalog};
 use crate::primary_check::PrimaryCheck;
 use crate::server::{Identity, Server};
-use crate::stream::{Review, admit, check_not_passed, name_of_bridge, slot_of};
+use crate::stream::{Review, admit, check_not_passed, check_system, name_of_bridge, slot_of};
 use crate::{Error, Observer, Result, Source, Time};
 
 const APPLICATION: &str = "btrlog check";
@@ -35,7 +35,12 @@ fn failure(problem: impl std::fmt::Display) -> Error {
 /// An error means that the server or the log could not be reached at all.
 pub fn check(archive: &Archive, source: &Source, age_max: Duration, observe: Observer<'_>) -> Result<Vec<Finding>> {
     let catalog = archive.catalog()?;
-    let (server, identity) = Server::connect(source, APPLICATION, "", observe, Server::identify)?;
+    let identify =
+        |server: &mut Server| server.identify().and_then(|it| check_system(archive, &catalog, &it).map(|()| it));
+    // A primary that has been replaced may still answer. It is the one to report on only if no other does.
+    let connected = Server::connect(source, APPLICATION, "", observe, identify);
+    let (server, identity) =
+        connected.or_else(|_| Server::connect(source, APPLICATION, "", observe, Server::identify))?;
     let mut check = Check { archive, source, server, catalog, identity };
     let outcomes = [
         ("server", check.server()),
@@ -72,7 +77,7 @@ impl Check<'_> {
         }
         let mut database = self.server.join_database(self.source, APPLICATION)?;
         let exceptions: String = database.value(
-            "SELECT string_agg(concat_ws(' in ', 'role ' || rolname, 'database ' || datname), ', ') \
+            "SELECT string_agg(concat_ws(' in ', coalesce('role ' || rolname, 'every role'), 'database ' || datname), ', ') \
              FROM pg_db_role_setting LEFT JOIN pg_roles r ON r.oid = setrole \
              LEFT JOIN pg_database d ON d.oid = setdatabase, unnest(setconfig) setting \
              WHERE setting ~* '^synchronous_commit=(off|local|false|no|0)$'",

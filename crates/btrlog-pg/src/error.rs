@@ -22,6 +22,7 @@ pub mod state {
     pub const STARTING: &str = "57P03";
     pub const WAL_REMOVED: &str = "58P01";
     pub const SLOT_INVALID: &str = "55000";
+    pub const RECOVERY_CONFLICT: &str = "40001";
     pub const NO_SUCH_SETTING: &str = "42704";
 }
 

@@ -26,7 +26,8 @@ pub fn fence(
         if own(catalog).is_some() {
             return Ok(());
         }
-        if catalog.current().id != planned.current().id {
+        let reserved = |catalog: &Catalog| catalog.reservation.as_ref().map(|it| it.timeline);
+        if catalog.current().id != planned.current().id || reserved(catalog) > reserved(planned) {
             return Err(replaced(archive));
         }
         if let Some(backup) = backup.filter(|backup| !catalog.backups.contains(backup)) {

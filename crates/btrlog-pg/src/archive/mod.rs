@@ -26,7 +26,7 @@ pub use pins::Lease;
 pub use probe::Probe;
 pub use read::End;
 pub use segments::Segments;
-pub use standbys::{Standby, random_password};
+pub use standbys::{STANDBY_EXPIRY, Standby, random_password};
 pub use walk::{Walker, starts_segment};
 
 use crate::{Error, Result};

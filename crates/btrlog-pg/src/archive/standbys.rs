@@ -12,6 +12,8 @@ use super::record::Run;
 use super::{Archive, Catalog};
 use crate::{Position, Result};
 
+/// For how long retention keeps the WAL of a standby that is not connected, unless its sender says otherwise.
+pub const STANDBY_EXPIRY: Duration = Duration::from_secs(7 * 24 * 3600);
 const PREFIX: &str = "pg-standby:";
 /// This leaves room for the prefix and a checksum in a consumer's name.
 const NAME_SIZE_MAX: usize = 44;
@@ -92,17 +94,16 @@ impl Archive {
         }
     }
 
-    /// Those that the catalog still has the WAL for.
     pub fn standbys(&self, catalog: &Catalog) -> Result<Vec<Standby>> {
         let mut standbys = Vec::new();
         for consumer in self.log.consumers()?.into_iter().filter(|it| it.name.starts_with(PREFIX)) {
-            let Some(timeline) = catalog.timelines.iter().rfind(|it| it.first_lsn <= consumer.next_lsn) else {
-                continue;
-            };
+            // A position may be far before what its standby needs, so one that a prune has passed still counts.
+            let timeline = catalog.timelines.iter().rfind(|it| it.first_lsn <= consumer.next_lsn);
+            let timeline = timeline.unwrap_or(&catalog.timelines[0]);
             let start = match self.log.read(consumer.next_lsn) {
                 // The timeline has no record yet.
                 Err(error) if error.kind() == ErrorKind::NotFound => timeline.start,
-                Err(error) if error.kind() == ErrorKind::Trimmed => continue,
+                _ if consumer.next_lsn < timeline.first_lsn => timeline.start,
                 record => Run::of(&record?)?.start.max(timeline.start),
             };
             // The record is not after the one that begins the segment.

@@ -47,6 +47,7 @@ pub struct Walker {
     checksum: Digest,
     state: State,
     last: Option<Range<Position>>,
+    boundary: Position,
 }
 
 /// Whether `bytes` can be the start of this system's segment. Too few to tell count as such.
@@ -68,6 +69,7 @@ impl Walker {
             state: State::Between,
             checksum: Digest::new(CrcAlgorithm::Crc32Iscsi),
             last: None,
+            boundary: start,
         }
     }
 
@@ -79,6 +81,11 @@ impl Walker {
     /// The last whole record, with its padding.
     pub fn last(&self) -> Option<&Range<Position>> {
         self.last.as_ref()
+    }
+
+    /// The end of that, or of the record that the walk began in, or else the walk's start.
+    pub fn boundary(&self) -> Position {
+        self.boundary
     }
 
     /// Hands `take` each record that ends in `bytes`.
@@ -194,6 +201,7 @@ impl Walker {
             && end == self.position
         {
             self.state = State::Between;
+            self.boundary = end;
             return Ok(start.map(|start| start..end));
         }
         Ok(None)

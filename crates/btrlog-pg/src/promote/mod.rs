@@ -18,9 +18,9 @@ use settings::Originals;
 use standing::Standing;
 
 use crate::archive::{Archive, Branch, Catalog, Reservation, random_password};
-use crate::send::{Sender, conninfo};
+use crate::send::{Route, Sender};
 use crate::server::Server;
-use crate::stream::{LOG_SETTING, admit, check_system, slot_of, waits_only_for};
+use crate::stream::{admit, check_system, slot_of};
 use crate::{Error, Event, Observer, Position, Result, Source, Time, fence};
 
 const APPLICATION: &str = "btrlog promote";
@@ -62,6 +62,8 @@ struct Run<'a> {
     server: Server,
     stop: &'a AtomicBool,
     observe: Observer<'a>,
+    /// As it was when the run got its turn. Whoever has taken the log since then keeps it.
+    planned: Catalog,
     /// From here on there is no way back.
     has_fenced: bool,
 }
@@ -71,9 +73,9 @@ type Feed<'a> = (&'a Sender, &'a str);
 
 impl Promotion {
     pub fn run(&self, archive: &Archive, stop: &AtomicBool, observe: Observer<'_>) -> Result<Promoted> {
-        archive.catalog()?;
+        let planned = archive.catalog()?;
         let server = Server::connect_to_database(&self.source, APPLICATION)?;
-        let mut run = Run { promotion: self, archive, server, stop, observe, has_fenced: false };
+        let mut run = Run { promotion: self, archive, server, stop, observe, planned, has_fenced: false };
         let outcome = run.promote();
         run.server.relay_warnings(observe);
         outcome.map_err(|error| match error.kind {
@@ -99,15 +101,21 @@ impl Run<'_> {
             Ok((run.server.value(&format!("pg_try_advisory_lock({LOCK})"))?, Position(0)))
         })?;
         let originals = Originals::read(&mut self.server, FED_AS)?;
-        self.has_fenced = self.own_reservation(&self.archive.catalog()?)?.is_some();
+        self.planned = self.archive.catalog()?;
+        self.has_fenced = self.own_reservation()?.is_some();
         if self.ask_if_recovering()? {
-            self.check_role(&slot_of(&self.archive.catalog()?))?;
+            self.check_role(&slot_of(&self.planned))?;
             self.judge()?;
             let prepared = self.feed(|run, feed| {
                 let timeline = run.take_over(feed, &originals)?;
                 if run.promotion.only_prepares { Ok(timeline) } else { run.open().map(|()| None) }
             });
-            let prepared = prepared.inspect_err(|_| _ = originals.put_back(&mut self.server, originals.conninfo()))?;
+            let prepared = prepared.inspect_err(|error| {
+                if error.kind == ErrorKind::Fenced {
+                    _ = settings::unpin_timeline(&mut self.server);
+                }
+                _ = originals.put_back(&mut self.server, originals.conninfo());
+            })?;
             if let Some(timeline) = prepared {
                 // Detached, it cannot go back to the old primary before it is promoted.
                 originals.put_back(&mut self.server, Some(""))?;
@@ -122,9 +130,9 @@ impl Run<'_> {
         self.server.value("pg_is_in_recovery()")
     }
 
-    fn own_reservation(&mut self, catalog: &Catalog) -> Result<Option<Reservation>> {
+    fn own_reservation(&mut self) -> Result<Option<Reservation>> {
         let id = settings::read(&mut self.server, settings::RESERVATION)?;
-        Ok(catalog.reservation.clone().filter(|reservation| reservation.id.to_string() == id))
+        Ok(self.planned.reservation.clone().filter(|reservation| reservation.id.to_string() == id))
     }
 
     /// Refuses a server that would end its recovery by itself, too early, or that no bridge could stream.
@@ -206,7 +214,7 @@ impl Run<'_> {
         let ip = if address.ip().is_unspecified() { self.server.own_address()? } else { address.ip() };
         // A new name makes the standby connect again, and ask which timelines there are.
         let name = format!("{FED_AS}-{}", sender.timeline_claimed.load(Relaxed));
-        Ok(conninfo(&ip.to_string(), address.port(), &name, password))
+        Ok(Route { host: ip.to_string(), port: address.port(), name, password: password.into() }.conninfo())
     }
 
     /// Leaves a standby that has all of the log, and will pick the timeline that this returns. `None` if it turns out
@@ -220,44 +228,54 @@ impl Run<'_> {
         if !self.ask_if_recovering()? {
             return Ok(None);
         }
-        let Standing { catalog, identity, .. } = self.standing()?;
-        let reservation = self.fence(&catalog, identity.timeline)?;
+        let before = self.standing()?;
+        if !self.has_fenced {
+            before.check_sequel(self.archive, &mut self.server)?;
+        }
+        let reservation = self.fence(before.identity.timeline)?;
 
-        let Standing { catalog, goal, .. } = Standing::of(self.archive, &mut self.server, true)?;
+        let standing = Standing::of(self.archive, &mut self.server, true)?;
+        self.make_slot(&standing).map_err(|error| error.about(&self.server.host))?;
+        let Standing { catalog, identity, goal, .. } = standing;
         if reservation.branch.is_none() {
             let branch = Branch { parent: catalog.current().id, fork: goal, fenced_at: Time::now() };
             fence::record_branch(self.archive, &reservation, branch)?;
         }
         // The server takes the first timeline that it has no history for.
-        if reservation.timeline - 1 > catalog.current().id.max(identity.timeline) {
+        let newest = catalog.current().id.max(identity.timeline);
+        if reservation.timeline - 1 > newest {
+            // After --prepare, nobody would take it back.
+            if !self.promotion.only_prepares {
+                settings::pin_timeline(&mut self.server, newest)?;
+            }
             feed.0.timeline_claimed.store(reservation.timeline - 1, Relaxed);
             let conninfo = self.conninfo(feed)?;
             settings::apply(&mut self.server, &[(settings::CONNINFO, &conninfo)])?;
         }
         self.catch_up(feed.0, goal)?;
-        // Its first checkpoint as a primary would remove WAL that the bridge has yet to stream.
-        self.server.reserve(&slot_of(&catalog)).map_err(|error| error.about(&self.server.host))?;
         Ok(Some(reservation.timeline))
     }
 
-    fn fence(&mut self, catalog: &Catalog, own_timeline: u32) -> Result<Reservation> {
-        let own = self.own_reservation(catalog)?;
+    /// Its first checkpoint as a primary would remove WAL that the bridge has yet to stream.
+    fn make_slot(&mut self, standing: &Standing) -> Result<()> {
+        let (slot, (timeline, start)) = (slot_of(&standing.catalog), standing.sequel());
+        self.server.reserve(&slot)?;
+        match self.server.slot_position(&slot)? > Some(start) {
+            true => self.server.move_slot(&slot, timeline, start),
+            false => Ok(()),
+        }
+    }
+
+    fn fence(&mut self, own_timeline: u32) -> Result<Reservation> {
+        let own = self.own_reservation()?;
         // Once that is recorded, the server may have been promoted, and the log may be its own bridge's.
         if let Some(own) = own.clone().filter(|own| own.branch.is_some()) {
             return Ok(own);
         }
         let id = own.map_or_else(Nonce::random, |own| Ok(own.id))?;
-        let (text, name) = (id.to_string(), self.archive.log.name());
-        let mut lasting = vec![(settings::RESERVATION, &*text), (LOG_SETTING, name)];
-        // Its first commit must wait for the log, and for no standby that may never come.
-        if !waits_only_for(&catalog.standby_names, &settings::read(&mut self.server, "synchronous_standby_names")?) {
-            lasting.push(("synchronous_standby_names", &catalog.standby_names));
-        }
-        if matches!(&*settings::read(&mut self.server, "synchronous_commit")?, "off" | "local") {
-            lasting.push(("synchronous_commit", "on"));
-        }
-        settings::apply(&mut self.server, &lasting)?;
-        let reservation = fence::fence(self.archive, catalog, id, None, own_timeline)?;
+        settings::protect(&mut self.server, &self.planned.standby_names, self.archive.log.name())?;
+        settings::apply(&mut self.server, &[(settings::RESERVATION, &id.to_string())])?;
+        let reservation = fence::fence(self.archive, &self.planned, id, None, own_timeline)?;
         self.has_fenced = true;
         Ok(reservation)
     }
@@ -272,7 +290,8 @@ impl Run<'_> {
         let mut woken_at = Instant::now();
         self.wait(&problem, |run| {
             let replayed: Position = run.server.value("pg_last_wal_replay_lsn()")?;
-            let has_connected = sender.timeline_learned.load(Relaxed) >= sender.timeline_claimed.load(Relaxed).max(1);
+            let has_connected = sender.was_reached.load(Relaxed)
+                && sender.timeline_learned.load(Relaxed) >= sender.timeline_claimed.load(Relaxed);
             if woken_at.elapsed() > WAKING_PERIOD && run.server.value("NOT EXISTS (TABLE pg_stat_wal_receiver)")? {
                 settings::reload(&mut run.server)?;
                 woken_at = Instant::now();
@@ -301,6 +320,7 @@ impl Run<'_> {
             return Err(self.refuse(ErrorKind::Conflict, format!("something else has promoted it: {advice}")));
         }
         if self.has_fenced || settings::read(&mut self.server, settings::CONNINFO)?.contains(FED_AS) {
+            settings::unpin_timeline(&mut self.server)?;
             originals.put_back(&mut self.server, None)?;
         }
         let own = identity.history.lineage(identity.timeline).pop().expect("a lineage ends in its own timeline");

@@ -7,11 +7,15 @@ use btrlog::ErrorKind;
 use postgres_protocol::escape::escape_literal;
 
 use crate::server::Server;
+use crate::stream::{LOG_SETTING, waits_only_for};
 use crate::{Error, Result};
 
 pub const CONNINFO: &str = "primary_conninfo";
 /// The id of the reservation that was made for this server, so that a second run can tell it from another's.
 pub const RESERVATION: &str = "btrlog.reservation";
+/// It stands in `RESERVATION` until commits are known to wait for the log.
+const UNSURE: &str = "none";
+const TIMELINE: &str = "recovery_target_timeline";
 /// Nothing may hold up the replay. No operator chooses 1 ms, so that value tells what a killed run has left.
 const UNHINDERED: [(&str, &str); 4] = [
     ("restore_command", ""),
@@ -69,6 +73,30 @@ pub fn apply(server: &mut Server, settings: &[(&str, &str)]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Makes the server's commits wait for the bridge in `names`, and for no standby that may never come.
+pub fn protect(server: &mut Server, names: &str, log: &str) -> Result<()> {
+    let (before, mut lasting) = (read(server, "synchronous_standby_names")?, vec![(LOG_SETTING, log)]);
+    let is_unsure = before.is_empty() || read(server, RESERVATION)? == UNSURE;
+    lasting.extend(is_unsure.then_some((RESERVATION, UNSURE)));
+    lasting.extend((!waits_only_for(names, &before)).then_some(("synchronous_standby_names", names)));
+    lasting.extend(
+        matches!(&*read(server, "synchronous_commit")?, "off" | "local").then_some(("synchronous_commit", "on")),
+    );
+    apply(server, &lasting)?;
+    // No commit waits until the checkpointer has seen that there are names, and it may be too busy to look.
+    if is_unsure { server.checkpoint() } else { Ok(()) }
+}
+
+/// A standby that is about to store blank histories would pick one of them after a restart, and then not start.
+pub fn pin_timeline(server: &mut Server, timeline: u32) -> Result<()> {
+    alter(server, TIMELINE, Some(&timeline.to_string()))
+}
+
+pub fn unpin_timeline(server: &mut Server) -> Result<()> {
+    let is_pinned = format!("EXISTS (SELECT FROM pg_file_settings WHERE name = '{TIMELINE}' AND setting ~ '^[0-9]+$')");
+    if server.value(&is_pinned)? { alter(server, TIMELINE, None) } else { Ok(()) }
 }
 
 impl Originals {

@@ -68,6 +68,22 @@ impl Standing {
         self.identity.timeline != self.shared.0 || self.identity.position > self.end
     }
 
+    /// For one that is ahead, the timeline and position of the first WAL that its bridge will ask it for.
+    pub fn sequel(&self) -> (u32, Position) {
+        let start = self.shared.1.min(self.end);
+        let mut lineage = self.identity.history.lineage(self.identity.timeline).into_iter();
+        (lineage.find(|span| span.range.contains(&start)).expect("spans leave no gap").timeline, start)
+    }
+
+    /// Without that WAL, it could be promoted but never get a commit.
+    pub fn check_sequel(&self, archive: &Archive, server: &mut Server) -> Result<()> {
+        let (timeline, start) = self.sequel();
+        if self.is_ahead() && start < self.identity.position && server.sample(timeline, start..start + 1)?.is_none() {
+            return Err(diverged(archive, format_args!("it is ahead, and has removed the WAL that follows {start}")));
+        }
+        Ok(())
+    }
+
     /// A standby of a copy of the server has the same id and timelines.
     pub fn compare(&self, archive: &Archive, server: &mut Server) -> Result<()> {
         let (id, parting) = self.shared;

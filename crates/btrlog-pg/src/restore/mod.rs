@@ -14,7 +14,6 @@ pub(crate) mod unpack;
 mod untar;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use directory::Directories;
 use plan::Plan;
@@ -22,10 +21,10 @@ pub use plan::Target;
 
 use replay::{Replay, Stop};
 
-use crate::archive::{Archive, Backup, Branch, Catalog, Reservation};
+use crate::archive::{Archive, Backup, Branch, Catalog, Reservation, STANDBY_EXPIRY};
 
 use crate::primary_check::{NoPrimary, PrimaryCheck};
-use crate::{Bounds, Error, Event, Observer, Position, Result, Time, fence};
+use crate::{Bounds, Error, Event, Observer, Position, Result, Route, Time, fence};
 use btrlog::{ErrorKind, Nonce};
 
 #[derive(Debug)]
@@ -39,26 +38,11 @@ pub struct Restore {
     /// Leaves the log and its primary alone.
     pub is_copy: bool,
     /// Leaves them alone too, and makes a server that follows the log.
-    pub standby: Option<StandbyPlan>,
+    pub standby: Option<Route>,
     /// Fences a primary that is healthy too.
     pub takes_over: bool,
     /// The words that run `btrlog pg fetch-wal` on this store, from any directory.
     pub fetch_command: Vec<String>,
-}
-
-pub struct StandbyPlan {
-    /// Its `application_name`.
-    pub name: String,
-    /// Its `primary_conninfo`.
-    pub conninfo: String,
-    /// For how long retention keeps its WAL if it never connects.
-    pub expiry: Duration,
-}
-
-impl std::fmt::Debug for StandbyPlan {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("StandbyPlan").field("name", &self.name).finish_non_exhaustive()
-    }
 }
 
 #[derive(Debug)]
@@ -87,7 +71,7 @@ impl Restore {
 
     /// The second call finds out if a prune has come between the plan and the first.
     fn keep_wal(&self, archive: &Archive, backup: &Backup) -> Result<()> {
-        let keep = |it: &StandbyPlan| archive.keep_for_standby(&it.name, backup.timeline, backup.start, it.expiry);
+        let keep = |it: &Route| archive.keep_for_standby(&it.name, backup.timeline, backup.start, STANDBY_EXPIRY);
         self.standby.iter().try_for_each(keep)
     }
 
@@ -179,7 +163,7 @@ impl Work<'_> {
                     "a standby cannot move a tablespace that is newer than its backup: {advice}"
                 )));
             }
-            Some(standby) => settings::write_standby(directory, &standby.conninfo, &lasting)?,
+            Some(standby) => settings::write_standby(directory, standby, &lasting)?,
             None => {
                 let recovery = settings::recovery(restore, archive.log.name(), stop.timeline, stop.last.start, bounds);
                 settings::write(directory, &recovery, &lasting, patches)?;

@@ -14,9 +14,11 @@ use super::{Restore, config};
 use crate::archive::{Archive, Catalog, Patches};
 use crate::fetch::AHEAD_DIRECTORY;
 use crate::stream::LOG_SETTING;
-use crate::{Bounds, Error, Event, Observer, Position, Result};
+use crate::{Bounds, Error, Event, Observer, Position, Result, Route};
 
 const FILE: &str = "btrlog.recovery.conf";
+/// The server logs `primary_conninfo` whenever that changes, so a standby's password is in a file.
+const PASSWORD_FILE: &str = "btrlog.pgpass";
 pub const PATCHES_FILE: &str = "btrlog.patches";
 /// PostgreSQL 15 cuts a longer command short without a word. This leaves room for the bounds and the files.
 const COMMAND_SIZE_MAX: usize = 880;
@@ -128,7 +130,11 @@ pub fn write(directory: &Path, recovery: &str, lasting: &str, patches: Option<&P
 }
 
 /// A standby's settings last, and are where `ALTER SYSTEM` can change them.
-pub fn write_standby(directory: &Path, conninfo: &str, lasting: &str) -> Result<()> {
+pub fn write_standby(directory: &Path, route: &Route, lasting: &str) -> Result<()> {
+    // The backup may be a standby's.
+    _ = fs::remove_file(directory.join(PASSWORD_FILE));
+    append(directory, PASSWORD_FILE, format!("*:*:*:*:{}\n", route.password.replace('\\', r"\\").replace(':', r"\:")))?;
+    let conninfo = &*route.conninfo_with("passfile", PASSWORD_FILE);
     let settings = [
         ("recovery_target_lsn", ""),
         ("recovery_target_timeline", "latest"),

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use btrlog::ErrorKind;
 use login::{Credentials, Tls};
-use peer::Peer;
+use peer::{Peer, violation};
 use positions::Positions;
 use session::Session;
 
@@ -41,6 +41,8 @@ pub struct Sender {
     pub expiry: Option<Duration>,
     /// The least timeline to claim. A standby then stores a history for each up to that, and never picks one of them.
     pub(crate) timeline_claimed: AtomicU32,
+    /// Some standby has logged in.
+    pub(crate) was_reached: AtomicBool,
     /// The timeline that was claimed to the last standby that then asked for WAL.
     pub(crate) timeline_learned: AtomicU32,
 }
@@ -62,14 +64,36 @@ struct Connection<'scope> {
     thread: ScopedJoinHandle<'scope, ()>,
 }
 
-/// The `primary_conninfo` of a standby. Channel binding proves that the other end knows the password, whatever its
-/// certificate is. A root that does not exist keeps libpq from looking for its usual one.
-pub fn conninfo(host: &str, port: u16, name: &str, password: &str) -> String {
-    let [host, name, password] = [host, name, password].map(quote_option);
-    format!(
-        "host={host} port={port} user=btrlog application_name={name} sslmode=require channel_binding=require \
-         gssencmode=disable sslrootcert=none password={password}"
-    )
+/// How a standby finds a sender.
+pub struct Route {
+    pub host: String,
+    pub port: u16,
+    /// The standby's `application_name`.
+    pub name: String,
+    pub password: String,
+}
+
+impl Route {
+    /// Its `primary_conninfo`.
+    pub fn conninfo(&self) -> String {
+        self.conninfo_with("password", &self.password)
+    }
+
+    /// Channel binding proves that the other end knows the password, whatever its certificate is. A root that does not
+    /// exist keeps libpq from looking for its usual one.
+    pub(crate) fn conninfo_with(&self, key: &str, value: &str) -> String {
+        let ([host, name, value], port) = ([&self.host, &self.name, value].map(quote_option), self.port);
+        format!(
+            "host={host} port={port} user=btrlog application_name={name} sslmode=require channel_binding=require \
+             gssencmode=disable sslrootcert=none {key}={value}"
+        )
+    }
+}
+
+impl std::fmt::Debug for Route {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Route").field("host", &self.host).field("name", &self.name).finish_non_exhaustive()
+    }
 }
 
 impl Sender {
@@ -86,7 +110,15 @@ impl Sender {
             Error::new(kind, format!("cannot listen on {address}: {error}: give another --listen"))
         })?;
         let credentials = Credentials { tls, verifier: Verifier::new(password)? };
-        Ok(Sender { listener, credentials, expiry: None, timeline_claimed: 0.into(), timeline_learned: 0.into() })
+        let (timeline_claimed, timeline_learned) = (0.into(), 0.into());
+        Ok(Sender {
+            listener,
+            credentials,
+            expiry: None,
+            timeline_claimed,
+            was_reached: false.into(),
+            timeline_learned,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -148,7 +180,9 @@ impl Shared<'_> {
         let (mut peer, flag) = (Peer::new(socket, address)?, has_logged_in.clone());
         let serve = move || {
             if let Err(error) = self.serve(&mut peer, &flag) {
-                peer.fail(&error);
+                // What is wrong on this machine is not for strangers.
+                let is_public = flag.load(Relaxed) || error.is_of_server();
+                peer.fail(&if is_public { error.clone() } else { violation("the login has failed") });
                 if !peer.has_left && !self.stop.load(Relaxed) {
                     (self.observe)(Event::Warning(format!("{peer}: {error}")));
                 }
@@ -161,6 +195,7 @@ impl Shared<'_> {
     fn serve(&self, peer: &mut Peer, has_logged_in: &AtomicBool) -> Result<()> {
         self.sender.credentials.admit(peer)?;
         has_logged_in.store(true, Relaxed);
+        self.sender.was_reached.store(true, Relaxed);
         let outcome = match self.standbys.fetch_add(1, Relaxed) {
             STANDBYS_MAX.. => {
                 let problem = format!("{STANDBYS_MAX} standbys are connected: run another `btrlog pg send`");

@@ -1,4 +1,7 @@
 //! Sending one timeline's WAL to one standby. It reads only what has committed, so no standby is ahead of the log.
+//!
+//! It sends only PostgreSQL's whole records. The next timeline may drop a part of one, and a standby that had acted on
+//! that part, as it does on a switch of segments without its padding, could not follow.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
@@ -10,12 +13,14 @@ use bytes::{Buf, BufMut};
 use super::peer::{PATIENCE, Peer, silent, violation};
 use super::positions::Place;
 use crate::archive::record::Run;
-use crate::archive::{Archive, Catalog};
+use crate::archive::{Archive, Catalog, Timeline, Walker};
 use crate::link::Message;
 use crate::{Error, Event, Observer, Position, Result, Time};
 
 /// A multiple of any page size.
 const MESSAGE_SIZE: u64 = 128 << 10;
+/// Of a longer record nothing is kept. It is read again once it is whole.
+const HELD_SIZE_MAX: usize = 4 << 20;
 const SLICE: Duration = Duration::from_millis(100);
 const KEEPALIVE_PERIOD: Duration = Duration::from_secs(5);
 
@@ -25,8 +30,10 @@ pub struct WalStream<'a> {
     peer: &'a mut Peer,
     place: &'a Place<'a>,
     timeline: u32,
-    /// The WAL from `sent` on that has been read.
-    pending: Vec<u8>,
+    /// It has had all that has been read.
+    walker: Walker,
+    /// The end of what has been read. It reaches back to `sent`, unless that was too much.
+    held: Vec<u8>,
     sent: Position,
     heard_at: Instant,
     /// The standby has ended its half of the stream.
@@ -42,8 +49,9 @@ impl<'a> WalStream<'a> {
         timeline: u32,
         sent: Position,
     ) -> Self {
-        let (pending, heard_at) = (Vec::new(), Instant::now());
-        WalStream { archive, catalog, peer, place, timeline, pending, sent, heard_at, has_enough: false }
+        let walker = Walker::new(&catalog.system, sent.floor(catalog.system.segment_size));
+        let (held, heard_at) = (Vec::new(), Instant::now());
+        WalStream { archive, catalog, peer, place, timeline, walker, held, sent, heard_at, has_enough: false }
     }
 
     /// Returns the timeline that follows, if there is one, and where.
@@ -68,20 +76,22 @@ impl<'a> WalStream<'a> {
     }
 
     fn next(&self) -> Position {
-        self.sent + self.pending.len() as u64
+        self.walker.position()
     }
 
     /// A standby begins with a whole segment, whose start may be an ancestor's.
     fn send_inherited(&mut self) -> Result<()> {
         let catalog = self.catalog.clone();
-        match catalog.timeline(self.timeline) {
-            Some(own) => self.archive.read(&catalog, own, self.sent..own.start.max(self.sent), |wal| self.push(wal)),
-            // The first timeline's first segment repeats its ancestors' bytes.
-            None => {
-                let end = self.successor().map_or(self.sent, |(_, fork)| fork);
-                self.archive.read(&catalog, &catalog.timelines[0], self.sent..end, |wal| self.push(wal))
-            }
-        }
+        let end = match catalog.timeline(self.timeline) {
+            Some(own) => own.start,
+            None => self.successor().map_or(self.next(), |(_, fork)| fork),
+        };
+        self.archive.read(&catalog, self.source(&catalog), self.next()..end.max(self.next()), |wal| self.push(wal))
+    }
+
+    /// The first timeline's first segment repeats the bytes of ancestors that are not kept.
+    fn source<'c>(&self, catalog: &'c Catalog) -> &'c Timeline {
+        catalog.timeline(self.timeline).unwrap_or(&catalog.timelines[0])
     }
 
     fn follow(&mut self, stop: &AtomicBool, observe: Observer<'_>) -> Result<()> {
@@ -119,7 +129,7 @@ impl<'a> WalStream<'a> {
         let run = Run::of(record)?;
         if run.timeline > self.timeline && end == Position::MAX {
             self.catalog = self.archive.catalog()?;
-            // That may lie before what has been sent. The standby goes back if that was only a part of a record.
+            // After a restore to an earlier time, that may lie before what has been sent.
             if let Some((_, fork)) = self.successor().filter(|(_, fork)| *fork <= self.next()) {
                 return Ok(fork);
             }
@@ -132,33 +142,70 @@ impl<'a> WalStream<'a> {
         Ok(end)
     }
 
-    /// A standby takes the end of a message for the end of a page or of one of its own records. The log's records end
-    /// in such places, and so do these messages.
-    fn push(&mut self, mut wal: &[u8]) -> Result<()> {
+    fn push(&mut self, wal: &[u8]) -> Result<()> {
+        self.walker.feed(wal, |_, _| ())?;
+        self.held.extend_from_slice(wal);
+        if self.walker.boundary() > self.sent + MESSAGE_SIZE {
+            self.send()?;
+        }
+        if self.held.len() > HELD_SIZE_MAX {
+            self.held.clear();
+        }
+        Ok(())
+    }
+
+    /// Sends the whole records that have been read.
+    fn send(&mut self) -> Result<()> {
+        let (end, held_from) = (self.walker.boundary(), Position(self.next().0 - self.held.len() as u64));
+        if self.sent < end {
+            let mut message = Vec::new();
+            if self.sent < held_from {
+                let catalog = self.catalog.clone();
+                let dropped = self.sent..held_from.min(end);
+                self.archive.read(&catalog, self.source(&catalog), dropped, |wal| self.add(&mut message, wal))?;
+            }
+            let mut held = std::mem::take(&mut self.held);
+            let offset = |position: Position| (position.max(held_from) - held_from) as usize;
+            let part = offset(self.sent + message.len() as u64)..offset(end);
+            self.add(&mut message, &held[part.clone()])?;
+            self.emit(&mut message)?;
+            held.drain(..part.end);
+            self.held = held;
+        }
+        self.listen()
+    }
+
+    /// A standby takes the end of a message for the end of a record or of a page, so one ends nowhere else.
+    fn add(&mut self, message: &mut Vec<u8>, mut wal: &[u8]) -> Result<()> {
         while !wal.is_empty() {
-            let room = (MESSAGE_SIZE - self.next().0 % MESSAGE_SIZE) as usize;
+            let room = (MESSAGE_SIZE - (self.sent.0 + message.len() as u64) % MESSAGE_SIZE) as usize;
             let (part, rest) = wal.split_at(room.min(wal.len()));
-            self.pending.extend_from_slice(part);
+            message.extend_from_slice(part);
             if part.len() == room {
-                self.send()?;
+                self.emit(message)?;
+                self.listen()?;
             }
             wal = rest;
         }
         Ok(())
     }
 
-    /// Also reads what the standby has sent, or both ends could wait for each other to read.
-    fn send(&mut self) -> Result<()> {
-        if !self.pending.is_empty() {
-            let (start, end) = (self.sent, self.next());
-            self.peer.queue(b'd', |body| {
-                body.put_u8(b'w');
-                [start.0, end.0, Time::now().for_postgres() as u64].into_iter().for_each(|it| body.put_u64(it));
-                body.append(&mut self.pending);
-            });
-            self.sent = end;
-            self.peer.flush()?;
+    fn emit(&mut self, message: &mut Vec<u8>) -> Result<()> {
+        if message.is_empty() {
+            return Ok(());
         }
+        let (start, end) = (self.sent, self.walker.boundary());
+        self.sent = start + message.len() as u64;
+        self.peer.queue(b'd', |body| {
+            body.put_u8(b'w');
+            [start.0, end.0, Time::now().for_postgres() as u64].into_iter().for_each(|it| body.put_u64(it));
+            body.append(message);
+        });
+        self.peer.flush()
+    }
+
+    /// Called after each message, or both ends could wait for each other to read.
+    fn listen(&mut self) -> Result<()> {
         if !self.has_enough && self.peer.listen(Duration::ZERO)? {
             self.heard_at = Instant::now();
         }

@@ -23,7 +23,7 @@ use crate::{Error, Event, Observer, Position, Result, Time};
 const VERSION_MIN: u32 = 15;
 const ROWS_MAX: usize = 10_000;
 /// A backup begins with a checkpoint, during which the server is silent.
-const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(3600);
+pub(super) const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(3600);
 const BACKUP_PATIENCE: Duration = Duration::from_secs(600);
 
 /// A replication connection.

@@ -4,14 +4,17 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use super::login::log_in;
-use super::replication::{Row, cell};
+use super::replication::{CHECKPOINT_PATIENCE, Row, cell};
 use super::source::DATABASE_DEFAULT;
 use super::wire::broken;
 use super::{Server, Source};
+use crate::error::state;
 use crate::{Error, Result};
 
 /// Nothing that a role or a database sets may change what a name means, or cut a session short.
 const SETTINGS: &str = "-c search_path=pg_catalog -c statement_timeout=0 -c idle_session_timeout=0";
+
+const ATTEMPTS_MAX: u32 = 1000;
 
 impl Source {
     pub(crate) fn names_database(&self) -> bool {
@@ -43,13 +46,26 @@ impl Server {
         })
     }
 
+    /// The statement must bear repeating, since a standby's replay may cancel it.
     pub fn query(&mut self, statement: &str) -> Result<Vec<Row>> {
-        let outcome = self.command(statement, b'Z');
-        // The server says that it is ready after an error too, unless that ends the session.
-        if outcome.as_ref().is_err_and(Error::is_of_server) {
-            _ = self.rows(b'Z');
+        let mut attempts = 0;
+        loop {
+            let outcome = self.command(statement, b'Z');
+            attempts += 1;
+            // The server says that it is ready after an error too, unless that ends the session.
+            let goes_on = outcome.as_ref().is_err_and(Error::is_of_server) && self.rows(b'Z').is_ok();
+            match outcome {
+                Err(error) if goes_on && error.has_state(state::RECOVERY_CONFLICT) && attempts < ATTEMPTS_MAX => {}
+                outcome => return outcome.map_err(|error| error.about(&self.host)),
+            }
         }
-        outcome.map_err(|error| error.about(&self.host))
+    }
+
+    pub fn checkpoint(&mut self) -> Result<()> {
+        let patience = std::mem::replace(&mut self.wire.patience, CHECKPOINT_PATIENCE);
+        let outcome = self.query("CHECKPOINT");
+        self.wire.patience = patience;
+        outcome.map(drop)
     }
 
     pub fn value<T: FromStr>(&mut self, expression: &str) -> Result<T> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use btrlog::blocking::Client;
 use btrlog::{ErrorKind, Nonce};
-use btrlog_pg::{Archive, Sender, StandbyPlan};
+use btrlog_pg::{Archive, Route, STANDBY_EXPIRY, Sender};
 use clap::Args;
 use serde_json::json;
 
@@ -16,7 +16,7 @@ use crate::options::{Global, Zone};
 use crate::{output, signals, units};
 
 pub const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 5445);
-const EXPIRY: Duration = Duration::from_secs(7 * 24 * 3600);
+
 const EXPIRY_MIN: Duration = Duration::from_secs(60);
 /// PostgreSQL cuts `primary_conninfo` short after 1,023 bytes.
 const PASSWORD_SIZE_MAX: usize = 256;
@@ -77,9 +77,9 @@ pub fn password(archive: &Archive, file: Option<&Path>) -> Result<String> {
 }
 
 /// Retention tells standbys apart by their names, so each gets its own.
-pub fn new_standby(host: &str, port: u16, password: &str) -> Result<StandbyPlan> {
+pub fn new_standby(host: &str, port: u16, password: &str) -> Result<Route> {
     let name = format!("standby-{:.8}", Nonce::random()?.to_string());
-    Ok(StandbyPlan { conninfo: btrlog_pg::conninfo(host, port, &name, password), name, expiry: EXPIRY })
+    Ok(Route { host: host.into(), port, name, password: password.into() })
 }
 
 impl Send {
@@ -90,13 +90,13 @@ impl Send {
         if self.print_conninfo {
             let ip = self.listen.ip();
             let host = if ip.is_unspecified() { btrlog_io::host_name() } else { ip.to_string() };
-            let StandbyPlan { conninfo, .. } = new_standby(&host, self.listen.port(), &password)?;
+            let conninfo = new_standby(&host, self.listen.port(), &password)?.conninfo();
             return global.report(json!({"conninfo": conninfo}), &conninfo);
         }
         output::guard_service();
         let stop = signals::stop_flag()?;
         let mut sender = Sender::listen(self.listen, &password, self.tls_cert.zip(self.tls_key))?;
-        sender.expiry = Some(self.forget_after.unwrap_or(EXPIRY));
+        sender.expiry = Some(self.forget_after.unwrap_or(STANDBY_EXPIRY));
         let address = sender.address();
         global.report(json!({"event": "listening", "address": address}), format_args!("listening on {address}"))?;
         Ok(sender.run(&archive, &stop, &|event| super::observe(global, event))?)

@@ -39,7 +39,7 @@ fn check_fails_for_each_way_in_which_a_server_is_unprotected() {
     };
     fails(&server.source(), "", &["backup"]);
     site.back_up(&server, "");
-    server.query("ALTER DATABASE postgres SET synchronous_commit = off");
+    server.query("ALTER ROLE ALL SET synchronous_commit = off");
     fails(&server.source(), "", &[]);
     append(&server.data.join("pg_hba.conf"), "host postgres bridge 127.0.0.0/8 scram-sha-256\n");
     server.reload();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::harness::postgres::{Postgres, Site, append, assert_has, program};
+use crate::harness::postgres::{PASSWORD, Postgres, Site, append, assert_has, program};
 use crate::harness::process::{Process, eventually, setting};
 
 fn settings(server: &Postgres) -> String {
@@ -127,19 +127,33 @@ fn a_replica_that_is_ahead_can_keep_its_commits() {
     let site = Site::new();
     let (mut primary, bridge) = site.protected("one");
     let sender = site.sender("");
-    let (ahead, fed) = (site.replica("ahead", &primary), site.standby("fed", &sender));
+    let [ahead, follower, forgetful] = ["ahead", "follower", "forgetful"].map(|name| site.replica(name, &primary));
+    let fed = site.standby("fed", &sender);
     let mut keys = primary.insert(5);
     bridge.stop(Signal::TERM).ok();
     primary.alone("SELECT pg_logical_emit_message(true, '', repeat('y', 3000000))");
     keys.insert(primary.alone("INSERT INTO keys DEFAULT VALUES RETURNING key").trim().into());
-    ahead.await_keys(&keys);
+    primary.query("CHECKPOINT");
+    keys.insert(primary.alone("INSERT INTO keys DEFAULT VALUES RETURNING key").trim().into());
+    [&ahead, &follower, &forgetful].into_iter().for_each(|replica| replica.await_keys(&keys));
     primary.kill();
+    forgetful.query("CHECKPOINT");
+    site.promote(&forgetful, "--allow-ahead").wait().exits(4, "has removed the WAL that follows");
 
-    assert_eq!(site.promote(&ahead, "--allow-ahead").wait().json()["timeline"], 2);
+    // The first to be promoted dies before it has a bridge, and the other has followed it.
+    let (mut first, ahead) = (ahead, follower);
+    assert_eq!(site.promote(&first, "--allow-ahead").wait().json()["timeline"], 2);
+    ahead.follow(&format!("{} password='{PASSWORD}'", first.source()));
+    eventually("it follows", || ahead.query("SELECT received_tli FROM pg_stat_wal_receiver") == "2");
+    first.alone("CREATE TABLE unlogged_so_far ()");
+    eventually("it has replayed that", || ahead.query("SELECT to_regclass('unlogged_so_far') IS NULL") == "f");
+    first.kill();
+    site.promote(&ahead, "").wait().exits(4, "--allow-ahead");
+    assert_eq!(site.promote(&ahead, "--allow-ahead").wait().json()["timeline"], 3);
     // No checkpoint takes the WAL that the log lacks.
     (0..2).for_each(|_| _ = ahead.query("CHECKPOINT"));
     let bridge = site.spawn("pg stream db --json", &ahead);
-    await_timeline(&bridge, 2);
+    await_timeline(&bridge, 3);
     keys.extend(ahead.insert(5));
     fed.await_keys(&keys);
     assert_eq!(site.restored("copy", &["--copy"]).keys(), keys);

@@ -9,7 +9,7 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::harness::cluster::{Cluster, Setup};
-use crate::harness::postgres::{Site, hand_over, program};
+use crate::harness::postgres::{Postgres, Site, hand_over, program};
 use crate::harness::process::{Process, eventually};
 
 #[test]
@@ -20,7 +20,8 @@ fn it_follows_the_log_across_timelines_and_is_never_ahead() {
     let mut keys = primary.insert(5);
     let sender = site.sender("");
     let standby = site.standby("standby", &sender);
-    primary.churn(3);
+    // More than the sender holds of one record.
+    primary.churn(6);
     keys.extend(primary.insert(5));
     standby.await_keys(&keys);
     assert_eq!(primary.query("SELECT application_name FROM pg_stat_replication WHERE state = 'streaming'"), "btrlog");
@@ -46,6 +47,31 @@ fn it_follows_the_log_across_timelines_and_is_never_ahead() {
     standby.await_keys(&keys);
     assert_eq!(standby.keys(), keys);
     assert_eq!(standby.query("SELECT received_tli FROM pg_stat_wal_receiver"), "3");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
+fn it_gets_no_part_of_a_record_that_the_next_timeline_may_drop() {
+    let site = Site::new();
+    site.cluster.run("create db --mode bucket --puts-per-second 5 --segment-size 1MiB").ok();
+    let (primary, bridge) = site.protected("one");
+    let sender = site.sender("");
+    let [promoted, other] = ["two", "three"].map(|name| site.standby(name, &sender));
+    let keys = primary.insert(2);
+    let end = || site.cluster.json("pg info db")["timelines"][0]["end"].as_str().unwrap().to_owned();
+    let is_beyond = |server: &Postgres, position: &str| {
+        server.query(&format!("SELECT '{}'::pg_lsn - {position} > 2 << 20", end())) == "t"
+    };
+    let before = format!("'{}'", end());
+    let _session =
+        Process::spawn(primary.psql().args(["-c", "SELECT pg_logical_emit_message(true, '', repeat('y', 80000000))"]));
+    eventually("a part is in the log", || is_beyond(&other, &before));
+    drop((bridge, primary));
+
+    assert_eq!(site.promote(&promoted, "").wait().json()["timeline"], 2);
+    assert!(is_beyond(&other, "pg_last_wal_receive_lsn()"), "it has got a part, or the log all of the record");
+    let _bridge = site.bridge(&promoted);
+    other.await_keys(&(&keys | &promoted.insert(2)));
 }
 
 #[test]
