@@ -26,7 +26,7 @@ pub struct Bounds<'a> {
     /// The file with the changes that keep the server out of the old tablespaces.
     pub patches: Option<&'a Path>,
     /// A standby gets only whole segments. It may have streamed more of the last than the log has, and would replace
-    /// that with zeros.
+    /// that with zeros. Nor does it get WAL that a later timeline has left behind.
     pub is_for_standby: bool,
 }
 
@@ -80,7 +80,10 @@ fn segment(
         },
     };
     let fork = timeline.history.lineage(id).last().map_or(start, |own| own.range.start);
-    if end <= start || bounds.is_for_standby && end < start + size || start + size <= fork {
+    // A standby that gets no segment of a timeline asks for that of its parent.
+    let lineage = catalog.current().history.lineage(catalog.current().id);
+    let is_shared = lineage.iter().any(|span| span.timeline == id && start + size <= span.range.end.min(end));
+    if end <= start || bounds.is_for_standby && !is_shared || start + size <= fork {
         return Ok(false);
     }
     let segment = Segments { catalog, timeline, range: start..end.min(start + size), patches: &load_patches(bounds)? };

@@ -179,7 +179,7 @@ fn a_standby_fetches_only_whole_segments_and_outlasts_a_failure() {
     let site = Site::new();
     let (primary, _bridge) = site.protected("one");
     let last = || primary.query("SELECT pg_walfile_name(pg_current_wal_insert_lsn())");
-    let whole = last();
+    let (whole, within) = (last(), primary.query("SELECT pg_current_wal_insert_lsn()"));
     primary.churn(1);
     let [whole, unfinished] = [whole, last()].map(|name| format!("pg fetch-wal db {name} segment"));
     site.cluster.run(&unfinished).ok();
@@ -187,6 +187,11 @@ fn a_standby_fetches_only_whole_segments_and_outlasts_a_failure() {
     site.cluster.run(&whole).ok();
     site.cluster.run(&unfinished).exits(1, "");
     site.cluster.run(&format!("{whole} --key missing")).exits(1, "missing");
+
+    // Nor does it get what a restore has gone back on.
+    let restored = site.restored("two", &["--take-over", "--target-lsn", &within]);
+    let _bridge = site.bridge(&restored);
+    site.cluster.run(&whole).exits(1, "");
 }
 
 #[test]
