@@ -71,6 +71,7 @@ KV_DISK: dict[str, Case] = {
     "kv-cached": kv.cached,
     "kv-uncached": kv.uncached,
     "kv-checkpoints": kv.checkpoints,
+    "kv-large-commit": kv.large_commit,
 }
 KV_TARGETS: dict[str, Case] = KV_DISK | {"kv-ycsb": kv.ycsb, "kv-policies": amplification.policies}
 KV_SWEEPS: dict[str, Case] = {

@@ -17,6 +17,7 @@ RECORDS = 1_000_000
 CACHED_MIB = 512
 UNCACHED_MIB = 2
 YCSB_RECORDS = 200_000
+LARGE_COMMIT_RECORDS = 500_000
 TAIL_RECORDS = 819_200
 TAIL_RUNS_DROPPED = 2
 RUNS_MAX = 3
@@ -163,6 +164,22 @@ def checkpoints(rig: Rig) -> Result:
         f"Uniform overwrites of {records:,} records, with a checkpoint for each 32 MiB of log. A commit that overlaps "
         f"cleaning or a checkpoint counts as during it. Medians of {runs_kept} runs of {seconds:g} s, after "
         f"{TAIL_RUNS_DROPPED} that get cleaning under way: {'; '.join(counts)}."
+    )
+    return Result(rows, note)
+
+
+def large_commit(rig: Rig) -> Result:
+    """The slowest read beside a commit of 500,000 keys, against that without one."""
+    records, count = _scaled(rig, LARGE_COMMIT_RECORDS), min(rig.runs, RUNS_MAX)
+    runs = engines.by_engine(rig, "beside", "--records", records, "--runs", count)["btrlog"]
+    rows = [
+        Row("the commit, ms", runs["commit_ms"]),
+        Row("the slowest read, ms", runs["slowest_ms"], "no commit", runs["alone_ms"]),
+        Row("the slowest of any run, ms", runs.worst("slowest_ms"), "no commit", runs.worst("alone_ms")),
+    ]
+    note = (
+        f"One transaction overwrites all {records:,} records of {RECORD_SIZE} bytes, with the default settings. A "
+        f"thread reads uniformly meanwhile, and then for as long again. Runs for each median: {count}."
     )
     return Result(rows, note)
 

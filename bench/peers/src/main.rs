@@ -1,5 +1,6 @@
 //! Measures btrlog-kv beside other engines. Each command prints a JSON line for each run.
 
+mod beside;
 mod import;
 mod redb;
 mod reopen;
@@ -28,6 +29,8 @@ enum Command {
     Steady(steady::Steady),
     /// Measure the time to open what `steady` has left of btrlog-kv, and the memory to work on it
     Reopen(reopen::Reopen),
+    /// Measure btrlog-kv's slowest read beside a large commit
+    Beside(beside::Beside),
 }
 
 trait Peer: Engine {
@@ -57,6 +60,7 @@ fn run(command: Command) -> Result<()> {
         Command::Import(import) => import.run(&stop),
         Command::Steady(steady) => steady.run(&stop),
         Command::Reopen(reopen) => reopen.run(),
+        Command::Beside(beside) => beside.run(),
     }
 }
 

@@ -6,9 +6,10 @@ use std::{fmt, ptr, slice};
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
+use crate::memory::{HUGE_PAGE_SIZE, prefer_huge_pages};
+
 /// The unit of disk I/O: offsets, lengths and buffer addresses are multiples of it.
 pub const BLOCK_SIZE: usize = 4096;
-const HUGE_PAGE_SIZE: usize = 2 << 20;
 
 /// Bytes that start at a multiple of [`BLOCK_SIZE`].
 ///
@@ -41,9 +42,9 @@ impl AlignedBuffer {
     pub fn contiguous(len: usize) -> AlignedBuffer {
         let mut buffer = AlignedBuffer::zeroed(len.next_multiple_of(HUGE_PAGE_SIZE) + HUGE_PAGE_SIZE);
         buffer.start = buffer.start.map_addr(|start| start.next_multiple_of(HUGE_PAGE_SIZE));
+        buffer.len = len.next_multiple_of(HUGE_PAGE_SIZE);
+        prefer_huge_pages(&buffer);
         buffer.len = len;
-        // SAFETY: the range is within our own mapping, and this advice leaves its contents alone. Failure is harmless.
-        let _ = unsafe { madvise(buffer.start.cast(), len.next_multiple_of(HUGE_PAGE_SIZE), Advice::LinuxHugepage) };
         buffer
     }
 

@@ -4,6 +4,7 @@
 //! latch held; so its holder only ever *tries* a latch. Nobody does I/O under it, or waits for a frame while holding a
 //! latch. Only the one thread that changes the tree waits for a frame while it has others pinned.
 
+mod memory;
 mod table;
 mod write_back;
 
@@ -13,6 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use memory::Memory;
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use table::Table;
 pub use write_back::PageCopies;
@@ -27,23 +29,25 @@ const INNER_USAGE: u8 = 8;
 /// The most changed pages that a checkpoint copies while commits wait.
 const COPIES_MAX: usize = 32;
 
+/// The fields are in this order so that a hit reads one line of the processor's cache.
 #[derive(Debug, Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub struct Frame {
-    latch: RwLock<Body>,
     pins: AtomicU32,
     usage: AtomicU8,
     /// The page changed again while it waited to be written, so it is passed over once.
     is_hot: AtomicBool,
+    latch: RwLock<Body>,
 }
 
 #[derive(Debug, Default)]
+#[repr(C)]
 pub struct Body {
     /// This is `None` until the page has been read or built in full.
     pub id: Option<PageId>,
-    pub page: Page,
     /// No later commit has changed it, so a view from here on can ignore the history.
     pub version: u64,
+    pub page: Page,
     costs: WriteCosts,
     is_dirty: bool,
 }
@@ -75,6 +79,7 @@ struct Pool {
 #[derive(Debug)]
 pub struct Cache {
     frames: Box<[Frame]>,
+    memory: Mutex<Memory>,
     table: Table,
     pool: Mutex<Pool>,
     changed: Condvar,
@@ -143,8 +148,12 @@ impl Cache {
             releasing: None,
             counts: Stats::default(),
         };
+        let mut frames = Vec::with_capacity(count);
+        btrlog_io::prefer_huge_pages(frames.spare_capacity_mut());
+        frames.resize_with(count, Frame::default);
         Cache {
-            frames: (0..count).map(|_| Frame::default()).collect(),
+            frames: frames.into(),
+            memory: Mutex::new(Memory::new(count, storage.page_size)),
             table: Table::new(count),
             pool: Mutex::new(pool),
             changed: Condvar::new(),
@@ -160,7 +169,7 @@ impl Cache {
     }
 
     fn frame_footprint(page_size: usize) -> usize {
-        Page::footprint(page_size) + size_of::<(Frame, Activity, usize)>() + Table::FRAME_FOOTPRINT
+        Page::footprint(page_size) + memory::GAP + size_of::<(Frame, Activity, usize)>() + Table::FRAME_FOOTPRINT
     }
 
     pub fn frame_count(&self) -> usize {
@@ -177,9 +186,22 @@ impl Cache {
         self.unwritten_count.load(Relaxed) as u64
     }
 
+    /// Asks the processor for a page's frame, header and offsets all at once. Returns where its bytes may be.
+    #[inline]
+    pub fn prefetch(&self, id: PageId) -> usize {
+        let (index, address) = self.table.guess(id);
+        if let Some(frame) = self.frames.get(index) {
+            [std::ptr::from_ref(frame).addr(), address, address + 64, address + 128]
+                .into_iter()
+                .for_each(btrlog_io::prefetch);
+        }
+        address
+    }
+
     /// Never waits, so the caller may hold the parent's latch.
     #[inline]
     pub fn look_up(&self, id: PageId) -> Lookup<'_> {
+        self.prefetch(id);
         let Some(frame) = self.table.find(id).map(|index| &self.frames[index]) else { return Lookup::Absent };
         let Some(body) = frame.latch.try_read() else { return Lookup::Latched(frame) };
         if body.id != Some(id) {
@@ -222,7 +244,7 @@ impl Cache {
         pool.counts.pages_read += 1;
         // The pin and `is_loading` keep the frame ours while the pool is let go for the read.
         let loaded = MutexGuard::unlocked(&mut pool, || {
-            let mut page = self.take_page(pin.frame);
+            let mut page = self.take_page(&pin);
             let costs = self.storage.load(id, &mut page);
             let id = costs.is_ok().then_some(id);
             let version = self.version.load(Acquire);
@@ -250,7 +272,7 @@ impl Cache {
         let pin = self.frames[index].pin(id);
         self.table.insert(id, index);
         drop(pool);
-        let page = self.take_page(pin.frame);
+        let page = self.take_page(&pin);
         *pin.frame.write() = Body { id: Some(id), page, ..Body::default() };
         pin.frame.usage.store(1, Relaxed);
         Ok(pin)
@@ -289,13 +311,23 @@ impl Cache {
         self.discards.fetch_add(1, Release);
     }
 
+    /// A page that cannot be read leaves the tree. Returns false, with nothing changed, if another thread is trying it.
+    pub fn discard_if_absent(&self, id: PageId) -> bool {
+        let _pool = self.pool.lock();
+        let is_absent = self.table.find(id).is_none();
+        self.discards.fetch_add(is_absent.into(), Release);
+        is_absent
+    }
+
     fn index_of(&self, frame: &Frame) -> usize {
         (std::ptr::from_ref(frame).addr() - self.frames.as_ptr().addr()) / size_of::<Frame>()
     }
 
-    fn take_page(&self, frame: &Frame) -> Page {
-        let page = std::mem::take(&mut frame.write().page);
-        if page.bytes().is_empty() { Page::zeroed(self.storage.page_size) } else { page }
+    fn take_page(&self, pin: &Pin<'_>) -> Page {
+        let page = std::mem::take(&mut pin.frame.write().page);
+        let page = if page.bytes().is_empty() { self.memory.lock().take() } else { page };
+        self.table.note_address(pin.id, page.bytes());
+        page
     }
 
     /// Empties a frame. Returns `None` if it had to let go of the pool, so that the caller must look again.

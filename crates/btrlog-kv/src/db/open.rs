@@ -7,6 +7,7 @@ use super::Db;
 use crate::disk::{Directory, Disk, Overlay};
 use crate::remote::Source;
 use crate::start::Start;
+use crate::storage::Redo;
 use crate::{ErrorKind, Layout, Options, Result, engine, storage};
 
 impl Options {
@@ -64,11 +65,16 @@ impl Options {
         self.start(directory.as_ref(), Start::Replica)
     }
 
-    /// Changes the layout of a database that is not open. It needs room for both layouts, and neither the log nor a
-    /// recovery. If it fails or is interrupted, the database is whole, in one layout or the other.
+    /// Changes the layout of a database that is not open. It needs room for both layouts, and no btrlog log. If it
+    /// fails or is interrupted, the database is whole, in one layout or the other.
     pub fn convert(&self, directory: impl AsRef<Path>, layout: Layout) -> Result<()> {
         self.validate_values()?;
-        storage::convert(self.find_disk(directory.as_ref(), Start::OpenExisting)?, self, layout)
+        let (directory, start) = (directory.as_ref(), Start::OpenExisting);
+        let disk = self.find_disk(directory, start)?;
+        let Redo::Local(_) = storage::convert(disk.clone(), self, layout)? else { return Ok(()) };
+        // Only a recovery can tell that the local log is no longer needed, and give its room back.
+        let options = Options { log: None, layout: None, page_size: None, ..self.clone() };
+        Db::start(disk, directory, &options, start, None)?.close()
     }
 
     fn start(&self, directory: &Path, start: Start) -> Result<Db> {

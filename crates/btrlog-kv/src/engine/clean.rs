@@ -1,14 +1,12 @@
-//! Getting room back: when to clean the packed layout, and what to try on a full disk.
+//! When to clean the packed layout, and to give its room back.
 
 use std::thread::{self, Thread};
 use std::time::Duration;
 
 use super::{Engine, POLL_INTERVAL};
 use crate::storage::{Need, Packed, Victims};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
-/// A commit without room gives up after cleaning and taking a checkpoint this often.
-const FULL_DISK_ROUNDS_MAX: usize = 64;
 /// Closing cleans no more segments than this, which takes about a second.
 const CLOSING_SEGMENTS_MAX: usize = 1024;
 /// Each round frees what the one before has left: the cleaned segments, the streams, and the table's chunks.
@@ -20,17 +18,8 @@ impl Engine {
         packed.need(freed)
     }
 
-    fn clean(&self, packed: &Packed, victims: Victims) -> Result<bool> {
+    pub(super) fn clean(&self, packed: &Packed, victims: Victims) -> Result<bool> {
         self.phase.during(|| packed.clean(victims))
-    }
-
-    /// Returns how many segments it has cleaned.
-    fn clean_up_to(&self, packed: &Packed, victims: Victims, count_max: usize) -> Result<usize> {
-        let mut count = 0;
-        while count < count_max && self.clean(packed, victims)? {
-            count += 1;
-        }
-        Ok(count)
     }
 
     /// Wakes the threads that keep the file small, and helps if they have fallen behind.
@@ -89,7 +78,7 @@ impl Engine {
         let packed = self.tree.storage.packed();
         packed.into_iter().for_each(Packed::keep_reserve);
         self.checkpoint_and_shrink_log()?;
-        packed.map_or(Ok(()), Packed::settle)
+        packed.map_or(Ok(()), |packed| packed.settle(self.tree.is_empty()))
     }
 
     /// A program that is only ever open for a moment has to get its room back too.
@@ -111,7 +100,8 @@ impl Engine {
     fn tidy(&self, packed: &Packed, victims: Victims, mut segments_left: usize) -> Result<()> {
         let mut rounds_left = TIDYING_ROUNDS;
         loop {
-            self.health.guard(|| packed.settle().and_then(|()| packed.close_idle_streams()))?;
+            let is_empty = self.tree.is_empty();
+            self.health.guard(|| packed.settle(is_empty).and_then(|()| packed.close_idle_streams()))?;
             let mut cleaned = 0;
             // Until a checkpoint, what has been cleaned takes its room twice.
             while cleaned < segments_left && !self.need(packed).checkpoint && self.clean(packed, victims)? {
@@ -124,32 +114,5 @@ impl Engine {
             rounds_left -= usize::from(cleaned == 0);
             self.checkpoint()?;
         }
-    }
-
-    /// A checkpoint frees the log and the pages of deleted data, and cleaning frees more, so a full disk gets further
-    /// tries. Only deletes are worth the last of it, since they end the shortage.
-    pub(super) fn with_cleaning<T>(&self, has_puts: bool, attempt: impl Fn() -> Result<T>) -> Result<T> {
-        let is_full = |result: &Result<T>| result.as_ref().is_err_and(|error| error.kind() == ErrorKind::DiskFull);
-        let mut result = attempt();
-        if !is_full(&result) {
-            return result;
-        }
-        self.checkpoint()?;
-        result = attempt();
-        let Some(packed) = self.tree.storage.packed().filter(|_| !self.is_reloading()) else { return result };
-        let victims = if has_puts { Victims::Cheap } else { Victims::All };
-        for _ in 0..FULL_DISK_ROUNDS_MAX {
-            if !is_full(&result) || !packed.may_gain_enough() {
-                break;
-            }
-            // Cleaning stops by itself once the reserve is used up, unless it is the log that lacks room.
-            let count_max = packed.segment_count().div_ceil(16).max(16);
-            if self.clean_up_to(packed, victims, count_max)? == 0 && !packed.has_changes() {
-                break;
-            }
-            self.checkpoint()?;
-            result = attempt();
-        }
-        result
     }
 }

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Engine;
+use crate::Result;
 use crate::redo::Batch;
-use crate::{ErrorKind, Result};
 
 const IDLE_TIME: Duration = Duration::from_millis(50);
 const RETRY_DELAY: Duration = Duration::from_secs(10);
@@ -13,8 +13,6 @@ const RETRY_DELAY: Duration = Duration::from_secs(10);
 const FREED_AT_ONCE: usize = 32;
 /// With more subtrees than these waiting, commits help to free them.
 const SUBTREES_MAX: usize = 512;
-/// On a full disk, a commit is tried again after this many nodes have been freed.
-const FREED_FOR_ROOM: usize = 1024;
 /// A close frees this many nodes, so that a program that never runs for long still gets its space back.
 pub const FREED_AT_CLOSE: usize = 4096;
 
@@ -89,27 +87,5 @@ impl Engine {
     /// Freed pages give their room back only through a checkpoint.
     fn hand_on(&self) -> Result<()> {
         self.checkpoint_if_due().and_then(|()| self.clean_if_due())
-    }
-
-    /// On a full disk, it frees deleted ranges and cleans. If that is not enough, it ends the views that take room.
-    #[inline]
-    pub(super) fn with_room<T>(&self, has_puts: bool, attempt: impl Fn() -> Result<T>) -> Result<T> {
-        let is_full = |result: &Result<T>| {
-            result.as_ref().is_err_and(|error| error.kind() == ErrorKind::DiskFull && !error.needs_reopen())
-        };
-        let (mut result, mut has_ended_views) = (attempt(), false);
-        while is_full(&result) {
-            self.prune();
-            // Cleaning may still find room.
-            let freed = self.collect(FREED_FOR_ROOM).or_else(|_| self.health.check().map(|()| 0))?;
-            result = self.with_cleaning(has_puts, &attempt);
-            if is_full(&result) && freed == 0 {
-                if has_ended_views || !self.tree.history.give_up_disk(self.visible()) {
-                    break;
-                }
-                has_ended_views = true;
-            }
-        }
-        result
     }
 }

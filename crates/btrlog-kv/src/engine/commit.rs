@@ -90,7 +90,7 @@ impl Engine {
                 may_wait =
                     self.priority.try_lock_for(PRIORITY_WAIT_MAX).map(ReentrantMutexGuard::unlock_fair).is_some();
             // Others may have taken the room meanwhile.
-            } else if self.queue.log.has_room(self.queue.pending() + batch.0.len()) && self.tree.take_room(&staged)
+            } else if self.queue.log.has_room(self.queue.pending() + batch.0.len()) && self.tree.take_room(&mut staged)
                 // A checkpoint may have ended the claims meanwhile.
                 && (self.tree.holes.round() == round || found_room(self.tree.claim(batch.ops(), false))?)
             {

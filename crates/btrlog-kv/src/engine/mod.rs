@@ -5,6 +5,7 @@ mod clean;
 mod collect;
 mod commit;
 mod follow;
+mod full_disk;
 mod lease;
 mod log_space;
 mod open;

@@ -4,6 +4,7 @@ mod node;
 
 use std::ops::Range;
 
+use bytes::BytesMut;
 pub use node::{Cell, LeafValue, Node, capacity, fits_leaf, with_cell};
 
 pub type PageId = u32;
@@ -15,8 +16,9 @@ pub const STAMP_SIZE: usize = 16;
 pub const GRAIN: usize = 16;
 
 #[derive(Clone, Debug, Default)]
+#[repr(C)]
 pub struct Page {
-    bytes: Box<[u8]>,
+    bytes: BytesMut,
     /// A bit for each grain that may differ from the stored base.
     changed: Box<[u64]>,
     /// The same for what has changed since [`Page::forget_recent_changes`].
@@ -25,13 +27,17 @@ pub struct Page {
 
 impl Page {
     pub fn zeroed(size: usize) -> Page {
-        let changed: Box<[u64]> = vec![0; size / GRAIN / 64].into();
-        Page { bytes: vec![0; size].into(), recent: changed.clone(), changed }
+        Page::of_zeros(BytesMut::zeroed(size))
     }
 
-    /// What [`Page::zeroed`] allocates, with the allocator's overhead.
+    pub fn of_zeros(bytes: BytesMut) -> Page {
+        let changed: Box<[u64]> = vec![0; bytes.len() / GRAIN / 64].into();
+        Page { bytes, recent: changed.clone(), changed }
+    }
+
+    /// A page's bytes and its records of changes, with the allocator's overhead for those.
     pub fn footprint(size: usize) -> usize {
-        size + 2 * size / GRAIN / 8 + 48
+        size + 2 * size / GRAIN / 8 + 32
     }
 
     #[inline]

@@ -141,11 +141,21 @@ impl<'a> Node<'a> {
         let mut low = 0;
         let mut high = self.count();
         let wanted = head(key, key.len());
+        let mut steps_ready = 0;
         while low < high {
+            if steps_ready == 0 {
+                self.prefetch_three_steps(low, high);
+                steps_ready = 3;
+            }
+            steps_ready -= 1;
             let middle = (low + high) / 2;
             let at = self.offset(middle);
             let size = u16_at(self.0, at);
             let rest = &self.0[at + CELL_HEADER..];
+            if high - low <= 3 {
+                // This may well be the cell, and its value be wanted next.
+                [64, 128].into_iter().for_each(|further| btrlog_io::prefetch(rest.as_ptr().addr() + further));
+            }
             match head(rest, size).cmp(&wanted).then_with(|| rest[..size].cmp(key)) {
                 Ordering::Less => low = middle + 1,
                 Ordering::Greater => high = middle,
@@ -153,6 +163,21 @@ impl<'a> Node<'a> {
             }
         }
         Err(low)
+    }
+
+    /// Asks for the seven cells that a search may look at next, so that it waits for the memory once and not thrice.
+    #[inline]
+    fn prefetch_three_steps(self, low: usize, high: usize) {
+        let halves = |(low, high): (usize, usize)| {
+            let middle = (low + high) / 2;
+            btrlog_io::prefetch(self.0.as_ptr().addr() + self.offset(middle));
+            [(low, middle), (middle + 1, high)]
+        };
+        for half in halves((low, high)) {
+            for quarter in halves(half) {
+                halves(quarter);
+            }
+        }
     }
 
     /// The index of the child that covers `key`.
@@ -203,6 +228,26 @@ fn head(bytes: &[u8], size: usize) -> u64 {
 }
 
 impl Page {
+    /// Its bytes without the zeros between the offsets and the heap. LZ4 is slow to inflate a long run.
+    pub fn without_gap(&self) -> Vec<u8> {
+        let (node, bytes) = (self.node(), self.bytes());
+        let gap = &bytes[OFFSETS_AT + 2 * node.count()..node.heap()];
+        let is_zero = gap.iter().fold(0, |bits, byte| bits | byte) == 0;
+        [&bytes[..node.heap() - if is_zero { gap.len() } else { 0 }], &bytes[node.heap()..]].concat()
+    }
+
+    /// Undoes [`Page::without_gap`]. `fill` writes those bytes, and returns their size.
+    pub fn load_without_gap(&mut self, fill: impl FnOnce(&mut [u8]) -> Option<usize>) -> Option<()> {
+        self.load_with(|bytes| {
+            let size = fill(bytes).filter(|&size| size >= OFFSETS_AT)?;
+            let heap = Some(Node(bytes).heap()).filter(|&heap| heap <= bytes.len())?;
+            let gap = heap.checked_sub(bytes.len() - size).filter(|&start| start >= OFFSETS_AT)?..heap;
+            bytes.copy_within(gap.start..size, heap);
+            bytes[gap].fill(0);
+            Some(())
+        })
+    }
+
     /// Builds a node from cells in key order, which must fit.
     pub fn build(page_size: usize, level: u8, cells: &[Cell<'_>]) -> Page {
         let (mut bytes, mut heap) = (vec![0; page_size], page_size);

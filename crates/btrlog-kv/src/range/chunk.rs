@@ -1,6 +1,8 @@
 //! One leaf's worth of a range, copied out so that no latch is held between two entries.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::Result;
@@ -25,7 +27,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(at: usize, key: &[u8], LeafValue { bytes, is_large }: LeafValue<'_>) -> Row {
+    fn new(at: usize, key: &[u8], LeafValue { bytes, is_large }: LeafValue<'_>) -> Row {
         Row { at: at as u32, key_size: key.len() as u16, value_size: bytes.len() as u32, is_large }
     }
 
@@ -44,6 +46,8 @@ impl Row {
 pub struct Chunk {
     pub bytes: Arc<Vec<u8>>,
     pub rows: VecDeque<Row>,
+    /// The addresses of the next leaf that have not been prefetched. Its cells are at the end.
+    ahead: Range<usize>,
 }
 
 struct Draft {
@@ -52,6 +56,7 @@ struct Draft {
     /// The keys that it answers for.
     span: Span,
     end: End,
+    ahead: Range<usize>,
 }
 
 impl Chunk {
@@ -63,7 +68,7 @@ impl Chunk {
         let span = uncleared.as_ref().unwrap_or(rest);
         let mut draft = match tree.root(span.space).filter(|_| !is_cleared) {
             Some(root) => Draft::read(tree, root, view.version, span, end)?,
-            None => Draft { bytes: Vec::new(), rows: VecDeque::new(), span: span.clone(), end },
+            None => Draft { bytes: Vec::new(), rows: VecDeque::new(), span: span.clone(), end, ahead: 0..0 },
         };
         if let Some(workspace) = workspace {
             draft.overlay(workspace.writes_in(&draft.span).map(|(key, value)| (key, value.map(LeafValue::plain))));
@@ -73,7 +78,17 @@ impl Chunk {
             (End::Front, None) => rest.end = Some(Vec::new()),
             (End::Back, _) => rest.end = Some(draft.span.start),
         }
-        Ok(Chunk { bytes: Arc::new(draft.bytes), rows: draft.rows })
+        Ok(Chunk { bytes: Arc::new(draft.bytes), rows: draft.rows, ahead: draft.ahead })
+    }
+
+    /// With each row it asks for a little of the next leaf, whose copy then need not wait for the memory.
+    #[inline]
+    pub fn pop(&mut self, end: End) -> Option<Row> {
+        if self.ahead.start < self.ahead.end {
+            self.ahead.end -= 128;
+            [self.ahead.end, self.ahead.end + 64].into_iter().for_each(btrlog_io::prefetch);
+        }
+        if end == End::Front { self.rows.pop_front() } else { self.rows.pop_back() }
     }
 
     /// Leaves the table's name out of the keys.
@@ -106,24 +121,21 @@ impl Draft {
     }
 
     fn copy_leaf(tree: &Tree, root: PageId, rest: &Span, end: End) -> Result<(Draft, u64)> {
-        // The leaf's own bound on the far side is the closest separator on the way down.
-        let mut boundary = Vec::new();
-        let mut has_boundary = false;
-        let leaf = tree.descend(root, |node, is_root| {
-            has_boundary &= !is_root;
+        let next_leaf = Cell::new(0);
+        let (leaf, boundary) = tree.find_with_bound(root, 0, end, |node| {
             let child = match end {
                 End::Front => node.route(&rest.start),
                 End::Back => count_below(node, rest.end.as_deref()).saturating_sub(1),
             };
-            let separator = child + usize::from(end == End::Front);
-            if (1..node.count()).contains(&separator) {
-                node.cell(separator).key.clone_into(&mut boundary);
-                has_boundary = true;
+            let next = if end == End::Front { child + 1 } else { child.wrapping_sub(1) };
+            if node.level() == 1 && next < node.count() {
+                next_leaf.set(tree.cache.prefetch(node.child(next)));
             }
             child
         })?;
-        // If the root has just become a leaf, the boundary is from an earlier attempt.
-        let boundary = (has_boundary && leaf.body.id != Some(root)).then_some(boundary);
+        let ahead = Some(next_leaf.get())
+            .filter(|&start| start > 0)
+            .map_or(0..0, |start| start..start + tree.storage.page_size);
         let span = match (end, boundary) {
             (End::Front, Some(boundary)) if rest.end.as_ref().is_none_or(|end| boundary < *end) => {
                 Span { space: rest.space, start: rest.start.clone(), end: Some(boundary) }
@@ -136,14 +148,17 @@ impl Draft {
         let node = leaf.body.page.node();
         // The copy comes first: it streams the page into the processor's cache.
         let bytes = leaf.body.page.bytes()[node.heap()..].to_vec();
-        let indexes = count_below(node, Some(&rest.start))..count_below(node, rest.end.as_deref());
+        // A scan begins within its first leaf, and at the start of all others.
+        let starts_within = node.count() > 0 && node.cell(0).key < &rest.start[..];
+        let indexes = if starts_within { count_below(node, Some(&rest.start)) } else { 0 }
+            ..count_below(node, rest.end.as_deref());
         let rows = node.extents(indexes).map(|(at, key_size, value_size, is_large)| Row {
             at: at as u32,
             key_size: key_size as u16,
             value_size: value_size as u32,
             is_large,
         });
-        Ok((Draft { bytes, rows: Vec::from_iter(rows).into(), span, end }, leaf.body.version))
+        Ok((Draft { bytes, rows: Vec::from_iter(rows).into(), span, end, ahead }, leaf.body.version))
     }
 
     /// Puts changes within its span on top of the rows.

@@ -10,7 +10,6 @@ use chunk::{Chunk, Row};
 
 use crate::Result;
 use crate::keys::{Keyspace, Scope};
-use crate::page::LeafValue;
 use crate::span::{self, End, Span};
 use crate::tree::View;
 use crate::workspace::Workspace;
@@ -19,20 +18,27 @@ use crate::workspace::Workspace;
 #[derive(Clone)]
 pub struct Entry {
     bytes: Arc<Vec<u8>>,
-    row: Row,
+    /// Where the key starts, where the value does, and where that ends. As whole words, they stay in registers.
+    bounds: (usize, usize, usize),
 }
 
 impl Entry {
+    #[inline]
+    fn new(bytes: Arc<Vec<u8>>, row: Row) -> Entry {
+        let value_at = row.at as usize + usize::from(row.key_size);
+        Entry { bytes, bounds: (row.at as usize, value_at, value_at + row.value_size as usize) }
+    }
+
     /// The key.
     #[inline]
     pub fn key(&self) -> &[u8] {
-        self.row.key(&self.bytes)
+        &self.bytes[self.bounds.0..self.bounds.1]
     }
 
     /// The value.
     #[inline]
     pub fn value(&self) -> &[u8] {
-        self.row.value(&self.bytes)
+        &self.bytes[self.bounds.1..self.bounds.2]
     }
 }
 
@@ -121,23 +127,29 @@ impl<'a> Range<'a> {
 
     #[inline]
     fn step(&mut self, end: End) -> Option<Result<Entry>> {
-        match self.pop(end, end) {
-            Some(entry) if !entry.row.is_large && self.tracker.is_none() => Some(Ok(entry)),
-            popped => self.step_slowly(end, popped),
+        if self.tracker.is_none()
+            && let Some(chunk) = &mut self.chunks[end as usize]
+            && let Some(row) = end.take(&mut chunk.rows.iter()).copied().filter(|row| !row.is_large)
+        {
+            chunk.pop(end);
+            return Some(Ok(Entry::new(chunk.bytes.clone(), row)));
+        }
+        // Taken apart here, so that the entries above need not pass through the memory that this call returns in.
+        match self.step_slowly(end)? {
+            Ok(Entry { bytes, bounds: (key, value, end) }) => Some(Ok(Entry { bytes, bounds: (key, value, end) })),
+            Err(error) => Some(Err(error)),
         }
     }
 
-    /// Takes an entry from one end of one of the chunks.
-    #[inline]
-    fn pop(&mut self, chunk: End, end: End) -> Option<Entry> {
+    /// Takes a row from one end of one of the chunks.
+    fn pop(&mut self, chunk: End, end: End) -> Option<(Arc<Vec<u8>>, Row)> {
         let chunk = self.chunks[chunk as usize].as_mut()?;
-        let row = if end == End::Front { chunk.rows.pop_front() } else { chunk.rows.pop_back() }?;
-        Some(Entry { bytes: chunk.bytes.clone(), row })
+        chunk.pop(end).map(|row| (chunk.bytes.clone(), row))
     }
 
-    fn step_slowly(&mut self, end: End, popped: Option<Entry>) -> Option<Result<Entry>> {
+    fn step_slowly(&mut self, end: End) -> Option<Result<Entry>> {
         let item = self.view.take()?.and_then(|view| {
-            let entry = self.complete(&view, end, popped)?;
+            let entry = self.complete(&view, end)?;
             self.view = entry.is_some().then_some(Ok(view));
             Ok(entry)
         });
@@ -152,7 +164,8 @@ impl<'a> Range<'a> {
         item.transpose()
     }
 
-    fn complete(&mut self, view: &View<'_>, end: End, mut popped: Option<Entry>) -> Result<Option<Entry>> {
+    fn complete(&mut self, view: &View<'_>, end: End) -> Result<Option<Entry>> {
+        let mut popped = self.pop(end, end);
         while popped.is_none() && !self.rest.is_empty() {
             let workspace = self.tracker.as_ref().map(|tracker| tracker.workspace);
             let chunk = self.chunks[end as usize].insert(Chunk::fetch(view, workspace, &mut self.rest, end)?);
@@ -163,13 +176,13 @@ impl<'a> Range<'a> {
         }
         // Once nothing is left between the chunks, this end goes on in the other end's.
         match popped.or_else(|| self.pop(if end == End::Front { End::Back } else { End::Front }, end)) {
-            Some(entry) if entry.row.is_large && self.reads_large_values => {
-                let mut bytes = entry.key().to_vec();
-                view.read_large(entry.value(), &mut bytes)?;
-                let row = Row::new(0, entry.key(), LeafValue::plain(&bytes[entry.key().len()..]));
-                Ok(Some(Entry { bytes: Arc::new(bytes), row }))
+            Some((leaf, row)) if row.is_large && self.reads_large_values => {
+                let mut bytes = row.key(&leaf).to_vec();
+                view.read_large(row.value(&leaf), &mut bytes)?;
+                let bounds = (0, row.key_size.into(), bytes.len());
+                Ok(Some(Entry { bytes: Arc::new(bytes), bounds }))
             }
-            entry => Ok(entry),
+            popped => Ok(popped.map(|(bytes, row)| Entry::new(bytes, row))),
         }
     }
 }

@@ -18,7 +18,11 @@ use crate::error::Health;
 /// A leader yields the processor to other committers only if a group's share is at least this many commits.
 const YIELD_SHARE_MIN: usize = 8;
 const YIELD_TIME_MAX: Duration = Duration::from_millis(2);
+/// A leader of the local log waits no longer than this for others, however slow the disk.
+const WAIT_TIME_MAX: Duration = Duration::from_micros(200);
 const GROUPS_AFTER_SLOW_YIELD: u64 = 128;
+/// After a leader has waited for others in vain, so many groups go without that wait.
+const GROUPS_AFTER_VAIN_WAIT: u64 = 16;
 
 /// A point between two groups.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,6 +39,8 @@ pub struct Position {
 struct Group {
     bytes: Vec<u8>,
     commits: usize,
+    /// How many threads have come to wait for it.
+    waiters: usize,
     /// The version of the group's last commit.
     version: u64,
     /// The LSN of the group's first fragment. It is set when the group closes, and so takes no more commits.
@@ -61,6 +67,9 @@ struct State {
     share: usize,
     /// No leader yields the processor until `groups_written` has reached this.
     yields_from: u64,
+    /// How many threads were waiting when the last group became durable, and how long that had taken.
+    last_waiters: usize,
+    last_write: Duration,
 }
 
 #[derive(Debug)]
@@ -168,15 +177,18 @@ impl Queue {
 
     /// Returns once a version that has been pushed is durable.
     pub fn wait(&self, version: u64) -> Result<()> {
+        let mut is_new = true;
         while self.durable() < version {
             let mut state = self.state.lock();
-            let Some(own) = state.groups.iter().find(|group| group.version >= version) else { continue };
+            let has_failed = state.has_failed;
+            let Some(own) = state.groups.iter_mut().find(|group| group.version >= version) else { continue };
             if self.durable() >= version {
                 break;
             }
-            if state.has_failed {
+            if has_failed {
                 return self.health.check();
             }
+            own.waiters += usize::from(std::mem::take(&mut is_new));
             if own.has_leader {
                 let ended = own.ended.clone();
                 drop(state);
@@ -213,7 +225,11 @@ impl Queue {
             }
             self.may_write.wait(state);
         }
-        self.let_others_join(state);
+        if self.log.groups_in_flight_max() > 1 {
+            self.let_others_join(state);
+        } else {
+            self.await_the_woken(state);
+        }
         let index = find(state).expect("it is not durable before it is written");
         if index + 1 == state.groups.len() {
             self.close_group(state);
@@ -222,6 +238,7 @@ impl Queue {
         let bytes = std::mem::take(&mut group.bytes);
         let version = group.version;
         let lsn = group.lsn.expect("it is closed");
+        let began = Instant::now();
         let last = MutexGuard::unlocked(state, || self.append(lsn, &bytes))?;
         if self.log.groups_in_flight_max() > 1 {
             let index = find(state).expect("no later group has been written");
@@ -234,6 +251,8 @@ impl Queue {
         state.groups_written += 1;
         let waiting: usize = state.groups.iter().map(|group| group.commits).sum();
         state.share = waiting / self.log.groups_in_flight_max();
+        state.last_waiters = state.groups.iter().map(|group| group.waiters).sum();
+        state.last_write = began.elapsed();
         // A later group's leader may have been quicker, and have removed this one.
         let done = find(state).map_or(0, |index| index + 1);
         let groups: Vec<_> = state.groups.drain(..done).collect();
@@ -248,15 +267,32 @@ impl Queue {
     /// other work has the processor, a yield gives away a whole time slice: after a slow one, there is none for a
     /// while.
     fn let_others_join(&self, state: &mut MutexGuard<'_, State>) {
-        if self.log.groups_in_flight_max() > 1
-            && state.share >= YIELD_SHARE_MIN
-            && state.groups_written >= state.yields_from
-        {
+        if state.share >= YIELD_SHARE_MIN && state.groups_written >= state.yields_from {
             let start = Instant::now();
             MutexGuard::unlocked(state, std::thread::yield_now);
             if start.elapsed() > YIELD_TIME_MAX {
                 state.yields_from = state.groups_written + GROUPS_AFTER_SLOW_YIELD;
             }
+        }
+    }
+
+    /// With one group in flight, threads fall into two camps that take turns, and each waits for two syncs. So the
+    /// leader gives those that the last sync has woken up to half of its time to commit again.
+    fn await_the_woken(&self, state: &mut MutexGuard<'_, State>) {
+        let is_short = |state: &State| {
+            state.groups.front().is_some_and(|own| own.lsn.is_none() && own.waiters < state.last_waiters)
+        };
+        if state.groups_written < state.yields_from || !is_short(state) {
+            return;
+        }
+        let (start, time_max) = (Instant::now(), (state.last_write / 2).min(WAIT_TIME_MAX));
+        while is_short(state) && start.elapsed() < time_max {
+            MutexGuard::unlocked(state, std::thread::yield_now);
+        }
+        if start.elapsed() > YIELD_TIME_MAX {
+            state.yields_from = state.groups_written + GROUPS_AFTER_SLOW_YIELD;
+        } else if state.groups[0].waiters <= state.last_waiters / 2 {
+            state.yields_from = state.groups_written + GROUPS_AFTER_VAIN_WAIT;
         }
     }
 

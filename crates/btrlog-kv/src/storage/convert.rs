@@ -8,13 +8,14 @@ use super::layouts::Storage;
 use super::space::{Kind, MapChanges};
 use super::sparse::WriteCosts;
 use super::stored::Stored;
-use super::superblock::{Index, Superblock};
+use super::superblock::{Index, Redo, Superblock};
 use super::value::LargeValue;
 use crate::disk::{Disk, NamedFile, names};
 use crate::page::Page;
 use crate::{Error, Layout, Options, Result};
 
-pub fn convert(disk: Arc<dyn Disk>, options: &Options, layout: Layout) -> Result<()> {
+/// Returns the kind of log that the database has.
+pub fn convert(disk: Arc<dyn Disk>, options: &Options, layout: Layout) -> Result<Redo> {
     let file = NamedFile::open(&*disk, names::SUPER)?;
     let (last_copy, old) = match Superblock::read(&file)? {
         Some((copy, found)) if found.epoch > 0 => (copy, found),
@@ -26,7 +27,7 @@ pub fn convert(disk: Arc<dyn Disk>, options: &Options, layout: Layout) -> Result
     old.write(&file, last_copy)?;
     source.remove_other_layout()?;
     if source.layout() == layout {
-        return Ok(());
+        return Ok(old.redo);
     }
     let empty = Superblock { page_count: 0, index: Index::empty(layout, old.page_size, options), ..old.clone() };
     let copied = Storage::open(disk.clone(), &empty, options, Arc::default()).and_then(|target| {
@@ -35,10 +36,11 @@ pub fn convert(disk: Arc<dyn Disk>, options: &Options, layout: Layout) -> Result
         Ok((target, index))
     });
     let (target, index) = copied.inspect_err(|_| drop(source.remove_other_layout()))?;
-    Superblock { epoch: old.epoch + 1, index, ..old }.write(&file, 1)?;
+    Superblock { epoch: old.epoch + 1, index, ..old.clone() }.write(&file, 1)?;
     target.commit();
     target.remove_other_layout()?;
-    target.packed().map_or(Ok(()), |packed| packed.settle())
+    target.packed().map_or(Ok(()), |packed| packed.settle(false))?;
+    Ok(old.redo)
 }
 
 fn copy(mut source: Stored<'_>, target: &Storage, page_count: u32) -> Result<Index> {

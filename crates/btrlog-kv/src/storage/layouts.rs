@@ -132,6 +132,11 @@ impl Storage {
         either!(self, pages => pages.grow(count))
     }
 
+    /// Whether a node has been written under this number.
+    pub fn has_node(&self, id: PageId) -> bool {
+        either!(self, pages => pages.kind(id)) == Kind::Node
+    }
+
     /// Reads and verifies a node.
     pub fn load(&self, id: PageId, page: &mut Page) -> Result<WriteCosts> {
         match &self.pages {

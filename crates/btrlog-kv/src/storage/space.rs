@@ -40,6 +40,10 @@ impl Runs {
         self.count
     }
 
+    fn overlaps(&self, run: Run) -> bool {
+        self.runs.range(..run.ids().end).next_back().is_some_and(|(start, count)| start + count > run.start)
+    }
+
     pub fn give(&mut self, Run { mut start, mut count }: Run) {
         self.count += count;
         count += self.runs.remove(&(start + count)).unwrap_or(0);
@@ -118,6 +122,11 @@ impl Space {
 
     pub fn used_count(&self) -> u32 {
         self.page_count - self.free.count - self.free_with_holes.count
+    }
+
+    /// Whether these pages exist, and none of them is free. A malformed tree can name any.
+    pub fn is_taken(&self, run: Run) -> bool {
+        run.ids().end <= self.page_count && !self.free.overlaps(run) && !self.free_with_holes.overlaps(run)
     }
 
     pub fn grow(&mut self, page_count: u32) {

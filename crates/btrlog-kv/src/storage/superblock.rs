@@ -186,7 +186,7 @@ impl Superblock {
             page_count: u32_at(block, 52),
             index: Index::decode(block, page_size)?,
             redo,
-            roots: Roots::decode(block),
+            roots: Some(Roots::decode(block)).filter(|roots| roots.cut_count <= u32_at(block, 52))?,
             is_copying: block[61] == 1,
         })
     }

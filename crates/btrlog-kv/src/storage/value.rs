@@ -29,9 +29,11 @@ impl LargeValue {
 
     pub fn decode(bytes: &[u8]) -> Result<LargeValue> {
         let run = |pair: &[u8]| Run { start: u32_at(pair, 0), count: u32_at(pair, 4) };
+        let pages_max = VALUE_SIZE_MAX.div_ceil(stride(8192)) as u64;
         let is_sound = bytes.len() >= 16
             && bytes.len().is_multiple_of(8)
             && u32_at(bytes, 0) as usize <= VALUE_SIZE_MAX
+            && bytes[8..].chunks(8).map(|pair| u64::from(run(pair).count)).sum::<u64>() <= pages_max
             && bytes[8..].chunks(8).map(run).all(|run| run.count > 0 && run.start.checked_add(run.count).is_some());
         if !is_sound {
             return Err(Error::damaged("a leaf's reference to a large value is malformed"));

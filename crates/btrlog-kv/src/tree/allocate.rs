@@ -29,6 +29,8 @@ pub struct Staged<'a> {
     /// How many ranges it deletes, and the pages that their cuts take.
     pub(super) clears: usize,
     pub(super) cuts: u32,
+    /// The packed layout lacked the room, and so has to be asked for more. Most commits find it there.
+    has_missed_room: bool,
 }
 
 impl Staged<'_> {
@@ -52,7 +54,16 @@ impl Drop for Staged<'_> {
 impl Tree {
     /// A failure here has changed nothing.
     pub fn stage(&self, ops: Ops<'_>) -> Result<Staged<'_>> {
-        let mut staged = Staged { tree: self, values: Vec::new(), nodes: 0, leaves: 0, filled: 0, clears: 0, cuts: 0 };
+        let mut staged = Staged {
+            tree: self,
+            values: Vec::new(),
+            nodes: 0,
+            leaves: 0,
+            filled: 0,
+            clears: 0,
+            cuts: 0,
+            has_missed_room: false,
+        };
         let (mut puts, mut bytes) = (0, 0);
         for op in ops {
             let is_clear = matches!(op, Op::Clear(..));
@@ -113,7 +124,7 @@ impl Tree {
     /// Views from before `version` may still read these pages.
     pub(super) fn free(&self, version: u64, run: Run) {
         // A replay takes no checkpoints, however long it is, and nobody reads meanwhile.
-        if self.cache.is_replaying() && self.storage.try_forget(run) {
+        if self.cache.is_replaying() && self.is_taken(run) && self.storage.try_forget(run) {
             let mut space = self.space.lock();
             space.changes.values.remove(&run.start);
             space.free.give(run);
@@ -124,8 +135,19 @@ impl Tree {
 
     /// Frees pages through the next checkpoint.
     pub(super) fn free_later(&self, version: u64, run: Run) {
-        self.storage.packed().into_iter().for_each(|packed| packed.expect(run));
-        self.space.lock().free(version, run);
+        if self.is_taken(run) {
+            self.storage.packed().into_iter().for_each(|packed| packed.expect(run));
+            self.space.lock().free(version, run);
+        }
+    }
+
+    /// A page that is freed twice would be handed out twice.
+    fn is_taken(&self, run: Run) -> bool {
+        let is_taken = self.space.lock().is_taken(run);
+        if !is_taken {
+            tracing::warn!(page = run.start, "the tree names a page that is free: run a check of the database");
+        }
+        is_taken
     }
 
     fn has_free(&self, count: u32) -> bool {
@@ -142,15 +164,26 @@ impl Tree {
     /// Sets room aside for a commit. A failure has changed nothing.
     pub fn reserve(&self, staged: &Staged<'_>) -> Result<()> {
         self.reserve_nodes(staged.nodes + staged.cuts)?;
-        let packed = self.storage.packed().filter(|_| staged.leaves > 0);
+        let packed = self.storage.packed().filter(|_| staged.has_missed_room && self.may_change(staged));
         packed.map_or(Ok(()), |packed| packed.reserve(self.changed_after(staged), staged.nodes > 0))
     }
 
-    /// Makes that room the commit's own, or returns false if others have taken it. It needs the commit lock.
-    pub fn take_room(&self, staged: &Staged<'_>) -> bool {
-        let packed = self.storage.packed().filter(|_| staged.leaves > 0);
-        self.has_free(staged.nodes + staged.cuts)
-            && packed.is_none_or(|packed| packed.promise(self.changed_after(staged), staged.nodes > 0))
+    /// Makes that room the commit's own, or returns false if it is not there. It needs the commit lock.
+    pub fn take_room(&self, staged: &mut Staged<'_>) -> bool {
+        if !self.has_free(staged.nodes + staged.cuts) {
+            return false;
+        }
+        let Some(packed) = self.storage.packed().filter(|_| staged.leaves > 0) else { return true };
+        // A delete draws on the reserve only after it has asked the disk for more.
+        let may_draw = staged.nodes == 0 && staged.has_missed_room;
+        let has_room = packed.promise(self.changed_after(staged), may_draw) || !self.may_change(staged);
+        staged.has_missed_room |= !has_room;
+        has_room
+    }
+
+    /// An empty database has no reserve, and a delete needs none there.
+    fn may_change(&self, staged: &Staged<'_>) -> bool {
+        staged.nodes > 0 || !self.is_empty()
     }
 
     /// Leaves to others what a commit has taken and not needed. It needs the commit lock.
@@ -207,7 +240,7 @@ impl Tree {
     pub fn reclaim(&self) -> Result<()> {
         let release = self.storage.release();
         let reusable = self.history.with_reusable(|is_reusable| self.space.lock().take_reusable(is_reusable));
-        reusable.into_iter().try_for_each(|run| {
+        reusable.into_iter().filter(|&run| self.is_taken(run)).try_for_each(|run| {
             if self.holes.may_exist() {
                 return self.release_among_holes(run, release);
             }

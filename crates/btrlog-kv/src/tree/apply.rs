@@ -4,9 +4,9 @@ use super::reshape::is_underfull;
 use super::{Leaf, Staged, Tree};
 use crate::Result;
 use crate::keys::Key;
-use crate::page::{Cell, LeafValue, Node, PageId, fits_leaf};
+use crate::page::{Cell, LeafValue, PageId, fits_leaf};
 use crate::redo::{Op, Ops};
-use crate::span::Span;
+use crate::span::{End, Span};
 use crate::storage::LargeValue;
 
 impl Tree {
@@ -83,29 +83,13 @@ impl Tree {
             if keys.peek().is_none() && level == 0 {
                 return self.find(root, first.bytes).map(drop);
             }
-            let end = self.end_of_leaf(root, first.bytes, level)?;
+            let end = self.find_with_bound(root, level, End::Front, |node| node.route(first.bytes))?.1;
             let is_in_leaf = |key: &Key<'_>| {
                 key.space == first.space && key.bytes >= first.bytes && end.as_deref().is_none_or(|end| key.bytes < end)
             };
             staged.leaves -= std::iter::from_fn(|| keys.next_if(is_in_leaf)).count() as u64;
         }
         Ok(())
-    }
-
-    /// The first key after the leaf that covers `key`. It reads the nodes on the way down to `level`, which is 0 or 1.
-    fn end_of_leaf(&self, root: PageId, key: &[u8], level: u8) -> Result<Option<Vec<u8>>> {
-        let mut end = None;
-        let mut choose = |node: Node<'_>, is_root: bool| {
-            let index = node.route(key);
-            let next = (index + 1 < node.count()).then(|| node.cell(index + 1).key.to_vec());
-            end = next.or(end.take().filter(|_| !is_root));
-            index
-        };
-        let last = self.descend_to(root, level, &mut choose)?;
-        if last.body.page.node().level() > 0 {
-            choose(last.body.page.node(), last.body.id == Some(root));
-        }
-        Ok(end)
     }
 
     /// Returns whether the leaf has shrunk so far that it should be merged.

@@ -63,11 +63,11 @@ pub(super) fn first_left(id: PageId, node: Node<'_>, is_root: bool, freed: &[u16
     }
 }
 
-/// Damage among deleted data costs only the room of what lies below it, which a check then reports.
+/// Damage among deleted data costs only the room of what it points to, which a check then reports.
 fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
     match read {
         Err(error) if error.kind() == ErrorKind::Corrupt => {
-            tracing::warn!(%error, "part of a deleted range cannot be read, and keeps its room");
+            tracing::warn!(%error, "a page of a deleted range cannot be read, so any that it points to keep their room");
             Ok(None)
         }
         read => read.map(Some),
@@ -145,7 +145,15 @@ impl Tree {
                 if level > 0 && index < node.count() {
                     let child = node.child(index);
                     drop(body);
-                    let Some(below) = unless_damaged(self.pin_at(child, level - 1))? else {
+                    let below = match unless_damaged(self.pin(child))? {
+                        Some(_pin) => unless_damaged(self.pin_at(child, level - 1))?,
+                        None if self.storage.has_node(child) && self.cache.discard_if_absent(child) => {
+                            free(0, Run { start: child, count: 1 });
+                            None
+                        }
+                        None => None,
+                    };
+                    let Some(below) = below else {
                         freed[..usize::from(level)].fill(0);
                         freed[usize::from(level)] += 1;
                         self.garbage.lock().freed = freed;

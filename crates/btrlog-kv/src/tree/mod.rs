@@ -25,6 +25,7 @@ use crate::error::Health;
 use crate::history::History;
 use crate::keys::Keyspace;
 use crate::page::{Node, Page, PageId};
+use crate::span::End;
 use crate::storage::{Space, Storage, Superblock};
 use crate::{Error, Options, Result};
 
@@ -106,10 +107,48 @@ impl Tree {
         self.new_root().inspect(|&root| self.named_root.store(root, Release))
     }
 
+    /// Whether it is certain that no table has a key.
+    pub fn is_empty(&self) -> bool {
+        let is_empty = |root: Leaf<'_>| root.body.page.node().count() == 0;
+        let mut roots = Keyspace::ALL.into_iter().filter_map(|space| self.root(space));
+        roots.all(|root| self.descend_to(root, u8::MAX, |_, _| 0).is_ok_and(is_empty))
+    }
+
     /// The leaf that covers `key`.
     #[inline]
     pub fn find(&self, root: PageId, key: &[u8]) -> Result<Leaf<'_>> {
         self.descend(root, |node, _| node.route(key))
+    }
+
+    /// Follows `choose` to a leaf, and also returns where that ends for somebody who comes from `end`: the first key
+    /// after it, or its own least key. With a `level` of 1, it stops at the leaf's parent, and returns that.
+    #[inline]
+    pub fn find_with_bound(
+        &self,
+        root: PageId,
+        level: u8,
+        end: End,
+        choose: impl Fn(Node<'_>) -> usize,
+    ) -> Result<(Leaf<'_>, Option<Vec<u8>>)> {
+        // It is the last separator on that side of the way down.
+        let (mut bound, mut has_bound) = (Vec::new(), false);
+        let mut step = |node: Node<'_>, is_root: bool| {
+            has_bound &= !is_root;
+            if node.level() == 0 {
+                return 0;
+            }
+            let child = choose(node);
+            let separator = child + usize::from(end == End::Front);
+            if (1..node.count()).contains(&separator) {
+                node.cell(separator).key.clone_into(&mut bound);
+                has_bound = true;
+            }
+            child
+        };
+        let last = self.descend_to(root, level, &mut step)?;
+        // If the root has just become a leaf, this forgets the bound from an earlier attempt.
+        step(last.body.page.node(), last.body.id == Some(root));
+        Ok((last, has_bound.then_some(bound)))
     }
 
     /// Follows `choose` from `root` to a leaf. Its second argument is true at the root, where the way may begin anew.
@@ -117,7 +156,7 @@ impl Tree {
     /// A parent stays latched until its child is, so no split or merge comes between. Rather than wait with a latch
     /// held, for a writer or for the disk, it lets go and starts again.
     #[inline]
-    pub fn descend(&self, root: PageId, choose: impl FnMut(Node<'_>, bool) -> usize) -> Result<Leaf<'_>> {
+    fn descend(&self, root: PageId, choose: impl FnMut(Node<'_>, bool) -> usize) -> Result<Leaf<'_>> {
         self.descend_to(root, 0, choose)
     }
 

@@ -91,12 +91,8 @@ impl Tree {
     fn has_key_in(&self, cut: &Cut, span: &Span) -> Result<bool> {
         let mut from = Some(span.first().max(cut.span.first()).bytes.to_vec());
         while let Some(start) = from.take().filter(|start| span.contains(Key { bytes: start, ..span.first() })) {
-            let leaf = self.descend(cut.root, |node, is_root| {
-                let index = node.route(&start);
-                let next = (index + 1 < node.count()).then(|| node.cell(index + 1).key.to_vec());
-                from = next.or(from.take().filter(|_| !is_root));
-                index
-            })?;
+            let (leaf, next) = self.find_with_bound(cut.root, 0, End::Front, |node| node.route(&start))?;
+            from = next;
             let node = leaf.body.page.node();
             let (Ok(index) | Err(index)) = node.search(&start);
             if index < node.count() {

@@ -1,6 +1,7 @@
 //! Choosing a layout, and changing it.
 
 use btrlog_kv::internal::OptionsExt;
+use btrlog_kv::internal::names::REDO;
 use btrlog_kv::{ErrorKind, Layout, Options, Policy, Release, Result};
 
 use crate::dice::{Dice, for_seeds};
@@ -69,6 +70,21 @@ fn a_conversion_that_is_cut_short_at_any_step_leaves_the_database_whole() {
             assert!(LAYOUTS.iter().all(|layout| outcomes.contains(layout)), "{outcomes:?}");
         }
     });
+}
+
+#[test]
+fn a_conversion_gives_the_local_logs_room_back() {
+    for layout in LAYOUTS {
+        let (disk, mut map) = (new_disk(), Map::new());
+        let db = disk.open(&plain_options().layout(layout)).unwrap();
+        let least = disk.space_of(REDO);
+        fill(&db, &mut map, 0..2000, 500, &mut Dice::new(0));
+        disk.crash(Fault::PowerCut);
+        assert!(disk.space_of(REDO).0 > 1_000_000);
+        convert(&disk, other(layout)).unwrap();
+        assert_eq!(disk.space_of(REDO), least);
+        assert_eq!(assert_whole(&disk, &map), other(layout));
+    }
 }
 
 #[test]

@@ -83,6 +83,23 @@ fn deleting_makes_room_on_a_full_disk() {
 }
 
 #[test]
+fn the_smallest_databases_take_deletes_on_a_disk_that_filled_while_they_were_closed() {
+    for (layout, count) in LAYOUTS.into_iter().flat_map(|layout| [0, 1, 50, 300].map(|count| (layout, count))) {
+        let (disk, mut map, options) = (new_disk(), Map::new(), Options::default().layout(layout));
+        fill(&disk.open(&options).unwrap(), &mut map, 0..count, 50, &mut Dice::new(0));
+        // The last delete finds the database empty. Others take whatever room it gives back.
+        for number in [0, 1, count] {
+            disk.set_capacity(Some(disk.space()));
+            let db = disk.open(&options).unwrap();
+            db.delete(numbered(number)).unwrap();
+            map.remove(&numbered(number));
+            db.close().unwrap();
+        }
+        model::assert_holds(&disk.open(&options).unwrap(), &map);
+    }
+}
+
+#[test]
 fn threads_that_fill_the_disk_together_lose_nothing() {
     for_seeds(10, |mut dice| {
         let disk = SimDisk::new(&mut dice);

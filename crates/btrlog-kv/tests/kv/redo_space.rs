@@ -7,12 +7,13 @@ use std::time::Duration;
 use std::{fs, io, thread};
 
 use btrlog_kv::internal::names::REDO;
-use btrlog_kv::internal::{Disk, File, OptionsExt, Tuning};
+use btrlog_kv::internal::{OptionsExt, Tuning};
 use btrlog_kv::{Db, ErrorKind, Layout, Options};
 
 use crate::dice::{Dice, for_seeds};
 use crate::disk::{Fault, SimDisk, Trap};
 use crate::file::BLOCK;
+use crate::hooked::{Event, Hooks};
 use crate::model::{self, History, Map, Writes, refusal};
 use crate::tally::Tally;
 use crate::workload::{NEVER, fill, new_disk, numbered, wait_until};
@@ -48,74 +49,34 @@ struct Seen {
     is_written: Vec<bool>,
 }
 
-#[derive(Debug)]
-struct Watched<T: ?Sized>(Arc<T>, Arc<Mutex<Seen>>);
-
-impl Disk for Watched<dyn Disk> {
-    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        let file = self.0.open(name)?;
-        Ok(if name == REDO { Arc::new(Watched(file, self.1.clone())) } else { file })
-    }
-
-    fn has(&self, name: &str) -> io::Result<bool> {
-        self.0.has(name)
-    }
-
-    fn remove(&self, name: &str) -> io::Result<()> {
-        self.0.remove(name)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.0.sync()
-    }
-}
-
-impl File for Watched<dyn File> {
-    fn size(&self) -> io::Result<u64> {
-        self.0.size()
-    }
-
-    fn set_size(&self, size: u64) -> io::Result<()> {
-        self.1.lock().unwrap().is_written.truncate(size as usize / BLOCK);
-        self.0.set_size(size)
-    }
-
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.0.read(offset, buffer)
-    }
-
-    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let Seen { traffic, is_written } = &mut *self.1.lock().unwrap();
-        let blocks = offset as usize / BLOCK..(offset as usize + bytes.len()) / BLOCK;
-        is_written.resize(is_written.len().max(blocks.end), false);
-        traffic.new_blocks += is_written[blocks.clone()].iter().filter(|&&is_written| !is_written).count();
-        is_written[blocks].fill(true);
-        (traffic.bytes, traffic.writes) = (traffic.bytes + bytes.len(), traffic.writes + 1);
-        self.0.write(offset, bytes)
-    }
-
-    fn trim(&self, offset: u64, length: u64) -> io::Result<()> {
-        self.0.trim(offset, length)
-    }
-
-    fn allocate(&self, offset: u64, length: u64) -> io::Result<()> {
-        self.0.allocate(offset, length)
-    }
-
-    fn next_hole(&self, offset: u64) -> io::Result<u64> {
-        self.0.next_hole(offset)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.1.lock().unwrap().traffic.syncs += 1;
-        self.0.sync()
+impl Seen {
+    fn note(&mut self, event: Event) {
+        let Seen { traffic, is_written } = self;
+        match event {
+            Event::Open => {}
+            Event::Resize(size) => is_written.truncate(size / BLOCK),
+            Event::Sync => traffic.syncs += 1,
+            Event::Write { offset, size } => {
+                let blocks = offset / BLOCK..(offset + size) / BLOCK;
+                is_written.resize(is_written.len().max(blocks.end), false);
+                traffic.new_blocks += is_written[blocks.clone()].iter().filter(|&&is_written| !is_written).count();
+                is_written[blocks].fill(true);
+                (traffic.bytes, traffic.writes) = (traffic.bytes + size, traffic.writes + 1);
+            }
+        }
     }
 }
 
 /// A new database, and a call that gives its log's traffic since the last.
 fn watched() -> (Db, impl Fn() -> Traffic) {
     let seen = Arc::<Mutex<Seen>>::default();
-    let db = options().disk(Arc::new(Watched(new_disk().mount(), seen.clone()))).open("simulated").unwrap();
+    let watcher = seen.clone();
+    let hooks = Hooks::before(move |name, event| {
+        if name == REDO {
+            watcher.lock().unwrap().note(event);
+        }
+    });
+    let db = hooks.on(&new_disk(), options()).open("simulated").unwrap();
     let take = move || std::mem::take(&mut seen.lock().unwrap().traffic);
     take();
     (db, take)
@@ -325,33 +286,17 @@ fn commits_go_on_while_another_thread_shrinks_the_log() {
 /// A backup has read the superblock, and the writer shrinks the log without a new checkpoint.
 #[test]
 fn a_backup_begins_again_if_the_log_shrinks_under_it() {
-    #[derive(Debug)]
-    struct Overtaking(Arc<dyn Disk>, Mutex<Option<Db>>);
-    impl Disk for Overtaking {
-        fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-            if let Some(writer) = self.1.lock().unwrap().take_if(|_| name == REDO) {
-                writer.close().unwrap();
-            }
-            self.0.open(name)
-        }
-
-        fn has(&self, name: &str) -> io::Result<bool> {
-            self.0.has(name)
-        }
-
-        fn remove(&self, name: &str) -> io::Result<()> {
-            self.0.remove(name)
-        }
-
-        fn sync(&self) -> io::Result<()> {
-            self.0.sync()
-        }
-    }
     let (disk, mut map, target) = (new_disk(), Map::new(), tempfile::tempdir().unwrap());
     let db = disk.open(&options()).unwrap();
     fill(&db, &mut map, 0..100, 10_000, &mut Dice::new(0));
     db.checkpoint().unwrap();
-    options().disk(Arc::new(Overtaking(disk.mount(), Mutex::new(Some(db))))).back_up("simulated", &target).unwrap();
+    let writer = Mutex::new(Some(db));
+    let hooks = Hooks::before(move |name, _| {
+        if let Some(writer) = writer.lock().unwrap().take_if(|_| name == REDO) {
+            writer.close().unwrap();
+        }
+    });
+    hooks.on(&disk, options()).back_up("simulated", &target).unwrap();
     assert_eq!(log_size(&disk), SMALL);
     assert_eq!(fs::metadata(target.path().join(REDO)).unwrap().len(), SMALL as u64);
     model::assert_holds(&Db::open(&target).unwrap(), &map);

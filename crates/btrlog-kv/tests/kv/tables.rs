@@ -2,13 +2,14 @@
 
 use btrlog_kv::ErrorKind::{Conflict, Corrupt, DiskFull, Invalid};
 use btrlog_kv::internal::Tuning;
-use btrlog_kv::internal::names::PACKED;
 use btrlog_kv::{Db, KEY_SIZE_MAX, Result, TABLE_NAME_SIZE_MAX, TRANSACTION_SIZE_MAX, WriteTransaction};
 
 use crate::dice::{Dice, for_seeds};
 use crate::disk::{Call, Fault, SimDisk, Trap};
 use crate::model::{self, Map, refusal};
-use crate::workload::{LAYOUTS, Shape, fill, new_db, new_disk, numbered, plain_options, threaded_options, wait_until};
+use crate::workload::{
+    LAYOUTS, Shape, file_of_pages, fill, new_db, new_disk, numbered, plain_options, threaded_options, wait_until,
+};
 
 #[test]
 fn tables_take_the_longest_keys_and_never_meet() {
@@ -171,18 +172,33 @@ fn a_range_delete_makes_room_on_a_full_disk_though_a_view_holds_it() {
 }
 
 #[test]
-fn damage_in_a_deleted_range_keeps_only_its_own_room() {
-    let (disk, mut map) = (new_disk(), Map::new());
-    fill(&disk.open(&plain_options()).unwrap(), &mut map, 0..3000, 500, &mut Dice::new(0));
-    let (marker, bytes) = (&map[&numbered(1500)][100..116], disk.contents(PACKED));
-    (0..bytes.len()).filter(|&at| bytes[at..].starts_with(marker)).for_each(|at| disk.flip(PACKED, at, 0));
-    let db = disk.open(&plain_options()).unwrap();
-    refusal(db.get(numbered(1500)), Corrupt, "damaged");
-    db.delete_range(numbered(10)..numbered(2990)).unwrap();
-    db.shrink().unwrap();
-    assert!(db.stats().pages_used < 10, "{:?}", db.stats());
-    assert_eq!(db.range(..).map(Result::unwrap).count(), 20);
-    refusal(db.check(), Corrupt, "not in the tree");
+fn a_damaged_leaf_goes_with_its_deleted_range_and_only_its_large_values_stay() {
+    for (layout, has_large_value) in LAYOUTS.into_iter().flat_map(|layout| [(layout, false), (layout, true)]) {
+        let (disk, mut map, name) = (new_disk(), Map::new(), file_of_pages(layout));
+        let db = disk.open(&plain_options().layout(layout)).unwrap();
+        fill(&db, &mut map, 0..3000, 500, &mut Dice::new(0));
+        if has_large_value {
+            db.put([numbered(1500), vec![0]].concat(), [1; 9000]).unwrap();
+        }
+        drop(db);
+        let (marker, bytes) = (&map[&numbered(1500)][100..116], disk.contents(name));
+        let is_marker = |&at: &usize| bytes[at] == marker[0] && bytes[at..].starts_with(marker);
+        (0..bytes.len()).filter(is_marker).for_each(|at| disk.flip(name, at, 0));
+        let db = disk.open(&plain_options()).unwrap();
+        refusal(db.get(numbered(1500)), Corrupt, "damaged");
+        db.delete_range(numbered(10)..numbered(2990)).unwrap();
+        db.shrink().unwrap();
+        assert!(db.stats().pages_used < 10, "{:?}", db.stats());
+        map.retain(|key, _| !(numbered(10)..numbered(2990)).contains(key));
+        // This takes the freed pages again.
+        fill(&db, &mut map, 3000..6000, 500, &mut Dice::new(1));
+        if has_large_value {
+            model::assert_same(&model::all(&db).unwrap(), &map);
+            refusal(db.check(), Corrupt, "not in the tree");
+        } else {
+            model::assert_holds(&db, &map);
+        }
+    }
 }
 
 #[test]

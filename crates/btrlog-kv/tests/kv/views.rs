@@ -2,15 +2,16 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
-use std::{fmt, io, thread};
+use std::{io, thread};
 
 use btrlog_kv::ErrorKind::{Conflict, DiskFull};
-use btrlog_kv::internal::{Disk, File, OptionsExt, RealFile, Tuning};
+use btrlog_kv::internal::{OptionsExt, Tuning};
 use btrlog_kv::{Db, Options};
 use parking_lot::Mutex;
 
 use crate::dice::{Dice, for_seeds};
 use crate::disk::SimDisk;
+use crate::hooked::Hooks;
 use crate::model::{self, Map, refusal};
 use crate::tally::Tally;
 use crate::workload::{NEVER, Shape, Workload, durability, fill, new_disk, numbered, plain_options};
@@ -18,42 +19,8 @@ use crate::workload::{NEVER, Shape, Workload, durability, fill, new_disk, number
 /// The least memory with which old values move to the disk.
 const SMALL: usize = 64 << 10;
 
-type Hook = Box<dyn Fn() -> io::Result<std::fs::File> + Send + Sync>;
-
-/// A disk whose nameless files come from a test.
-struct Hooked(Arc<dyn Disk>, Hook);
-
-impl fmt::Debug for Hooked {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl Disk for Hooked {
-    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        self.0.open(name)
-    }
-
-    fn has(&self, name: &str) -> io::Result<bool> {
-        self.0.has(name)
-    }
-
-    fn remove(&self, name: &str) -> io::Result<()> {
-        self.0.remove(name)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.0.sync()
-    }
-
-    fn nameless(&self) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(RealFile(self.1()?)))
-    }
-}
-
 fn hooked(hook: impl Fn() -> io::Result<std::fs::File> + Send + Sync + 'static) -> Db {
-    let disk = Arc::new(Hooked(new_disk().mount(), Box::new(hook)));
-    plain_options().history_size(SMALL).disk(disk).open("").unwrap()
+    Hooks::nameless(hook).on(&new_disk(), plain_options().history_size(SMALL)).open("").unwrap()
 }
 
 #[test]

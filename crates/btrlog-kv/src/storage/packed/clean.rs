@@ -70,7 +70,7 @@ impl Packed {
 
     /// Cleans one segment. Returns false if none is worth it, or there is no room for what it has.
     pub fn clean(&self, victims: Victims) -> Result<bool> {
-        let bytes = &mut *self.cleaning.lock();
+        let buffer = &mut *self.cleaning.lock();
         self.health.check()?;
         let (id, live) = {
             let state = &mut *self.state.lock();
@@ -82,7 +82,7 @@ impl Packed {
             state.segments.hold(id);
             (id, state.segments.live_in(id))
         };
-        let emptied = self.empty(id, live, bytes);
+        let emptied = self.empty(id, live, buffer);
         let state = &mut *self.state.lock();
         state.segments.let_go(id);
         if matches!(emptied, Ok(true)) {
@@ -92,17 +92,17 @@ impl Packed {
         emptied
     }
 
-    fn empty(&self, id: SegmentId, live: u64, bytes: &mut Vec<u8>) -> Result<bool> {
+    fn empty(&self, id: SegmentId, live: u64, buffer: &mut [u8]) -> Result<bool> {
         if !found_room(self.grow_to(|state| self.promised(state) + live + self.record_size_max()))? {
             return Ok(false);
         }
         let range = self.state.lock().segments.range(id..id + 1);
         // Nothing in it waits to be written, or it would have been held. Its end may have been cut off.
         let end = range.end.min(*self.file_size.lock() / BLOCK as u64 * BLOCK as u64);
-        bytes.clear();
-        let read = self.file.read_into(range.start, end.saturating_sub(range.start) as usize, bytes);
+        let bytes = &mut buffer[..end.saturating_sub(range.start) as usize];
+        let read = self.file.read(range.start, bytes);
         let mut at = 0;
-        while at < bytes.len() && self.state.lock().segments.live_in(id) > 0 {
+        while read.is_ok() && at < bytes.len() && self.state.lock().segments.live_in(id) > 0 {
             let offset = range.start + at as u64;
             match Record::parse(&bytes[at..], self.salt, offset) {
                 Some(record) if !self.move_if_live(record, Place::new(offset, record.size()))? => return Ok(false),

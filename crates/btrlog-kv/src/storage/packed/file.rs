@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use btrlog_io::AlignedBuffer;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::chunk::{self, Link};
@@ -17,7 +18,7 @@ use crate::codec::{BLOCK, crc32, put_at, with_buffer};
 use crate::disk::{Disk, NamedFile, names};
 use crate::error::Health;
 use crate::page::PageId;
-use crate::storage::space::{Run, Space};
+use crate::storage::space::{Kind, Run, Space};
 use crate::storage::superblock::{Root, Superblock};
 use crate::{Error, ErrorKind, Result};
 
@@ -33,7 +34,7 @@ pub struct Packed {
     /// Held while segments get their space or lose it.
     pub(super) file_size: Mutex<u64>,
     /// Its holder may move records. It has the memory for a segment.
-    pub(super) cleaning: Mutex<Vec<u8>>,
+    pub(super) cleaning: Mutex<AlignedBuffer>,
     /// How many changed pages must still find room.
     pub(super) owed: AtomicU64,
 
@@ -55,7 +56,7 @@ impl Packed {
             state: Mutex::default(),
             has_written: Condvar::new(),
             file_size: Mutex::new(file_size),
-            cleaning: Mutex::default(),
+            cleaning: Mutex::new(AlignedBuffer::zeroed(root.segment_size as usize)),
             owed: 0.into(),
 
             unentered: 0.into(),
@@ -89,23 +90,30 @@ impl Packed {
         let mut link = (Place(root.chunk.0), root.chunk.1);
         let mut chunk = vec![0; self.page_size];
         // Each chunk mostly lies right behind the one before, so all of its segment before it is read with it.
-        let (mut start, mut window) = (0, Vec::new());
+        let (mut held, mut window) = (0..0, AlignedBuffer::zeroed(root.segment_size as usize));
+        let damaged = || Error::damaged("the table of pages has a wrong checksum");
         while link.0.exists() {
             let (place, checksum) = link;
-            if place.offset() < start || place.end() > start + window.len() as u64 {
-                start = place.offset() - place.offset() % u64::from(root.segment_size);
-                window.clear();
-                self.file.read_into(start, (place.end() - start) as usize, &mut window)?;
+            if place.offset() < held.start || place.end() > held.end {
+                held = place.offset() - place.offset() % u64::from(root.segment_size)..blocks_of(place).end;
+                self.file.read(held.start, window.get_mut(..(held.end - held.start) as usize).ok_or_else(damaged)?)?;
             }
             chunks.push(link);
             link = self
-                .parse(&window[(place.offset() - start) as usize..], TABLE, place)
+                .parse(&window[(place.offset() - held.start) as usize..][..place.size()], TABLE, place)
                 .and_then(|record| record.inflate(&mut chunk))
                 .filter(|&size| crc32(&chunk[..size]) == checksum)
                 .and_then(|size| chunk::read(&chunk[..size], superblock.page_count, &mut table))
-                .ok_or_else(|| Error::damaged("the table of pages has a wrong checksum"))?;
+                .ok_or_else(damaged)?;
         }
         table.forget_changes();
+        // A malformed chunk could give records to a free page.
+        for id in 0..table.end() {
+            let entry = table.get(id as PageId);
+            if entry != entry.public() {
+                table.put(id as PageId, entry.public());
+            }
+        }
         chunks.reverse();
         Ok((table, chunks))
     }
@@ -117,6 +125,10 @@ impl Packed {
     pub fn space(&self) -> Space {
         let state = self.state.lock();
         Space::new(self.page_count.load(Relaxed), |id| state.table.get(id).kind())
+    }
+
+    pub fn kind(&self, id: PageId) -> Kind {
+        self.state.lock().table.get(id).kind()
     }
 
     pub fn page_capacity(&self) -> Result<u32> {

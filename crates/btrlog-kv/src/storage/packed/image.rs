@@ -50,7 +50,8 @@ impl Packed {
             return None;
         }
         let delta = (has_base && !wants_base).then(|| encode_delta(entry, page, buffer)).flatten();
-        let (slot, (size, is_compressed)) = delta.unwrap_or_else(|| (Slot::Base, compress(page.bytes(), buffer)));
+        let (slot, (size, is_compressed)) =
+            delta.unwrap_or_else(|| (Slot::Base, compress(&page.without_gap(), buffer)));
         match slot {
             Slot::Base => page.forget_changes(),
             Slot::Long => page.forget_recent_changes(),
@@ -168,7 +169,7 @@ fn patch(page: &mut Page, record: Record<'_>) -> Option<()> {
 fn assemble(id: PageId, entry: Entry, [base, long, short]: Records<'_>, page: &mut Page) -> Result<()> {
     let base = base.filter(|_| entry.role() == Role::Node).ok_or_else(|| Error::unmapped(id))?;
     let mut build = || {
-        page.load_with(|bytes| base.inflate(bytes).filter(|&size| size == bytes.len()))?;
+        page.load_without_gap(|bytes| base.inflate(bytes))?;
         long.map_or(Some(()), |long| patch(page, long))?;
         page.forget_recent_changes();
         short.map_or(Some(()), |short| patch(page, short))

@@ -27,7 +27,7 @@ const RESERVE_SHARE: u64 = 32;
 const RESERVE_SEGMENTS: u64 = 8;
 /// Half of this is enough for a delete with its merges, in each of a few threads.
 const RESERVE_PAGES: u64 = 32;
-/// With less than this, deleting could not give room back anyway, so a closed database keeps no reserve.
+/// A database without a key has nothing to delete. With less than this left to free, it keeps no reserve either.
 const EMPTY_SIZE: u64 = 16 << 10;
 
 impl Packed {
@@ -88,15 +88,17 @@ impl Packed {
         grown
     }
 
-    /// Keeps that room from everybody else, or returns false if it has gone. It needs the commit lock.
-    pub fn promise(&self, pages: u64, has_puts: bool) -> bool {
+    /// Keeps that room from everybody else, or returns false if it is not there. It needs the commit lock.
+    pub fn promise(&self, pages: u64, may_draw: bool) -> bool {
         let state = &mut *self.state.lock();
-        let has_room = self.room(state) >= self.needed(state, pages, has_puts);
-        if has_room {
-            self.owe(pages);
-            state.owed_max = state.owed_max.max(pages);
+        if self.room(state) >= self.needed(state, pages, true) {
+            (state.is_short, state.lacking) = (false, 0);
+        } else if !may_draw || self.room(state) < self.needed(state, pages, false) {
+            return false;
         }
-        has_room
+        self.owe(pages);
+        state.owed_max = state.owed_max.max(pages);
+        true
     }
 
     /// Only so many pages are left to be written. It needs the commit lock.
@@ -255,8 +257,8 @@ impl Packed {
     }
 
     /// Leaves just the reserve. It must follow a checkpoint.
-    pub fn settle(&self) -> Result<()> {
-        let is_empty = |state: &State| state.segments.live < EMPTY_SIZE && self.owed.load(Relaxed) == 0;
+    pub fn settle(&self, has_no_key: bool) -> Result<()> {
+        let is_empty = |state: &State| has_no_key && state.segments.live < EMPTY_SIZE && self.owed.load(Relaxed) == 0;
         let kept = |state: &State| if is_empty(state) { 0 } else { self.promised(state) + self.reserve_size(state) };
         // A power cut may have undone some of it.
         found_room(self.grow_to(kept))?;

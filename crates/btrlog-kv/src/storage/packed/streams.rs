@@ -117,6 +117,10 @@ impl Streams {
         }
         let head = self.heads[index].as_mut().expect("it fits");
         let place = Place::new(head.rest.start + head.gathered.len() as u64, draft.size());
+        // Doubling would take twice the memory that an extent needs.
+        if head.gathered.len() + draft.size() > EXTENT_SIZE / 2 {
+            head.gathered.reserve_exact((EXTENT_SIZE + BLOCK).saturating_sub(head.gathered.len()).max(draft.size()));
+        }
         draft.append_to(&mut head.gathered, self.salt, place.offset());
         segments.add(place);
         if head.gathered.len() >= EXTENT_SIZE {

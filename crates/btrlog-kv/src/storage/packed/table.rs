@@ -10,7 +10,9 @@ const SIZE_BITS: u32 = 14;
 pub const PLACE_SIZE: usize = 7;
 /// No record lies beyond this offset.
 pub const FILE_SIZE_MAX: u64 = (ALIGNMENT as u64) << (8 * PLACE_SIZE as u32 - SIZE_BITS);
-const ENTRY_SIZE: usize = 3 * PLACE_SIZE + 2;
+/// A place within the first 64 GiB needs only this many of its bytes.
+const LOW_SIZE: usize = PLACE_SIZE - 1;
+const ENTRY_SIZE: usize = 3 * LOW_SIZE + 2;
 /// The table grows by this many entries, so that it never has to be copied.
 const PART: usize = 512;
 
@@ -111,6 +113,8 @@ impl Entry {
 #[derive(Debug)]
 struct Part {
     entries: [[u8; ENTRY_SIZE]; PART],
+    /// The last byte of each place, once any is not zero.
+    highs: Option<Box<[[u8; 3]; PART]>>,
     /// Four bits for each entry, of which three say which places have changed.
     changed: [u8; PART / 2],
     has_changes: bool,
@@ -127,22 +131,33 @@ impl Table {
     pub fn get(&self, id: PageId) -> Entry {
         let Some(Some(part)) = self.parts.get(id as usize / PART) else { return Entry::default() };
         let bytes = &part.entries[id as usize % PART];
-        let places = [0, 1, 2].map(|slot| Place::decode(&bytes[slot * PLACE_SIZE..]));
-        Entry { places, mark: u16_at(bytes, 3 * PLACE_SIZE) as u16 }
+        let highs = part.highs.as_ref().map_or([0; 3], |highs| highs[id as usize % PART]);
+        let place = |slot: usize| {
+            let mut encoded = [highs[slot]; PLACE_SIZE];
+            put_at(&mut encoded, 0, &bytes[slot * LOW_SIZE..][..LOW_SIZE]);
+            Place::decode(&encoded)
+        };
+        Entry { places: [place(0), place(1), place(2)], mark: u16_at(bytes, 3 * LOW_SIZE) as u16 }
     }
 
     pub fn put(&mut self, id: PageId, entry: Entry) {
-        let bytes = &mut self.part(id).entries[id as usize % PART];
+        let (part, index) = (self.part(id), id as usize % PART);
+        let mut highs = [0; 3];
         for (slot, place) in entry.places.into_iter().enumerate() {
-            put_at(bytes, slot * PLACE_SIZE, &place.encode());
+            let [low @ .., high] = place.encode();
+            put_at(&mut part.entries[index], slot * LOW_SIZE, &low);
+            highs[slot] = high;
         }
-        put_at(bytes, 3 * PLACE_SIZE, &entry.mark.to_le_bytes());
+        put_at(&mut part.entries[index], 3 * LOW_SIZE, &entry.mark.to_le_bytes());
+        if highs != [0; 3] || part.highs.is_some() {
+            part.highs.get_or_insert_with(|| Box::new([[0; _]; _]))[index] = highs;
+        }
     }
 
     fn part(&mut self, id: PageId) -> &mut Part {
         let index = id as usize / PART;
         self.parts.resize_with(self.parts.len().max(index + 1), || None);
-        let empty = || Box::new(Part { entries: [[0; _]; _], changed: [0; _], has_changes: false });
+        let empty = || Box::new(Part { entries: [[0; _]; _], highs: None, changed: [0; _], has_changes: false });
         self.parts[index].get_or_insert_with(empty)
     }
 
@@ -193,5 +208,23 @@ impl Table {
     pub fn forget_changes(&mut self) {
         self.parts.iter_mut().flatten().for_each(|part| (part.changed, part.has_changes) = ([0; _], false));
         self.changed_count = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn places_anywhere_in_the_largest_file_are_kept() {
+        let entry = |offset| Entry { places: [Place::new(4, 12), Place::new(offset, 65_532), Place(0)], mark: 0xfffd };
+        let offsets = [0, (64 << 30) - 4, 64 << 30, FILE_SIZE_MAX - 4, 8];
+        let mut table = Table::default();
+        for (id, offset) in (1..).zip(offsets) {
+            table.put(0, entry(offset));
+            table.put(id, entry(offset));
+            assert_eq!(table.get(0), entry(offset));
+        }
+        assert!(table.entries().skip(1).eq(offsets.map(entry)));
     }
 }

@@ -106,6 +106,10 @@ impl Sparse {
         Space::new(self.opened_page_count, |id| maps.committed(id).kind())
     }
 
+    pub fn kind(&self, id: PageId) -> Kind {
+        self.maps.lock().working(id).kind()
+    }
+
     pub fn committed_kind(&self, id: PageId) -> Kind {
         self.maps.lock().committed(id).kind()
     }
