@@ -50,7 +50,9 @@ fn oldest_wanted(catalog: &Catalog, retention: Retention, now: Time) -> Option<u
     let replaced = catalog.timelines.windows(2).filter(|pair| pair[1].started_at > since).map(|pair| &pair[0]);
     let by_age = replaced.chain([catalog.current()]).filter_map(|timeline| {
         let backups = leading_to(timeline);
-        backups.iter().rfind(|(_, backup)| backup.finished_at <= since).or(backups.first()).map(|it| it.0)
+        // A backup whose clock was wrong must neither take those before it along, nor keep them for ever.
+        let dated = backups.iter().filter(|(_, backup)| backup.finished_at <= now);
+        dated.take_while(|(_, backup)| backup.finished_at <= since).last().or(backups.first()).map(|it| it.0)
     });
     by_age.chain([by_count]).min()
 }
@@ -103,5 +105,9 @@ mod tests {
         // Now it leads to timeline 5 too, and a restore to any time before 7 needs it.
         catalog.backups[0].end = crate::Position(0x100300);
         assert_eq!([5, 6, 7, 9].map(|since| oldest(&catalog, since)), [0, 0, 1, 1]);
+        catalog.backups.push(Backup { finished_at: Time(1), ..catalog.backups[1].clone() });
+        assert_eq!([5, 9].map(|since| oldest(&catalog, since)), [0, 2], "the last has a slow clock");
+        catalog.backups[0].finished_at = Time(1_899_000_000_000_000);
+        assert_eq!(oldest(&catalog, 9), 2, "the first has a fast clock");
     }
 }

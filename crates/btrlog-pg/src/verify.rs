@@ -61,18 +61,26 @@ impl Verified {
 fn check_chunks(archive: &Archive, content: &Content, sound: &[Nonce], objects: &mut u64) -> Result<()> {
     let has_sound_base = content.base.is_some_and(|base| sound.contains(&base));
     let is_unread = |pack: Pack| pack.folder == content.folder || !has_sound_base;
-    let needs = archive.needs(content)?;
+    let (needs, mut damage) = (archive.needs(content)?, None);
     for index in 0..content.file_parts {
         let chunks = archive.list_part(content.folder, index)?.into_iter().filter_map(|entry| match entry {
             Entry::Chunk(chunk) if is_unread(chunk.pack) => Some((chunk, ())),
             _ => None,
         });
-        let read = |run| archive.read_run(run, |(), _| Ok(()));
-        in_parallel_up_to(READS_MAX, runs(chunks.collect()).into_iter().map(Ok), read, Ok, Error::no_thread)?;
+        let read = |run| Ok(archive.read_run(run, |(), _| Ok(())));
+        // Reading a damaged pack is what keeps the next backup from it, so one fault must not hide another.
+        let take = |outcome: Result<()>| match outcome {
+            Err(error) if error.kind == ErrorKind::Corrupt => {
+                damage.get_or_insert(error);
+                Ok(())
+            }
+            outcome => outcome,
+        };
+        in_parallel_up_to(READS_MAX, runs(chunks.collect()).into_iter().map(Ok), read, take, Error::no_thread)?;
     }
     *objects += needs.iter().filter(|need| is_unread(need.pack)).count() as u64;
     *objects += u64::from(content.file_parts) + u64::from(content.need_parts);
-    Ok(())
+    damage.map_or(Ok(()), Err)
 }
 
 fn check_backup(

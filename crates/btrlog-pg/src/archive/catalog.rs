@@ -82,6 +82,8 @@ pub struct Content {
     pub folder: Folder,
     /// Each of its chunks is in its own folder, or is one of this backup's.
     pub base: Option<Nonce>,
+    /// The serial of the full backup that its bases go back to, or its own.
+    pub(crate) origin: u64,
     pub file_parts: u32,
     pub need_parts: u32,
     pub uploaded: u64,

@@ -63,9 +63,13 @@ impl Archive {
     }
 
     pub(super) fn get_object(&self, name: &str) -> Result<Vec<u8>> {
-        let object = self.attachments.get(name, 2 * OBJECT_SIZE as u64)?;
+        let object = self.attachments.get(name, 2 * OBJECT_SIZE as u64).map_err(|error| match error.kind() {
+            ErrorKind::Other => self.unusable(name, &format!("cannot be read ({error})")),
+            _ => error.into(),
+        })?;
         decode(name, &object.ok_or_else(|| self.unusable(name, "is missing"))?).map_err(|newer| match newer {
-            Some(version) => Error::newer(self.attachments.key(name), version),
+            // No checksum covers the version, and a newer one comes with a catalog that would have been refused.
+            Some(version) => self.unusable(name, &format!("is damaged, or has format {version} and needs an upgrade")),
             None => self.unusable(name, "is damaged"),
         })
     }

@@ -115,8 +115,8 @@ impl Archive {
         let frames = match self.attachments.get_part(&name, start.into()..end) {
             // A bucket refuses a range that begins after the end of an object.
             Err(error) if error.kind() == ErrorKind::Other => match self.attachments.get(&name, start.into()) {
-                Ok(Some(_)) => return Err(self.distrust(pack)),
-                _ => return Err(error.into()),
+                Ok(Some(_)) => return Err(self.distrust(pack, "is damaged")),
+                _ => return Err(self.distrust(pack, &format!("cannot be read ({error})"))),
             },
             outcome => outcome?.ok_or_else(|| self.unusable(&name, "is missing"))?,
         };
@@ -126,7 +126,7 @@ impl Archive {
             let frame = frames.get((chunk.offset - start) as usize..).and_then(|it| it.get(..chunk.length as usize));
             let size = frame.and_then(|frame| decompressor.decompress_to_buffer(frame, &mut bytes).ok());
             if size != Some(chunk.size as usize) || blake3::hash(&bytes) != chunk.hash {
-                return Err(self.distrust(pack));
+                return Err(self.distrust(pack, "is damaged"));
             }
             take(item, &bytes)?;
         }
@@ -134,7 +134,7 @@ impl Archive {
     }
 
     /// Keeps later backups from relying on a damaged pack, and returns the error about it.
-    fn distrust(&self, pack: Pack) -> Error {
+    fn distrust(&self, pack: Pack, why: &str) -> Error {
         let noted = self.update(|catalog| {
             catalog.trusted_from = catalog.trusted_from.max(pack.folder.serial.saturating_add(1));
             Ok(())
@@ -143,7 +143,7 @@ impl Archive {
             Ok(_) => "The next `btrlog pg backup` does without it",
             Err(_) => "That could not be recorded, so give the next `btrlog pg backup` --full",
         };
-        let error = self.unusable(&pack.name(), "is damaged");
+        let error = self.unusable(&pack.name(), why);
         Error::new(error.kind, format!("{error}. {advice}"))
     }
 

@@ -29,8 +29,9 @@ impl<'a> Attempt<'a> {
     /// Pins the last backup as the base, and all WAL until `start_at` says from where it is needed.
     pub fn begin(archive: &'a Archive, is_full: bool, is_from_standby: bool) -> Result<Attempt<'a>> {
         let (lease, mut catalog) = archive.pin(|catalog, id: Nonce| {
-            let bases = catalog.backups.iter().filter_map(|it| Some((it.content.as_ref()?.folder, it.id)));
-            let base = bases.max_by_key(|it| it.0).map(|it| it.1).filter(|_| !is_full);
+            // A backup that overlapped a full one may be the later, but has none of its packs.
+            let bases = catalog.backups.iter().filter_map(|it| Some((it.content.as_ref()?, it.id)));
+            let base = bases.max_by_key(|it| (it.0.origin, it.0.folder)).map(|it| it.1).filter(|_| !is_full);
             Ok((base, Some(Upload { folder: Folder { serial: catalog.revision, id: id.0 }, start: None })))
         })?;
         let pin = lease.pin_in(&mut catalog)?.clone();
@@ -71,6 +72,7 @@ impl<'a> Attempt<'a> {
         let content = Some(Content {
             folder: self.folder,
             base: self.base.as_ref().map(|base| base.id),
+            origin: self.base.as_ref().and_then(|it| it.content.as_ref()).map_or(self.folder.serial, |it| it.origin),
             file_parts: uploaded.file_parts,
             need_parts: uploaded.need_parts,
             uploaded: uploaded.bytes,

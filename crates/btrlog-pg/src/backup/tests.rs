@@ -142,7 +142,8 @@ fn no_backup_relies_on_what_is_missing_or_known_to_be_damaged() {
     let damage = |path: &Path| fs::write(path, vec![0; path.metadata().unwrap().len() as usize]).unwrap();
     let cut = |path: &Path| fs::write(path, "x").unwrap();
     let remove = |path: &Path| fs::remove_file(path).unwrap();
-    let faults: [&dyn Fn(&Path); 3] = [&damage, &cut, &remove];
+    let raise_version = |path: &Path| fs::write(path, b"btrpgobj\x42\0\0\0").unwrap();
+    let faults: [&dyn Fn(&Path); 4] = [&damage, &cut, &remove, &raise_version];
     for (fault, kind) in faults.into_iter().flat_map(|fault| ["/pack-", "/files-", "/needs-"].map(|it| (fault, it))) {
         let running = Attempt::begin(&archive, false, false).unwrap();
         let stored = store(&running, &data, 2, last.start + SEGMENT_SIZE);
@@ -165,6 +166,35 @@ fn no_backup_relies_on_what_is_missing_or_known_to_be_damaged() {
         }
         assert!(restore(&archive, &last).unwrap() == data && objects(&home, &archive, "chunks/").len() == 3);
     }
+}
+
+#[test]
+fn a_check_goes_on_after_a_fault_so_that_the_next_backup_is_sound() {
+    let damage = |path: &Path| fs::write(path, "x").unwrap();
+    // The file is listed, and cannot be read.
+    let block = |path: &Path| fs::remove_file(path).and_then(|()| std::os::unix::fs::symlink(path, path)).unwrap();
+    for fault in [&damage as &dyn Fn(&Path), &block] {
+        let (home, archive) = archive();
+        let data = files(&mut Rng::from_seed(5), 3, 3 << 20);
+        back_up(&archive, &data, 1);
+        let [first, second] = &packs(&home, &archive)[..] else { panic!("not two packs") };
+        fs::remove_file(first).unwrap();
+        fault(second);
+        assert!(verify(&archive.log).unwrap().unwrap().problems[0].contains("pack-00000000 is missing"));
+        assert!(archive.catalog().unwrap().trusted_from > 0);
+        assert!(restore(&archive, &back_up(&archive, &data, 2)).unwrap() == data);
+    }
+}
+
+#[test]
+fn a_full_backup_is_the_next_base_though_another_has_overlapped_it() {
+    let ((_home, archive), data) = (archive(), files(&mut Rng::from_seed(6), 3, 1000));
+    back_up(&archive, &data, 1);
+    let attempt = Attempt::begin(&archive, true, false).unwrap();
+    let stored = store(&attempt, &data, 2, start_in(2));
+    back_up(&archive, &data, 3);
+    let full = attempt.publish(stored).unwrap();
+    assert_eq!(back_up(&archive, &data, 4).content.unwrap().base, Some(full.id));
 }
 
 #[test]
