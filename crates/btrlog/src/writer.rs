@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use btrlog_proto as proto;
 use btrlog_proto::lease::Validity;
@@ -195,6 +196,13 @@ impl Writer {
     #[inline]
     pub fn has_lease(&self) -> bool {
         self.validity.as_ref().is_some_and(|it| it.includes(self.log().connection.now()) || self.refresh_lease())
+    }
+
+    /// For how long, from the start of this call, no later writer can be handed out. It is zero while
+    /// [`has_lease`](Self::has_lease) is false. With it, other processes on this machine can serve reads too.
+    pub fn lease_left(&self) -> Duration {
+        let validity = self.validity.as_ref().filter(|_| self.refresh_lease());
+        validity.map_or(Duration::ZERO, |validity| validity.left(self.log().connection.now()))
     }
 
     #[cold]

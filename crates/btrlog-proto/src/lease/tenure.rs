@@ -29,6 +29,10 @@ impl Validity {
     pub fn includes(&self, now: Instant) -> bool {
         now.0 < self.0.load(SeqCst)
     }
+
+    pub fn left(&self, now: Instant) -> Duration {
+        Instant(self.0.load(SeqCst)).since(now)
+    }
 }
 
 /// What ties an epoch to the lease on one member.

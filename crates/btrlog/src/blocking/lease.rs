@@ -54,6 +54,11 @@ impl Writer {
         self.0.has_lease()
     }
 
+    /// See [`crate::Writer::lease_left`].
+    pub fn lease_left(&self) -> Duration {
+        self.0.lease_left()
+    }
+
     /// See [`crate::Writer::lost`].
     pub fn lost(&self) -> Error {
         self.lost_timeout(Duration::MAX).expect("there is no deadline")
