@@ -93,6 +93,12 @@ impl From<btrlog_pg::Error> for Failure {
     }
 }
 
+impl From<btrlog_sqlite::internal::Error> for Failure {
+    fn from(error: btrlog_sqlite::internal::Error) -> Failure {
+        Failure::of_library(error.kind, error.message)
+    }
+}
+
 impl From<btrlog_bench::Error> for Failure {
     fn from(error: btrlog_bench::Error) -> Failure {
         Failure::of_library(error.kind, error.message)

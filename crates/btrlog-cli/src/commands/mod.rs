@@ -24,6 +24,7 @@ mod repair;
 mod retention;
 mod retire;
 mod set;
+mod sqlite;
 mod status;
 mod store;
 mod verify;
@@ -119,6 +120,9 @@ pub enum Command {
     /// Keep a PostgreSQL server's WAL and backups, and restore it
     #[command(subcommand)]
     Pg(pg::Pg),
+    /// Restore a SQLite database that commits to a log
+    #[command(subcommand)]
+    Sqlite(sqlite::Sqlite),
     /// Measure logs, in any mode
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -162,6 +166,7 @@ impl Command {
             Command::Limit(limit) => limit.run(global),
             Command::Kv(kv) => kv.run(global),
             Command::Pg(pg) => pg.run(global),
+            Command::Sqlite(sqlite) => sqlite.run(global),
             Command::Bench(bench) => bench.run(global),
             Command::Store(store) => store.run(global),
             Command::Cost(cost) => cost.run(global),

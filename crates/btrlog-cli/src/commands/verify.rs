@@ -27,7 +27,7 @@ struct Backups {
 
 /// Checks the backups of each application that has used the log.
 fn verify_backups(log: &Log) -> Result<Vec<Backups>> {
-    Ok([verify_database(log)?, verify_server(log)?].into_iter().flatten().collect())
+    Ok([verify_database(log)?, verify_server(log)?, verify_sqlite(log)?].into_iter().flatten().collect())
 }
 
 fn verify_database(log: &Log) -> Result<Option<Backups>> {
@@ -47,6 +47,13 @@ fn verify_server(log: &Log) -> Result<Option<Backups>> {
     let json = json!({ "backups": backups, "objects": objects });
     let summary = counted(backups, "backup");
     Ok(Some(Backups { application: "pg", json, summary, problem_count: problems.len() as u64, problems }))
+}
+
+fn verify_sqlite(log: &Log) -> Result<Option<Backups>> {
+    let Some(found) = btrlog_sqlite::internal::verify(log)? else { return Ok(None) };
+    let json = json!({ "snapshots": found.snapshots, "objects": found.objects });
+    let (summary, problems) = (counted(found.snapshots, "snapshot"), found.problems);
+    Ok(Some(Backups { application: "sqlite", json, summary, problem_count: problems.len() as u64, problems }))
 }
 
 pub fn verify(global: &Global, target: &Target) -> Result<()> {
