@@ -90,10 +90,10 @@ class Rig:
         with tempfile.TemporaryDirectory(dir=self.work) as path:
             yield Path(path)
 
-    def compile(self, name: str) -> Path:
+    def compile(self, name: str, *libraries: str) -> Path:
         program = self.work / name
         if not program.exists():
-            run([find_program("cc", "gcc"), "-O2", "-o", program, ROOT / "bench" / f"{name}.c"])
+            run([find_program("cc", "gcc"), "-O2", "-o", program, ROOT / "bench" / f"{name}.c", *libraries])
         return program
 
     def floor(self, in_flight: int, record_size: int = 128, pack_size: int = 0) -> Sample:

@@ -20,6 +20,7 @@ from . import (
     loss,
     peers,
     pgbench,
+    sqlite,
     standbys,
     stores,
     stress,
@@ -88,15 +89,23 @@ LEASES: dict[str, Case] = {
     "lease-traffic": leases.traffic,
     "replica-lag": kv.replica_lag,
 }
+SQLITE: dict[str, Case] = {
+    "sqlite-commits": sqlite.commits,
+    "sqlite-reads": sqlite.reads,
+    "sqlite-lag": sqlite.lag,
+    "sqlite-loss": sqlite.loss,
+    "sqlite-restore": sqlite.restore,
+}
 COMPARISONS: dict[str, Case] = {
     "compare-latency": builds.latency,
     "compare-throughput": builds.throughput,
     "compare-scan": builds.scan,
 }
-CASES = LOG_CASES | LEASES | COMPARISONS | KV_TARGETS | KV_SWEEPS
+CASES = LOG_CASES | LEASES | SQLITE | COMPARISONS | KV_TARGETS | KV_SWEEPS
 GROUPS = {
     "all": LOG_CASES,
     "leases": LEASES,
+    "sqlite": SQLITE,
     "compare": COMPARISONS,
     "kv": KV_TARGETS | KV_SWEEPS,
     "kv-disk": KV_DISK,

@@ -3,6 +3,7 @@
 //! Nothing is written before the outcome's checksum is known to be right, so a refusal leaves the file as it was.
 
 use std::ops::ControlFlow;
+use std::sync::atomic::Ordering::SeqCst;
 
 use btrlog::{ErrorKind, Lsn, Nonce};
 
@@ -90,7 +91,7 @@ pub enum Heading {
 /// Has `write` change the file to the position that it returns, in such a way that a crash is noticed.
 pub fn rewrite(
     site: &Site,
-    Exclusive(file): &Exclusive<'_>,
+    Exclusive { file, .. }: &Exclusive<'_>,
     heading: Heading,
     write: impl FnOnce(&mut &File) -> Result<Position>,
 ) -> Result<Position> {
@@ -154,6 +155,7 @@ pub fn extend_wal(site: &Site, file: &File, index: &WalIndex, visible: WalState,
             Ok(ControlFlow::Continue(()))
         })?;
         let header = header.map_or_else(|| WalHeader::write(&mut target, page_size, Nonce::random()?.0), Ok)?;
+        site.shared.wal_repairs.fetch_add(1, SeqCst);
         let count = header.append(&mut target, visible.frames, &pages, &overlay, position.state.size)?;
         index.invalidate();
         mark = Mark { stamp: 0, salt: header.salt, frames: count, commits: 0 };

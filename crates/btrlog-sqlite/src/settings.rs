@@ -103,6 +103,10 @@ impl Settings {
             Some("1" | "on" | "true" | "yes") => true,
             Some(other) => return Err(Error::invalid(format!("stale_reads={other:?} is unknown: choose on or off"))),
         };
+        if given("cache") == Some("shared") && !allows_stale_reads {
+            let problem = "a shared cache is read unasked, even after another machine has taken over";
+            return Err(Error::invalid(format!("{problem}: leave out cache=shared, or add stale_reads=on")));
+        }
         let lease = duration("lease")?.unwrap_or(Duration::from_secs(3));
         if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&lease) {
             return Err(Error::invalid(format!("a lease of {lease:?} is not possible: choose 100ms to 1h")));

@@ -15,7 +15,8 @@ use crate::error::{Error, Result, code};
 use crate::history::{History, Home, Position};
 use crate::image::Header;
 use crate::image::wal::Frames;
-use crate::local::{self, Anchor, PROBLEM, Shared, Sidecar};
+use crate::local::fork::NoFork;
+use crate::local::{self, Anchor, LockFile, PROBLEM, STANDBYS, Shared, Sidecar};
 use crate::report::report;
 use crate::settings::Settings;
 use crate::sqlite::{File, Lock};
@@ -31,9 +32,10 @@ pub struct Site {
     pub home: Home,
     pub shared: Shared,
     pub history: History,
-    /// Those of SQLite's write-ahead log that were visible at this process's last commit.
-    pub frames: Mutex<Frames>,
-    pub anchoring: Mutex<()>,
+    frames: Mutex<(u64, Frames)>,
+    anchoring: Mutex<()>,
+    /// The lock on `STANDBYS`, once a connection has asked for that role.
+    standing: Mutex<Option<LockFile>>,
 }
 
 /// No panic leaves what these guard in a harmful state. Other kinds of mutex would not survive a fork.
@@ -63,7 +65,10 @@ impl Pause {
 }
 
 /// SQLite's exclusive lock on a file.
-pub struct Exclusive<'a>(pub &'a File);
+pub struct Exclusive<'a> {
+    pub file: &'a File,
+    _no_fork: NoFork,
+}
 
 impl<'a> Exclusive<'a> {
     /// Waits for readers until `goes_on` is false. Now and then it lets new ones in, since a thread that has a
@@ -71,7 +76,7 @@ impl<'a> Exclusive<'a> {
     pub fn take(file: &'a File, goes_on: impl Fn() -> bool) -> Result<Exclusive<'a>> {
         let mut hold = HOLD_MIN;
         loop {
-            let (pause, lock) = (Pause::new(), Exclusive(file));
+            let (pause, lock) = (Pause::new(), Exclusive { file, _no_fork: NoFork::begin() });
             let is_first = file.try_lock(Lock::Shared)? && file.try_lock(Lock::Reserved)?;
             while is_first && pause.began.elapsed() < hold {
                 if file.try_lock(Lock::Exclusive)? {
@@ -92,11 +97,39 @@ impl<'a> Exclusive<'a> {
 
 impl Drop for Exclusive<'_> {
     fn drop(&mut self) {
-        let _ = self.0.unlock(Lock::None);
+        let _ = self.file.unlock(Lock::None);
     }
 }
 
 impl Site {
+    pub fn new(settings: Settings, sidecar: Sidecar, history: History) -> Result<Site> {
+        let (home, shared) = (sidecar.home()?, sidecar.map_shared()?);
+        let (frames, anchoring, standing) = Default::default();
+        Ok(Site { settings, sidecar, home, shared, history, frames, anchoring, standing })
+    }
+
+    /// The count of repairs, and the frames of SQLite's write-ahead log that this process has read since the last.
+    pub fn frames(&self) -> MutexGuard<'_, (u64, Frames)> {
+        let (mut frames, repairs) = (lock(&self.frames), self.shared.wal_repairs.load(SeqCst));
+        if frames.0 != repairs {
+            *frames = (repairs, Frames::default());
+        }
+        frames
+    }
+
+    /// It lasts until this process closes the database.
+    pub fn stand_by(&self) -> Result<()> {
+        let mut standing = lock(&self.standing);
+        if standing.is_none() {
+            standing.insert(self.sidecar.lock_file(STANDBYS)?).share()?;
+        }
+        Ok(())
+    }
+
+    /// Whether any process wants that.
+    pub fn is_standing_by(&self) -> Result<bool> {
+        Ok(self.is_in_place() && !self.sidecar.lock_file(STANDBYS)?.try_exclusive()?)
+    }
     pub fn path(&self) -> &Path {
         &self.sidecar.database
     }

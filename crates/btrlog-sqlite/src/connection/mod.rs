@@ -133,11 +133,3 @@ impl Connection {
         self.finish_rollback_commit()
     }
 }
-
-/// The application must not take a failed COMMIT for one that has certainly not happened.
-fn explain_failure(error: Error) -> Error {
-    match error.kind {
-        ErrorKind::Unavailable | ErrorKind::OverLimit => error.about("the commit has failed, but may yet take effect"),
-        _ => error.about("the commit has failed"),
-    }
-}

@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use super::{Connection, explain_failure};
+use super::Connection;
 use crate::error::{Error, Result};
 use crate::history::Position;
 use crate::image::{At, Header, Image, Overlay, State, Target};
@@ -18,6 +18,7 @@ pub struct Rollback {
     overlay: Option<Overlay<At<Rc<File>>>>,
     /// A commit that is in the log and in the file, while its journal could still undo it.
     logged: Option<Position>,
+    has_written_header: bool,
 }
 
 impl Connection {
@@ -47,7 +48,11 @@ impl Connection {
 
     /// In WAL mode this is a checkpoint, which copies only what is logged.
     pub fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
-        if self.is_in_wal_mode() { (&*self.file).write(offset, bytes) } else { self.overlay()?.write(offset, bytes) }
+        if self.is_in_wal_mode() {
+            return (&*self.file).write(offset, bytes);
+        }
+        self.rollback.has_written_header |= offset == 0;
+        self.overlay()?.write(offset, bytes)
     }
 
     pub fn resize(&mut self, size: u64) -> Result<()> {
@@ -64,13 +69,16 @@ impl Connection {
 
     /// SQLite has written all of a commit, or of a rollback.
     pub fn commit_overlay(&mut self, has_super_journal: bool) -> Result<()> {
+        let has_written_header = std::mem::take(&mut self.rollback.has_written_header);
         let Some(overlay) = self.rollback.overlay.take() else { return Ok(()) };
         let (site, file) = (&self.database.site, &*self.file);
         let (progress, header) = (site.shared.progress(), Header::of(&overlay)?);
         let size = header.size().unwrap_or(overlay.size());
-        // A rollback must not fail, even if the file is no longer the log's.
-        let unchanged = State { size: Header::of(file)?.size().map_or_else(|| file.size(), Ok)?, checksum: 0 };
-        if overlay.change(unchanged, size).is_empty()? {
+        let earlier = Header::of(file)?;
+        let unchanged = State { size: earlier.size().map_or_else(|| file.size(), Ok)?, checksum: 0 };
+        // A commit that writes the header raises its counter. A rollback must not fail, and leaves the file as it is.
+        let is_counted = header.counter() != earlier.counter() || unchanged.size == 0;
+        if has_written_header && !is_counted || overlay.change(unchanged, size).is_empty()? {
             return Ok(());
         }
         if has_super_journal {
@@ -79,15 +87,21 @@ impl Connection {
             return Err(Error::invalid(problem));
         }
         self.check_settled()?;
+        // An earlier rollback may have left this.
+        self.rollback.logged = None;
         recovery::check_untouched(site, file, &progress)?;
         recovery::reserve(site, file, overlay.size())?;
         let change = overlay.change(progress.position.state, size);
-        let position = self.database.commit(&change, progress.position, header.is_wal()).map_err(explain_failure)?;
+        let position = self.database.commit(&change, progress.position, header.is_wal())?;
         let written = overlay.flush(&mut &*file, file.size()?);
         written.map_err(|error| {
             error.about("the commit is in the log, and will take effect once the file can be written")
         })?;
         self.rollback.logged = Some(position);
+        // With an exclusive lock, commits need not count. But this may be a rollback, which SQLite never finishes.
+        if !is_counted {
+            self.settle_at(position);
+        }
         Ok(())
     }
 
@@ -97,12 +111,14 @@ impl Connection {
                 "SQLite has committed in a way that the extension does not know: nothing was written",
             ));
         }
-        if let Some(position) = self.rollback.logged.take() {
-            let site = &self.database.site;
-            site.shared.set_progress(Progress::settled_at(position, site.stamp(&self.file).unwrap_or(0)));
-            site.shared.is_rewriting.set(false);
-        }
+        self.rollback.logged.take().into_iter().for_each(|position| self.settle_at(position));
         Ok(())
+    }
+
+    fn settle_at(&self, position: Position) {
+        let site = &self.database.site;
+        site.shared.set_progress(Progress::settled_at(position, site.stamp(&self.file).unwrap_or(0)));
+        site.shared.is_rewriting.set(false);
     }
 
     /// The connection gives up its lock for writing. If it leaves a commit unfinished, the next reader repairs that.

@@ -7,13 +7,13 @@
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Connection, explain_failure};
-use crate::error::{Error, Result};
+use super::Connection;
+use crate::error::{Error, Result, code};
 use crate::image::wal::{FRAME_HEADER_SIZE, Frames, HEADER_SIZE, WalHeader, commit_mark};
 use crate::image::{Change, Header, State, Target};
 use crate::local::{Mark, Progress, now};
 use crate::recovery;
-use crate::site::lock;
+use crate::site::Pause;
 use crate::sqlite::abi::{SHM_EXCLUSIVE, SHM_LOCK, SHM_UNLOCK};
 use crate::sqlite::{File, WalIndex, WalState};
 
@@ -91,8 +91,37 @@ impl Connection {
             if since != 0 && now.saturating_sub(since) > COMMIT_PATIENCE && !self.allows_stale_reads {
                 self.repair_for_readers()?;
             }
+            if self.has_dropped_commits() {
+                self.await_repair()?;
+            }
         }
         self.wal.is_reading = true;
+        Ok(())
+    }
+
+    /// When SQLite before 3.50.2 builds its index again, it may stop at a frame that it has left without a checksum.
+    #[inline]
+    fn has_dropped_commits(&self) -> bool {
+        let shared = &self.database.site.shared;
+        let is_behind = |visible: WalState| {
+            let mark = shared.progress().mark;
+            visible.salt == mark.salt && visible.frames < mark.frames && shared.committing_since.load(SeqCst) == 0
+        };
+        // A commit may have become visible between the looks.
+        self.wal.index.as_ref().is_some_and(WalIndex::is_uncounted)
+            && self.visible().is_some_and(|visible| is_behind(visible) && self.visible() == Some(visible))
+    }
+
+    #[cold]
+    fn await_repair(&mut self) -> Result<()> {
+        let pause = Pause::new();
+        while self.has_dropped_commits() {
+            if pause.began.elapsed() > self.database.site.settings.access.timeout {
+                return Err(Error::local(code::BUSY, "its WAL has to be repaired: try again with the right to write"));
+            }
+            self.repair_for_readers()?;
+            pause.sleep();
+        }
         Ok(())
     }
 
@@ -209,11 +238,11 @@ impl Connection {
         // Reading the frames back covers spills, which are written over in place, and savepoints.
         let mut own = Frames::read(wal, header, earlier + 1..=last - 1)?;
         own.push(frame_header);
-        let mut frames = lock(&site.frames);
-        frames.extend_to(wal, header, earlier)?;
-        let before = frames.over(file, wal);
+        let mut frames = site.frames();
+        frames.1.extend_to(wal, header, earlier)?;
+        let before = frames.1.over(file, wal);
         let is_known = self.wal.is_checked || earlier == 0 && progress.mark.stamp == site.stamp(file)?;
-        if !is_known && State::of(&before, file.size()?.max(frames.reach()))? != from.state {
+        if !is_known && State::of(&before, file.size()?.max(frames.1.reach()))? != from.state {
             return Err(site.stop(site.diverged()));
         }
         let (after, blocks) = (own.over(&before, wal), own.blocks());
@@ -230,8 +259,7 @@ impl Connection {
 
         let is_empty = change.is_empty()?;
         site.shared.committing_since.store(now(), SeqCst);
-        let logged =
-            if is_empty { Ok(from) } else { self.database.commit(&change, from, true).map_err(explain_failure) };
+        let logged = if is_empty { Ok(from) } else { self.database.commit(&change, from, true) };
         let written = logged.and_then(|position| wal.write(offset, frame_header).map(|()| position));
         let position = written.inspect_err(|_| site.shared.committing_since.store(HAS_FAILED, SeqCst))?;
         let commits = self.visible().map_or(0, |visible| visible.commits).wrapping_add(1);

@@ -31,7 +31,7 @@ pub fn start(site: &Arc<Site>, anchor: Option<Anchor>) -> Result<Option<Primary>
     shared.version.store(VERSION.into(), SeqCst);
     shared.lease_end.store(0, SeqCst);
     shared.is_stopped.set(false);
-    shared.stands_by.set(false);
+
     let primary = choose(site, anchor, may_be_torn)?;
     shared.is_replica.set(primary.is_none());
     shared.committing_since.store(0, SeqCst);
@@ -131,7 +131,7 @@ fn resume(site: &Site, anchor: &Anchor, last: Lsn, may_be_torn: bool) -> Result<
     let file = File::open(site.path(), true)?;
     let heading = if anchor.is_replica { Heading::Promoted } else { Heading::Logged };
     if anchor.is_replica || last != site.shared.progress().position.lsn || !is_as_left(site, &file, may_be_torn)? {
-        Found::in_files(site, &file)?.recover(site, &file, Some(last), heading, may_be_torn)?;
+        Found::in_files(site, &file, may_be_torn)?.recover(site, &file, Some(last), heading, may_be_torn)?;
     }
     if anchor.is_replica { site.anchor_at(&file, site.shared.progress().position, false) } else { Ok(()) }
 }
@@ -147,21 +147,22 @@ fn follow(site: &Site, catalog: &Catalog, anchor: Option<Anchor>, may_be_torn: b
         return Err(Error::new(ErrorKind::Conflict, problem));
     }
     let (log, file) = (&site.history.log, File::open(site.path(), true)?);
-    let reload = || recovery::reload(site, &Exclusive::take(&file, patience())?).map(drop);
-    let Some(anchor) = based else {
-        let synced = Position::default();
+    let reload = || {
+        // From here on, an interruption must lead to another load.
+        let (lock, synced) = (Exclusive::take(&file, patience())?, Position::default());
         site.sidecar.save_anchor(&Anchor {
             log: log.name().into(),
             log_id: Nonce(log.id()),
             synced,
             is_replica: true,
         })?;
-        return reload();
+        recovery::reload(site, &lock).map(drop)
     };
+    let Some(anchor) = based else { return reload() };
     if was_replica && is_as_left(site, &file, may_be_torn)? {
         return Ok(());
     }
-    let found = Found::in_files(site, &file)?;
+    let found = Found::in_files(site, &file, may_be_torn)?;
     let is_logged = found.state == site.shared.progress().position.state;
     match found.recover(site, &file, None, Heading::Replica, may_be_torn) {
         Err(error) if error.kind == ErrorKind::Trimmed && is_logged => reload(),
@@ -198,7 +199,7 @@ impl Found {
         Ok((site.stamp(file)?, size_of_file(&site.beside("-wal"))))
     }
 
-    fn in_files(site: &Site, file: &File) -> Result<Found> {
+    fn in_files(site: &Site, file: &File, may_be_torn: bool) -> Result<Found> {
         let (path, outline) = (site.beside("-wal"), Found::outline(site, file)?);
         // The lock keeps others from changing the file, and from removing its log.
         if !file.try_lock(Lock::Shared)? {
@@ -212,8 +213,8 @@ impl Found {
             Some((header, wal)) => {
                 // SQLite before 3.50.2 can leave a commit without a valid checksum, and would now drop it.
                 let (valid, last) = (header.count_committed(&wal)?, site.shared.progress().mark);
-                let written = header.frame_at(outline.1) - 1;
-                let count = valid.max(if last.salt == header.salt { last.frames.min(written) } else { 0 });
+                let is_whole = !may_be_torn && last.salt == header.salt && last.frames < header.frame_at(outline.1);
+                let count = if is_whole { valid.max(last.frames) } else { valid };
                 let frames = Frames::read(&wal, header, 1..=count)?;
                 mark = Mark { salt: header.salt, frames: count, ..mark };
                 is_stable &= count == valid;
@@ -224,6 +225,8 @@ impl Found {
     }
 
     fn recover(self, site: &Site, file: &File, last: Option<Lsn>, heading: Heading, may_be_torn: bool) -> Result<()> {
+        // SQLite's own syncs keep a file with a WAL consistent, so a commit there that the log lacks has bypassed it.
+        let may_be_torn = may_be_torn && (self.mark.frames == 0 || site.shared.is_rewriting.is_set());
         let replayed = recovery::replay(site, file, self.state, last, may_be_torn)?;
         let (position, anchor) = (replayed.position, site.sidecar.existing_anchor()?);
         // It then needs no lock that another program's reader would be in the way of.

@@ -10,7 +10,7 @@ use btrlog::blocking::Client;
 use super::first;
 use crate::error::{Error, Result, code};
 use crate::history::{History, VERSION};
-use crate::local::{Anchor, OWNER, Shared, Sidecar, USERS};
+use crate::local::{Anchor, OWNER, Sidecar, USERS};
 use crate::owner::{Keeper, Link};
 use crate::settings::{Role, Settings};
 use crate::site::Site;
@@ -71,9 +71,7 @@ pub fn open(client: &Client, path: &Path, settings: &Settings, may_create: bool)
     let (users, owner, anchor) = (sidecar.lock_file(USERS)?, sidecar.lock_file(OWNER)?, sidecar.anchor()?);
     anchor.iter().try_for_each(|anchor| check_log(&sidecar, anchor, &history))?;
     let is_first = users.try_exclusive()? && owner.try_exclusive()?;
-    let (home, shared) = (sidecar.home()?, Shared::map(&users.0)?);
-    let (frames, anchoring) = Default::default();
-    let site = Arc::new(Site { settings: settings.clone(), sidecar, home, shared, history, frames, anchoring });
+    let site = Arc::new(Site::new(settings.clone(), sidecar, history)?);
     let primary = if is_first { first::start(&site, anchor)? } else { None };
     admit(&site, settings)?;
     users.share()?;
@@ -99,7 +97,7 @@ pub fn admit(site: &Site, settings: &Settings) -> Result<()> {
         return Err(Error::new(ErrorKind::NotFound, problem));
     }
     if settings.role == Role::Standby {
-        site.shared.stands_by.set(true);
+        site.stand_by()?;
     }
     Ok(())
 }

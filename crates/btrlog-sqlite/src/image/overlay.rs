@@ -56,19 +56,19 @@ impl<B: Image> Overlay<B> {
     }
 
     /// Makes `target` the same as this. It must be the base, and have `target_size` bytes.
+    ///
+    /// At any moment, each of its bytes is either as it was or as it will be. So it is never cut short on the way.
     pub fn flush(&self, target: &mut impl Target, mut target_size: u64) -> Result<()> {
-        if target_size > self.cut {
-            target.resize(self.cut)?;
-            target_size = self.cut;
-        }
+        let end = self.size.min(target_size);
+        let hidden = (self.cut / BLOCK..end.div_ceil(BLOCK)).filter(|index| self.cut < end && !self.is_touched(*index));
         let mut block: Block = [0; _];
-        for offset in self.touched().map(|index| index * BLOCK) {
+        for offset in self.touched().chain(hidden).map(|index| index * BLOCK) {
             let bytes = &mut block[..(self.size - offset).min(BLOCK) as usize];
             self.read(offset, bytes)?;
             target.write(offset, bytes)?;
             target_size = target_size.max(offset + bytes.len() as u64);
         }
-        if target_size < self.size { target.resize(self.size) } else { Ok(()) }
+        if target_size == self.size { Ok(()) } else { target.resize(self.size) }
     }
 
     fn put(&mut self, index: u64, block: &Block) -> Result<()> {

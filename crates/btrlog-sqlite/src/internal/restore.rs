@@ -12,7 +12,7 @@ use btrlog::{ErrorKind, Lsn, Nonce, WriterOptions};
 use crate::error::{Error, Result};
 use crate::history::{Catalog, Commits, History, Position, Snapshot, VERSION};
 use crate::image::{Header, State};
-use crate::local::{self, Anchor, Progress, Shared, Sidecar, USERS, size_of_file, with_suffix};
+use crate::local::{self, Anchor, Progress, Sidecar, USERS, size_of_file, with_suffix};
 use crate::owner::{Claim, LINGER};
 use crate::site::Pause;
 
@@ -143,7 +143,9 @@ pub fn restore(log: &Log, path: &Path) -> Result<Restored> {
     }?;
     draft.seal(&history)?;
 
-    let shared = Shared::map(&users.0)?;
+    let shared = sidecar.map_shared()?;
+    shared.boot.store(local::boot(), SeqCst);
+    shared.is_rewriting.set(false);
     shared.set_progress(Progress::settled_at(draft.position, 0));
     shared.version.store(VERSION.into(), SeqCst);
     let (name, synced) = (log.name().into(), draft.position);

@@ -24,6 +24,8 @@ pub const GATE: &str = "gate";
 pub const USERS: &str = "users";
 /// The one process that writes or follows the log locks this.
 pub const OWNER: &str = "owner";
+/// Each process that wants a replica to stand by holds a shared lock on this.
+pub const STANDBYS: &str = "standbys";
 pub const SOCKET: &str = "socket";
 /// Why the database has stopped.
 pub const PROBLEM: &str = "problem";
@@ -71,7 +73,7 @@ impl LockFile {
 
 impl Drop for LockFile {
     fn drop(&mut self) {
-        // A mapping, or a child that has yet to call `exec`, would keep the lock after the close.
+        // A child that has yet to call `exec`, would keep the lock after the close.
         self.release();
     }
 }
@@ -164,6 +166,10 @@ impl Sidecar {
         let path = self.directory.join(name);
         let open = || File::options().read(true).write(true).create(true).truncate(false).open(&path);
         Ok(LockFile(Unshared::new(self.make(&path, open).map_err(Error::file("open", &path))?)))
+    }
+
+    pub fn map_shared(&self) -> Result<Shared> {
+        Shared::map(&self.lock_file(USERS)?.0)
     }
 
     pub fn anchor(&self) -> Result<Option<Anchor>> {

@@ -74,10 +74,12 @@ pub struct Fields {
     pub committing_since: AtomicU64,
     /// Only records of this attempt at a commit may be appended.
     pub attempt: AtomicU64,
+    /// It rises whenever a repair may have replaced frames of the write-ahead log.
+    pub wal_repairs: AtomicU64,
     /// The log may be ahead of the file, and the file may have only a part of a commit.
     pub is_rewriting: Flag,
     pub is_replica: Flag,
-    pub stands_by: Flag,
+
     /// Nothing works any more until all connections have closed.
     pub is_stopped: Flag,
     /// Its last bit says which slot is current. A process that is killed leaves only the other one torn.
@@ -147,7 +149,8 @@ unsafe impl Send for Shared {}
 unsafe impl Sync for Shared {}
 
 impl Shared {
-    /// No other process may be making the file at the same time.
+    /// No other process may be making the file at the same time. It must not be one that is locked, since a forked
+    /// child's mapping would keep the lock.
     pub fn map(file: &File) -> Result<Shared> {
         const { assert!(size_of::<Fields>() <= SIZE) };
         let failed = |error| Error::io("map the memory that the database's processes share", error);

@@ -110,9 +110,27 @@ impl Link {
         from: Position,
         is_wal: bool,
     ) -> Result<Position> {
+        let mut is_in_doubt = false;
+        // The application must not take such a COMMIT for one that has certainly not happened.
+        self.try_commit(change, from, is_wal, &mut is_in_doubt).map_err(|error| match is_in_doubt {
+            true => error.about("the commit has failed, but may yet take effect"),
+            false => error.about("the commit has failed"),
+        })
+    }
+
+    fn try_commit(
+        &self,
+        change: &Change<'_, impl Image, impl Image, impl Iterator<Item = u64> + Clone>,
+        from: Position,
+        is_wal: bool,
+        is_in_doubt: &mut bool,
+    ) -> Result<Position> {
         loop {
             let attempt = self.site.shared.next_attempt();
-            let append = |record: &[u8], is_last| self.try_call(Request::Append { attempt, record, is_last });
+            let append = |record: &[u8], is_last| {
+                *is_in_doubt = is_last;
+                self.try_call(Request::Append { attempt, record, is_last })
+            };
             if let Some(position) = encode(change, from, is_wal, append)? {
                 return Ok(position);
             }

@@ -66,7 +66,10 @@ impl Keeper {
         let own = lock(&self.link.own).take();
         self.duty = Duty::Waiting;
         // Another thread may be in a call. The lease must be given up before a successor shares its own.
-        while own.as_ref().is_some_and(|primary| Arc::strong_count(primary) > 1) {
+        // But one that calls `exit` from a signal's handler never returns.
+        let began = Instant::now();
+        let is_stuck = || began.elapsed() > LINGER && lock(&self.link.life).must_end;
+        while own.as_ref().is_some_and(|primary| Arc::strong_count(primary) > 1) && !is_stuck() {
             std::thread::sleep(Duration::from_millis(1));
         }
         drop(own);

@@ -87,7 +87,7 @@ impl Primary {
         let (start, left) = (now(), self.writer().lease_left());
         self.site.shared.lease_end.fetch_max(start + left.as_nanos() as u64, SeqCst);
         if let Some(error) = self.writer().lost_timeout(Duration::ZERO) {
-            self.site.deposed(error);
+            self.depose(error.into());
         }
     }
 
@@ -120,10 +120,16 @@ impl Primary {
     /// Stops the database if `error` says that another has the log.
     pub fn note(&self, error: Error) -> Error {
         if error.kind == ErrorKind::Fenced && !self.site.shared.is_stopped.is_set() {
-            self.site.deposed(error)
+            self.depose(error)
         } else {
             error
         }
+    }
+
+    /// The client's own advice for a fenced writer is not for SQLite's users.
+    fn depose(&self, error: Error) -> Error {
+        let fenced = || self.site.history.refuse(error.kind, "a standby, a restore or `btrlog fence` has taken it");
+        self.site.deposed(if error.kind == ErrorKind::Fenced { fenced() } else { error.clone() })
     }
 
     fn append(&self, attempt: u64, record: &[u8], is_last: bool) -> Answer {

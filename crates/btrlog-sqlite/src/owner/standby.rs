@@ -37,7 +37,7 @@ impl Replica {
         if self.syncer.is_due(&site) {
             self.syncer.sync(&site)?;
         }
-        if !site.shared.stands_by.is_set() || !goes_on() || !self.watch()? {
+        if !goes_on() || !self.watch()? {
             return Ok(None);
         }
         self.vacant_since = None;
@@ -55,6 +55,10 @@ impl Replica {
             return Ok(false);
         }
         self.looked_at = Instant::now();
+        if !self.site.is_standing_by()? {
+            self.vacant_since = None;
+            return Ok(false);
+        }
         let info = self.site.history.log.info()?;
         let grace = match info.holder.filter(|_| info.open).map(|it| (it.lease, it.silence)) {
             None if !info.open => Some(lease),

@@ -191,6 +191,12 @@ impl WalIndex {
         is_built.then_some(WalState { commits: first[2], frames: first[4], salt })
     }
 
+    /// Whether nothing has been committed since SQLite built it.
+    #[inline]
+    pub fn is_uncounted(&self) -> bool {
+        self.copies()[0][2].load(Ordering::SeqCst) == 0
+    }
+
     /// Has the next transaction build it again from the log. It needs the write lock.
     pub fn invalidate(&self) {
         self.copies().iter().for_each(|copy| copy[Self::IS_BUILT].store(0, Ordering::SeqCst));

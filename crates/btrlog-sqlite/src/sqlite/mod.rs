@@ -57,6 +57,14 @@ pub unsafe fn connect(routines: *const c_void) -> Result<Vfs> {
     }
 }
 
+/// The extension's threads use SQLite's files too. Without mutexes, it gives the same dummy for each.
+pub fn check_mutexes() -> Result<()> {
+    const STATIC_VFS: [c_int; 2] = [11, 12];
+    // SAFETY: the VFS that calls this is registered only after `connect`.
+    let [first, second] = STATIC_VFS.map(|kind| unsafe { call!(130, fn(c_int) -> *mut c_void, kind) });
+    if first == second { Err(Error::invalid("it needs threads: leave out SQLITE_CONFIG_SINGLETHREAD")) } else { Ok(()) }
+}
+
 pub fn unix() -> *mut Vfs {
     UNIX.load(Ordering::Acquire)
 }

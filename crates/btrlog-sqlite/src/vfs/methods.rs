@@ -53,7 +53,8 @@ pub enum Kind {
     /// A database that has only inherited the VFS. It may be read, and `VACUUM INTO` may make it.
     Unlogged {
         name: Name,
-        connection: *mut c_void,
+        /// Where SQLite notes which connection is using it.
+        connection: *mut *mut c_void,
     },
     UnloggedWal,
     Other,
@@ -183,7 +184,7 @@ unsafe extern "C" fn lock(file: *mut RawFile, level: c_int) -> c_int {
         }
         Kind::Logged(connection) => run(connection, |it| it.check_may_write()),
         Kind::Unlogged { name, connection } if level == Lock::Reserved as c_int => unsafe {
-            let is_allowed = !connection.is_null() && sqlite::is_vacuum_target(*connection, *name);
+            let is_allowed = !connection.is_null() && sqlite::is_vacuum_target(**connection, *name);
             if is_allowed { code::OK } else { refuse_unlogged(&CStr::from_ptr(*name).to_string_lossy()) }
         },
         _ => code::OK,
@@ -211,7 +212,7 @@ unsafe extern "C" fn control(file: *mut RawFile, operation: c_int, argument: *mu
             code::OK
         }
         (Kind::Unlogged { connection, .. }, CONNECTION) => {
-            *connection = unsafe { argument.cast::<*mut c_void>().read() };
+            *connection = argument.cast();
             code::OK
         }
         _ => unsafe { pass!(file, control, operation, argument) },

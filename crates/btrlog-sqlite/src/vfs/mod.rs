@@ -128,7 +128,8 @@ unsafe fn open_database(name: &CStr, path: &Path, flags: c_int, opened_flags: *m
             kind: Kind::Unlogged { name: name.as_ptr(), connection: null_mut() },
         });
     }
-    let settings = Settings::parse(&parameters).map_err(|error| refuse(path, error))?;
+    let settings =
+        sqlite::check_mutexes().and_then(|()| Settings::parse(&parameters)).map_err(|error| refuse(path, error))?;
     let database =
         Database::open(path, &settings, flags & abi::OPEN_CREATE != 0).map_err(|error| refuse(path, error))?;
     let read_only = flags & !abi::OPEN_READWRITE | abi::OPEN_READONLY;

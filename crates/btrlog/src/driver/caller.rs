@@ -24,6 +24,11 @@ impl Caller {
         }
     }
 
+    /// A late wake may still have its lock. If the process has forked meanwhile, the child would wait for that for ever.
+    pub fn is_free(&self) -> bool {
+        self.alarm.try_lock().is_ok()
+    }
+
     pub fn set_alarm(&self, alarm: Option<btrlog_io::Waker>) {
         *self.alarm.lock().unwrap_or_else(PoisonError::into_inner) = alarm;
     }

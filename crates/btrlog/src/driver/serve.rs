@@ -85,7 +85,12 @@ impl Connection {
     }
 
     fn serve_until<T>(&self, future: impl Future<Output = T>, deadline: Instant) -> Option<T> {
-        let caller = CALLER.try_with(Cell::take).ok().flatten().unwrap_or_else(|| Arc::new(Caller::new()));
+        let caller = CALLER
+            .try_with(Cell::take)
+            .ok()
+            .flatten()
+            .filter(|it| it.is_free())
+            .unwrap_or_else(|| Arc::new(Caller::new()));
         let waker = Waker::from(caller.clone());
         let mut future = pin!(future);
         let output = loop {

@@ -120,12 +120,33 @@ fn a_commit_whose_outcome_was_unknown_takes_effect_before_the_next() {
 #[test]
 fn a_commit_after_a_spill_and_a_rollback_to_survives_a_crash() {
     let world = World::new(0);
-    let mut db = world.create("wal", "");
-    db.run(&format!("PRAGMA cache_size = 1; BEGIN; SAVEPOINT s; {}", insert_blobs(6, 3000)));
-    db.run("UPDATE t SET v = randomblob(3000) WHERE k > 3; ROLLBACK TO s; INSERT INTO t (v) VALUES (1); COMMIT");
-    db.run("INSERT INTO t (v) VALUES (2)");
-    drop(db);
-    assert_eq!(world.open("wal.db", "wal").run("SELECT v FROM t"), "1 2");
+    for (file, has_company) in [("alone", false), ("beside", true)] {
+        let mut db = world.open(file, file);
+        db.run(&format!("PRAGMA journal_mode = wal; {TABLE}"));
+        // It has the file open, and has not read it yet.
+        let other = has_company.then(|| world.open(file, file));
+        db.run(&format!("PRAGMA cache_size = 1; BEGIN; SAVEPOINT s; {}", insert_blobs(6, 3000)));
+        db.run("UPDATE t SET v = randomblob(3000) WHERE k > 3; ROLLBACK TO s; INSERT INTO t (v) VALUES (1); COMMIT");
+        db.run("INSERT INTO t (v) VALUES (2)");
+        drop(db);
+        let mut db = other.unwrap_or_else(|| world.open(file, file));
+        assert_eq!(db.run("SELECT v FROM t; INSERT INTO t (v) VALUES (3)"), "1 2");
+        world.assert_logged(&mut db, file);
+    }
+}
+
+#[test]
+fn a_rollback_that_has_spilled_into_free_pages_logs_nothing() {
+    let world = World::new(0);
+    let mut db = world.create("delete", "stale_reads=on");
+    db.run(&format!("PRAGMA cache_size = 5; {}; DELETE FROM t", insert_blobs(200, 5000)));
+    for locking in ["normal", "exclusive", "exclusive"] {
+        let position = db.run("PRAGMA btrlog_position");
+        db.run(&format!("PRAGMA locking_mode = {locking}; BEGIN; {}; ROLLBACK", insert_blobs(150, 5000)));
+        assert_eq!(db.run("PRAGMA btrlog_position"), position);
+        db.run(&insert_blobs(20, 5000));
+        world.assert_logged(&mut db, "delete");
+    }
 }
 
 #[test]
@@ -152,6 +173,7 @@ fn what_cannot_be_made_safe_is_refused() {
         ("rol=replica", "\"rol\" is unknown"),
         ("role=leader", "choose primary"),
         ("nolock=1", "leave it out"),
+        ("cache=shared", "stale_reads=on"),
         ("retain=7", "no duration"),
         ("lease=1ms", "100ms to 1h"),
         ("log=twice", "given twice"),

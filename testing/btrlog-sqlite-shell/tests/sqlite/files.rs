@@ -132,7 +132,30 @@ fn damage_that_no_commit_touches_is_found_by_a_snapshot() {
     assert_eq!(world.in_copy("wal", Point::Latest, DIGEST), digest);
 }
 
-/// A simulation: each sector of the files is as it was at some commit since the last sync.
+#[test]
+fn a_bypassing_commit_in_the_wal_is_noticed_after_a_reboot() {
+    let world = World::new(0);
+    world.create("wal", "").close();
+    world.plain("wal.db").run("INSERT INTO t VALUES (1, 'bypass')");
+    world.forget_boot("wal.db");
+    assert_says(&world.refusal("wal.db", "wal"), "changes that its log lacks");
+    assert_eq!(world.plain("wal.db").run("SELECT v FROM t"), "bypass");
+}
+
+/// A simulation of a power loss in which SQLite's WAL loses its end.
+#[test]
+fn a_wal_that_is_cut_short_costs_no_commit() {
+    let world = World::new(0);
+    let mut db = world.create("wal", "");
+    (0..9).for_each(|_| _ = db.run(&insert_blobs(3, 4000)));
+    let digest = db.run(DIGEST);
+    drop(db);
+    fs::File::options().write(true).open(world.path("wal.db-wal")).unwrap().set_len(70_000).unwrap();
+    world.forget_boot("wal.db");
+    assert_eq!(world.open("wal.db", "wal").run(DIGEST), digest);
+}
+
+/// A simulation: each sector of the file is as it was at some commit since the last sync, and its WAL is gone.
 #[test]
 fn a_power_loss_costs_no_commit() {
     let (world, mut rng) = (World::new(0), Rng::from_seed(1));
@@ -140,11 +163,9 @@ fn a_power_loss_costs_no_commit() {
         world.create(mode, "").close();
         let file = format!("{mode}.db");
         let (mut db, anchor) = (world.open(&file, mode), world.path(&format!("{file}-btrlog/anchor")));
-        let (paths, synced) =
-            ([file.clone(), format!("{file}-wal")].map(|it| world.path(&it)), fs::read(&anchor).unwrap());
-        let mut versions = Vec::new();
+        let (path, synced, mut versions) = (world.path(&file), fs::read(&anchor).unwrap(), Vec::new());
         for round in 0..12 {
-            versions.push(paths.each_ref().map(|path| fs::read(path).unwrap_or_default()));
+            versions.push(fs::read(&path).unwrap());
             db.run(&format!(
                 "PRAGMA wal_autocheckpoint = 20; {}; DELETE FROM t WHERE k % 5 = {round}",
                 insert_blobs(9, 4000)
@@ -152,12 +173,9 @@ fn a_power_loss_costs_no_commit() {
         }
         let digest = db.run(DIGEST);
         drop(db);
-        for (index, path) in paths.iter().enumerate().filter(|it| it.1.exists()) {
-            let mut sector =
-                |at: usize| versions[rng.below(12) as usize][index].get(at..at + 512).unwrap_or(&[0; 512]).to_vec();
-            fs::write(path, (0..versions[8][index].len()).step_by(512).flat_map(&mut sector).collect::<Vec<_>>())
-                .unwrap();
-        }
+        let sector = |at: usize| versions[rng.below(12) as usize].get(at..at + 512).unwrap_or(&[0; 512]).to_vec();
+        fs::write(&path, (0..versions[8].len()).step_by(512).flat_map(sector).collect::<Vec<_>>()).unwrap();
+        fs::write(world.path(&format!("{file}-wal")), "").unwrap();
         fs::write(anchor, synced).unwrap();
         world.forget_boot(&file);
         assert_eq!(world.open(&file, mode).run(DIGEST), digest);

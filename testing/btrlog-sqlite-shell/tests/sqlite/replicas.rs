@@ -105,6 +105,8 @@ fn a_standby_takes_over_and_the_old_primary_serves_nothing() {
         let mut beside = world.open(&format!("{mode}.db&role=standby&lease=1s"), mode);
         let mut new = world.open("new.db&role=standby&lease=1s", mode);
         let mut replica = world.open("replica.db&role=replica", mode);
+        // A visit does not make that one a standby for good.
+        world.open("replica.db&role=standby", mode).close();
         old.run("INSERT INTO t VALUES (1, 'old')");
         assert_eq!(beside.run("SELECT v FROM t"), "old");
         assert_says(&new.fail("DELETE FROM t"), "it is a replica");

@@ -225,6 +225,42 @@ fn json_of_tools() {
 }
 
 #[test]
+fn json_and_exit_codes_of_sqlite() {
+    let (cluster, mut lines) = (Cluster::start_with(Setup::AUTO, 0, ""), Lines::new());
+    let home = cluster.directory.path();
+    btrlog_sqlite::register().unwrap();
+    let uri = format!(
+        "file:{}?vfs=btrlog&log=app&lease=100ms&store={}",
+        home.join("app.db").display(),
+        home.join(&cluster.store).display()
+    );
+    let db = rusqlite::Connection::open(uri).unwrap();
+    db.execute_batch("CREATE TABLE t (v); INSERT INTO t VALUES ('tea')").unwrap();
+    cluster.run("create other").ok();
+    for (arguments, code, message) in [
+        ("app --db app.db", 4, "move it away"),
+        ("app --db new.db --at 1s", 2, "add --copy"),
+        ("app --db new.db --copy --at 10m", 7, "reaches back only to position 0"),
+        ("app --db absent/new.db", 1, "cannot create"),
+        ("other --db new.db", 3, "holds no SQLite database"),
+    ] {
+        cluster.run(&format!("sqlite restore {arguments}")).exits(code, message);
+    }
+    let commands = [
+        "sqlite restore|app --db old.db --copy --position 1",
+        "sqlite info|app",
+        "verify|app",
+        "sqlite restore|app --db new.db",
+    ];
+    add_commands(&cluster, &commands, &mut lines);
+    let count = |name| {
+        rusqlite::Connection::open(home.join(name))?.query_row("SELECT count(*) FROM t", [], |row| row.get::<_, u32>(0))
+    };
+    assert_eq!((count("old.db"), count("new.db")), (Ok(0), Ok(1)));
+    assert_listed("json-sqlite.txt", &lines);
+}
+
+#[test]
 #[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
 fn json_of_postgresql() {
     let (site, mut lines) = (Site::new(), Lines::new());
