@@ -10,6 +10,7 @@ enum { NAME_SIZE = 4096, NAMES_MAX = 1024 };
 
 static sqlite3_vfs *btrlog;
 static sqlite3_vfs judge;
+static int is_default;
 
 // A name must outlive its file, and SQLite's tests count what its allocator has left.
 static char names[NAMES_MAX][NAME_SIZE];
@@ -31,10 +32,21 @@ static int open_file(sqlite3_vfs *vfs, const char *path, sqlite3_file *file, int
 
   // A name has four zeros before it, and then its parameters, each ending in a zero.
   char *name = names[name_count++ % NAMES_MAX] + 4;
-  int size = snprintf(name, NAME_SIZE - 100, "%s%clease%c300ms%cstale_reads%con%c", path, 0, 0, 0, 0, 0);
+  int size = snprintf(name, NAME_SIZE / 2, "%s%clease%c300ms%cstale_reads%con%c", path, 0, 0, 0, 0, 0);
   if (is_new) size += sprintf(name + size, "log%cjudge-%d-%d%c", 0, getpid(), name_count, 0);
+  for (int index = 0; sqlite3_uri_key(path, index); index++) {
+    const char *key = sqlite3_uri_key(path, index);
+    size += sprintf(name + size, "%.20s%c%.20s%c", key, 0, sqlite3_uri_parameter(path, key), 0);
+  }
   name[size] = name[size + 1] = name[size + 2] = 0;
   return btrlog->xOpen(btrlog, name, file, flags, opened_flags);
+}
+
+// As SQLITE_EXTRA_INIT, this also covers the TCL tests' other processes, and the connections that they open unasked.
+int judge_by_default(const char *unused) {
+  (void)unused;
+  is_default = 1;
+  return btrlog ? sqlite3_vfs_register(&judge, 1) : SQLITE_OK;
 }
 
 __attribute__((constructor)) static void load(void) {
@@ -51,5 +63,5 @@ __attribute__((constructor)) static void load(void) {
   judge = *btrlog;
   judge.zName = "judge";
   judge.xOpen = open_file;
-  sqlite3_vfs_register(&judge, 0);
+  sqlite3_vfs_register(&judge, is_default);
 }
