@@ -161,9 +161,7 @@ def loss(rig: Rig) -> Result:
         Row("lost, most", ours.worst("lost"), "Litestream", theirs.worst("lost")).aim("0", ours.worst("lost") == 0)
     )
     version = run([litestream, "version"]).strip()
-    return Result(
-        rows, f"1,000 commits a second, then kill -9 and rm -r. Litestream {version} has its defaults."
-    )
+    return Result(rows, f"1,000 commits a second, then kill -9 and rm -r. Litestream {version} has its defaults.")
 
 
 def restore(rig: Rig) -> Result:

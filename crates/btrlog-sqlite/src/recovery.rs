@@ -143,6 +143,7 @@ pub fn extend_wal(site: &Site, file: &File, index: &WalIndex, visible: WalState,
     let found = State::of(&view, file.size()?.max(frames.reach()))?;
     let Replayed { position, overlay } = replay(site, At(&view), found, Some(last), false)?;
 
+    site.shared.wal_repairs.fetch_add(1, SeqCst);
     let mut mark = Mark { stamp: 0, salt: visible.salt, frames: visible.frames, commits: visible.commits };
     if found != position.state {
         let page_size = Header::of(&view)?.page_size();
@@ -155,7 +156,7 @@ pub fn extend_wal(site: &Site, file: &File, index: &WalIndex, visible: WalState,
             Ok(ControlFlow::Continue(()))
         })?;
         let header = header.map_or_else(|| WalHeader::write(&mut target, page_size, Nonce::random()?.0), Ok)?;
-        site.shared.wal_repairs.fetch_add(1, SeqCst);
+
         let count = header.append(&mut target, visible.frames, &pages, &overlay, position.state.size)?;
         index.invalidate();
         mark = Mark { stamp: 0, salt: header.salt, frames: count, commits: 0 };

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::Connection;
 use crate::error::{Error, Result, code};
-use crate::image::wal::{FRAME_HEADER_SIZE, Frames, HEADER_SIZE, WalHeader, commit_mark};
+use crate::image::wal::{FRAME_HEADER_SIZE, Frames, HEADER_SIZE, Prefetched, WalHeader, commit_mark};
 use crate::image::{Change, Header, State, Target};
 use crate::local::{Mark, Progress, now};
 use crate::recovery;
@@ -108,7 +108,8 @@ impl Connection {
             visible.salt == mark.salt && visible.frames < mark.frames && shared.committing_since.load(SeqCst) == 0
         };
         // A commit may have become visible between the looks.
-        self.wal.index.as_ref().is_some_and(WalIndex::is_uncounted)
+        shared.has_frames()
+            && self.wal.index.as_ref().is_some_and(WalIndex::is_uncounted)
             && self.visible().is_some_and(|visible| is_behind(visible) && self.visible() == Some(visible))
     }
 
@@ -236,7 +237,8 @@ impl Connection {
             return Err(site.stop(site.diverged()));
         }
         // Reading the frames back covers spills, which are written over in place, and savepoints.
-        let mut own = Frames::read(wal, header, earlier + 1..=last - 1)?;
+        let written = Prefetched::new(wal, header.offset_of(earlier + 1)..header.offset_of(last + 1))?;
+        let mut own = Frames::read(&written, header, earlier + 1..=last - 1)?;
         own.push(frame_header);
         let mut frames = site.frames();
         frames.1.extend_to(wal, header, earlier)?;
@@ -245,7 +247,7 @@ impl Connection {
         if !is_known && State::of(&before, file.size()?.max(frames.1.reach()))? != from.state {
             return Err(site.stop(site.diverged()));
         }
-        let (after, blocks) = (own.over(&before, wal), own.blocks());
+        let (after, blocks) = (own.over(&before, &written), own.blocks());
         let marked_size = u64::from(commit_mark(frame_header).unwrap_or(0)) * u64::from(header.page_size);
         let size = Header::of(&after)?.size().unwrap_or(marked_size);
         let change = Change {
@@ -257,11 +259,11 @@ impl Connection {
             cut: size,
         };
 
-        let is_empty = change.is_empty()?;
         site.shared.committing_since.store(now(), SeqCst);
-        let logged = if is_empty { Ok(from) } else { self.database.commit(&change, from, true) };
-        let written = logged.and_then(|position| wal.write(offset, frame_header).map(|()| position));
-        let position = written.inspect_err(|_| site.shared.committing_since.store(HAS_FAILED, SeqCst))?;
+        let logged = self.database.commit(&change, from, true);
+        let finished = logged.and_then(|position| wal.write(offset, frame_header).map(|()| position));
+        let position = finished.inspect_err(|_| site.shared.committing_since.store(HAS_FAILED, SeqCst))?;
+        frames.1.merge(own);
         let commits = self.visible().map_or(0, |visible| visible.commits).wrapping_add(1);
         // The log starts again only when the file has all of it.
         let settled = if earlier == 0 { from } else { progress.settled };

@@ -141,6 +141,7 @@ impl Encoder {
 }
 
 /// Hands `append` each record, and whether it is the last. That returns its LSN, or `None` to break off.
+/// A change of nothing gets no record.
 pub fn encode(
     change: &Change<'_, impl Image, impl Image, impl Iterator<Item = u64> + Clone>,
     from: Position,
@@ -164,6 +165,9 @@ pub fn encode(
         Ok(ControlFlow::Continue(()))
     });
     let Some(state) = visited? else { return Ok(None) };
+    if encoder.index == 0 && encoder.record.len() == HEADER_SIZE && state == from.state {
+        return Ok(Some(from));
+    }
     log_bytes += encoder.record.len() as u64;
     let lsn = append(encoder.finish(flags | IS_LAST, from.state, state.checksum), true)?;
     Ok(lsn.map(|lsn| Position { lsn, state, is_wal, log_bytes }))

@@ -1,6 +1,6 @@
 //! SQLite's write-ahead log: a header, and frames of a header and a page each.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use foldhash::HashMap;
 
@@ -12,6 +12,7 @@ pub const FRAME_HEADER_SIZE: usize = 24;
 /// Its last bit is set if the checksums read big-endian words.
 const MAGIC: u32 = 0x377f_0682;
 const VERSION: u32 = 3_007_000;
+const PREFETCH_SIZE_MAX: u64 = 64 << 10;
 
 type Checksum = [u32; 2];
 
@@ -165,6 +166,12 @@ impl Frames {
         self.by_page.insert(word(frame_header, 0), self.last);
     }
 
+    /// `next` must begin where this ends.
+    pub fn merge(&mut self, next: Frames) {
+        self.last = next.last;
+        self.by_page.extend(next.by_page);
+    }
+
     /// The blocks that its pages lie in, in order.
     pub fn blocks(&self) -> Vec<u64> {
         let size = u64::from(self.header.page_size);
@@ -182,6 +189,30 @@ impl Frames {
 
     pub fn over<'a, B, W>(&'a self, below: &'a B, wal: &'a W) -> View<'a, B, W> {
         View { frames: self, below, wal }
+    }
+}
+
+/// A log of which some bytes have been read at once, to spare a call for each frame and page.
+pub struct Prefetched<'a, W> {
+    wal: &'a W,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl<'a, W: Image> Prefetched<'a, W> {
+    pub fn new(wal: &'a W, range: Range<u64>) -> Result<Prefetched<'a, W>> {
+        let mut bytes = vec![0; (range.end - range.start).min(PREFETCH_SIZE_MAX) as usize];
+        wal.read(range.start, &mut bytes).map(|()| Prefetched { wal, start: range.start, bytes })
+    }
+}
+
+impl<W: Image> Image for Prefetched<'_, W> {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        match offset.checked_sub(self.start).and_then(|at| self.bytes.get(at as usize..)?.get(..buffer.len())) {
+            Some(bytes) => buffer.copy_from_slice(bytes),
+            None => self.wal.read(offset, buffer)?,
+        }
+        Ok(())
     }
 }
 

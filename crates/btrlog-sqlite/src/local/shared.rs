@@ -110,6 +110,12 @@ impl Fields {
         }
     }
 
+    /// A quick look at the mark, which may be outdated at once.
+    #[inline]
+    pub fn has_frames(&self) -> bool {
+        self.slots[self.turn.load(SeqCst) as usize % 2][12].load(SeqCst) != 0
+    }
+
     /// It needs SQLite's lock for writing.
     pub fn set_progress(&self, Progress { position, settled, mark }: Progress) {
         let words = |it: Position| [it.lsn, it.state.size, it.state.checksum, it.is_wal.into(), it.log_bytes];

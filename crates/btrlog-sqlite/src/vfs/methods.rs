@@ -171,7 +171,7 @@ unsafe extern "C" fn sync(file: *mut RawFile, flags: c_int) -> c_int {
 }
 
 unsafe extern "C" fn size(file: *mut RawFile, size: *mut i64) -> c_int {
-    match unsafe { logged(file) } {
+    match unsafe { logged(file) }.filter(|connection| connection.has_overlay()) {
         Some(connection) => run(connection, |it| it.size().map(|found| unsafe { size.write(found as i64) })),
         None => unsafe { pass!(file, size, size) },
     }
