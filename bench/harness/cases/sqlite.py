@@ -195,7 +195,7 @@ def restore(rig: Rig) -> Result:
         (info,) = nodes.command("sqlite", "info", ours.log or "")
         size, replayed = ours.path.stat().st_size, ours.path.stat().st_size - info["snapshots"][-1]["bytes"]
     note = (
-        f"{size / MIB:,.0f} MiB of hexadecimal text, in directory stores on the same disk. btrlog has the snapshots that "
+        f"{size / MIB:,.0f} MiB of hexadecimal text, in stores on the same disk. btrlog has the snapshots that "
         f"it took by itself, and replays the last {replayed / MIB:,.0f} MiB. Litestream has one of the finished file."
     )
     return Result([Row("seconds", logged["seconds"], "Litestream", theirs["seconds"]).at_most(1)], note)
