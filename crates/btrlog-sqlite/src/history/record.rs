@@ -70,7 +70,7 @@ impl Fragment<'_> {
         match header[3] {
             VERSION => {}
             // Text may begin with the same letters.
-            version if version < VERSION || version >= b'\t' => return Ok(None),
+            ..VERSION | b'\t'.. => return Ok(None),
             version => {
                 let problem = format!("has format {version}, which is newer than this btrlog: upgrade");
                 return Err(Error::new(ErrorKind::Other, problem));
