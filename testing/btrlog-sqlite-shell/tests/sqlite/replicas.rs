@@ -111,10 +111,10 @@ fn a_standby_takes_over_and_the_old_primary_serves_nothing() {
         assert_eq!(beside.run("SELECT v FROM t"), "old");
         assert_says(&new.fail("DELETE FROM t"), "it is a replica");
 
-        [&old, &beside].map(|process| process.signal("STOP"));
+        [&old, &beside].iter().for_each(|process| process.signal("STOP"));
         eventually("a takeover", || new.run("PRAGMA btrlog_role") == "primary");
         assert_eq!(new.run("UPDATE t SET v = 'new'; PRAGMA journal_mode; SELECT v FROM t"), format!("{mode} new"));
-        [&old, &beside].map(|process| process.signal("CONT"));
+        [&old, &beside].iter().for_each(|process| process.signal("CONT"));
         for deposed in [&mut beside, &mut old] {
             assert_says(&deposed.fail("SELECT v FROM t"), "no longer the primary");
             deposed.fail("INSERT INTO t VALUES (2, 'lost')");
