@@ -86,6 +86,22 @@ services:
     environment: {<<: *environment, BTRLOG_ADVERTISE: node3}
     volumes: ["node3:/var/lib/btrlog", "secret:/etc/btrlog:ro"]
 
+  # Its callers need a key. It has no TLS, so only this machine may reach it.
+  gateway:
+    <<: *btrlog
+    command: [serve, --listen=0.0.0.0:8080, "--advertise=http://gateway:8080", --secret=/etc/btrlog/secret, --insecure]
+    environment: *environment
+    volumes: ["secret:/etc/btrlog:ro"]
+    ports: ["127.0.0.1:8080:8080"]
+    depends_on:
+      node1: {condition: service_healthy}
+    healthcheck:
+      test: [CMD, curl, --fail, --silent, --noproxy, "*", "http://127.0.0.1:8080/health"]
+      interval: 2s
+      timeout: 5s
+    restart: unless-stopped
+    stop_grace_period: 40s
+
   # docker compose run --rm client status
   # It depends on no node, or each run would restart one that was stopped on purpose.
   client:

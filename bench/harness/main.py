@@ -22,7 +22,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 GROUPS_HELP = (
     "see below; or all, for those of the log; or kv, for the key-value engine, of which kv-disk has those of the "
     "default layout on a local disk, kv-sweeps the paper's sweeps, and kv-targets all but the sweeps; "
-    "or leases, for failovers and replicas; or sqlite; or compare, for those that need --against"
+    "or leases, for failovers and replicas; or sqlite; or gateway; or compare, for those that need --against"
 )
 
 
@@ -78,6 +78,7 @@ def parse() -> argparse.Namespace:
 def build() -> Path:
     targets = ["--package", "btrlog-cli", "--bin", "btrlog", "--package", "btrlog-mock", "--example", "latency-store"]
     targets += ["--package", "btrlog-c", "--package", "btrlog-sqlite", "--lib"]
+    targets += ["--package", "btrlog-s2", "--bin", "gateway-load"]
     return cargo_build(targets, "btrlog does not build: fix that, or give --binary") / "btrlog"
 
 

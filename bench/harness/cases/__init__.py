@@ -13,6 +13,7 @@ from . import (
     commit,
     failover,
     footprint,
+    gateway,
     growth,
     history,
     kv,
@@ -96,16 +97,22 @@ SQLITE: dict[str, Case] = {
     "sqlite-loss": sqlite.loss,
     "sqlite-restore": sqlite.restore,
 }
+GATEWAY: dict[str, Case] = {
+    "gateway-appends": gateway.appends,
+    "gateway-idle": gateway.idle,
+    "gateway-failover": gateway.failover,
+}
 COMPARISONS: dict[str, Case] = {
     "compare-latency": builds.latency,
     "compare-throughput": builds.throughput,
     "compare-scan": builds.scan,
 }
-CASES = LOG_CASES | LEASES | SQLITE | COMPARISONS | KV_TARGETS | KV_SWEEPS
+CASES = LOG_CASES | LEASES | SQLITE | GATEWAY | COMPARISONS | KV_TARGETS | KV_SWEEPS
 GROUPS = {
     "all": LOG_CASES,
     "leases": LEASES,
     "sqlite": SQLITE,
+    "gateway": GATEWAY,
     "compare": COMPARISONS,
     "kv": KV_TARGETS | KV_SWEEPS,
     "kv-disk": KV_DISK,

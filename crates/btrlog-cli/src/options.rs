@@ -58,7 +58,7 @@ impl Global {
     }
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Zone {
     /// The zone that this process runs in
     #[arg(long, env = "BTRLOG_ZONE", hide_env_values = true)]

@@ -65,7 +65,7 @@ impl Document for Catalog {
 }
 
 impl Log {
-    /// The folder of `application`, which is a name of your choice. btrlog itself uses `consumers`, `kv`, `pg`, `repair` and
+    /// The folder of `application`, which is a name of your choice. btrlog itself uses `consumers`, `kv`, `pg`, `repair`, `s2` and
     /// `sqlite`.
     pub fn attachments(&self, application: &str) -> Attachments {
         Attachments { folder: format!("{}{application}/", self.log.attachments()), log: self.clone() }

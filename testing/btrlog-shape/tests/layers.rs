@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use btrlog_shape::Source;
 
-const INTEGRATIONS: [&str; 5] = ["btrlog-c", "btrlog-kv", "btrlog-pg", "btrlog-slatedb", "btrlog-sqlite"];
+const INTEGRATIONS: [&str; 6] =
+    ["btrlog-c", "btrlog-gateway", "btrlog-kv", "btrlog-pg", "btrlog-slatedb", "btrlog-sqlite"];
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")

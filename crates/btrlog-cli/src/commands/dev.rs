@@ -1,6 +1,7 @@
 //! `dev`.
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,6 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::commands::local_nodes::{self, LocalNode, exit_code, wait_for};
+use crate::commands::serve::Serve;
 use crate::dev_directory::{Claim, DevDirectory, NODES_MAX};
 use crate::failure::{Failure, Result, failed};
 use crate::options::Global;
@@ -41,6 +43,9 @@ pub struct Dev {
     /// The cluster's secret, from `btrlog key init`; clients then need a key
     #[arg(long, value_name = "FILE")]
     secret: Option<PathBuf>,
+    /// Run a gateway too, and give the command its S2_* variables
+    #[arg(long, value_name = "IP:PORT", num_args = 0..=1, default_missing_value = "127.0.0.1:8080")]
+    serve: Option<SocketAddr>,
     /// A command to run with BTRLOG_STORE set; its exit code becomes ours
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -63,10 +68,27 @@ impl Dev {
             return if self.command.is_empty() { Ok(()) } else { Err(Failure::new(ErrorKind::Other, "interrupted")) };
         };
         drop(starting);
-        self.announce(global, store, &nodes)?;
+        let serve = |listen| {
+            Gateway::start(
+                Serve::local(listen, self.secret.clone()),
+                &Global { store: store.clone(), ..global.clone() },
+            )
+        };
+        // It stops before the nodes, which it needs to give its streams up.
+        let gateway = self.serve.map(serve).transpose()?;
+        let url = gateway.as_ref().map(|gateway| gateway.url.as_str());
+        self.announce(global, store, &nodes, url)?;
         match self.command.split_first() {
             Some((program, arguments)) => {
-                let child = Command::new(program).args(arguments).env("BTRLOG_STORE", store).spawn();
+                let token =
+                    std::env::var("S2_ACCESS_TOKEN").ok().filter(|_| self.secret.is_some()).unwrap_or("none".into());
+                let variables = url
+                    .map(|url| [("S2_ACCOUNT_ENDPOINT", url), ("S2_BASIN_ENDPOINT", url), ("S2_ACCESS_TOKEN", &token)]);
+                let child = Command::new(program)
+                    .args(arguments)
+                    .env("BTRLOG_STORE", store)
+                    .envs(variables.into_iter().flatten())
+                    .spawn();
                 let child = child.map_err(|error| {
                     Failure::new(ErrorKind::Invalid, format!("{program:?} cannot be run: {error}; correct the command"))
                 })?;
@@ -86,9 +108,10 @@ impl Dev {
         }
     }
 
-    fn announce(&self, global: &Global, store: &str, nodes: &[LocalNode]) -> Result<()> {
+    fn announce(&self, global: &Global, store: &str, nodes: &[LocalNode], url: Option<&str>) -> Result<()> {
         let ready: Vec<_> = nodes.iter().map(|node| &node.ready).collect();
-        let text = format!("{} ready on store {store}", counted(ready.len() as u64, "node"));
+        let served = url.map(|url| format!(", with a gateway at {url}")).unwrap_or_default();
+        let text = format!("{} ready on store {store}{served}", counted(ready.len() as u64, "node"));
         if !global.json {
             for node in &ready {
                 output::note(format!("node {} on {}, process {}", node.node_id, node.address, node.pid));
@@ -99,7 +122,34 @@ impl Dev {
                 return Ok(());
             }
         }
-        global.report(json!({ "event": "ready", "store": store, "nodes": ready }), text)
+        global.report(json!({ "event": "ready", "store": store, "nodes": ready, "gateway": url }), text)
+    }
+}
+
+/// It runs on a thread until it is dropped.
+struct Gateway {
+    url: String,
+    stop: Option<Box<dyn FnOnce()>>,
+}
+
+impl Gateway {
+    fn start(serve: Serve, global: &Global) -> Result<Gateway> {
+        let server = serve.bind(global)?;
+        let (url, stop) = (server.url.clone(), server.stopper());
+        let thread = std::thread::spawn(|| {
+            server.run().unwrap_or_else(|error| output::warn(format!("the gateway has ended: {error}")))
+        });
+        let stop = move || {
+            stop();
+            let _ = thread.join();
+        };
+        Ok(Gateway { url, stop: Some(Box::new(stop)) })
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.stop.take().into_iter().for_each(|stop| stop());
     }
 }
 

@@ -23,6 +23,7 @@ mod read;
 mod repair;
 mod retention;
 mod retire;
+mod serve;
 mod set;
 mod sqlite;
 mod status;
@@ -62,6 +63,8 @@ pub enum Command {
     Dev(dev::Dev),
     /// Run a log node
     Node(node::Node),
+    /// Serve logs over HTTP, with S2's API, to any language and many writers
+    Serve(serve::Serve),
     /// Create a log
     Create(create::Create),
     /// Change a log's mode or other settings, even while it is in use
@@ -141,6 +144,7 @@ impl Command {
             Command::Demo => demo::run(global),
             Command::Dev(dev) => dev.run(global),
             Command::Node(node) => node.run(global),
+            Command::Serve(serve) => serve.run(global),
             Command::Create(create) => create.run(global),
             Command::Set(set) => set.run(global),
             Command::Append(append) => append.run(global),

@@ -3,6 +3,7 @@
 mod access;
 mod compatibility;
 mod faults;
+mod gateway;
 mod harness;
 mod history;
 mod kv;

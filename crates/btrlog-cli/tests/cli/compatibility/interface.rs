@@ -6,6 +6,7 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::Value;
 
+use crate::gateway::Gateway;
 use crate::harness::cluster::{Cluster, Setup};
 use crate::harness::files;
 use crate::harness::postgres::Site;
@@ -218,10 +219,21 @@ fn json_of_tools() {
         add_output("doctor", &String::from_utf8(cluster.run("--json doctor").stdout).unwrap(), &mut lines);
         ["round_trip_us", "datagram_bytes"].iter().all(|field| lines.contains(&format!("doctor: .{field}")))
     });
-    let dev = cluster.spawn("--json dev --store dev --nodes 1 --memory-only");
+    let dev = cluster.spawn("--json dev --store dev --nodes 1 --memory-only --serve 127.0.0.1:0");
     add_output("dev", &dev.line(), &mut lines);
     dev.stop(Signal::TERM).ok();
     assert_listed("json-tools.txt", &lines);
+}
+
+#[test]
+fn json_and_metrics_of_the_gateway() {
+    let cluster = Cluster::start_with(Setup::AUTO, 0, "");
+    let gateway = Gateway::start(&cluster, "");
+    let page = gateway.raw("GET /metrics HTTP/1.1\nHost: localhost", b"");
+    let mut lines: Lines = page.lines().filter_map(|line| Some(line.strip_prefix("# TYPE ")?.into())).collect();
+    add_fields("serve: ", &gateway.ready, &mut lines);
+    assert!(gateway.raw("GET /health HTTP/1.1\nHost: localhost", b"").starts_with("HTTP/1.1 200"));
+    assert_listed("gateway.txt", &lines);
 }
 
 #[test]
