@@ -21,6 +21,9 @@ use crate::streams::Peer;
 /// In the byte after a frame's length.
 const IS_TERMINAL: u8 = 0x80;
 
+/// The owner's answers, why no more was passed on to it, and the session's count.
+type Relay = (stream::BoxStream<'static, Result<Bytes>>, Arc<OnceLock<Error>>, Presence);
+
 fn gone(error: impl std::fmt::Display) -> Error {
     Error::in_doubt(format!("the stream's gateway has gone: {error}"))
 }
@@ -57,7 +60,7 @@ pub async fn session(
     if !response.status().is_success() {
         return collect(response).await;
     }
-    let next = |state: Option<(stream::BoxStream<'static, Result<Bytes>>, Arc<OnceLock<Error>>, Presence)>| async move {
+    let next = |state: Option<Relay>| async move {
         let (mut answers, cause, presence) = state?;
         let end = |error: Error| Some((SessionMessage::Terminal(error.into()).encode(), None));
         match answers.next().await {
