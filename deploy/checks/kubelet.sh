@@ -45,7 +45,7 @@ load() {
     | def source($kind): .name as $name | $sources[0].items[] | select(.kind == $kind and .metadata.name == $name).data;
       def field:
         if . == "status.podIP" then $ip
-        elif . == "spec.nodeName" then $pod.spec.nodeName
+        elif IN("spec.nodeName", "metadata.name", "metadata.namespace") then split(".") as $at | $pod | getpath($at)
         elif startswith("metadata.labels[") then $pod.metadata.labels[.[17:-2]] // ""
         else error("unknown field \(.)") end;
     ([
@@ -67,7 +67,7 @@ mount_volumes() {
   root=$(root_of "$1@${addresses[$1]}")
   while read -r target; do
     ! mountpoint -q "$root$target" || umount "$root$target"
-  done < <(jq -r '.spec.initContainers[].volumeMounts[]?.mountPath' <<<"${specs[$1]}")
+  done < <(jq -r '.spec.initContainers[]?.volumeMounts[]?.mountPath' <<<"${specs[$1]}")
   while read -r name target mode; do
     attach "$1@${addresses[$1]}" "$(make_volume "$1" "$name")" "$target" "$mode"
   done < <(jq -r "$2"'.volumeMounts[]? | "\(.name) \(.mountPath) \(if .readOnly then "ro" else "rw" end)"' \
@@ -80,9 +80,13 @@ start_pod() {
   specs[$1]=$(kubectl get pod "$1" --output json) addresses[$1]=$2
   kubectl get configmaps,secrets --output json >"$work/sources"
   new_container "$1@$2" "$2" "$(jq -r '.spec.securityContext | "\(.runAsUser):\(.runAsGroup)"' <<<"${specs[$1]}")"
-  mount_volumes "$1" '.spec.initContainers[0]'
-  load "$1" '.spec.initContainers[0]'
-  inside "$1@$2" "${variables[@]}" "${words[@]}" >>"$work/logs/$1@$2" 2>&1
+  jq -r --arg ip "$2" '"\($ip) \(.spec.hostname).\(.spec.subdomain).\(.metadata.namespace).svc"' \
+    <<<"${specs[$1]}" >>"$work/hosts"
+  if jq -e .spec.initContainers <<<"${specs[$1]}" >/dev/null; then
+    mount_volumes "$1" '.spec.initContainers[0]'
+    load "$1" '.spec.initContainers[0]'
+    inside "$1@$2" "${variables[@]}" "${words[@]}" >>"$work/logs/$1@$2" 2>&1
+  fi
   mount_volumes "$1" '.spec.containers[0]'
   load "$1" '.spec.containers[0]'
   launch "$1@$2" "${variables[@]}" "$SMALL_JOURNAL" "${words[@]}"
@@ -90,11 +94,12 @@ start_pod() {
 
 # await_pod POD: until it passes each probe. Then tells the API server.
 await_pod() {
-  local probe path
-  for probe in startupProbe livenessProbe readinessProbe; do
-    path=$(jq -r --arg probe "$probe" '.spec.containers[0] | .[$probe].httpGet as $get
-      | "\(.ports[] | select(.name == $get.port).containerPort)\($get.path)"' <<<"${specs[$1]}")
-    await "$1 passes its $probe" curl --silent --fail --max-time 5 "http://${addresses[$1]}:$path"
+  local probe url
+  for probe in $(jq -r '.spec.containers[0] | keys[] | select(endswith("Probe"))' <<<"${specs[$1]}"); do
+    url=$(jq -r --arg probe "$probe" --arg ip "${addresses[$1]}" '.spec.containers[0] | .[$probe].httpGet as $get
+      | "\($get.scheme)://\($ip):\(.ports[] | select(.name == $get.port).containerPort)\($get.path)"' <<<"${specs[$1]}")
+    # A kubelet checks no certificate.
+    await "$1 passes its $probe" curl --silent --fail --insecure --max-time 5 "$url"
   done
   kubectl patch pod "$1" --subresource status \
     --patch '{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}' >/dev/null

@@ -5,8 +5,11 @@ namespace: btrlog
 resources:
   - base
 
-# Before Kubernetes 1.35, pods are not told their zone:
-# components: [zone-lookup]
+components:
+  # Before Kubernetes 1.35, pods are not told their zone:
+  # - zone-lookup
+  # For S2's API:
+  # - gateway
 
 images:
   # Where you have pushed the image from deploy/Dockerfile.
