@@ -13,6 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
@@ -31,7 +32,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Returns when the gateway begins to stop.
-pub async fn accept_all(gateway: &Arc<Gateway>, listener: TcpListener, tls: Option<TlsAcceptor>, tasks: &TaskTracker) {
+pub async fn accept_all(
+    gateway: &Arc<Gateway>,
+    listener: TcpListener,
+    tls: watch::Receiver<Option<Arc<rustls::ServerConfig>>>,
+    tasks: &TaskTracker,
+) {
     while let Some(accepted) = gateway.stopping.run_until_cancelled(listener.accept()).await {
         let (socket, _) = match accepted {
             Ok(accepted) => accepted,
@@ -45,10 +51,10 @@ pub async fn accept_all(gateway: &Arc<Gateway>, listener: TcpListener, tls: Opti
         if count >= CONNECTIONS_MAX + REFUSALS_MAX || socket.set_nodelay(true).is_err() {
             continue;
         }
-        let (gateway, tls, presence) = (gateway.clone(), tls.clone(), gateway.metrics.connections.enter());
+        let (gateway, tls, presence) = (gateway.clone(), tls.borrow().clone(), gateway.metrics.connections.enter());
         tasks.spawn(async move {
             let (_presence, is_refused) = (presence, count >= CONNECTIONS_MAX);
-            let Some(tls) = tls else { return serve(gateway, socket, is_refused).await };
+            let Some(tls) = tls.map(TlsAcceptor::from) else { return serve(gateway, socket, is_refused).await };
             if let Ok(Ok(socket)) = Box::pin(tokio::time::timeout(PATIENCE, tls.accept(socket))).await {
                 Box::pin(serve(gateway, Box::new(socket), is_refused)).await;
             }

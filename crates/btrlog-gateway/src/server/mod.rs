@@ -19,7 +19,6 @@ use btrlog::Client;
 use state::Gateway;
 pub use tls::Tls;
 use tokio::sync::Semaphore;
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -54,7 +53,7 @@ pub struct Server {
     pub url: String,
     gateway: Arc<Gateway>,
     listener: TcpListener,
-    acceptor: Option<TlsAcceptor>,
+    tls: tls::Configs,
 }
 
 impl std::fmt::Debug for Server {
@@ -78,13 +77,13 @@ impl Server {
     /// An error of kind `InvalidInput` is a mistake in the options.
     pub fn bind(client: Client, options: Options) -> io::Result<Server> {
         let Options { listen, advertise, tls, keys, lease, timeout } = options;
-        let acceptor =
-            tls.as_ref().map(tls::server_config).transpose()?.map(|config| TlsAcceptor::from(Arc::new(config)));
-        let peers = Peers::new(Arc::new(tls::client_config(tls.as_ref())?), lease);
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let tls = tls::Configs::read(tls)?;
+        let peers = Peers::new(tls.client.subscribe(), lease);
         let listener = TcpListener::bind(listen).map_err(|error| {
             io::Error::new(error.kind(), format!("it cannot listen on {listen}: {error}; choose another --listen"))
         })?;
-        let (address, scheme) = (listener.local_addr()?, if tls.is_some() { "https" } else { "http" });
+        let address = listener.local_addr()?;
         let url = advertise.unwrap_or_else(|| match address.ip().is_unspecified() {
             true => format!("{scheme}://{}:{}", btrlog_io::host_name(), address.port()),
             false => format!("{scheme}://{address}"),
@@ -113,7 +112,7 @@ impl Server {
             stopping: CancellationToken::new(),
             illness: None.into(),
         };
-        Ok(Server { address, url, gateway: Arc::new(gateway), listener, acceptor })
+        Ok(Server { address, url, gateway: Arc::new(gateway), listener, tls })
     }
 
     /// Calling the result, from any thread, makes [`run`](Self::run) stop.
@@ -124,7 +123,7 @@ impl Server {
 
     /// Serves until it is stopped. It then answers what it has appended, and gives up its streams.
     pub fn run(self) -> io::Result<()> {
-        let Server { gateway, listener, acceptor, .. } = self;
+        let Server { gateway, listener, tls, .. } = self;
         listener.set_nonblocking(true)?;
         // The client's own threads need cores too, and waking an idle worker delays each answer.
         let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
@@ -136,7 +135,9 @@ impl Server {
             .block_on(async {
                 let (listener, tasks) = (tokio::net::TcpListener::from_std(listener)?, TaskTracker::new());
                 let chores = tokio::spawn(chores(gateway.clone()));
-                connection::accept_all(&gateway, listener, acceptor, &tasks).await;
+                let config = tls.server.subscribe();
+                tokio::spawn(tls.keep_current());
+                connection::accept_all(&gateway, listener, config, &tasks).await;
                 tasks.close();
                 _ = tokio::time::timeout(GRACE, tasks.wait()).await;
                 chores.abort();

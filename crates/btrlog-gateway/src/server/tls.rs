@@ -3,10 +3,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::sync::watch;
+
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// PEM files.
 #[derive(Clone, Debug)]
@@ -34,7 +38,7 @@ fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-pub fn server_config(tls: &Tls) -> io::Result<ServerConfig> {
+fn server_config(tls: &Tls) -> io::Result<ServerConfig> {
     let text = btrlog_io::read_text(&tls.key).map_err(|error| unusable(&tls.key, error))?;
     let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
         .map_err(|_| unusable(&tls.key, "it has no unencrypted key in PEM"))?;
@@ -48,7 +52,7 @@ pub fn server_config(tls: &Tls) -> io::Result<ServerConfig> {
     Ok(config)
 }
 
-pub fn client_config(tls: Option<&Tls>) -> io::Result<ClientConfig> {
+fn client_config(tls: Option<&Tls>) -> io::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     match tls {
         Some(Tls { authority: Some(path), .. }) => roots.add_parsable_certificates(certificates(path)?),
@@ -63,4 +67,47 @@ pub fn client_config(tls: Option<&Tls>) -> io::Result<ClientConfig> {
     let mut config = builder.with_root_certificates(roots).with_no_client_auth();
     config.alpn_protocols = vec![b"h2".into()];
     Ok(config)
+}
+
+/// What new connections take, from clients and to the other gateways.
+#[derive(Debug)]
+pub struct Configs {
+    tls: Option<Tls>,
+    pub server: watch::Sender<Option<Arc<ServerConfig>>>,
+    pub client: watch::Sender<Arc<ClientConfig>>,
+}
+
+fn read_both(tls: Option<&Tls>) -> io::Result<(Option<Arc<ServerConfig>>, Arc<ClientConfig>)> {
+    Ok((tls.map(server_config).transpose()?.map(Arc::new), client_config(tls)?.into()))
+}
+
+impl Configs {
+    pub fn read(tls: Option<Tls>) -> io::Result<Configs> {
+        let (server, client) = read_both(tls.as_ref())?;
+        Ok(Configs { tls, server: watch::Sender::new(server), client: watch::Sender::new(client) })
+    }
+
+    /// Takes up each change of the files. They are replaced one by one, so a set that is of no use changes nothing.
+    pub async fn keep_current(self) {
+        let Some(tls) = self.tls else { return };
+        let mut seen = Vec::new();
+        loop {
+            tokio::time::sleep(RENEWAL_INTERVAL).await;
+            tokio::task::block_in_place(|| {
+                let paths = [&tls.certificate, &tls.key].into_iter().chain(&tls.authority);
+                let texts: Vec<_> = paths.map(|path| btrlog_io::read_text(path).ok()).collect();
+                if texts == seen {
+                    return;
+                }
+                seen = texts;
+                match read_both(Some(&tls)) {
+                    Ok((server, client)) => {
+                        self.server.send_replace(server);
+                        self.client.send_replace(client);
+                    }
+                    Err(error) => tracing::warn!("it keeps the certificate that it has, since {error}"),
+                }
+            });
+        }
+    }
 }

@@ -14,6 +14,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio_rustls::TlsConnector;
 
 use super::stream::moved;
@@ -60,13 +61,13 @@ impl Peer {
 
 #[derive(Debug)]
 pub struct Peers {
-    tls: Arc<rustls::ClientConfig>,
+    tls: watch::Receiver<Arc<rustls::ClientConfig>>,
     lease: Duration,
     open: Mutex<HashMap<String, Vec<Arc<Peer>>>>,
 }
 
 impl Peers {
-    pub fn new(tls: Arc<rustls::ClientConfig>, lease: Duration) -> Peers {
+    pub fn new(tls: watch::Receiver<Arc<rustls::ClientConfig>>, lease: Duration) -> Peers {
         Peers { tls, lease, open: Mutex::default() }
     }
 
@@ -106,7 +107,8 @@ impl Peers {
         let mut sender = match is_secure {
             true => {
                 let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-                self.handshake(TlsConnector::from(self.tls.clone()).connect(name, socket).await?).await?
+                let connector = TlsConnector::from(self.tls.borrow().clone());
+                self.handshake(connector.connect(name, socket).await?).await?
             }
             false => self.handshake(socket).await?,
         };

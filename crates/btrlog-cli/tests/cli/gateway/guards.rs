@@ -181,7 +181,7 @@ fn a_stop_answers_what_it_has_taken_and_ends_the_sessions() {
 
 #[test]
 #[ignore = "needs openssl and curl"]
-fn gateways_speak_tls_to_clients_and_to_each_other() {
+fn gateways_speak_tls_to_clients_and_to_each_other_and_take_up_new_certificates() {
     let cluster = Cluster::in_memory(Setup::AUTO);
     let run = |program: &str, arguments: &str| {
         let output =
@@ -189,19 +189,22 @@ fn gateways_speak_tls_to_clients_and_to_each_other() {
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
     };
     let new = "req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256";
-    run("openssl", &format!("{new} -subj /CN=ca -keyout ca.key -out ca.crt"));
     let extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-    run(
-        "openssl",
-        &format!("{new} -subj /CN=gateway -keyout own.key -out own.crt -CA ca.crt -CAkey ca.key {extensions}"),
-    );
+    let certify = || {
+        run("openssl", &format!("{new} -subj /CN=ca -keyout ca.key -out ca.crt"));
+        run(
+            "openssl",
+            &format!("{new} -subj /CN=gateway -keyout own.key -out own.crt -CA ca.crt -CAkey ca.key {extensions}"),
+        );
+    };
+    certify();
     cluster
         .run("serve --listen 127.0.0.1:0 --tls-cert own.crt --tls-key ca.key")
         .exits(2, "give the key of that certificate");
     let start = |more| {
         Gateway::start(&cluster, &format!("--tls-cert own.crt --tls-key own.key --lease 1s --timeout 2s {more}"))
     };
-    let [first, second, distrustful] = ["--tls-ca ca.crt", "--tls-ca ca.crt", ""].map(start);
+    let [first, second, third, distrustful] = ["--tls-ca ca.crt", "--tls-ca ca.crt", "--tls-ca ca.crt", ""].map(start);
     cluster.run("create shop-prod/orders").ok();
     let append = |gateway: &Gateway, version| {
         let request = r#"-H S2-Basin:shop-prod --data {"records":[{"body":"tea"}]}"#;
@@ -216,4 +219,11 @@ fn gateways_speak_tls_to_clients_and_to_each_other() {
     assert!(append(&first, "--http2").contains(r#""start":{"seq_num":0"#));
     eventually("the other passes it on", || append(&second, "--http1.1").contains(r#""start":{"seq_num":1"#));
     assert!(append(&distrustful, "--http2").contains("UnknownIssuer"));
+
+    std::fs::write(cluster.directory.path().join("own.key"), "half a renewal").unwrap();
+    eventually("it warns", || first.process.stderr().contains("it keeps the certificate that it has"));
+    assert!(append(&first, "--http2").contains(r#""start":{"seq_num":2"#));
+    certify();
+    eventually("it shows the new certificate", || append(&first, "--http2").contains(r#""start":{"seq_num":3"#));
+    eventually("another trusts that", || append(&third, "--http2").contains(r#""start":{"seq_num":4"#));
 }
