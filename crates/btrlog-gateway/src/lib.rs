@@ -6,6 +6,7 @@ mod error;
 mod metrics;
 mod names;
 mod records;
+mod retention;
 mod server;
 mod settings;
 mod streams;

@@ -19,8 +19,10 @@ fn each_door_shows_what_the_other_has_written() {
     assert!(first.contains("2023-11-14T22:13:20.123000Z") && first.contains(r#""ends_batch":false"#), "{first}");
     assert_eq!(cluster.json("info shop-prod/orders")["retain_age_s"], json!(null));
     gateway.ok("PATCH streams/orders", r#"{"retention_policy": {"age": 3000000000}}"#);
-    cluster.run("set shop-prod/orders --retain-age 3650d").ok();
-    assert_eq!(gateway.ok("GET streams/orders", "")["retention_policy"], json!({ "age": 3650 * 86_400 }));
+    gateway.ok("PUT streams/other", "{}");
+    cluster.run("set shop-prod/other --retain-age 3650d").ok();
+    assert_eq!(gateway.ok("GET streams/other", "")["retention_policy"], json!({ "age": 3650 * 86_400 }));
+    gateway.ok("DELETE streams/other", "");
 
     // A clean stop gives the log up.
     gateway.process.stop(Signal::TERM).ok();
@@ -45,6 +47,32 @@ fn each_door_shows_what_the_other_has_written() {
     let ack = gateway.ok(APPEND, records);
     let stored = gateway.ok("GET streams/orders/records?seq_num=5", "");
     assert_eq!((&ack["start"]["seq_num"], &ack["start"]["timestamp"]), (&json!(5), &stored["records"][0]["timestamp"]));
+}
+
+#[test]
+fn a_record_that_is_dated_back_is_kept_for_the_streams_age_from_its_arrival() {
+    let cluster = Cluster::in_memory(Setup::AUTO);
+    let (age, record) = (r#"{"retention_policy": {"age": 3600}}"#, r#"{"records": [{"body": "x", "timestamp": 5}]}"#);
+    let gateway = Gateway::start(&cluster, "");
+    gateway.ok("PUT basins/shop-prod", "{}");
+    gateway.ok("PUT streams/orders", age);
+    gateway.ok(APPEND, record);
+    gateway.ok("PUT streams/later", "{}");
+    gateway.ok("POST streams/later/records", record);
+    // That closes the logs, so their records are in segments.
+    gateway.process.stop(Signal::TERM).ok();
+
+    let gateway = Gateway::start(&cluster, "");
+    for (stream, method) in [("orders", "GET"), ("orders", "PUT"), ("orders", "PATCH"), ("later", "PATCH")] {
+        gateway.ok(&format!("{method} streams/{stream}"), if method == "GET" { "" } else { age });
+        cluster.run(&format!("tidy shop-prod/{stream}")).ok();
+        assert_eq!(cluster.run(&format!("read shop-prod/{stream}")).ok(), "x\n", "{method} {stream}");
+        assert_eq!(gateway.ok(&format!("GET streams/{stream}"), "")["retention_policy"], json!({ "age": 3600 }));
+    }
+    // The log's own age goes by the records' times.
+    cluster.run("set shop-prod/orders --retain-age 1h").ok();
+    cluster.run("tidy shop-prod/orders").ok();
+    assert_eq!(cluster.json("info shop-prod/orders")["first_lsn"], 2);
 }
 
 #[test]
