@@ -76,12 +76,8 @@ impl Settings {
         Settings { created_at_ms: now_ms(), request_token, config: Some(config), ..Settings::default() }
     }
 
-    pub async fn find(log: &Log) -> Result<Option<Settings>> {
-        Ok(log.attachments(APPLICATION).load(NAME).await?)
-    }
-
     pub async fn load(log: &Log) -> Result<Settings> {
-        Ok(Settings::find(log).await?.unwrap_or_default())
+        Ok(log.attachments(APPLICATION).load(NAME).await?.unwrap_or_default())
     }
 
     pub async fn update(log: &Log, change: impl FnMut(Option<Settings>) -> Result<Settings>) -> Result<Settings> {

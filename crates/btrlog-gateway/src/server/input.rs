@@ -83,6 +83,14 @@ pub async fn read_body<'a>(
     Ok((inflated.into(), permit))
 }
 
+pub async fn read_settings<'a>(
+    parts: &mut Parts,
+    body: Body,
+    budget: &'a Semaphore,
+) -> Result<(Bytes, SemaphorePermit<'a>)> {
+    read_body(parts, body, SETTINGS_SIZE_MAX, budget).await
+}
+
 /// Cuts a session's body into whole frames. One that has begun counts towards the `budget`, and must end in time.
 pub fn frames(body: Body, budget: Arc<Semaphore>) -> BoxStream<'static, Result<Bytes>> {
     let next = |(mut chunks, mut buffer, budget): (BodyDataStream, BytesMut, Arc<Semaphore>)| async move {

@@ -16,7 +16,7 @@ use s2_common::resources::{PROVISION_RESULT_HEADER, ProvisionMode, ProvisionResu
 use s2_common::stream::StreamName;
 use serde::Serialize;
 
-use super::input::{self, SETTINGS_SIZE_MAX, json, optional_json, query, segment};
+use super::input::{self, json, optional_json, query, segment};
 use super::state::{Gateway, Target};
 use super::{append, read};
 use crate::access::{Caller, Need, refuse_browsers};
@@ -119,7 +119,7 @@ fn config<A: TryInto<C, Error = s2_common::ValidationError>, C: Default>(given: 
 }
 
 async fn all_basins(gateway: &Gateway, caller: &Caller, mut parts: Parts, body: Body) -> Result<Response> {
-    let (bytes, _permit) = input::read_body(&mut parts, body, SETTINGS_SIZE_MAX, &gateway.budget).await?;
+    let (bytes, _permit) = input::read_settings(&mut parts, body, &gateway.budget).await?;
     match parts.method {
         Method::GET => Ok(Json(gateway.catalog.list_basins(caller, query(&parts)?).await?).into_response()),
         Method::POST => {
@@ -141,9 +141,8 @@ async fn one_basin(
     mut parts: Parts,
     body: Body,
 ) -> Result<Response> {
-    let ((bytes, _permit), catalog) =
-        (input::read_body(&mut parts, body, SETTINGS_SIZE_MAX, &gateway.budget).await?, &gateway.catalog);
-
+    let (bytes, _permit) = input::read_settings(&mut parts, body, &gateway.budget).await?;
+    let catalog = &gateway.catalog;
     let config = match parts.method {
         Method::GET => catalog.basin(&basin).await?,
         Method::PATCH => {
@@ -168,8 +167,8 @@ async fn all_streams(
     mut parts: Parts,
     body: Body,
 ) -> Result<Response> {
-    let ((bytes, _permit), catalog) =
-        (input::read_body(&mut parts, body, SETTINGS_SIZE_MAX, &gateway.budget).await?, &gateway.catalog);
+    let (bytes, _permit) = input::read_settings(&mut parts, body, &gateway.budget).await?;
+    let catalog = &gateway.catalog;
     match parts.method {
         Method::GET => Ok(Json(catalog.list_streams(caller, &basin, query(&parts)?).await?).into_response()),
         Method::POST => {
@@ -190,8 +189,8 @@ async fn one_stream(
     mut parts: Parts,
     body: Body,
 ) -> Result<Response> {
-    let ((bytes, _permit), catalog) =
-        (input::read_body(&mut parts, body, SETTINGS_SIZE_MAX, &gateway.budget).await?, &gateway.catalog);
+    let (bytes, _permit) = input::read_settings(&mut parts, body, &gateway.budget).await?;
+    let catalog = &gateway.catalog;
     if parts.method == Method::PUT {
         let config = config(optional_json::<api::StreamConfig>(&bytes)?)?;
         return Ok(provisioned(catalog.provision_stream(&basin, stream, config, ProvisionMode::Ensure).await?, false));
