@@ -1,4 +1,4 @@
-# A cluster on one machine, for trying btrlog and for developing against it. See docs/deployment.md.
+# A cluster on one machine, for trying btrlog and for developing against it. See docs/operating/deployment.md.
 name: btrlog
 
 x-environment: &environment

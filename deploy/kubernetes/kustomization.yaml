@@ -1,4 +1,4 @@
-# The one file to edit. See docs/deployment.md.
+# The one file to edit. See docs/operating/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: btrlog

@@ -1,4 +1,4 @@
-//! The C API of btrlog. `include/btrlog.h` is generated from this crate, and `docs/c.md` is its manual.
+//! The C API of btrlog. `include/btrlog.h` is generated from this crate, and `docs/using/c.md` is its manual.
 
 #![allow(unsafe_code)]
 #![allow(

@@ -1,7 +1,7 @@
 //! The gates that an object store must pass to hold logs, the [`doctor`] and the [`inspect`]or of files.
 //! **Internal: this crate has no stable API.**
 //!
-//! A gate can show that a store is unsafe, never that it is safe. `docs/stores.md` says what each one does.
+//! A gate can show that a store is unsafe, never that it is safe. `docs/operating/stores.md` says what each one does.
 
 pub mod doctor;
 pub mod inspect;

@@ -1,5 +1,5 @@
-//! The `btrlog` command: arguments and output. **Internal: this crate has no stable API.** `docs/cli.md` describes
-//! what scripts may rely on.
+//! The `btrlog` command: arguments and output. **Internal: this crate has no stable API.** `docs/using/cli.md`
+//! describes what scripts may rely on.
 
 // These macros panic on a closed pipe; `output` does not.
 #![warn(clippy::print_stdout, clippy::print_stderr)]

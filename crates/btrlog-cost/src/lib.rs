@@ -1,6 +1,6 @@
 //! What a workload costs on btrlog and on block storage. **Internal: this crate has no stable API.**
 //!
-//! `docs/cost.md` states the model.
+//! `docs/operating/cost.md` states the model.
 
 mod bill;
 mod modes;

@@ -1,4 +1,5 @@
-//! Serves logs through S2's HTTP API. **Internal: this crate has no stable API.** `docs/gateway.md` is the manual.
+//! Serves logs through S2's HTTP API. **Internal: this crate has no stable API.** `docs/using/gateway.md` is the
+//! manual.
 
 mod access;
 mod catalog;

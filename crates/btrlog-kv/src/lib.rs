@@ -23,7 +23,7 @@
 
 #![warn(missing_docs)]
 
-// The modules form layers, which `docs/kv-design.md` lists.
+// The modules form layers, which `docs/understanding/kv-design.md` lists.
 mod cache;
 mod changes;
 mod codec;

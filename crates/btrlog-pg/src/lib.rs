@@ -1,7 +1,7 @@
 //! PostgreSQL on a btrlog log, for the `btrlog pg` commands. **Internal: this crate has no stable API.**
 //!
 //! `server` speaks PostgreSQL's replication protocol, and `archive` is what the log and its store hold. The commands
-//! join the two. `docs/postgresql.md` has the design.
+//! join the two. `docs/using/postgresql.md` has the design.
 
 mod archive;
 mod backup;

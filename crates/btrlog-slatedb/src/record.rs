@@ -1,4 +1,4 @@
-//! How a write batch is laid out in a log's records. `docs/slatedb.md` has the format.
+//! How a write batch is laid out in a log's records. `docs/using/slatedb.md` has the format.
 
 use bytes::{Buf, BufMut, Bytes};
 use slatedb::{RowEntry, ValueDeletable};

@@ -13,7 +13,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! `docs/sqlite.md` is the manual, and `docs/sqlite-design.md` says how it works.
+//! `docs/using/sqlite.md` is the manual, and `docs/understanding/sqlite-design.md` says how it works.
 
 #![warn(missing_docs)]
 

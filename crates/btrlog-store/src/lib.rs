@@ -1,7 +1,7 @@
 //! Carries out [`btrlog_proto::store`] requests on a directory, S3, Google Cloud Storage or Azure Blob Storage.
 //!
 //! This crate is internal to btrlog and has no stable API. It keeps Tokio and HTTP to itself: everything that it
-//! exposes is synchronous. `docs/stores.md` lists the URLs and variables.
+//! exposes is synchronous. `docs/operating/stores.md` lists the URLs and variables.
 
 // A build that leaves out a cloud has no use for some of what the clouds share.
 #![cfg_attr(not(all(feature = "s3", feature = "gcs", feature = "azure")), allow(dead_code))]

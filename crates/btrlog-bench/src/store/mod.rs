@@ -1,4 +1,4 @@
-//! The benchmark of a store itself. `docs/store-bench.md` states the method.
+//! The benchmark of a store itself. `docs/operating/store-bench.md` states the method.
 
 mod context;
 mod follow;

@@ -1,4 +1,4 @@
-//! Every metric's name, meaning and value. `docs/monitoring.md` lists them.
+//! Every metric's name, meaning and value. `docs/operating/monitoring.md` lists them.
 
 use std::collections::HashMap;
 use std::fs;

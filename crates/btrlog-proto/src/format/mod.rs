@@ -1,4 +1,5 @@
-//! What is kept in the store, and the record encoding that every other format embeds. `docs/formats.md` has the layouts.
+//! What is kept in the store, and the record encoding that every other format embeds. `docs/understanding/formats.md`
+//! has the layouts.
 
 pub(crate) mod codec;
 pub mod consumer;

@@ -1,4 +1,5 @@
-//! Keys, and the Noise sessions that authenticate and encrypt datagrams. `docs/security.md` has the threat model.
+//! Keys, and the Noise sessions that authenticate and encrypt datagrams. `docs/operating/security.md` has the threat
+//! model.
 //!
 //! A client's `Dialer` sends a hello to each port that it uses, and that thread's `Listener` answers with a welcome.
 //! Both then hold a [`Session`]. A node finds a key from the cluster's secret and the key's scope, so it keeps none.

@@ -1,4 +1,4 @@
-//! Datagrams: a header, then frames of any number of logs. `docs/formats.md` has the layouts.
+//! Datagrams: a header, then frames of any number of logs. `docs/understanding/formats.md` has the layouts.
 
 mod encoding;
 pub(crate) mod envelope;

@@ -1,5 +1,5 @@
-//! The exact text of key files, and the derivation of keys. The expected values follow `docs/formats.md`, and were
-//! computed with another implementation of HMAC.
+//! The exact text of key files, and the derivation of keys. The expected values follow `docs/understanding/formats.md`,
+//! and were computed with another implementation of HMAC.
 
 use btrlog_proto::KeyId;
 use btrlog_proto::format::document::Document;

@@ -1,4 +1,5 @@
-//! A client of wire version 2 in an encrypted session. It follows `docs/formats.md`, and shares no code with btrlog's.
+//! A client of wire version 2 in an encrypted session. It follows `docs/understanding/formats.md`, and shares no code
+//! with btrlog's.
 
 use btrlog_proto::Instant;
 use btrlog_proto::node::{Outboxes, Worker};

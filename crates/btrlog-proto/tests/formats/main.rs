@@ -1,4 +1,4 @@
-//! Pins the formats of `docs/formats.md`, and feeds their parsers bad input.
+//! Pins the formats of `docs/understanding/formats.md`, and feeds their parsers bad input.
 
 mod blocks;
 mod damage;

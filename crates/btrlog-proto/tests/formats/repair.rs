@@ -1,6 +1,6 @@
 //! Making the checksums of mutated bytes right again, so that the code behind them sees those bytes.
 //!
-//! This follows `docs/formats.md` and shares no code with the parsers.
+//! This follows `docs/understanding/formats.md` and shares no code with the parsers.
 
 /// A little-endian field, or 0 if it is not all there.
 pub fn field(bytes: &[u8], at: usize, size: usize) -> u64 {

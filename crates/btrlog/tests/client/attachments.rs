@@ -88,7 +88,7 @@ fn the_catalog_takes_any_serde_value_and_refuses_misuse() {
     assert_eq!(attachments.claim_catalog(&writer).unwrap(), Some(value));
 }
 
-/// The catalog as `docs/library.md` describes it.
+/// The catalog as `docs/using/library.md` describes it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Stored {
     revision: u64,

@@ -1,7 +1,7 @@
 //! Each mode keeps its promises under each fault that has a witness, and breaks one once a rule is switched off.
 //!
 //! The tests named `limit_…` and `unwitnessed_…` demand a counterexample with every rule on, to pin down where the
-//! promises end. `docs/safety.md` lists them as remaining risks.
+//! promises end. `docs/understanding/safety.md` lists them as remaining risks.
 
 /// Defines a configuration, and a test that explores it to the last state.
 macro_rules! configurations {

@@ -1,4 +1,5 @@
-//! Kinds of fault that have cost other log systems data. `docs/safety.md` lists them all, with their tests.
+//! Kinds of fault that have cost other log systems data. `docs/understanding/safety.md` lists them all, with their
+//! tests.
 
 use std::time::Duration;
 
@@ -234,7 +235,8 @@ fn a_stuck_uploader_is_relieved_and_throttles_only_its_log() {
     Stage::segments_of(50_000).play(|mut scene| {
         let quiet_log = scene.world.create(scene.new, "quiet", Default::default());
         let quiet = scene.world.take_over(scene.new, &quiet_log);
-        // One of the three is the leader. It drops nothing on its peers' word, so it fills up, and they go on without it.
+        // One of the three is the leader. It drops nothing on its peers' word, so it fills up, and they go on without
+        // it.
         for stuck in scene.abc() {
             scene.world.store.hangs_for = [stuck].into();
             let (before, end) = (scene.floor(stuck), scene.world.commit(scene.writer, 200, 10_000));

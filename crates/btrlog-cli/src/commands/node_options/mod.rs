@@ -182,11 +182,12 @@ mod tests {
 
     #[test]
     fn the_manual_has_every_option_with_its_variable() {
-        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/nodes.md")).unwrap();
+        let manual =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operating/nodes.md")).unwrap();
         for NodeOption { name, variable, .. } in options() {
             let (flag, variable) = (format!("| `--{name}"), format!("`{}`", variable.display()));
             let is_listed = manual.lines().any(|line| line.starts_with(&flag) && line.contains(&variable));
-            assert!(is_listed, "docs/nodes.md has no row for --{name} and {variable}");
+            assert!(is_listed, "docs/operating/nodes.md has no row for --{name} and {variable}");
         }
     }
 }

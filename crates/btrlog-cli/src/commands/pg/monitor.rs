@@ -1,4 +1,4 @@
-//! What a bridge tells Prometheus and probes. `docs/postgresql-monitoring.md` lists it.
+//! What a bridge tells Prometheus and probes. `docs/operating/postgresql-monitoring.md` lists it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};

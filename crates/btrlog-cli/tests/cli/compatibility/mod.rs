@@ -1,4 +1,4 @@
-//! The two promises of `docs/compatibility.md`.
+//! The two promises of `docs/operating/compatibility.md`.
 
 pub mod fixtures;
 pub mod interface;

@@ -1,4 +1,5 @@
-//! Finding and altering the files of a store or a node. It follows `docs/formats.md`, and shares no code with btrlog.
+//! Finding and altering the files of a store or a node. It follows `docs/understanding/formats.md`, and shares no code
+//! with btrlog.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

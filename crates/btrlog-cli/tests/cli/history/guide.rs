@@ -1,4 +1,4 @@
-//! Runs the commands of `docs/backups.md` as they are printed, and does what its prose says between them.
+//! Runs the commands of `docs/operating/backups.md` as they are printed, and does what its prose says between them.
 
 use std::path::Path;
 use std::process::Command;
@@ -9,7 +9,7 @@ use crate::harness::process::{BINARY, Process, eventually, numbered};
 
 #[test]
 fn every_step_works() {
-    let guide = include_str!("../../../../../docs/backups.md");
+    let guide = include_str!("../../../../../docs/operating/backups.md");
     let mut blocks = guide.split("```sh").skip(1).map(|rest| rest.split_once("```").unwrap().0);
     let mut step = |cluster: &Cluster| {
         let search = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());

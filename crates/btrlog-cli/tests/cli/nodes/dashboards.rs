@@ -13,7 +13,7 @@ use crate::harness::scrape::{Endpoint, Page};
 
 const DASHBOARD: &str = "deploy/grafana/dashboard.json";
 const ALERTS: &str = "deploy/prometheus/alerts.yml";
-const MANUAL: &str = "docs/monitoring.md";
+const MANUAL: &str = "docs/operating/monitoring.md";
 
 pub fn read(path: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)).unwrap()

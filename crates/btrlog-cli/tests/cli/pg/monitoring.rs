@@ -13,7 +13,7 @@ use crate::harness::scrape::{Endpoint, Page};
 use crate::nodes::dashboards::{read, words_from};
 
 const ALERTS: &str = "deploy/prometheus/postgresql.yml";
-const MANUAL: &str = "docs/postgresql-monitoring.md";
+const MANUAL: &str = "docs/operating/postgresql-monitoring.md";
 
 /// The checks that fail. The exit code must agree.
 #[track_caller]
@@ -108,7 +108,7 @@ fn every_alert_has_a_next_step_a_test_and_a_row_in_the_manual() {
 
 #[test]
 fn no_supervisor_restarts_a_bridge_after_a_final_exit() {
-    assert!(read("docs/postgresql.md").contains("Do not restart it after exit 2, 4, 5 or 8."));
+    assert!(read("docs/using/postgresql.md").contains("Do not restart it after exit 2, 4, 5 or 8."));
     assert!(read("deploy/systemd/btrlog-pg-stream@.service").contains("\nRestartPreventExitStatus=2 4 5 8\n"));
     assert!(read("deploy/patroni/btrlog-patroni").contains(" in 0 | 2 | 4 | 5 | 8) exit "));
 }

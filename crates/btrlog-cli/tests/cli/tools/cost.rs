@@ -15,7 +15,7 @@ fn the_documented_command_gives_the_figures_of_the_paper() {
     let report = cluster.json(COMMAND);
     let quorum = bill(&report, "quorum", 3);
     assert!(quorum["cross_zone"] == 4.0 && quorum["cross_zone_unrelayed"] == 8.0, "{quorum}");
-    let (table, page) = (cluster.run(COMMAND).quiet(), include_str!("../../../../../docs/cost.md"));
+    let (table, page) = (cluster.run(COMMAND).quiet(), include_str!("../../../../../docs/operating/cost.md"));
     assert!(table.contains("8.00 without relays") && page.contains(&format!("$ btrlog {COMMAND}\n{table}")), "{table}");
     assert_eq!(cluster.directory.path().read_dir().unwrap().count(), 0, "it opens no store");
 }
