@@ -80,7 +80,7 @@ fn a_write_that_bypassed_the_log_is_noticed_and_kept() {
             match when {
                 "closed" => std::mem::replace(&mut db, world.shell()).close(),
                 "killed" => db = world.shell(),
-                "unused" => _ = db.run(&format!(".open {}", World::uri(&file, &name))),
+                "unused" => db.open(&file, &name),
                 _ => {}
             }
             let mut plain = world.plain(&file);

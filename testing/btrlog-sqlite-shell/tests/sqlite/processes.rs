@@ -57,7 +57,7 @@ fn an_exit_gives_up_the_lease_and_a_reopening_keeps_it() {
     assert_eq!(world.log("wal").info().unwrap().epoch, epoch);
     other.exit();
     for _ in 0..20 {
-        db.run(&format!(".open {}", World::uri("wal.db&lease=1h", "wal")));
+        db.open("wal.db&lease=1h", "wal");
         db.run("INSERT INTO t (v) VALUES (2)");
     }
     // On a busy machine, a second may pass between a close and an open.

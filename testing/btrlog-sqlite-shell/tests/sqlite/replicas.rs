@@ -123,7 +123,7 @@ fn a_standby_takes_over_and_the_old_primary_serves_nothing() {
 
         // It comes back as a standby, and takes over in its turn.
         beside.close();
-        old.run(&format!(".open {}", World::uri(&format!("{mode}.db&role=standby&lease=1s"), mode)));
+        old.open(&format!("{mode}.db&role=standby&lease=1s"), mode);
         assert_follows(&mut old, &mut new);
         new.run("INSERT INTO t VALUES (3, 'last')");
         new.close();

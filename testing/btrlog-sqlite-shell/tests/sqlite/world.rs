@@ -76,8 +76,7 @@ impl World {
     #[track_caller]
     pub fn open(&self, file: &str, log: &str) -> Shell {
         let mut shell = self.shell();
-        shell.run(&format!(".open {}", World::uri(file, log)));
-        shell.run("PRAGMA busy_timeout = 60000");
+        shell.open(file, log);
         shell
     }
 
@@ -146,6 +145,13 @@ pub struct Shell {
 }
 
 impl Shell {
+    /// Replaces its connection. The new one waits for locks, which a replica's own threads take too.
+    #[track_caller]
+    pub fn open(&mut self, file: &str, log: &str) {
+        self.run(&format!(".open {}", World::uri(file, log)));
+        self.run("PRAGMA busy_timeout = 60000");
+    }
+
     /// `None` if it has died. An error includes all that the extension has printed.
     pub fn ask(&mut self, line: &str) -> Option<Result<String, String>> {
         let mut answer = String::new();
