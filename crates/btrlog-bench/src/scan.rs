@@ -166,7 +166,7 @@ fn time_gets(setup: &Setup, log: &Log, width: usize) -> Result<Gets> {
     let start = Instant::now();
     parallel::for_each(objects.len(), width, |index| {
         check_stop(&setup.stop)?;
-        let Entry { key, size } = &objects[index];
+        let Entry { key, size, .. } = &objects[index];
         match store.execute(Request::get(key.clone()))? {
             Response::Object(bytes) if bytes.len() as u64 == *size => Ok(()),
             _ => Err(Error::other(format!("object {key} changed while it was measured: run this again"))),

@@ -15,7 +15,6 @@ use serde_json::Value;
 use crate::access::{Caller, Need};
 use crate::error::{Code, Error, Result};
 use crate::names::{log_of, marker_of, split};
-use crate::retention::set_age;
 use crate::settings::{Settings, basin_json, merge, now_ms, stream_json};
 use crate::streams::{Streams, in_use, is_gateway};
 
@@ -173,7 +172,10 @@ impl Catalog {
 
     /// Gives the log its retention, and this gateway's writer its settings. Returns whether the retention has changed.
     async fn apply(&self, log: &Log, config: &StreamConfig) -> Result<bool> {
-        let is_changed = set_age(log, config.retention_policy.age()).await?;
+        let is_changed = log.info().await?.retain_age != config.retention_policy.age();
+        if is_changed {
+            log.configure(retention(config)).await?;
+        }
         if let Some(stream) = self.streams.owned(log.name()) {
             stream.reconfigure().await?;
         }
@@ -211,11 +213,10 @@ impl Catalog {
         log: &Log,
         change: StreamReconfiguration,
     ) -> Result<StreamConfig> {
-        let (defaults, retention_policy) = (self.basin(basin).await?, self.stream_config(log).await?.retention_policy);
+        let (defaults, retain_age) = (self.basin(basin).await?, log.info().await?.retain_age);
         let changed = |old: &Settings| {
             Ok::<_, Error>(merge(
-                OptionalStreamConfig::from(StreamConfig { retention_policy, ..old.stream(None)? })
-                    .reconfigure(change.clone()),
+                OptionalStreamConfig::from(old.stream(retain_age)?).reconfigure(change.clone()),
                 &defaults,
             ))
         };

@@ -7,7 +7,6 @@ mod error;
 mod metrics;
 mod names;
 mod records;
-mod retention;
 mod server;
 mod settings;
 mod streams;

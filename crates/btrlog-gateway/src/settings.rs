@@ -34,10 +34,7 @@ pub struct Settings {
     pub created_at_ms: u64,
     /// With it, a client may repeat the request that created this.
     pub request_token: Option<String>,
-    /// What the log's age has beyond the stream's, for records that were dated back.
-    #[serde(default)]
-    pub allowance_s: u64,
-    /// In the JSON of S2's API. A stream's retention follows from its log's, whatever this says.
+    /// In the JSON of S2's API. A stream's retention is its log's own, whatever this says.
     pub config: Option<Value>,
     /// The log's end when it was first seen to have no records, and the time.
     pub empty_since: Option<(Lsn, u64)>,
@@ -92,14 +89,6 @@ impl Settings {
         Settings { empty_since, ..self }
     }
 
-    pub fn with_allowance(self, allowance_s: u64) -> Settings {
-        Settings { allowance_s: allowance_s.max(self.allowance_s), ..self }
-    }
-
-    pub fn allowance(&self) -> Duration {
-        Duration::from_secs(self.allowance_s)
-    }
-
     pub fn created_at(&self) -> OffsetDateTime {
         from_ms(self.created_at_ms).into()
     }
@@ -109,20 +98,9 @@ impl Settings {
         self.config.as_ref().map_or(Ok(BasinConfig::default()), parse)
     }
 
-    fn own(&self) -> Result<OptionalStreamConfig> {
-        let parse = |json| api::StreamConfig::deserialize(json).map_err(unreadable)?.try_into().map_err(unreadable);
-        self.config.as_ref().map_or(Ok(OptionalStreamConfig::default()), parse)
-    }
-
-    /// The age that a gateway was last asked for.
-    pub fn configured_age(&self) -> Result<Option<Duration>> {
-        Ok(self.own()?.retention_policy.and_then(|policy| policy.age()))
-    }
-
-    /// `retain_age` is the log's. `btrlog set` may have put that below the allowance.
     pub fn stream(&self, retain_age: Option<Duration>) -> Result<StreamConfig> {
-        let (own, allowance) = (self.own()?, self.allowance());
-        let retain_age = retain_age.map(|age| if age > allowance { age - allowance } else { age });
+        let parse = |json| api::StreamConfig::deserialize(json).map_err(unreadable)?.try_into().map_err(unreadable);
+        let own: OptionalStreamConfig = self.config.as_ref().map_or(Ok(OptionalStreamConfig::default()), parse)?;
         Ok(StreamConfig {
             retention_policy: retain_age.map_or(RetentionPolicy::Infinite(), RetentionPolicy::Age),
             ..own.into()

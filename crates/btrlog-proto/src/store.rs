@@ -11,6 +11,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 
+use crate::Time;
+
 type Task = Box<dyn FnOnce() + Send>;
 
 /// Work that needs only a processor. It keeps its result to itself, and runs once however often it is sent.
@@ -113,6 +115,8 @@ pub enum Response {
 pub struct Entry {
     pub key: String,
     pub size: u64,
+    /// By the store's clock. A copy of the store may show the time of copying.
+    pub written_at: Time,
 }
 
 /// A request that got no definite answer. A write may have taken effect, or may still do so.

@@ -214,8 +214,9 @@ impl LogOptions {
         self
     }
 
-    /// Trims each segment once its last record is older than this, unless a [hold](crate::Log::hold) keeps it. The age
-    /// is rounded up to a second. Default: none, which keeps all.
+    /// Trims each segment once it and its last record are older than this, unless a [hold](crate::Log::hold) keeps it.
+    /// So a record that is dated back counts from its arrival. The age is rounded up to a second. Default: none, which
+    /// keeps all.
     ///
     /// The nodes and the log's writer see to it, and so does [`Log::tidy`](crate::Log::tidy).
     pub fn retain_age(mut self, age: Option<Duration>) -> Self {

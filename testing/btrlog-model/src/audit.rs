@@ -32,7 +32,11 @@ impl Object {
             Object::Slot { epoch, slot, .. } => log.slot(Epoch(epoch.into()), slot.into()),
             Object::Blob { revision, id } => log.blob(revision.into(), Nonce(id.into())),
         };
-        Entry { key, size: if matches!(self, Object::Slot { is_seal: true, .. }) { SEAL_SIZE } else { 2 * SEAL_SIZE } }
+        Entry {
+            key,
+            size: if matches!(self, Object::Slot { is_seal: true, .. }) { SEAL_SIZE } else { 2 * SEAL_SIZE },
+            written_at: Default::default(),
+        }
     }
 }
 

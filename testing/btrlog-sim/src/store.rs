@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::time::Duration;
 
+use btrlog_proto::Time;
 use btrlog_proto::store::{Entry, Request, Response, Version};
 use bytes::Bytes;
 
@@ -29,6 +30,7 @@ pub struct Store {
     /// It refuses to give a part of an object.
     pub refuses_parts: bool,
     pub objects: BTreeMap<String, Bytes>,
+    pub written_at: BTreeMap<String, Time>,
     pub documents: BTreeMap<String, Bytes>,
     /// Requests that reached the store.
     pub requests: u64,
@@ -63,16 +65,16 @@ impl Store {
         map.range::<str, _>((start, Bound::Unbounded)).take_while(move |(key, _)| key.starts_with(prefix))
     }
 
-    pub(crate) fn apply(&mut self, request: &Request) -> Response {
+    pub(crate) fn apply(&mut self, request: &Request, now: Time) -> Response {
         self.requests += 1;
-        let response = self.respond(request);
+        let response = self.respond(request, now);
         if let Response::Object(bytes) = &response {
             self.downloaded_size += bytes.len() as u64;
         }
         response
     }
 
-    fn respond(&mut self, request: &Request) -> Response {
+    fn respond(&mut self, request: &Request, now: Time) -> Response {
         match request {
             Request::Get { key, .. } => self.objects.get(key).cloned().map_or(Response::Missing, Response::Object),
             Request::GetPart { key, range } => self.objects.get(key).map_or(Response::Missing, |object| {
@@ -87,10 +89,12 @@ impl Store {
                     return Response::Exists;
                 }
                 self.objects.insert(key.clone(), body.concat().into());
+                self.written_at.insert(key.clone(), now);
                 Response::Created
             }
             Request::Delete { key } => {
                 self.objects.remove(key);
+                self.written_at.remove(key);
                 Response::Deleted
             }
             Request::Reload { key, known } if self.documents.get(key).is_some_and(|body| version(body) == *known) => {
@@ -109,9 +113,13 @@ impl Store {
             }
             Request::List { prefix, after, limit } => {
                 let entries = Store::below(&self.objects, prefix, after.as_deref()).take(*limit);
-                Response::Listed(
-                    entries.map(|(key, body)| Entry { key: key.clone(), size: body.len() as u64 }).collect(),
-                )
+                let written_at = |key| self.written_at.get(key).copied().unwrap_or_default();
+                let entry = |(key, body): (_, &Bytes)| Entry {
+                    key: String::clone(key),
+                    size: body.len() as u64,
+                    written_at: written_at(key),
+                };
+                Response::Listed(entries.map(entry).collect())
             }
             Request::Folders { prefix } => {
                 let keys = Store::below(&self.objects, prefix, None).chain(Store::below(&self.documents, prefix, None));

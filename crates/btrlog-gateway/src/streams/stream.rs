@@ -16,7 +16,6 @@ use tokio::task::JoinHandle;
 use crate::error::{Code, Error, Result};
 use crate::metrics::{Metrics, Presence};
 use crate::names::APPLICATION;
-use crate::retention::allow_for;
 use crate::settings::{Settings, from_ms, now_ms, to_ms};
 
 const VERSION: u8 = 2;
@@ -41,8 +40,6 @@ struct Head {
     trim_before: Lsn,
     /// The last record's, once this writer has appended one.
     timestamp: Option<u64>,
-    /// How far back a batch may be dated with no change of the retention, as far as this writer has found out.
-    allowance_s: u64,
     /// An append was given up between storing a command and appending its record. Only a new claim settles that.
     is_in_doubt: bool,
 }
@@ -89,7 +86,7 @@ impl Stream {
             log,
             address,
             writer,
-            head: Head { token, trim_before, timestamp: None, allowance_s: 0, is_in_doubt: false }.into(),
+            head: Head { token, trim_before, timestamp: None, is_in_doubt: false }.into(),
             timestamping: timestamping.into(),
             tail: None.into(),
             is_lost: false.into(),
@@ -203,10 +200,6 @@ impl Stream {
         for record in &mut records {
             latest = latest.max(record.timestamp);
             record.timestamp = latest;
-        }
-        let lag_s = now.saturating_sub(latest) / 1000;
-        if lag_s > head.allowance_s {
-            head.allowance_s = allow_for(&self.log, lag_s).await.map_err(moved)?;
         }
         let next_trim =
             trim.map(|(seq_num, index)| (first + index, head.trim_before.max(seq_num.min(first + index) + 1)));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::task::{Poll, ready};
 
 use crate::archive::{Listed, Listing};
-use crate::format::keys::{LogRef, SegmentKey};
+use crate::format::keys::{LogRef};
 use crate::format::segment;
 use crate::reader::{Demand, Extension, Extent, Reader, Selection, Survey};
 use crate::runtime::{Call, Context, Machine, Task, Work};
@@ -81,11 +81,7 @@ impl Verify {
                 let extent = ready!(self.survey.poll(cx))?;
                 let first = extent.manifest.trim_lsn;
                 self.verified.lsns = first..extent.bound.unwrap_or_default().max(extent.committed) + 1;
-                self.unread.extend(extent.manifest.tails().map(|(epoch, nonce, lsns)| Listed {
-                    key: self.log.tail(epoch, nonce),
-                    size: 0,
-                    segment: SegmentKey::untimed(lsns, epoch),
-                }));
+                self.unread.extend(extent.manifest.tails().map(|tail| Listed::tail(&self.log, tail)));
                 self.extent = Some((extent, Listing::new(&self.log, first)));
                 continue;
             };

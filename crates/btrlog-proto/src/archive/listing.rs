@@ -1,5 +1,6 @@
 //! Finding segments by listing.
 
+use std::ops::Range;
 use std::task::{Poll, ready};
 
 use super::download::Object;
@@ -7,7 +8,7 @@ use crate::format::keys::{self, LogRef, ObjectKey, SegmentKey};
 use crate::format::name::LogName;
 use crate::runtime::{Call, Context};
 use crate::store::{Entry, Request, Response};
-use crate::{Epoch, Lsn, RangeSet, Result, Time};
+use crate::{Epoch, Lsn, Nonce, RangeSet, Result, Time};
 
 /// Most readers want the first few objects only.
 const PAGE_FIRST: usize = 64;
@@ -18,9 +19,16 @@ pub(crate) struct Listed {
     pub key: String,
     pub size: u64,
     pub segment: SegmentKey,
+    pub written_at: Time,
 }
 
 impl Listed {
+    /// A tail object, which only the manifest describes.
+    pub fn tail(log: &LogRef, (epoch, nonce, lsns): (Epoch, Nonce, Range<Lsn>)) -> Listed {
+        let segment = SegmentKey::untimed(lsns, epoch);
+        Listed { key: log.tail(epoch, nonce), size: 0, segment, written_at: Time::NONE }
+    }
+
     /// About what its records take once they are inflated.
     pub fn records_size(&self) -> u64 {
         self.size.max(self.segment.records_size)
@@ -28,7 +36,7 @@ impl Listed {
 }
 
 impl From<Listed> for Object {
-    fn from(Listed { key, size, segment }: Listed) -> Object {
+    fn from(Listed { key, size, segment, .. }: Listed) -> Object {
         Object { key, lsns: segment.lsns, size: Some(size) }
     }
 }
@@ -96,10 +104,11 @@ impl Listing {
 
     pub fn poll_page(&mut self, cx: &mut Context<'_>) -> Poll<Result<Vec<Listed>>> {
         let entries = ready!(self.poll_entries(cx))?;
-        let segments = entries.into_iter().filter_map(|Entry { key, size }| match keys::parse(&self.folder, &key)? {
-            (_, ObjectKey::Segment(segment)) => Some(Listed { key, size, segment }),
-            _ => None,
-        });
+        let segments =
+            entries.into_iter().filter_map(|Entry { key, size, written_at }| match keys::parse(&self.folder, &key)? {
+                (_, ObjectKey::Segment(segment)) => Some(Listed { key, size, segment, written_at }),
+                _ => None,
+            });
         Poll::Ready(Ok(segments.collect()))
     }
 }

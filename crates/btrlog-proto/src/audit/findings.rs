@@ -40,7 +40,7 @@ impl Findings {
         self.covered.ranges().last().map_or(Lsn(0), |last| last.end - 1)
     }
 
-    pub fn add(&mut self, log: &LogRef, manifest: &Manifest, Entry { key, size }: Entry) {
+    pub fn add(&mut self, log: &LogRef, manifest: &Manifest, Entry { key, size, .. }: Entry) {
         let Some((_, object)) = keys::parse(&keys::folder(&log.name), &key) else { return };
         let epoch = match object {
             ObjectKey::Segment(segment) => {

@@ -355,7 +355,7 @@ impl Appender {
                     continue;
                 }
             }
-            let Some(link) = batch.link(cx.settings.inline_size, next.inherited_time()) else { break };
+            let Some(link) = batch.link(cx.settings.inline_size, next.inherited_time(), cx.clock()) else { break };
             next.time = next.time.max(batch.time);
             next.links.push(link);
             batches += 1;

@@ -81,13 +81,13 @@ impl Batch {
     }
 
     /// `None` while it has yet to be uploaded. `time` is the log's so far.
-    pub fn link(&mut self, inline_size: usize, time: Time) -> Option<Link> {
+    pub fn link(&mut self, inline_size: usize, time: Time, now: Time) -> Option<Link> {
         let place = match self.body {
             Body::Uploaded(_, revision) => Place::Blob { revision, size: self.size as u64 },
             _ if self.size <= inline_size => Place::Inline(self.freeze()),
             _ => return None,
         };
-        Some(Link { id: self.id, count: self.count, time, place })
+        Some(Link { id: self.id, count: self.count, time, written_at: now, place })
     }
 }
 

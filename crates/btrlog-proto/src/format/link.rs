@@ -23,6 +23,9 @@ pub struct Link {
     /// The log's time before this link. Its records were encoded earlier, so they are raised to it when they are placed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub time: Time,
+    /// By its appender's clock, whatever times its records have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub written_at: Time,
     #[serde(flatten)]
     pub place: Place,
 }

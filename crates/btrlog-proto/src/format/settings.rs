@@ -47,9 +47,9 @@ impl Retention {
         self.age.map(Duration::from_secs)
     }
 
-    /// A record without a time may be of any age.
-    pub fn is_too_old(self, time: Time, now: Time) -> bool {
-        time != Time::NONE && self.age().is_some_and(|age| now.since(time) > age)
+    /// A record without a time may be of any age. One that its writer has dated back is only as old as its place in the store.
+    pub fn is_too_old(self, time: Time, written_at: Time, now: Time) -> bool {
+        time != Time::NONE && self.age().is_some_and(|age| now.since(time.max(written_at)) > age)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Retention: trimming what a log's settings no longer keep.
 //!
-//! It goes by whole segments, whose keys give their times, so it reads no record and never cuts a batch.
+//! It goes by whole segments, whose times a listing gives, so it reads no record and never cuts a batch.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -10,7 +10,6 @@ use super::Tidy;
 use crate::archive::{Listed, Listing};
 use crate::audit::Audit;
 use crate::format::keys::{self, LogRef, SegmentKey};
-use crate::format::link::Link;
 use crate::format::manifest::Manifest;
 use crate::format::settings::Retention;
 use crate::runtime::{Call, Context, Edit, Machine, Update};
@@ -57,7 +56,7 @@ impl FindExpired {
     }
 
     /// Takes the next segment. Returns false once no later one can make a difference.
-    fn judge(&mut self, segment: SegmentKey, size: u64, now: Time) -> bool {
+    fn judge(&mut self, segment: SegmentKey, size: u64, written_at: Time, now: Time) -> bool {
         let Range { start, end } = segment.lsns;
         if end <= self.next || !self.manifest.has_whole(&segment) {
             return true;
@@ -65,7 +64,7 @@ impl FindExpired {
         let new = end.0 - std::mem::replace(&mut self.next, end).max(start).0;
         let share = (u128::from(size) * u128::from(new) / u128::from(end.0 - start.0)) as u64;
         let retention = self.manifest.settings.retention;
-        if retention.is_too_old(segment.time, now) {
+        if retention.is_too_old(segment.time, written_at, now) {
             self.kept.clear();
             self.kept_size = 0;
             self.expire(segment);
@@ -94,16 +93,17 @@ impl Machine for FindExpired {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Expired>> {
         let now = cx.clock();
         while !self.listing.is_done() {
-            for Listed { segment, size, .. } in ready!(self.listing.poll_page(cx))? {
+            for Listed { segment, size, written_at, .. } in ready!(self.listing.poll_page(cx))? {
                 self.expired.has_leftovers |= segment.lsns.end <= self.manifest.trim_lsn;
-                if !self.judge(segment, size, now) {
+                if !self.judge(segment, size, written_at, now) {
                     return Poll::Ready(Ok(self.expired.clone()));
                 }
             }
         }
         // A quiet chain's links may never be folded, so they expire where they are.
-        let links: Vec<_> = self.manifest.links_as_segments().zip(self.manifest.links.iter().map(Link::size)).collect();
-        links.into_iter().all(|(segment, size)| self.judge(segment, size, now));
+        let links = self.manifest.links.iter().map(|link| (link.size(), link.written_at));
+        let links: Vec<_> = self.manifest.links_as_segments().zip(links).collect();
+        links.into_iter().all(|(segment, (size, written_at))| self.judge(segment, size, written_at, now));
         Poll::Ready(Ok(self.expired.clone()))
     }
 }

@@ -12,7 +12,7 @@ use crate::format::settings::LogSettings;
 use crate::limits::OBJECT_SIZE_MAX;
 use crate::runtime::{Call, Context, Work};
 use crate::store::{Request, Response};
-use crate::{ErrorKind, LogId, Result};
+use crate::{ErrorKind, LogId, Result, Time};
 
 const GROUP_COUNTS: std::ops::RangeInclusive<usize> = 8..=64;
 /// Objects merge with others of their class, so that a record is copied a few times at most.
@@ -21,11 +21,12 @@ const SIZE_CLASSES: [u64; 3] = [16 << 10, 128 << 10, 1 << 20];
 const GROUP_SIZE_MAX: u64 = 8 << 20;
 
 /// A run of `objects` that is worth merging. They are sorted, and none contains another.
-pub(super) fn choose_group(objects: &[Listed], settings: &LogSettings) -> Option<Range<usize>> {
-    // Retention goes by whole segments, so a merge must not tie old records to much newer ones.
+pub(super) fn choose_group(objects: &[Listed], settings: &LogSettings, now: Time) -> Option<Range<usize>> {
+    // Retention goes by whole segments, and a merged one is new, so a merge must leave old records alone.
     let size_max = settings.retention.size.map_or(GROUP_SIZE_MAX, |kept| GROUP_SIZE_MAX.min(kept / 4));
     let is_near = |first: &Listed, last: &Listed| {
-        settings.retention.age().is_none_or(|age| last.segment.time.since(first.segment.time) <= age / 8)
+        let delay = last.segment.time.max(now).since(first.segment.time.max(first.written_at));
+        settings.retention.age().is_none_or(|age| delay <= age / 8)
     };
     SIZE_CLASSES.iter().find_map(|class| {
         let (mut group, mut size) = (0..0, 0);
@@ -122,7 +123,7 @@ impl Merge {
                     // The size is only a bound for the download, should this one be merged in its turn.
                     let size = records.object_size_max();
                     self.writes.add_segment(&self.log, segment.epoch, records);
-                    Step::Write(Listed { key: self.log.segment(&segment), size, segment })
+                    Step::Write(Listed { key: self.log.segment(&segment), size, segment, written_at: cx.clock() })
                 }
                 Step::Write(output) => return self.writes.poll(cx).map_ok(|()| Some(output.clone())),
             };

@@ -74,7 +74,11 @@ impl Store {
             }
             Request::List { prefix, after, limit } => {
                 let found = self.0.iter().filter(|(key, _)| key.starts_with(&prefix) && Some(*key) > after.as_ref());
-                let entries = found.map(|(key, body)| store::Entry { key: key.clone(), size: body.len() as u64 });
+                let entries = found.map(|(key, body)| store::Entry {
+                    key: key.clone(),
+                    size: body.len() as u64,
+                    written_at: Default::default(),
+                });
                 Response::Listed(entries.take(limit).collect())
             }
             Request::Folders { prefix } => {

@@ -95,7 +95,9 @@ pub fn bucket_manifest() -> Manifest {
 pub fn chain_manifest() -> Manifest {
     let (inline, size) = (Place::Inline(blob(Nonce(0xa))), blob(Nonce(0xb)).len() as u64);
     let links = [(0xa, inline), (0xb, Place::Blob { revision: 3, size })];
-    let links = links.map(|(id, place)| Link { id: Nonce(id), count: 1, time: Time::NONE, place }).into();
+    let links = links
+        .map(|(id, place)| Link { id: Nonce(id), count: 1, time: Time::NONE, written_at: Time::NONE, place })
+        .into();
     let empty = Manifest::new(STAMP.log, LogSettings { mode: Mode::Chain, ..SETTINGS });
     Manifest { revision: 4, name: "a/b".into(), next_lsn: Lsn(5), links, blobs_from: 2, ..empty }
 }

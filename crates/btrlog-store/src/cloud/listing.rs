@@ -8,6 +8,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::client::{Attempt, Client};
 use super::errors::Error;
+use crate::machines::from_system_time;
 use crate::{Entry, FailureKind};
 
 const PAGE_KEYS_MAX: usize = 1000;
@@ -102,7 +103,13 @@ impl Attempt<'_> {
 
     fn entries(&self, prefix: &str, page: &PaginatedListResult) -> impl Iterator<Item = Entry> {
         let objects = page.result.objects.iter();
-        objects.filter_map(move |it| Some(Entry { key: self.key_below(prefix, &it.location)?, size: it.size }))
+        objects.filter_map(move |it| {
+            Some(Entry {
+                key: self.key_below(prefix, &it.location)?,
+                size: it.size,
+                written_at: from_system_time(it.last_modified.into()),
+            })
+        })
     }
 
     /// `None` for what lies outside the prefix.

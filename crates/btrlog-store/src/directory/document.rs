@@ -148,7 +148,7 @@ impl Directory {
         }
         let new = Stamp { number: old.number + 1, nonce: nonce()? };
         let claim = match folder.kind(&old.body())? {
-            Some(Kind::File { size }) if body.len() as u64 <= size + GROWTH_MAX => Claim::All,
+            Some(Kind::File { size, .. }) if body.len() as u64 <= size + GROWTH_MAX => Claim::All,
             _ => Claim::Half,
         };
         self.reserve.draw(&self.original, claim, || {

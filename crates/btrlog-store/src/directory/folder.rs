@@ -4,7 +4,9 @@ use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
+use btrlog_proto::Time;
 use bytes::Bytes;
 use rustix::fs::{AtFlags, CWD, Dir, FallocateFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -30,7 +32,7 @@ pub(super) struct Folder {
 }
 
 pub(super) enum Kind {
-    File { size: u64 },
+    File { size: u64, written_at: Time },
     Folder,
     Other,
 }
@@ -104,7 +106,10 @@ impl Folder {
     pub fn kind(&self, name: &str) -> io::Result<Option<Kind>> {
         let stat = present(rustix::fs::statat(&self.file, name, AtFlags::empty()).map_err(Into::into))?;
         Ok(stat.map(|stat| match FileType::from_raw_mode(stat.st_mode) {
-            FileType::RegularFile => Kind::File { size: stat.st_size as u64 },
+            FileType::RegularFile => {
+                let since_1970 = Duration::new(stat.st_mtime.try_into().unwrap_or(0), stat.st_mtime_nsec as u32);
+                Kind::File { size: stat.st_size as u64, written_at: Time::after(since_1970) }
+            }
             FileType::Directory => Kind::Folder,
             _ => Kind::Other,
         }))

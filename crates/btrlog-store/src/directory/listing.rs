@@ -74,8 +74,8 @@ fn look(
             }
         } else if *key > *after {
             match folder.kind(&name)? {
-                Some(Kind::File { size }) => {
-                    entries.push(Entry { key, size });
+                Some(Kind::File { size, written_at }) => {
+                    entries.push(Entry { key, size, written_at });
                     shown = true;
                 }
                 Some(_) => {}

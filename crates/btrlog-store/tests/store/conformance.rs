@@ -1,6 +1,6 @@
 //! What every store must do, run on a directory, on mocks and on an S3 server.
 
-use btrlog_store::{Entry, FailureKind, Requests};
+use btrlog_store::{FailureKind, Requests};
 
 use crate::*;
 
@@ -56,8 +56,8 @@ suite! {
         requests_are_counted,
         a_purge_takes_documents_too_and_nothing_else,
     ],
-    // These take the endpoint from the environment.
-    reopening: [works_inside_a_runtime, works_inside_its_own_callbacks]
+    // These take the endpoint from the environment, or need a clock, which the mocks lack.
+    reopening: [a_listing_says_when_each_object_was_written, works_inside_a_runtime, works_inside_its_own_callbacks]
 }
 
 fn open_s3(bucket_suffix: &str) -> Store {
@@ -138,8 +138,10 @@ fn keys_are_kept_verbatim(store: Store) {
         let key = format!("k/{part}/{part}");
         assert_eq!(store.execute(create(&key, key.clone())), Ok(Response::Created));
         assert_eq!(store.execute(get(&key)), Ok(Response::Object(key.clone().into())));
-        let entry = Entry { key: key.clone(), size: key.len() as u64 };
-        assert_eq!(store.execute(list(&format!("k/{part}/"), None, 9)), Ok(Response::Listed(vec![entry])));
+        let Ok(Response::Listed(entries)) = store.execute(list(&format!("k/{part}/"), None, 9)) else {
+            panic!("{key}")
+        };
+        assert!(matches!(&entries[..], [it] if it.key == key && it.size == key.len() as u64), "{entries:?}");
         assert!(listed(&store, list(&format!("k/{part}/"), Some(&key), 9)).is_empty());
         let version = swapped(&store, swap(&format!("d/{part}"), None, "x"));
         assert_eq!(loaded(&store, &format!("d/{part}")).1, version);
@@ -298,4 +300,13 @@ fn a_missing_bucket_is_broken() {
         let error = store.execute(request).unwrap_err();
         assert!(error.kind == FailureKind::Broken && error.message.contains("create the bucket"), "{error}");
     }
+}
+
+fn a_listing_says_when_each_object_was_written(store: Store) {
+    let before = btrlog_store::clock();
+    assert_eq!(store.execute(create("k/a", "x")), Ok(Response::Created));
+    let Ok(Response::Listed(entries)) = store.execute(list("k/", None, 9)) else { panic!("no listing") };
+    let (written_at, after) = (entries[0].written_at, btrlog_store::clock());
+    // A store may count in seconds.
+    assert!(before.since(written_at).as_secs() < 2 && written_at <= after, "{before:?}, {written_at:?}, {after:?}");
 }

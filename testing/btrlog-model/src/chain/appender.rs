@@ -115,7 +115,13 @@ impl Chain {
             let is_dropping = next.drop_links_below(lsn(folded));
             let place =
                 blob.map_or(Place::Inline(Default::default()), |it| Place::Blob { revision: it.into(), size: 0 });
-            next.links.extend(id.map(|id| Link { id: Nonce(id.into()), count: 1, time: Default::default(), place }));
+            next.links.extend(id.map(|id| Link {
+                id: Nonce(id.into()),
+                count: 1,
+                time: Default::default(),
+                written_at: Default::default(),
+                place,
+            }));
             ((is_dropping || id.is_some()) && next.end() <= lsn(LSNS_MAX as u8 + 1)).then(|| self.manifests.share(next))
         })?;
         appender.phase = Phase::Swapping(Bid { named, next, has_link: id.is_some(), is_doubtful: false });

@@ -87,8 +87,9 @@ impl World {
     }
 
     fn serve(&mut self, process: Process, sender: Recipient, ticket: Option<Ticket>, request: Request) {
+        let now = self.time();
         let store = if sender.uses_copy { &mut self.copy } else { &mut self.store };
-        let mut response = store.apply(&request);
+        let mut response = store.apply(&request, now);
         self.note(|| match &request {
             Request::Create { key, .. } => format!("{process:?} creates {key}: {response:?}"),
             Request::Get { key, .. } | Request::Load { key } => format!("{process:?} reads {key}"),
@@ -110,7 +111,7 @@ impl World {
             && !sender.uses_copy
             && self.rng.chance(self.store.repeat_percent)
         {
-            response = self.store.apply(&request);
+            response = self.store.apply(&request, now);
             self.stats.repeated_writes += 1;
         }
         if let Some(ticket) = ticket {

@@ -1,6 +1,7 @@
 //! Retention and compression, as settings and in effect.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
@@ -14,6 +15,12 @@ in_every_mode!(tidy_applies_retention_as_far_as_holds_allow, an_append_applies_r
 
 fn first_lsn(cluster: &Cluster) -> u64 {
     cluster.json("info a")["first_lsn"].as_u64().unwrap()
+}
+
+/// It is dated ahead, so it outlasts a short retention however slow the test is.
+fn append_new(cluster: &Cluster) {
+    let time = chrono::DateTime::<chrono::Utc>::from(SystemTime::now() + Duration::from_secs(3600)).to_rfc3339();
+    cluster.pipe("append a --format jsonl", json!({ "data": "11", "time": time }).to_string()).quiet();
 }
 
 #[test]
@@ -43,8 +50,10 @@ fn tidy_applies_retention_as_far_as_holds_allow(mode: &str) {
     cluster.run("hold set a backup --at 1").ok();
     cluster.run("hold set a later --at 150").ok();
     assert_eq!(cluster.json("info a")["blocking_hold"], json!(null));
-    cluster.run("set a --retain-age 1d").ok();
-    cluster.run("tidy a").quiet();
+    cluster.run("set a --retain-age 1s").ok();
+    let tidy = || cluster.run("tidy a").quiet();
+    eventually("the hold is in the way", || (tidy(), cluster.json("info a")).1["blocking_hold"].is_string());
+    tidy();
     assert_eq!((first_lsn(&cluster), &cluster.json("info a")["blocking_hold"]), (1, &json!("backup")));
     let text = cluster.run("info a").quiet();
     assert!(text.contains("backup at LSN 1: it keeps records") && text.contains("later at LSN 150\n"), "{text}");
@@ -52,16 +61,17 @@ fn tidy_applies_retention_as_far_as_holds_allow(mode: &str) {
     for hold in ["backup", "later"] {
         cluster.run(&format!("hold release a {hold}")).ok();
     }
-    cluster.run("tidy a").quiet();
-    assert_eq!((first_lsn(&cluster), &cluster.json("info a")["blocking_hold"]), (201, &json!(null)));
+    eventually("all has expired", || (tidy(), first_lsn(&cluster)).1 == 201);
+    assert_eq!(cluster.json("info a")["blocking_hold"], json!(null));
     assert!(files::find(&cluster.store, "/seg/").is_empty());
 }
 
 fn an_append_applies_retention_before_it_exits(mode: &str) {
     let cluster = with_log(mode, "");
     append_old(&cluster, 1..=10);
-    cluster.run("set a --retain-age 1d").ok();
-    cluster.pipe("append a", "11\n").quiet();
+    cluster.run("set a --retain-age 1s").ok();
+    std::thread::sleep(Duration::from_millis(1100));
+    append_new(&cluster);
     assert_eq!(cluster.run("read a").quiet(), "11\n");
 }
 
@@ -83,8 +93,8 @@ fn a_node_applies_retention_to_a_closed_log() {
     let cluster = Cluster::start_with(Setup::AUTO, 1, "--memory-only");
     cluster.run("create a --replicas 1").ok();
     append_old(&cluster, 1..=10);
-    cluster.pipe("append a", "11\n").quiet();
-    cluster.run("set a --retain-age 1d").ok();
+    append_new(&cluster);
+    cluster.run("set a --retain-age 1s").ok();
     eventually("the old segment is gone", || first_lsn(&cluster) == 11);
     assert_eq!(cluster.run("read a").quiet(), "11\n");
 }

@@ -43,7 +43,7 @@ impl Inventory {
         Poll::Ready(Ok(()))
     }
 
-    fn add(&mut self, log: &LogRef, manifest: Option<&Manifest>, Entry { key, size }: Entry) {
+    fn add(&mut self, log: &LogRef, manifest: Option<&Manifest>, Entry { key, size, .. }: Entry) {
         match keys::parse(&keys::folder(&log.name), &key).map(|(_, object)| object) {
             Some(ObjectKey::Segment(segment)) => {
                 let forced = manifest.and_then(|it| it.closed_epoch(segment.epoch)).filter(|it| it.ending.forced);

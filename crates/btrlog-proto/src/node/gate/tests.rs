@@ -132,7 +132,8 @@ impl Node {
                 }
                 Request::List { prefix, after, .. } => {
                     let found = self.store.keys().filter(|key| key.starts_with(&prefix) && Some(*key) > after.as_ref());
-                    let entries = found.map(|key| Entry { key: key.clone(), size: 100 }).collect();
+                    let entries =
+                        found.map(|key| Entry { key: key.clone(), size: 100, written_at: crate::Time::NONE }).collect();
                     (prefix, Response::Listed(entries))
                 }
                 other => panic!("it asked for {other:?}"),

@@ -48,7 +48,7 @@ impl Tidy {
         }
         self.kept.drain(..self.kept.len().saturating_sub(REMEMBERED_MAX));
         let mut slots = BTreeMap::<Epoch, Vec<Entry>>::new();
-        for Entry { key, size } in entries {
+        for Entry { key, size, written_at } in entries {
             let parsed = keys::parse(&folder, &key);
             let is_garbage = match parsed.clone() {
                 None => key == keys::knock_beside(&keys::manifest(&self.name)) && !self.is_routine,
@@ -76,7 +76,10 @@ impl Tidy {
                     let valid = manifest.clip(&segment);
                     let is_needed = valid.end > valid.start.max(manifest.trim_lsn);
                     if is_needed && valid == segment.lsns && segment.epoch <= manifest.epoch {
-                        self.keep(Listed { key: key.clone(), size, segment: segment.clone() }, &mut garbage);
+                        self.keep(
+                            Listed { key: key.clone(), size, segment: segment.clone(), written_at },
+                            &mut garbage,
+                        );
                     }
                     // Only a forced close explains records beyond an epoch's end. Otherwise the manifest is at fault.
                     let is_cut_off = manifest.closed_epoch(segment.epoch).is_some_and(|it| it.ending.forced);
@@ -88,7 +91,9 @@ impl Tidy {
                 continue;
             }
             match parsed.filter(|(id, _)| *id == manifest.log_id && !manifest.deleted).map(|(_, object)| object) {
-                Some(ObjectKey::Slot(epoch, _)) => slots.entry(epoch).or_default().push(Entry { key, size }),
+                Some(ObjectKey::Slot(epoch, _)) => {
+                    slots.entry(epoch).or_default().push(Entry { key, size, written_at })
+                }
                 Some(ObjectKey::Segment(segment)) if segment.lsns.end <= manifest.trim_lsn => {
                     garbage.push(Garbage::certain(key))
                 }

@@ -12,7 +12,7 @@ use super::merge::{Merge, choose_group};
 use super::removal::{Garbage, Removal};
 use crate::archive::{Listed, Listing};
 use crate::audit::Audit;
-use crate::format::keys::{self, LogRef, SegmentKey};
+use crate::format::keys::{self, LogRef};
 use crate::format::manifest::{Bookmark, Manifest};
 use crate::format::name::LogName;
 use crate::format::settings::LogSettings;
@@ -154,13 +154,8 @@ impl Tidy {
         if let Some((_, from)) = self.resumes.filter(|&(id, _)| id == log.id && !manifest.deleted) {
             self.listing.skip_to(log.before_segments_reaching(from));
         }
-        let tail = |(epoch, nonce, lsns)| Listed {
-            key: log.tail(epoch, nonce),
-            size: 0,
-            segment: SegmentKey::untimed(lsns, epoch),
-        };
         let settings = manifest.settings;
-        let tails: Vec<_> = manifest.tails().map(tail).collect();
+        let tails: Vec<_> = manifest.tails().map(|tail| Listed::tail(&log, tail)).collect();
         if tails.is_empty() { Step::List } else { Step::Promote { tails, log, settings, done: Vec::new(), copy: None } }
     }
 
@@ -264,7 +259,7 @@ impl Machine for Tidy {
                     }
                     self.refusal = self.refusal.take().or(refusal);
                     let manifest = manifest.clone();
-                    match choose_group(&self.kept, &manifest.settings).filter(|_| self.merges) {
+                    match choose_group(&self.kept, &manifest.settings, cx.clock()).filter(|_| self.merges) {
                         Some(group) => {
                             let merge =
                                 Merge::new(cx, self.log(&manifest), &manifest.settings, &self.kept[group.clone()]);
