@@ -38,7 +38,7 @@ class Run(Named):
 @dataclass(frozen=True)
 class NotRun(Named):
     reason: str
-    # The file of the check that does the same, if there is one.
+    # The file of a check that takes those steps, though perhaps in other words.
     covered_by: str | None
 
 
