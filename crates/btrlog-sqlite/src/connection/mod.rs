@@ -85,6 +85,8 @@ impl Connection {
         self.database.check_not_inherited()?;
         let (site, mut pause) = (&self.database.site, None);
         loop {
+            // A standby that becomes the primary has the exclusive lock until just before it has a lease.
+            let is_patient = site.shared.is_replica.is_set() || site.shared.lease_end.load(SeqCst) == 0;
             let is_locked = self.file.try_lock(Lock::Shared)?;
             // Whoever sets the flag has the exclusive lock, so that one has died or failed.
             if is_locked && !site.shared.is_rewriting.is_set() {
@@ -95,7 +97,7 @@ impl Connection {
             let pause = pause.get_or_insert_with(Pause::new);
             match site.shared.is_replica.is_set() {
                 false if is_locked => self.repair_file()?,
-                true if pause.began.elapsed() < REPLICA_PATIENCE => pause.sleep(),
+                _ if is_patient && pause.began.elapsed() < REPLICA_PATIENCE => pause.sleep(),
                 _ => return Ok(false),
             }
         }

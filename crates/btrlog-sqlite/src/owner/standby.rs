@@ -92,6 +92,7 @@ impl Replica {
         site.shared.lease_end.store(0, SeqCst);
         site.shared.is_replica.set(false);
         finish().map_err(|error| site.stop(error))?;
+        drop(lock);
         Primary::new(self.site.clone(), claim, catalog)
     }
 }

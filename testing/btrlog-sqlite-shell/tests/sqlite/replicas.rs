@@ -127,7 +127,13 @@ fn a_standby_takes_over_and_the_old_primary_serves_nothing() {
         assert_follows(&mut old, &mut new);
         new.run("INSERT INTO t VALUES (3, 'last')");
         new.close();
-        eventually("a second takeover", || old.run("PRAGMA btrlog_role") == "primary");
+        // Its reads meet no lock meanwhile.
+        old.run("PRAGMA busy_timeout = 0");
+        let began = std::time::Instant::now();
+        while old.run("PRAGMA btrlog_role; SELECT min(k) FROM t") != "primary 1" {
+            assert!(began.elapsed().as_secs() < 90, "no second takeover");
+        }
+        old.run("PRAGMA busy_timeout = 60000");
         assert_eq!(old.run("INSERT INTO t VALUES (4, 'back'); SELECT v FROM t"), "new last back");
         assert_follows(&mut replica, &mut old);
         world.assert_logged(&mut old, mode);
