@@ -40,5 +40,5 @@ pub use reads::read_together;
 pub use signals::without_signals;
 pub use socket::{ReceiveBuffers, SendReport, Socket, path_datagram_max};
 pub use thread::{allowed_cores, pin_thread, shorten_slices, thread_time};
-pub use user_file::{expand_home, read_small, read_text};
+pub use user_file::{decode_text, expand_home, read_small, read_text};
 pub use waker::{Waker, wait};

@@ -1,5 +1,6 @@
 //! Paths that users give, and small files that they write.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
@@ -23,12 +24,17 @@ pub fn read_text(path: &Path) -> io::Result<String> {
         Some(_) => io::Error::other(format!("it cannot be read: {error}; check the path")),
         None => error,
     })?;
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    decode_text(&bytes).map(Cow::into_owned)
+}
+
+/// Takes UTF-8, or the encoding that a byte order mark names.
+pub fn decode_text(bytes: &[u8]) -> io::Result<Cow<'_, str>> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     // No text has a NUL, and a file with them would match nothing that is looked for in it.
     if is_malformed || text.contains('\0') {
         return Err(io::Error::other("it is not UTF-8 text; save it as UTF-8"));
     }
-    Ok(text.into_owned())
+    Ok(text)
 }
 
 pub(crate) fn read_bounded(file: File, size_max: usize) -> io::Result<Vec<u8>> {

@@ -59,6 +59,10 @@ fn check_keys(parameters: &[(String, String)]) -> Result<()> {
             _ if parameters[..index].iter().any(|(earlier, other)| earlier == key && other != value) => {
                 "is given twice: keep one".into()
             }
+            // A slip of this kind would make a new log, and a primary in place of a replica.
+            "log" if value.contains(['=', '?', '"', '\'']) || value.trim() != value => {
+                format!("is {value:?}: part parameters with &, and leave out quotes and blanks")
+            }
             "nolock" | "immutable" => "would hide transactions from the extension: leave it out".into(),
             // Drivers such as Go's put their own options there.
             key if key.starts_with('_') || OURS.contains(&key) || SQLITES.contains(&key) => continue,

@@ -67,6 +67,13 @@ fn locate(url: &str, home: Option<&str>) -> Result<Location, String> {
     if url.trim().is_empty() {
         return Err("it is empty".into());
     }
+    // Files of variables leave these behind, and the result would be another store, with no nodes and no logs.
+    let is_stray = |c: char| c.is_whitespace() || "\"'".contains(c);
+    if url.starts_with(is_stray) || url.ends_with(is_stray) {
+        return Err(
+            "it starts or ends with a blank, a line end or a quote (if that is meant, put ./ before or / after)".into(),
+        );
+    }
     if let Some((scheme, rest)) = url.split_once(':').filter(|(scheme, _)| !scheme.contains('/')) {
         match (scheme.to_ascii_lowercase().as_str(), rest.strip_prefix("//")) {
             ("s3", Some(rest)) => return bucket(Provider::S3, rest),
@@ -121,6 +128,7 @@ mod tests {
             ("~", "/home/me"),
             ("~/wal", "/home/me/wal"),
             ("~wal", "~wal"),
+            ("./ data /", "./ data "),
             ("12:30", "12:30"),
             ("./s3://x", "./s3:/x"),
             ("file:///var/my%20wal/", "/var/my wal"),
@@ -141,7 +149,9 @@ mod tests {
     #[test]
     fn mistakes_are_answered_with_the_accepted_forms() {
         let buckets = ["s3://", "s3:///x", "s3:/b", "s3://b/../x", "s3://me:hunter2@b", "ftp://me:hunter2@b"];
-        for url in ["", " ", "~/x", "file://", "file://data", "file://data/x", "file:///a#b"].iter().chain(&buckets) {
+        let pasted = ["/wal\r", "wal ", " s3://b", "s3://b/wal ", "\"/wal\"", "'s3://b'"];
+        let paths = ["", " ", "~/x", "file://", "file://data", "file://data/x", "file:///a#b"];
+        for url in paths.iter().chain(&buckets).chain(&pasted) {
             let error = parse(url, None).unwrap_err();
             assert_eq!(error.kind, FailureKind::Invalid);
             assert!(error.message.contains("s3://bucket/prefix") && !error.message.contains("hunter2"), "{error}");

@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 pub(crate) struct Variables(BTreeMap<String, String>);
 
 impl Variables {
-    /// An empty variable counts as unset, which is how shells and CI systems commonly clear one.
+    /// An empty variable counts as unset, which is how shells and CI systems commonly clear one. Line ends go,
+    /// which a file of variables from Windows leaves on each. So do blanks around a value.
     pub fn new(variables: impl IntoIterator<Item = (String, String)>) -> Self {
-        Self(variables.into_iter().filter(|(_, value)| !value.is_empty()).collect())
+        let trim = |(name, value): (_, String)| (name, value.trim().to_owned());
+        Self(variables.into_iter().map(trim).filter(|(_, value)| !value.is_empty()).collect())
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {

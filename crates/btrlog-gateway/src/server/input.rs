@@ -126,11 +126,20 @@ pub fn frames(body: Body, budget: Arc<Semaphore>) -> BoxStream<'static, Result<B
     futures_util::stream::try_unfold((body.into_data_stream(), BytesMut::new(), budget), next).boxed()
 }
 
+/// A field that is not known is refused, since it may be a record's body or a condition under a wrong name.
 pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    serde_json::from_slice(bytes).map_err(|error| match error.is_data() {
-        true => Error::with_status(Code::BadJson, StatusCode::UNPROCESSABLE_ENTITY, error),
+    let unprocessable = |cause: String| Error::with_status(Code::BadJson, StatusCode::UNPROCESSABLE_ENTITY, cause);
+    let text = btrlog_io::decode_text(bytes).map_err(|error| Error::new(Code::BadJson, error))?;
+    let (mut parser, mut unknown) = (serde_json::Deserializer::from_str(&text), None);
+    let value = serde_ignored::deserialize(&mut parser, |path| _ = unknown.get_or_insert_with(|| path.to_string()));
+    let value = value.and_then(|value| parser.end().map(|()| value)).map_err(|error| match error.is_data() {
+        true => unprocessable(error.to_string()),
         false => Error::new(Code::BadJson, error),
-    })
+    })?;
+    match unknown.map(|path| path.replace("?.", "")) {
+        Some(path) => Err(unprocessable(format!("the field {path:.100} is unknown: spell it as S2's API does"))),
+        None => Ok(value),
+    }
 }
 
 pub fn optional_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {

@@ -25,11 +25,16 @@ fn unusable(path: &Path, error: impl std::fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, format!("{} is of no use for TLS: {error}", path.display()))
 }
 
+fn read_pem(path: &Path) -> io::Result<String> {
+    btrlog_io::read_text(path).map_err(|error| unusable(path, format!("{error}. It must be in PEM format")))
+}
+
 fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
-    let text = btrlog_io::read_text(path).map_err(|error| unusable(path, error))?;
+    let text = read_pem(path)?;
     match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
         Ok(chain) if chain.is_empty() => Err(unusable(path, "it has no certificate in PEM")),
-        chain => chain.map_err(|error| unusable(path, error)),
+        // The parser's error repeats the line, which may be a key.
+        chain => chain.map_err(|_| unusable(path, "its PEM is damaged: see that it has its line breaks")),
     }
 }
 
@@ -39,7 +44,7 @@ fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 }
 
 fn server_config(tls: &Tls) -> io::Result<ServerConfig> {
-    let text = btrlog_io::read_text(&tls.key).map_err(|error| unusable(&tls.key, error))?;
+    let text = read_pem(&tls.key)?;
     let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
         .map_err(|_| unusable(&tls.key, "it has no unencrypted key in PEM"))?;
     let builder = ServerConfig::builder_with_provider(provider())

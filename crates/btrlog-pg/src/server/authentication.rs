@@ -106,7 +106,11 @@ pub fn authenticate(wire: &mut Wire, source: &Source, host: &Host) -> Result<()>
     if code == ACCEPTED {
         return Ok(());
     }
-    let missing = || refused("it asks for a password: put it in ~/.pgpass, in PGPASSWORD or in the connection string");
+    let missing = || {
+        refused(
+            "it asks for a password: put it in a line of ~/.pgpass that fits, saved as UTF-8, in PGPASSWORD or in the connection string",
+        )
+    };
     let password = password::find(source, host)?.ok_or_else(missing)?;
     let mut send = |text: &str| wire.send(|buffer| frontend::password_message(text.as_bytes(), buffer));
     let answered = match code {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::task::{Poll, ready};
 
 use crate::archive::{Listed, Listing};
-use crate::format::keys::{LogRef};
+use crate::format::keys::LogRef;
 use crate::format::segment;
 use crate::reader::{Demand, Extension, Extent, Reader, Selection, Survey};
 use crate::runtime::{Call, Context, Machine, Task, Work};

@@ -92,9 +92,9 @@ impl KeyFile {
 
     pub fn decode(bytes: &[u8]) -> Result<KeyFile> {
         let invalid = |message: String| ErrorKind::Invalid.because(message);
-        let text = String::from_utf8_lossy(bytes);
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         let mut found = None;
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim)) {
+        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }

@@ -143,9 +143,12 @@ impl Dialer {
 /// Reads the certificates in the file that the variable names, if it is set.
 fn certificates(variables: &Variables, name: &str) -> Result<Vec<CertificateDer<'static>>, Failure> {
     let Some(path) = variables.get(name) else { return Ok(Vec::new()) };
-    let cause = match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if !found.is_empty() => return Ok(found),
-        Ok(_) => "it has no certificate".into(),
+    let parse = |text: String| CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let cause = match btrlog_io::read_text(path.as_ref()).map(parse) {
+        Ok(Ok(found)) if !found.is_empty() => return Ok(found),
+        Ok(Ok(_)) => "it has no certificate".into(),
+        // The parser's error repeats the line, which may be a key.
+        Ok(Err(_)) => "it is damaged, or has lost its line breaks".into(),
         Err(error) => error.to_string(),
     };
     Err(failure(FailureKind::Invalid, format!("cannot use {path}: {cause}; set {name} to a file in PEM format")))

@@ -21,6 +21,17 @@ fn opening_sends_nothing_and_needs_credentials() {
 }
 
 #[test]
+fn a_line_end_after_a_variable_is_dropped_and_one_within_is_refused() {
+    let server = Mock::script([]);
+    let open = |id| {
+        let variables = [("AWS_ACCESS_KEY_ID", id), ("AWS_SECRET_ACCESS_KEY", "x\r"), ("AWS_REGION", "eu-west-1\r\n")];
+        server.try_open("s3", &variables).map(|_| Response::Missing)
+    };
+    assert_eq!(open("id\r"), Ok(Response::Missing));
+    assert_fails(open("i\nd"), Invalid, "AWS_ACCESS_KEY_ID has a line break");
+}
+
+#[test]
 fn half_an_identity_never_falls_through_to_the_machines() {
     let server = Mock::script([]);
     for (scheme, name, kind, advice) in [

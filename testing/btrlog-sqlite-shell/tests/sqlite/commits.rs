@@ -183,6 +183,9 @@ fn what_cannot_be_made_safe_is_refused() {
         assert_says(&world.refusal(&format!("new.db&{more}"), "new"), cause);
     }
     assert_says(&world.shell().fail(".open file:new.db?vfs=btrlog"), "add log=NAME");
+    for log in ["new?role=replica", "new;role=replica", "new%20", "%22new%22"] {
+        assert_says(&world.refusal("new.db", log), "part parameters with &");
+    }
     assert_says(&world.refusal("absent/new.db", "new"), "check its path");
     assert!(!world.path("new.db").exists() && world.client.log("new").is_err());
     world.client.create("events", Default::default()).unwrap().append(&["event"]).unwrap();

@@ -62,6 +62,10 @@ fn a_key_survives_editors_and_no_error_repeats_it() {
         write(&cluster, "copy", text);
         assert_eq!(cluster.json("key show copy")["id"], id);
     }
+    let utf_16 =
+        format!("\u{feff}btrlog-key-1:{key}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    write(&cluster, "copy", utf_16);
+    assert_eq!(cluster.json("key show copy")["id"], id);
     let (head, tail) = key.split_at(20);
     for (text, message) in [
         (format!("btrlog-key-1:{}", &key[..key.len() - 4]), "line 1 is damaged"),

@@ -125,9 +125,15 @@ fn input_past_a_limit_is_refused_and_appends_nothing() {
             .starts_with("HTTP/1.1 413")
     );
     let many = format!(r#"{{"records": [{}{{}}]}}"#, "{},".repeat(1000));
-    for (json, status, cause) in
-        [("{", 400, "bad_json"), (r#"{"records": []}"#, 422, "must not be empty"), (&many, 422, "1000 records")]
-    {
+    for (json, status, cause) in [
+        ("{", 400, "bad_json"),
+        (r#"{"records": [{"data": "x"}]}"#, 422, "records.0.data is unknown"),
+        (r#"{"records": [{"body": "x"}], "matchSeqNum": 7}"#, 422, "matchSeqNum is unknown"),
+        (r#"{"records": [{"body": "x"}]} {}"#, 400, "trailing"),
+        ("\u{feff}{\"records\": []}", 422, "must not be empty"),
+        (r#"{"records": []}"#, 422, "must not be empty"),
+        (&many, 422, "1000 records"),
+    ] {
         gateway.refuses(APPEND, json, status, cause);
     }
     gateway.refuses("GET streams/orders/records?count=many", "", 400, "bad_query");

@@ -75,7 +75,9 @@ fn read_key(path: &Path, password: Option<&str>) -> Result<PrivateKeyDer<'static
         return Err(invalid("is encrypted in OpenSSL's old way: convert it with `openssl pkcs8 -topk8`"));
     }
     if let Some((_, rest)) = text.split_once(ENCRYPTED_BEGIN) {
-        let password = password.ok_or_else(|| invalid("is encrypted: add sslpassword, best in a service file"))?;
+        let password = password.ok_or_else(|| {
+            invalid("is encrypted: decrypt it, or for a client add sslpassword, best in a service file")
+        })?;
         return decrypt(rest, password).ok_or_else(|| {
             invalid("cannot be decrypted: check sslpassword, and that `openssl pkcs8 -topk8 -v2 aes256` made it")
         });

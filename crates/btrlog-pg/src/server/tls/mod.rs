@@ -113,7 +113,10 @@ fn read_pem<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>> {
 }
 
 fn unusable(path: &Path, what: &str) -> Error {
-    Error::invalid(format!("{} holds no {what}, or a damaged one: give a file in PEM format", path.display()))
+    Error::invalid(format!(
+        "{} holds no {what}, or a damaged one: give a file in PEM format, saved as UTF-8",
+        path.display()
+    ))
 }
 
 /// Without `trust` it accepts any certificate.

@@ -52,6 +52,19 @@ impl Connection {
 }
 
 pub(super) fn connect(bucket: &Bucket, variables: &Variables) -> Result<Connection, Failure> {
+    let prefix = match bucket.provider {
+        Provider::S3 => "AWS_",
+        Provider::Google => "GOOGLE_",
+        Provider::Azure => "AZURE_",
+    };
+    // Most of these go into headers, where `object_store` panics at such a character. A key in JSON has lines.
+    let is_broken = |value: &str| value.contains(char::is_control) && !value.starts_with('{');
+    if let Some((name, _)) = variables.starting_with(prefix).find(|(_, value)| is_broken(value)) {
+        return Err(failure(
+            FailureKind::Invalid,
+            format!("{name} has a line break or a control character: remove it"),
+        ));
+    }
     match bucket.provider {
         #[cfg(feature = "s3")]
         Provider::S3 => s3::connect(&bucket.name, variables),
