@@ -93,7 +93,7 @@ fn judge_answer(node: &Registration, load: Option<NodeLoad>, path: Option<Path>)
         }
         (None, None) => {
             let fix = format!(
-                "start it, or open its UDP port {port} to this machine; if it is gone, run `btrlog forget {id}`"
+                "start it, upgrade it, or open its UDP port {port} to this machine; if it is gone, run `btrlog forget {id}`"
             );
             return Diagnosis::failure("node", "it does not answer", fix);
         }

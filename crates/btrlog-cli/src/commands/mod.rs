@@ -52,6 +52,8 @@ Start with `btrlog demo`, or:
   seq 1000 | btrlog append orders
   btrlog read orders --last 3
 
+Sizes are like 16MiB, in powers of 1024. Durations are like 500ms or 1m30s.
+
 Exit codes: 0 done, 1 other failure, 2 invalid usage or input, 3 not found, 4 exists or in use, 5 fenced,
 6 unavailable, 7 trimmed, 8 corrupt, 9 not authorized, 10 over a tenant's limit.";
 
@@ -68,6 +70,7 @@ pub enum Command {
     /// Create a log
     Create(create::Create),
     /// Change a log's mode or other settings, even while it is in use
+    #[command(after_help = "Settings that are not named stay as they are. The defaults are those of `create`.")]
     Set(set::Set),
     /// Append stdin to a log
     Append(append::Append),
@@ -97,6 +100,7 @@ pub enum Command {
     /// Apply a log's retention, merge its small objects and remove unneeded ones now
     Tidy(Target),
     /// Show the nodes, and how many more may fail
+    #[command(after_help = "It exits 0 whenever the store answers, even without a quorum. `doctor` fails then.")]
     Status(status::Status),
     /// Check this machine, the store and the nodes, and say what to change
     Doctor(doctor::Doctor),

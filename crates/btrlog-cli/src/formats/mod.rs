@@ -16,9 +16,9 @@ use crate::failure::{Failure, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
-    /// One record a line; a record that has a newline cannot be printed so
+    /// One record a line, so no record can have a newline
     Lines,
-    /// {"data":"<base64>"} a line, with the record's LSN, time, headers and place in its batch
+    /// {"data":"<base64>"} a line, with time, headers and ends_batch; `read` adds lsn and epoch
     Jsonl,
     /// Bytes with no separator: all of stdin is one record
     Raw,

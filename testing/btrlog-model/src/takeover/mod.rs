@@ -5,8 +5,8 @@
 //! | Decision | Shipped code |
 //! |---|---|
 //! | What a node accepts, keeps, evicts and reports | `Replica`, with a `RecordBuffer` of encoded records |
-//! | When a record is committed | `writer::commit_point` |
-//! | Whether an epoch reaches an LSN | `transition::verdict`, `OpenEpoch::read_quorum` |
+//! | When a record is committed | `quorum::commit_point` |
+//! | Whether an epoch reaches an LSN | `quorum::verdict`, `OpenEpoch::read_quorum` |
 //! | Where it then ends | `quorum::recovered_end` |
 //! | Whether a client goes on, is done or is fenced | `Goal::plan`, for `Open`, `Resume` and `Close` |
 //! | Whether a node may drop its epoch | `Manifest::standing` |

@@ -263,7 +263,7 @@ fn a_stuck_uploader_is_relieved_and_throttles_only_its_log() {
 }
 
 #[test]
-fn a_node_whose_sync_failed_acknowledges_nothing_and_the_others_carry_on() {
+fn a_node_that_stops_during_a_write_acknowledges_nothing_and_the_others_carry_on() {
     play(|mut scene| {
         let ([a, _, c], old) = (scene.abc(), scene.old);
         scene.commit(7);

@@ -21,7 +21,7 @@ pub struct Claim {
     /// With --take-over: exit 4, and fence nobody, unless `info` would still show this epoch
     #[arg(long, value_name = "EPOCH", allow_negative_numbers = true)]
     if_epoch: Option<u64>,
-    /// Wait until the log is free, or its writer's lease has run out
+    /// Wait, with no time limit, until the log is free or its writer's lease has run out
     #[arg(long, conflicts_with = "standby")]
     wait: bool,
     /// Like --wait, and then hold a lease, so that another standby takes over if this process dies

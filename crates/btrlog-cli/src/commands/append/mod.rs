@@ -30,7 +30,8 @@ pub struct Append {
     /// How stdin is split into records
     #[arg(long, value_enum, default_value_t = Format::Lines, ignore_case = true)]
     format: Format,
-    /// Append all of stdin as one batch, so that all of it is in the log or none is
+    /// Append all of stdin as one batch, so that all of it is in the log or none is. A producer that fails looks
+    /// like the end of stdin
     #[arg(long)]
     atomic: bool,
     /// Print each LSN once it is committed, and nothing else

@@ -18,16 +18,16 @@ use crate::units::{show_age, show_size};
 pub struct Copy {
     /// The position of the last commit to include, as `changes` prints it [default: the latest]
     #[arg(long, value_name = "POSITION", allow_negative_numbers = true)]
-    at: Option<Lsn>,
+    position: Option<Lsn>,
     /// Include the commits up to this time, such as 2026-03-01T14:30:00Z, or this age, such as 10m
-    #[arg(long, value_name = "TIME", conflicts_with = "at", allow_hyphen_values = true, value_parser = times::parse)]
-    until: Option<SystemTime>,
+    #[arg(long, value_name = "TIME", conflicts_with = "position", allow_hyphen_values = true, value_parser = times::parse)]
+    at: Option<SystemTime>,
 }
 
 impl Copy {
     pub fn run(self, global: &Global, database: &Database) -> Result<()> {
         let (log, name) = (database.log_for("copy")?, database.name()?);
-        let point = self.at.map(Point::Position).or(self.until.map(Point::Time)).unwrap_or(Point::Latest);
+        let point = self.position.map(Point::Position).or(self.at.map(Point::Time)).unwrap_or(Point::Latest);
         let position = database.with(global, Purpose::Copy(point), |db| Ok(db.position()?))?;
         let text = format!("copied {log} at position {position} into {name}, a separate database that needs no --log");
         global.report(json!({ "name": log, "position": position }), text)

@@ -45,7 +45,7 @@ Examples:
   btrlog kv --db first --log shop put apples 7        # commits to the log shop
   btrlog kv --db second --log shop restore            # takes over with an empty disk
   btrlog kv --db third --log shop --standby import    # waits until the primary is gone
-  btrlog kv --db old --log shop copy --until 10m      # the data as it was ten minutes ago";
+  btrlog kv --db old --log shop copy --at 10m         # the data as it was ten minutes ago";
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
@@ -80,6 +80,7 @@ enum Command {
     Tables,
     /// Remove all the keys of a named table, or exit 3
     DropTable {
+        /// The table's name
         #[arg(value_name = "NAME", value_parser = tables::parse_name)]
         dropped: String,
     },

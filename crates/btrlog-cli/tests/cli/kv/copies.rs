@@ -35,15 +35,15 @@ fn a_bad_delete_is_found_and_undone_beside_the_primary() {
     assert!(text.ends_with("Z put \"stock/\\\"pears\\\"\" \"\\u{1b}8\"\n") && text.lines().count() == 1, "{text}");
 
     let at = delete["position"].as_u64().unwrap() - 1;
-    assert_eq!(on(&cluster, "b", &format!("copy --at {at} --key reader --json")).json()["position"], at);
+    assert_eq!(on(&cluster, "b", &format!("copy --position {at} --key reader --json")).json()["position"], at);
     assert_eq!(cluster.run("kv --db b scan").quiet(), "other\t1\nstock/apples\t7\n");
-    on(&cluster, "c", &format!("copy --until {}", put["time"].as_str().unwrap())).quiet();
+    on(&cluster, "c", &format!("copy --at {}", put["time"].as_str().unwrap())).quiet();
     assert_eq!(cluster.run("kv --db c scan").quiet(), "stock/apples\t7\n");
     assert_eq!(primary.commit("stock/apples\t7"), 2);
     primary.finish("").quiet();
 
     on(&cluster, "a", "snapshot --retain none").quiet();
-    on(&cluster, "d", &format!("copy --at {at}")).exits(7, "give the primary --retain");
+    on(&cluster, "d", &format!("copy --position {at}")).exits(7, "give the primary --retain");
     cluster.run("kv changes --log shop --after 0").exits(7, "--retain");
     assert_eq!(cluster.run("kv changes --log shop").quiet(), "");
 }
@@ -63,11 +63,11 @@ fn mistakes_with_copies_change_nothing() {
         ("--db new copy", 2, "add --log"),
         ("--db new --log shpo copy", 3, "not found in this store"),
         ("--db new --log plain copy", 3, "no database"),
-        ("--db new --log shop copy --at 2", 3, "has not reached position 2"),
-        ("--db new --log shop copy --until 1d", 3, "no commit by that time"),
-        ("--db new --log shop copy --until 2999-01-01T00:00:00Z", 2, "future"),
-        ("--db new --log shop copy --until 2026-01-01T00:00:00", 2, "zone"),
-        ("--db new --log shop copy --at 1 --until 1s", 2, "cannot be used with"),
+        ("--db new --log shop copy --position 2", 3, "has not reached position 2"),
+        ("--db new --log shop copy --at 1d", 3, "no commit by that time"),
+        ("--db new --log shop copy --at 2999-01-01T00:00:00Z", 2, "future"),
+        ("--db new --log shop copy --at 2026-01-01T00:00:00", 2, "zone"),
+        ("--db new --log shop copy --position 1 --at 1s", 2, "cannot be used with"),
         ("--db new --log shop copy --take-over", 2, "no use for --take-over"),
         ("--db local backup a", 4, "choose an empty one"),
         ("--db local backup local", 4, "choose an empty one"),
