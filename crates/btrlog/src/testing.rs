@@ -2,7 +2,7 @@
 //!
 //! ```toml
 //! [dev-dependencies]
-//! btrlog = { version = "0.1", features = ["testing"] }
+//! btrlog = { path = "../btrlog/crates/btrlog", features = ["testing"] }
 //! ```
 //!
 //! ```

@@ -198,3 +198,22 @@ fn a_log_that_has_gone_back_is_refused() {
     assert_says(&world.refusal("wal.db", "wal"), "lacks commits that this file has had");
     assert_eq!(world.plain("wal.db").run("SELECT v FROM t"), "only here");
 }
+
+#[test]
+fn the_files_that_each_release_has_left_at_a_kill_open() {
+    let releases = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../compatibility/fixtures")).unwrap();
+    let mut archives: Vec<_> = releases.map(|release| release.unwrap().path().join("sqlite.tar.gz")).collect();
+    archives.retain(|archive| archive.exists());
+    assert!(!archives.is_empty());
+    for archive in archives {
+        let world = World::new(0);
+        let mut tar = std::process::Command::new("tar");
+        assert!(tar.arg("xzf").arg(archive).current_dir(world.path("")).status().unwrap().success());
+        let expected = fs::read_to_string(world.path("expected/rows")).unwrap().trim().replace('\n', " ");
+        for mode in MODES {
+            // Unpacked, it is a copy of the primary, which may only follow.
+            let mut db = world.open(&format!("{mode}.db&store=store&role=replica"), mode);
+            assert!(db.run("PRAGMA integrity_check; SELECT * FROM t") == format!("ok {expected}"), "{mode}");
+        }
+    }
+}

@@ -11,23 +11,26 @@ use crate::harness::process::{Outcome, Process, btrlog, scratch};
 
 const BUCKET: &str = "café 1/.bucket";
 
-struct Fixture(TempDir);
+pub struct Fixture {
+    directory: TempDir,
+    is_of_first_release: bool,
+}
 
 /// The archive of this name, from each release.
-fn fixtures(name: &str) -> Vec<Fixture> {
+pub fn fixtures(name: &str) -> Vec<Fixture> {
     let archives = files::find(super::folder().join("fixtures"), &format!("/{name}.tar.gz"));
     assert!(!archives.is_empty(), "there is no fixture {name}");
     let unpack = |archive: PathBuf| {
         let directory = scratch();
-        tar::Archive::new(flate2::read::GzDecoder::new(File::open(archive).unwrap())).unpack(&directory).unwrap();
-        Fixture(directory)
+        tar::Archive::new(flate2::read::GzDecoder::new(File::open(&archive).unwrap())).unpack(&directory).unwrap();
+        Fixture { directory, is_of_first_release: archive.parent().unwrap().ends_with("0.1.0") }
     };
     archives.into_iter().map(unpack).collect()
 }
 
 impl Fixture {
     fn path(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.0.path().join(path)
+        self.directory.path().join(path)
     }
 
     fn expected(&self, name: &str) -> Vec<u8> {
@@ -35,9 +38,9 @@ impl Fixture {
     }
 
     /// `LOG` stands for a name with a space.
-    fn spawn(&self, arguments: &str) -> Process {
+    pub fn spawn(&self, arguments: &str) -> Process {
         let words = arguments.split(' ').map(|word| if word == "LOG" { BUCKET } else { word });
-        Process::spawn(btrlog(self.0.path()).env("BTRLOG_STORE", "store").args(words))
+        Process::spawn(btrlog(self.directory.path()).env("BTRLOG_STORE", "store").args(words))
     }
 
     #[track_caller]
@@ -154,8 +157,7 @@ fn a_store_with_a_log_in_each_mode() {
 
 #[test]
 fn a_log_without_times_goes_on_with_them() {
-    let is_first_release = |fixture: &Fixture| fixture.json("read chain --to 1")["time"].is_null();
-    let fixture = fixtures("store").into_iter().find(is_first_release).unwrap();
+    let fixture = fixtures("store").into_iter().find(|it| it.is_of_first_release).unwrap();
     fixture.run("set quorum --mode bucket").ok();
     for (log, folder) in [("quorum", "quorum@log"), ("LOG", "café=201"), ("chain", "chain@log")] {
         let old = fixture.run(&format!("read {log}")).quiet();
@@ -170,7 +172,7 @@ fn a_log_without_times_goes_on_with_them() {
         assert_eq!(fixture.json(&format!("verify {log}"))["ok"], true);
 
         let inspect =
-            |path| Process::spawn(btrlog(fixture.0.path()).args(["inspect", "--json"]).arg(path)).wait().json();
+            |path| Process::spawn(btrlog(fixture.directory.path()).args(["inspect", "--json"]).arg(path)).wait().json();
         let segments: Vec<_> =
             files::find(fixture.path("store/logs").join(folder), "/seg/").into_iter().map(inspect).collect();
         let first = segments.iter().find(|it| it["version"] == 1).unwrap();
@@ -189,7 +191,9 @@ fn a_database_and_its_snapshot() {
         for database in ["--db local", "--db primary --log shop"] {
             // Once as it was stored, and once after an opening has written to it.
             fixture.assert_prints(&format!("kv {database} scan"), &entries);
-            fixture.run(&format!("kv {database} shrink")).quiet();
+            // A primary that knows its directory takes an unpacked one for a copy.
+            let is_copy = database.contains("--log") && !fixture.is_of_first_release;
+            fixture.run(&format!("kv {database} shrink{}", if is_copy { " --take-over" } else { "" })).ok();
             fixture.assert_prints(&format!("kv {database} scan"), &entries);
             assert_eq!(fixture.json(&format!("kv {database} check"))["depth"], 2);
             assert_eq!(fixture.json(&format!("kv {database} convert"))["layout"], "packed");
@@ -201,6 +205,56 @@ fn a_database_and_its_snapshot() {
     for fixture in fixtures("kv") {
         fixture.run("kv --db new --log shop restore").ok();
         fixture.assert_prints("kv --db new --log shop scan", &fixture.expected("entries"));
+    }
+}
+
+#[test]
+fn records_with_times_headers_and_batches_and_their_consumer() {
+    let lines = |text: &[u8]| -> Vec<_> {
+        let parsed = serde_json::Deserializer::from_slice(text).into_iter::<Value>().map(Result::unwrap);
+        parsed.map(|it| ["time", "headers", "ends_batch", "data"].map(|field| it[field].clone())).collect()
+    };
+    for fixture in fixtures("batches") {
+        fixture.assert_has("store/logs/bucket@log", &["/seg/", "/slot/"]);
+        assert_eq!(fixture.json("info bucket")["holder"]["name"], "first");
+        let expected = lines(&fixture.expected("records"));
+        for log in ["bucket", "chain"] {
+            let info = fixture.json(&format!("info {log}"));
+            assert_eq!([&info["retain_age_s"], &info["retain_size"]], [&json!(7 * 86_400), &json!(1 << 30)]);
+            for (option, skipped) in [("--from 1", 0), ("--since 2026-01-01T00:01:00Z", 59), ("--consumer billing", 6)]
+            {
+                let read = fixture.run(&format!("read {log} --format jsonl {option}")).quiet();
+                assert!(lines(read.as_bytes()) == expected[skipped..], "{log} {option}");
+            }
+            fixture.assert_log(log, &fixture.run(&format!("read {log}")).stdout);
+        }
+    }
+}
+
+#[test]
+fn named_tables_in_each_layout() {
+    for fixture in fixtures("tables") {
+        fixture.run("kv --db restored --log shop restore").ok();
+        for database in ["--db packed", "--db sparse", "--db primary --log shop", "--db restored --log shop"] {
+            fixture.assert_prints(&format!("kv {database} tables"), b"fruit\n");
+            fixture.assert_prints(&format!("kv {database} --table fruit scan"), &fixture.expected("fruit"));
+            fixture.run(&format!("kv {database} check")).ok();
+        }
+    }
+}
+
+#[test]
+fn the_logs_of_sqlite_databases() {
+    for fixture in fixtures("sqlite") {
+        for mode in ["wal", "delete"] {
+            fixture.assert_has(&format!("store/logs/{mode}@log"), &["/app/sqlite/snapshots/"]);
+            assert_eq!(fixture.json(&format!("verify {mode}"))["ok"], true);
+            fixture.run(&format!("sqlite restore {mode} --db new-{mode}.db")).ok();
+            let restored = rusqlite::Connection::open(fixture.path(format!("new-{mode}.db"))).unwrap();
+            let query = "SELECT group_concat(k || '|' || v || char(10), '') FROM t";
+            let rows: String = restored.query_row(query, [], |row| row.get(0)).unwrap();
+            assert!(rows.as_bytes() == fixture.expected("rows"), "{mode}");
+        }
     }
 }
 

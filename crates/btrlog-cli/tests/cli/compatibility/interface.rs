@@ -11,6 +11,7 @@ use crate::harness::cluster::{Cluster, Setup};
 use crate::harness::files;
 use crate::harness::postgres::Site;
 use crate::harness::process::{Process, btrlog, eventually, scratch};
+use crate::harness::scrape::Page;
 use crate::nodes::dashboards::live_page;
 use crate::tools::inspect_journal::stopped_node;
 
@@ -68,15 +69,22 @@ fn commands_and_flags() {
     assert_listed("commands.txt", &lines);
 }
 
-#[test]
-fn metrics_and_their_labels() {
-    let page = live_page();
+fn metrics(page: &Page) -> Lines {
     let mut lines: Lines = page.0.lines().filter_map(|line| Some(line.strip_prefix("# TYPE ")?.into())).collect();
     for (name, labels) in page.samples().filter_map(|(series, _)| series.split_once('{')) {
         let names = labels.split(',').filter_map(|label| Some(label.split_once("=\"")?.0));
         lines.extend(names.map(|label| format!("{name}{{{label}}}")));
     }
-    assert_listed("metrics.txt", &lines);
+    lines
+}
+
+pub fn assert_metrics_listed(name: &str, page: &Page) {
+    assert_listed(name, &metrics(page));
+}
+
+#[test]
+fn metrics_and_their_labels() {
+    assert_metrics_listed("metrics.txt", &live_page());
 }
 
 /// The keys of these are users' names or a format's fields, or the value is null on some machines.
@@ -228,9 +236,9 @@ fn json_of_tools() {
 #[test]
 fn json_and_metrics_of_the_gateway() {
     let cluster = Cluster::start_with(Setup::AUTO, 0, "");
-    let gateway = Gateway::start(&cluster, "");
+    let gateway = Gateway::with_stream(&cluster, "");
     let page = gateway.raw("GET /metrics HTTP/1.1\nHost: localhost", b"");
-    let mut lines: Lines = page.lines().filter_map(|line| Some(line.strip_prefix("# TYPE ")?.into())).collect();
+    let mut lines = metrics(&Page(page.split_once("\r\n\r\n").unwrap().1.into()));
     add_fields("serve: ", &gateway.ready, &mut lines);
     assert!(gateway.raw("GET /health HTTP/1.1\nHost: localhost", b"").starts_with("HTTP/1.1 200"));
     assert_listed("gateway.txt", &lines);

@@ -176,3 +176,17 @@ fn a_reader_that_stalls_costs_little_and_misses_nothing() {
         }
     });
 }
+
+#[test]
+fn what_each_release_has_stored_keeps_its_settings_token_and_trim() {
+    for fixture in crate::compatibility::fixtures::fixtures("gateway") {
+        let gateway = Gateway::of(fixture.spawn("serve --json --listen 127.0.0.1:0"));
+        assert_eq!(gateway.ok("GET basins/shop-prod", "")["create_stream_on_append"], true);
+        let config = gateway.ok("GET streams/orders", "");
+        assert_eq!(config["retention_policy"], json!({ "age": 3_000_000_000_u64 }));
+        assert_eq!(config["timestamping"]["mode"], "arrival");
+        assert_eq!(gateway.append("d", r#", "fencing_token": "other""#).unwrap_err().0, 412);
+        assert_eq!(gateway.append("d", r#", "fencing_token": "token""#).unwrap(), 5);
+        assert_eq!(gateway.bodies("seq_num=0"), ["b", "token", "\0\0\0\0\0\0\0\u{1}", "c", "d"]);
+    }
+}

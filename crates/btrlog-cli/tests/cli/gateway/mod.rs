@@ -22,7 +22,10 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn start(cluster: &Cluster, arguments: &str) -> Gateway {
-        let process = cluster.spawn(&format!("--json serve --listen 127.0.0.1:0 {arguments}"));
+        Gateway::of(cluster.spawn(&format!("--json serve --listen 127.0.0.1:0 {arguments}")))
+    }
+
+    fn of(process: Process) -> Gateway {
         let ready = process.json_line();
         Gateway { address: ready["address"].as_str().unwrap().into(), process, token: "none".into(), ready }
     }

@@ -20,7 +20,7 @@ fn first_lsn(cluster: &Cluster) -> u64 {
 /// It is dated ahead, so it outlasts a short retention however slow the test is.
 fn append_new(cluster: &Cluster) {
     let time = chrono::DateTime::<chrono::Utc>::from(SystemTime::now() + Duration::from_secs(3600)).to_rfc3339();
-    cluster.pipe("append a --format jsonl", json!({ "data": "11", "time": time }).to_string()).quiet();
+    cluster.pipe("append a --format jsonl", json!({ "data": "MTE=", "time": time }).to_string()).quiet();
 }
 
 #[test]

@@ -72,6 +72,7 @@ fn a_bridge_tells_how_it_is() {
     server.churn(1);
     assert!(page().sum("btrlog_pg_logged_bytes_total") > 1e6 && page().sum("btrlog_pg_backup_time_seconds") > 1e9);
     assert_eq!(page().sum("btrlog_pg_streaming{log=\"db\"}"), 1.0);
+    crate::compatibility::interface::assert_metrics_listed("metrics-postgresql.txt", &page());
 
     // The usual alerts on lag go by these.
     let lag = "SELECT replay_lsn = pg_current_wal_lsn() AND replay_lag IS NULL FROM pg_stat_replication \
