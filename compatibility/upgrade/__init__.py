@@ -1,0 +1,1 @@
+"""The upgrade drill. `compatibility/check-upgrade --help` describes it."""
