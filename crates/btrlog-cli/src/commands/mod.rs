@@ -100,7 +100,7 @@ pub enum Command {
     /// Apply a log's retention, merge its small objects and remove unneeded ones now
     Tidy(Target),
     /// Show the nodes, and how many more may fail
-    #[command(after_help = "It exits 0 whenever the store answers, even without a quorum. `doctor` fails then.")]
+    #[command(after_help = "It exits 0 even if too many nodes are down for a quorum. `doctor` fails then.")]
     Status(status::Status),
     /// Check this machine, the store and the nodes, and say what to change
     Doctor(doctor::Doctor),
