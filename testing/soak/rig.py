@@ -83,6 +83,8 @@ class Rig:
         self.logs.mkdir()
         # None of the developer's settings may send this to a real bucket or server.
         self.env = {"PATH": os.environ["PATH"], "BTRLOG_STORE": str(self.store), "BTRLOG_KEY_FILE": str(self.key)}
+        # Each of glibc's arenas keeps freed memory, and new threads take them in turn, which would look like a leak.
+        self.env["MALLOC_ARENA_MAX"] = "1"
         self.processes: list[Process] = []
         self.failure: str | None = None
         self.lock = threading.Lock()
