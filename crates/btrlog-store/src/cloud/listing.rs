@@ -2,13 +2,13 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use btrlog_proto::Time;
 use object_store::list::{PaginatedListOptions, PaginatedListResult};
 use object_store::path::Path;
 use unicode_normalization::UnicodeNormalization;
 
 use super::client::{Attempt, Client};
 use super::errors::Error;
-use crate::machines::from_system_time;
 use crate::{Entry, FailureKind};
 
 const PAGE_KEYS_MAX: usize = 1000;
@@ -107,7 +107,7 @@ impl Attempt<'_> {
             Some(Entry {
                 key: self.key_below(prefix, &it.location)?,
                 size: it.size,
-                written_at: from_system_time(it.last_modified.into()),
+                written_at: Time(it.last_modified.timestamp_micros().try_into().unwrap_or(0)),
             })
         })
     }
