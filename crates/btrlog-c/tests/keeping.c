@@ -45,26 +45,27 @@ static void a_fenced_writer_trims_nothing(void) {
 }
 
 static void info_names_the_hold_in_the_way_of_retention(void) {
-    struct fixture it = set_up(NULL, OPTIONS("mode=bucket", "compression=none", "retain_age_s=3600", "puts_in_flight=5",
+    struct fixture it = set_up(NULL, OPTIONS("mode=bucket", "compression=none", "retain_age_s=1", "puts_in_flight=5",
                                              "retain_size=1000000", "segment_size=1024", "puts_per_second=600"));
     static const char data[1024];
     uint64_t last;
     OK(btrlog_hold(it.log, "zürich", 1));
     OK(btrlog_hold(it.log, "backup", 1));
-    // These are decades too old.
     for (int round = 0; round < 3; round++) {
-        OK(btrlog_append_batch(it.writer, &(btrlog_new_record){.data = data, .size = 1024, .time_us = 1}, 1, &last));
+        OK(btrlog_append_batch(it.writer, &(btrlog_new_record){.data = data, .size = 1024}, 1, &last));
         OK(btrlog_sync(it.writer, last));
     }
     OK(btrlog_hold(it.log, "backup", 3));
     OK(btrlog_close(it.writer));
+    // Then all its records are too old.
+    usleep(1100000);
     btrlog_log_info *info;
     OK(btrlog_info(it.log, &info));
     tear_down(&it);
 
     CHECK(info->first_lsn == 1 && info->committed_lsn == 3 && info->archived_lsn == 3);
     CHECK(!info->is_open && info->is_complete && strcmp(info->active_mode, "bucket") == 0);
-    CHECK(strcmp(info->compression, "none") == 0 && info->retain_age_s == 3600 && info->retain_size == 1000000);
+    CHECK(strcmp(info->compression, "none") == 0 && info->retain_age_s == 1 && info->retain_size == 1000000);
     CHECK(info->segment_size == 1024 && info->puts_in_flight == 5 && info->puts_per_second == 600);
     CHECK(info->hold_count == 2 && strcmp(info->hold_names[0], "backup") == 0 && info->hold_lsns[0] == 3);
     CHECK(strcmp(info->hold_names[1], "zürich") == 0 && info->hold_lsns[1] == 1);
