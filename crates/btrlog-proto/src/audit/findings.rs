@@ -111,10 +111,12 @@ impl Findings {
                 ));
             }
         }
-        // A node may itself be on the wrong store. It stops no log as long as all others answer, and most disagree.
+        // One node may itself be on the wrong store, so it stops no log as long as all others answer. But in a cluster
+        // of any size, only a write quorum need have seen what the store has lost.
         let count = |wanted: Answer| self.answers.iter().filter(|(_, answer)| *answer == wanted).count();
         let behind = count(Answer::StoreIsBehind);
-        (behind > 0 && (count(Answer::Silent) > 0 || 2 * behind > self.answers.len()))
+        let is_enough = behind >= manifest.settings.write_quorum.min(2) || behind == self.answers.len();
+        (behind > 0 && (is_enough || count(Answer::Silent) > 0))
             .then(|| "the nodes say that the store is older than one that they have seen".into())
     }
 }

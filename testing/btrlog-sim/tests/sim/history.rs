@@ -79,6 +79,30 @@ fn a_node_keeps_a_closed_log_that_a_restored_store_shows_open() {
 }
 
 #[test]
+fn the_few_nodes_that_have_forgotten_a_log_give_a_restored_store_away_in_a_large_cluster() {
+    for (replicas, write_quorum) in [(3, 2), (1, 1)] {
+        let mut stage = Stage { zones: vec![None; 10], ..forgetful() };
+        (stage.settings.replicas, stage.settings.write_quorum) = (replicas, write_quorum);
+        stage.play(|mut scene| {
+            let write_and_forget = |scene: &mut Scene| {
+                scene.commit(3);
+                scene.world.close(scene.writer);
+                scene.world.run_for(60 * SECOND);
+                assert!(scene.nodes.iter().all(|&node| scene.world.replicas(node).count() == 0));
+            };
+            write_and_forget(&mut scene);
+            let backup = scene.world.back_up();
+            scene.writer = scene.world.take_over(scene.old, &scene.log);
+            write_and_forget(&mut scene);
+            scene.world.put_back(&backup);
+            scene.world.refresh_nodes();
+            scene.world.run_for(SECOND);
+            assert_eq!(scene.fence().unwrap_err().kind, ErrorKind::Corrupt);
+        });
+    }
+}
+
+#[test]
 fn a_store_outage_just_after_an_opening_stalls_no_commit() {
     play(|mut scene| {
         scene.world.store.latency = Duration::from_millis(50);
