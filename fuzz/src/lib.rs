@@ -12,6 +12,7 @@ pub mod samples;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Puts valid inputs into the target's default corpus, before libFuzzer reads it.
 pub fn seed(target: &str, inputs: Vec<Vec<u8>>) {
@@ -23,7 +24,7 @@ pub fn seed(target: &str, inputs: Vec<Vec<u8>>) {
 }
 
 /// Room for the largest record in a buffer that doubles.
-const ALLOCATION_SIZE_MAX: usize = 32 << 20;
+pub static ALLOCATION_SIZE_MAX: AtomicUsize = AtomicUsize::new(32 << 20);
 
 /// Fails large allocations, which aborts. libFuzzer's own limit on them needs a sanitizer.
 struct Limited;
@@ -32,7 +33,11 @@ struct Limited;
 unsafe impl GlobalAlloc for Limited {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are those that `System` needs.
-        if layout.size() > ALLOCATION_SIZE_MAX { std::ptr::null_mut() } else { unsafe { System.alloc(layout) } }
+        if layout.size() > ALLOCATION_SIZE_MAX.load(Relaxed) {
+            std::ptr::null_mut()
+        } else {
+            unsafe { System.alloc(layout) }
+        }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {

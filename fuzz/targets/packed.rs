@@ -11,9 +11,17 @@ mod tests {
     pub mod tally;
 }
 
-use btrlog_fuzz::seed;
+use std::sync::atomic::Ordering::Relaxed;
+
+use btrlog_fuzz::{ALLOCATION_SIZE_MAX, seed};
 use tests::{dice, disk, file, forgery, tally};
 
-libfuzzer_sys::fuzz_target!(init: seed("packed", vec![forgery::sample()]), |input: &[u8]| {
+fn prepare() {
+    // The engine makes room for a value, beside its key, before it reads it.
+    ALLOCATION_SIZE_MAX.store(btrlog_kv::VALUE_SIZE_MAX + (1 << 20), Relaxed);
+    seed("packed", vec![forgery::sample()]);
+}
+
+libfuzzer_sys::fuzz_target!(init: prepare(), |input: &[u8]| {
     let _ = forgery::exercise(input);
 });
