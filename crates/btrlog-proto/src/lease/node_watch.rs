@@ -40,8 +40,8 @@ pub(crate) struct NodeWatch {
     lease: Option<Duration>,
     answers: Vec<Option<Answer>>,
     asked_at: Option<Instant>,
-    /// When a read quorum last answered, or the watch began.
-    heard_at: Instant,
+    /// When a read quorum last answered, or the watch began. `None` if the first answer may be the end of an outage.
+    heard_at: Option<Instant>,
     /// The writer gets until then to come back from an outage that it has shared with us.
     not_before: Instant,
     jitter: Duration,
@@ -51,7 +51,11 @@ impl NodeWatch {
     pub fn new(cx: &mut Context<'_>, log: LogRef, open: OpenEpoch, lease: Option<Duration>) -> NodeWatch {
         let jitter = cx.rng.duration_below(lease.map_or(JITTER_MAX, |length| JITTER_MAX.min(length / 20)));
         let answers = vec![None; open.members.len()];
-        NodeWatch { log, open, lease, answers, asked_at: None, heard_at: cx.now, not_before: cx.now, jitter }
+        NodeWatch { log, open, lease, answers, asked_at: None, heard_at: Some(cx.now), not_before: cx.now, jitter }
+    }
+
+    pub fn assume_outage(&mut self) {
+        self.heard_at = None;
     }
 
     fn interval(&self) -> Duration {
@@ -69,10 +73,10 @@ impl NodeWatch {
         self.check_refusals(cx)?;
         let mut ask_at = self.asked_at.map_or(cx.now, |at| at + self.interval());
         if let Some((length, (answered_at, silence))) = self.lease.zip(self.silence(cx.now)) {
-            if answered_at.since(self.heard_at) > length / 2 && Rule::OutageIsNotSilence.holds() {
+            if self.heard_at.is_none_or(|at| answered_at.since(at) > length / 2) && Rule::OutageIsNotSilence.holds() {
                 self.not_before = cx.now + length / 2;
             }
-            self.heard_at = self.heard_at.max(answered_at);
+            self.heard_at = self.heard_at.max(Some(answered_at));
             if silence >= length && answered_at >= self.not_before {
                 return Ok(Sighting::Silent);
             }

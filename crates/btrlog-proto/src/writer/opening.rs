@@ -79,7 +79,7 @@ impl Writer {
             let _ = tenure.poll_end(cx);
         }
         let start_at = if is_beaten { cx.now } else { cx.now + RETRY_DELAY };
-        Phase::StandingBy(Box::new(Standby::new(self.log.clone(), start_at)))
+        Phase::StandingBy(Box::new(Standby::after_opening(self.log.clone(), start_at)))
     }
 
     /// Notes that a quorum has joined, or has a new writer give the log up again.

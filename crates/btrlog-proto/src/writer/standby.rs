@@ -49,11 +49,17 @@ pub(super) struct Standby {
     log: LogRef,
     manifest: Poller<Manifest>,
     seen: Option<Seen>,
+    /// It has been busy with an opening of its own, which an outage of the nodes may have held up.
+    was_away: bool,
 }
 
 impl Standby {
     pub fn new(log: LogRef, start_at: Instant) -> Standby {
-        Standby { manifest: Poller::new(keys::manifest(&log.name), start_at), log, seen: None }
+        Standby { manifest: Poller::new(keys::manifest(&log.name), start_at), log, seen: None, was_away: false }
+    }
+
+    pub fn after_opening(log: LogRef, start_at: Instant) -> Standby {
+        Standby { was_away: true, ..Standby::new(log, start_at) }
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>, claim: &Claim, owner: Nonce) -> Poll<Result<Vacancy>> {
@@ -104,7 +110,11 @@ impl Standby {
             let place = manifest.holder.as_ref().and_then(|holder| holder.place.clone());
             let watch = match (manifest.epoch_kind(), place.zip(manifest.lease())) {
                 (EpochKind::Quorum(open), _) => {
-                    Watch::Nodes(Box::new(NodeWatch::new(cx, self.log.clone(), open.clone(), manifest.lease())))
+                    let mut nodes = NodeWatch::new(cx, self.log.clone(), open.clone(), manifest.lease());
+                    if self.was_away && self.seen.is_none() {
+                        nodes.assume_outage();
+                    }
+                    Watch::Nodes(Box::new(nodes))
                 }
                 (EpochKind::Bucket { .. }, Some((place, length))) => {
                     self.manifest.due_at = cx.now + cx.settings.poll_interval;

@@ -8,6 +8,7 @@ use btrlog_proto::format::keys::LogRef;
 use btrlog_proto::format::lease::Holder;
 use btrlog_proto::format::settings::{LogSettings, Mode};
 use btrlog_proto::reader::{Extension, Selection};
+use btrlog_proto::wire::Body;
 use btrlog_proto::writer::{Claim, When};
 use btrlog_proto::{Epoch, Lsn};
 use btrlog_sim::{Config, Process, World, WriterId};
@@ -128,4 +129,33 @@ fn a_janitor_that_closes_a_dead_writers_epoch_for_a_scan_does_not_delay_the_stan
     world.read(rival, &log, Selection { from: None, until: Lsn::MAX, extension: Extension::Whole });
     assert!(world.run_until(3 * SECOND, |world| world.manifest(&log.name).open.is_none()));
     assert!(world.run_until(9 * SECOND / 2, |world| world.writer(standby).opened() == Some(Ok(()))));
+}
+
+#[test]
+fn a_standby_whose_own_opening_has_sat_out_a_blackout_lets_the_winner_come_back() {
+    let (mut world, nodes) = cluster();
+    let [client, rival] = [(); 2].map(|()| world.add_client(None, false));
+    let log = world.create(client, "log", LogSettings::DEFAULT);
+    let cut = |process| nodes.iter().map(move |&node| (process, node));
+    world.network.cuts.extend(cut(rival));
+    let standby = stand_by(&mut world, rival, &log, SECOND);
+    world.run_for(SECOND / 10);
+    let writer = stand_by(&mut world, client, &log, SECOND);
+    world.expect("it is the writer", |world| world.writer(writer).opened() == Some(Ok(())));
+    world.network.cuts.extend(cut(client));
+    world.run_for(SECOND * 6 / 5);
+    // The standby is the first to be heard again.
+    world.network.cuts.retain(|&(from, _)| from == client);
+    let has_asked = Rc::new(Cell::new(false));
+    let asked = has_asked.clone();
+    world.network.filter = Some(Box::new(move |from, _, body| {
+        asked.set(asked.get() || from == rival && matches!(body, Body::Read { .. }));
+        false
+    }));
+    world.expect("the standby has asked about the writer", |_| has_asked.get());
+    world.run_for(SECOND / 20);
+    world.network.cuts.clear();
+    world.run_for(3 * SECOND);
+    assert_eq!(world.writer(standby).opened(), None);
+    assert!(world.check_lease(writer));
 }
