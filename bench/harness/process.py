@@ -161,6 +161,27 @@ class Process:
         lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
         return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(f"{field}:"))
 
+    def threads(self) -> list[str]:
+        """Their names."""
+        names = []
+        for task in Path(f"/proc/{self.pid}/task").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                names.append((task / "comm").read_text().strip())
+        return names
+
+    def peak(self, gauge: Callable[["Process"], int]) -> int:
+        """Reads it again and again until the process has ended."""
+        readings = [0]
+
+        def has_ended() -> bool:
+            is_running = self.is_running()
+            if is_running:
+                readings.append(gauge(self))
+            return not is_running
+
+        self.wait_until("it finished", has_ended)
+        return max(readings)
+
     def cpu_s(self) -> float:
         """To the nanosecond, where /proc counts only ticks."""
         clock = ctypes.c_int()

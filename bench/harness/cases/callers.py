@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from ..cluster import Cluster, cluster
 from ..process import Argument, find_program, run
@@ -12,6 +13,8 @@ from ..table import Result, Row
 # The least ratio to the floor, by the number of threads and of logs.
 TARGETS = {(4, 1): 0.65, (16, 1): 0.75, (64, 1): 0.6, (256, 1): 0.3, (16, 16): 0.7, (64, 64): 0.5}
 TASKS = 256
+# The arguments of `latency.c`.
+WAYS = {"blocking": "blocking", "event loop": "loop", "event loop after a blocking call": "mixed"}
 
 
 def _floor(rig: Rig, in_flight: int) -> Callable[[], Sample]:
@@ -37,12 +40,17 @@ def threads(rig: Rig) -> Result:
     return _each(rig, lambda nodes, count, logs: nodes.append("--threads", count, "--logs", logs))
 
 
-def threads_in_c(rig: Rig) -> Result:
-    """The same through the C library, which must have been built beside the binary."""
-    crate, prefix, program = ROOT / "crates/btrlog-c", rig.work / "c", rig.work / "threads"
+def _compile(rig: Rig, name: str) -> Path:
+    crate, prefix, program = ROOT / "crates/btrlog-c", rig.work / "c", rig.work / name
     run([crate / "install", "--prefix", prefix, "--from", rig.binary.parent])
     library: list[Argument] = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lbtrlog"]
-    run([find_program("cc", "gcc"), "-O2", "-pthread", "-o", program, crate / "bench/threads.c", *library])
+    run([find_program("cc", "gcc"), "-O2", "-pthread", "-o", program, crate / f"bench/{name}.c", *library])
+    return program
+
+
+def threads_in_c(rig: Rig) -> Result:
+    """The same through the C library, which must have been built beside the binary."""
+    program = _compile(rig, "threads")
 
     def measure(nodes: Cluster, count: int, logs: int) -> Sample:
         sample: Sample = json.loads(run([program, count, logs, rig.seconds], nodes.variables))
@@ -50,6 +58,28 @@ def threads_in_c(rig: Rig) -> Result:
         return sample
 
     return _each(rig, measure)
+
+
+def latency_in_c(rig: Rig) -> Result:
+    """One record in flight from C, blocking and in an event loop, against Rust."""
+    program = _compile(rig, "latency")
+
+    def measure(way: str | None) -> Sample:
+        with cluster(rig, [["--journal-size", "64M"]] * 3) as nodes:
+            if way is None:
+                return nodes.append()
+            sample: Sample = json.loads(run([program, way, rig.seconds], nodes.variables))
+            nodes.check()
+            return sample
+
+    rust, *others = rig.in_turn({name: partial(measure, way) for name, way in {"Rust": None, **WAYS}.items()})
+    return Result(
+        [
+            Row(f"{name}: {percentile}, µs", runs[f"{percentile}_us"], "Rust", rust[f"{percentile}_us"])
+            for name, runs in zip(WAYS, others, strict=True)
+            for percentile in ("p50", "p99")
+        ]
+    )
 
 
 def tasks(rig: Rig) -> Result:

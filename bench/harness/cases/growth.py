@@ -1,17 +1,21 @@
 """What many logs cost, and how costs grow with the work."""
 
+import json
 import time
 from functools import partial
 
 from ..cluster import Cluster, await_measuring, cluster
-from ..process import Argument
+from ..process import Argument, BenchError, Process, run
 from ..rig import Rig, Sample
+from ..servers import simulated
 from ..table import MIB, Result, Row
 
 # For the last commit points to reach the nodes, and their timers to run down.
 SETTLING_S = 3.0
 # With its header.
 RECORD_SIZE = 144
+REQUESTS = 200
+CHAIN_LINES = 1_000_000
 
 
 def _cpu_percent(nodes: Cluster) -> float:
@@ -50,18 +54,14 @@ def idle(rig: Rig) -> Result:
     return Result(rows, f"With {rig.idle_logs:,} logs. Memory is resident memory, of the node that grew most.")
 
 
+def _peak_memory(process: Process) -> int:
+    return process.memory("VmHWM")
+
+
 def _cost(rig: Rig, *arguments: Argument) -> Sample:
     """Of a whole benchmark, on new nodes."""
     with cluster(rig) as nodes, nodes.start(*arguments) as client:
-        start, client_peak = time.monotonic(), 0
-
-        def has_ended() -> bool:
-            nonlocal client_peak
-            is_running = client.is_running()
-            client_peak = max(client_peak, client.memory("VmHWM") if is_running else 0)
-            return not is_running
-
-        client.wait_until("it finished", has_ended)
+        start, client_peak = time.monotonic(), client.peak(_peak_memory)
         sample = {"s": time.monotonic() - start, **nodes.report(client), "client_mib": client_peak / MIB}
         return {**sample, "node_mib": max(node.memory("VmHWM") for node in nodes.nodes.values()) / MIB}
 
@@ -83,3 +83,42 @@ def scaling(rig: Rig) -> Result:
         for measure, name in (("time, s", "s"), ("node memory, MiB", "node_mib"), ("client memory, MiB", "client_mib")):
             rows.append(Row(f"{large_name}: {measure}", large[name], small_name, small[name]).at_most(10))
     return Result(rows, "Time is for writing, closing, reading and deleting it all. Memory is the resident peak.")
+
+
+def _library_threads(process: Process) -> int:
+    # The benchmark's own threads, which open its logs, have the program's name.
+    return sum(name.startswith("btrlog-") for name in process.threads())
+
+
+def store_threads(rig: Rig) -> Result:
+    """The threads that the library starts for 200 requests to its store at once."""
+
+    def measure(variables: dict[str, str]) -> Sample:
+        load = ["append", "--mode", "bucket", "--logs", str(REQUESTS), "--duration", str(rig.seconds)]
+        with Process([rig.binary, "--json", "bench", *load], variables) as client:
+            return {"most_threads": client.peak(_library_threads), **json.loads(client.finish())}
+
+    with simulated(rig, "s3", 1) as bucket, rig.directory() as directory:
+        stores = {"simulated S3": bucket, "a directory": {"BTRLOG_STORE": str(directory / "store")}}
+        runs = rig.in_turn({name: partial(measure, variables) for name, variables in stores.items()})
+    rows = [Row(f"{name}: most threads", each.worst("most_threads")) for name, each in zip(stores, runs, strict=True)]
+    return Result(rows, f"Each of {REQUESTS} logs in mode bucket has one record in flight.")
+
+
+def chain_memory(rig: Rig) -> Result:
+    """The memory of `append` while it takes 1 GB into a chain."""
+
+    def measure() -> Sample:
+        with rig.directory() as directory:
+            variables, lines = {"BTRLOG_STORE": str(directory / "store")}, directory / "lines"
+            with lines.open("w") as file:
+                file.writelines(f"{number:0999}\n" for number in range(CHAIN_LINES))
+            run([rig.binary, "create", "log", "--mode", "chain"], variables)
+            with Process(["sh", "-c", 'exec "$0" append log <"$1"', rig.binary, lines], variables) as client:
+                peak = client.peak(_peak_memory)
+                if f"..{CHAIN_LINES}" not in client.finish():
+                    raise BenchError(f"append did not commit every line: {client.stdout()[-200:]}")
+        return {"mb": peak / 1e6}
+
+    (runs,) = rig.in_turn({"append": measure})
+    return Result([Row("peak memory, MB", runs["mb"]).aim("at most 128", runs["mb"] <= 128)])

@@ -66,6 +66,6 @@ int main(int argc, char **argv) {
     btrlog_client_free(client);
 
     qsort(samples, count, sizeof *samples, compare);
-    printf("%.0f %.0f\n", samples[count / 2], samples[count * 99 / 100]);
+    printf("{\"p50_us\": %.0f, \"p99_us\": %.0f}\n", samples[count / 2], samples[count * 99 / 100]);
     return 0;
 }
