@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use btrlog_proto::admin::{Configure, Fence, Readmit, Repair, Verify};
+use btrlog_proto::admin::{Configure, Fence, Readmit, Repair, Repaired, Verify};
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey};
 use btrlog_proto::format::link::Link;
+use btrlog_proto::format::name::LogName;
 use btrlog_proto::format::slot::SEAL_SIZE;
 use btrlog_proto::runtime::LoadRegistry;
 use btrlog_proto::tidy::Tidy;
@@ -84,10 +85,24 @@ impl Trial {
         client
     }
 
+    /// Forces it only if it waits for so many nodes that are gone for good that they could have been a quorum.
+    pub(super) fn repair_log(&mut self, client: Process, name: &LogName) -> Result<Repaired> {
+        let repaired = self.world.finish(client, Repair::new(name.clone()));
+        if !repaired.as_ref().is_err_and(|error| error.kind == ErrorKind::Unavailable) {
+            return repaired;
+        }
+        let ids: Vec<_> = self.nodes.iter().map(|&node| self.world.node_id(node)).collect();
+        let registry = self.world.finish(client, LoadRegistry::default())?;
+        match registry.nodes.iter().filter(|it| !ids.contains(&it.member.id)).count() >= self.settings.write_quorum {
+            true => self.world.finish(client, Repair::new(name.clone()).forced()),
+            false => repaired,
+        }
+    }
+
     /// A node that has been on the copy may have counted its forgettings there.
     fn readmit(&mut self, client: Process) {
         for name in self.names.clone() {
-            match self.world.finish(client, Repair::new(name)) {
+            match self.repair_log(client, &name) {
                 Err(error) if error.kind == ErrorKind::NotFound => {}
                 other => _ = must("a repair", other),
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::task::Poll;
 
-use btrlog_proto::admin::{CreateLog, Fence, Readmit, Repair};
+use btrlog_proto::admin::{CreateLog, Fence, Readmit};
 use btrlog_proto::format::document::Document;
 use btrlog_proto::format::keys::{self, LogRef, ObjectKey, SegmentKey};
 use btrlog_proto::format::manifest::Manifest;
@@ -219,7 +219,7 @@ impl Trial {
 
     fn check_repair(&mut self, client: Process, truth: &Truth, may_lose: bool, has_written: bool) {
         let Truth { log, lsns, .. } = truth;
-        let repaired = must("a repair", self.world.finish(client, Repair::new(log.name.clone())));
+        let repaired = must("a repair", self.repair_log(client, &log.name));
         let nodes = self.nodes.iter().map(|&node| self.world.node_id(node)).collect();
         must("readmitting the nodes", self.world.finish(client, Readmit::new(nodes)));
         // Unlike an operator's, this client's key cannot make them read the registry.
@@ -237,7 +237,7 @@ impl Trial {
             "a repair ended it before LSN {next}, and not {}",
             lsns.end
         );
-        let again = must("a second repair", self.world.finish(client, Repair::new(log.name.clone())));
+        let again = must("a second repair", self.repair_log(client, &log.name));
         ensure!(!again.is_changed, "a second repair found {:?}", again.findings);
         // A rebuilt manifest has the default settings, which may ask for more nodes.
         (self.nodes.len()..repaired.settings.replicas).for_each(|_| self.add_node());
