@@ -226,7 +226,8 @@ impl Trial {
         self.world.refresh_nodes();
         self.world.run_for(millis(500));
         let lost = repaired.missing.iter().filter(|missing| missing.end > lsns.start).map(|missing| missing.end);
-        let from = lost.clone().fold(lsns.start.max(repaired.lsns.start), Lsn::max);
+        // A chain that has lost its newest commits may end before the point to which it was trimmed.
+        let from = lost.clone().fold(lsns.start.max(repaired.lsns.start), Lsn::max).min(repaired.lsns.end);
         let (next, outcome) = self.read_against(client, truth, from);
         must("a scan after the repair", outcome);
         ensure!(may_lose || (from == lsns.start && next >= lsns.end), "a repair left {from}..{next} of {lsns:?}");

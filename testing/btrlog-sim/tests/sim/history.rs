@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use btrlog_proto::admin::{DeleteLog, Readmit, Repair, Trim};
-use btrlog_proto::format::keys;
+use btrlog_proto::format::keys::{self, ObjectKey};
 use btrlog_proto::reader::{Extension, Selection};
+use btrlog_proto::wire::Body;
 use btrlog_proto::{ErrorKind, Lsn};
 
 use crate::scene::{MOMENT, SECOND, Scene, Stage, play};
@@ -156,5 +157,36 @@ fn a_scan_has_the_commit_that_its_dead_writer_never_announced() {
         scene.world.crash(scene.old);
         assert_eq!(scene.count(), end.0);
         assert!(scene.world.now().since(began) < 4 * SECOND);
+    });
+}
+
+#[test]
+fn a_repair_copies_no_part_of_a_batch_from_a_node_that_missed_the_rest() {
+    play(|mut scene| {
+        let (key, backup) = (keys::manifest(&scene.log.name), scene.world.back_up());
+        scene.writer = scene.world.take_over(scene.old, &scene.log);
+        // Each node misses the last record of one batch.
+        let missed: Vec<_> = scene.abc().into_iter().zip([4, 8, 12].map(Lsn)).collect();
+        scene.world.network.filter = Some(Box::new(
+            move |_, to, body| matches!(body, Body::Append { first, records, .. } if !records.is_empty() && missed.contains(&(to, *first))),
+        ));
+        for _ in 0..3 {
+            scene.commit(1);
+            let last = scene.world.append_batch(scene.writer, &[1000; 3]).unwrap();
+            scene.world.sync(scene.writer, last).unwrap();
+        }
+        scene.commit(1);
+        scene.world.crash(scene.old);
+        scene.world.stop_checking();
+        scene.world.store.documents.insert(key.clone(), backup.documents[&key].clone());
+
+        let repaired = scene.world.finish(scene.new, Repair::new(scene.log.name.clone())).unwrap();
+        assert_eq!((repaired.lsns, repaired.missing), (Lsn(1)..Lsn(14), vec![]));
+        assert!(repaired.findings.iter().any(|it| it.starts_with("copied records")), "{:?}", repaired.findings);
+        for key in scene.world.store.objects.keys() {
+            if let Some((_, ObjectKey::Segment(segment))) = keys::parse(&keys::folder(&scene.log.name), key) {
+                assert!(segment.lsns.end.0 % 4 == 1 || segment.lsns.end.0 % 4 == 2, "{key} ends within a batch");
+            }
+        }
     });
 }

@@ -19,7 +19,7 @@ const BACKLOG_MAX: usize = 32 << 20;
 pub(super) struct Salvage {
     log: LogRef,
     pull: Pull,
-    end: Lsn,
+    lsns: Range<Lsn>,
     records: RecordBuffer,
     writes: Writes,
     progress_at: Instant,
@@ -34,7 +34,7 @@ impl Salvage {
         Salvage {
             log: log.clone(),
             pull,
-            end: lsns.end,
+            lsns,
             records: Default::default(),
             writes: Writes::new(settings),
             progress_at: cx.now,
@@ -42,16 +42,19 @@ impl Salvage {
         }
     }
 
-    /// Ready with whether the node had any of them.
+    /// Ready with whether the node had any whole batch of them.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool>> {
         loop {
-            let is_done = self.pull.next() >= self.end;
+            let is_done = self.pull.next() >= self.lsns.end;
             let is_within_batch =
                 || self.records.last().and_then(|it| self.records.record(it)).is_some_and(|it| it.marks().has_next);
             if is_done || self.records.size() >= BACKLOG_MAX && !is_within_batch() {
                 let records = std::mem::take(&mut self.records);
-                self.has_found |= records.first().is_some();
-                self.writes.add_segments(&self.log, self.pull.stamp().epoch, &records, Lsn::FIRST..self.end);
+                // Members take a segment's end for a floor. A batch has committed only once some had it whole.
+                for lsns in records.whole_batches(self.lsns.clone()).filter(|lsns| !lsns.is_empty()) {
+                    self.has_found = true;
+                    self.writes.add_segments(&self.log, self.pull.stamp().epoch, &records, lsns);
+                }
             }
             if self.writes.poll(cx)?.is_pending() {
                 self.progress_at = cx.now;
@@ -60,14 +63,14 @@ impl Salvage {
             if is_done {
                 return Poll::Ready(Ok(self.has_found));
             }
-            if self.pull.poll(cx, self.end - 1, |run| self.records.insert(&mut Pool::default(), run)) {
+            if self.pull.poll(cx, self.lsns.end - 1, |run| self.records.insert(&mut Pool::default(), run)) {
                 self.progress_at = cx.now;
                 continue;
             }
             let next = self.pull.next();
             let resume = self.pull.answers().find(|it| it.from == next && !it.holds(next)).map(|it| it.held.start);
             match resume.or(self.pull.take_refusal().then_some(Lsn::MAX)) {
-                Some(resume) => self.pull.seek(resume.max(next + 1).min(self.end)),
+                Some(resume) => self.pull.seek(resume.max(next + 1).min(self.lsns.end)),
                 None if cx.sleep_for_timeout(self.progress_at).is_ready() => {
                     let silence = self.pull.describe_silence(cx);
                     let message = format!("a node holds LSN {next}, but {silence}; try again");
