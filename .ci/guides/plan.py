@@ -183,7 +183,5 @@ NOT_RUN = [
     NotRun(OPERATING("stores"), ".ci/with-garage", "it builds and runs tests", ".ci/run"),
     NotRun(USING("c"), "install --prefix", "it builds the library", ".ci/check-c"),
     NotRun(USING("c"), "btrlog-static", "it needs that library", ".ci/check-c"),
-    NotRun(USING("c"), "bench/run", "it is a benchmark", None),
-    NotRun(USING("slatedb"), "--example latency", "it is a benchmark", None),
     NotRun(USING("openraft"), "cargo test", "it builds and runs tests", ".ci/run"),
 ]
