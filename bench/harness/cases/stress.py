@@ -33,9 +33,12 @@ def quiet(rig: Rig) -> Result:
     with cluster(rig) as nodes:
         loaded = {f"beside {depth} in flight": partial(_beside_load, nodes, depth) for depth in depths}
         alone, *others = rig.in_turn({"alone": partial(nodes.append, "--rate", QUIET_RATE), **loaded})
+    # One stall of the machine sets the p99 of so few records, and such a baseline would let any result pass.
+    calmest = min(sample["p99_us"] for sample in alone.samples)
     rows = []
     for name, runs in zip(loaded, others, strict=True):
-        _, p50, p99 = compare(runs, "alone", alone, f"{name}: ")
+        p50 = Row(f"{name}: p50, µs", runs["p50_us"], "alone", alone["p50_us"])
+        p99 = Row(f"{name}: p99, µs", runs["p99_us"], "alone, best run", calmest)
         rows += [p50, p99.at_most(5), Row(f"{name}: the other's appends/s", runs["loud_ops_per_s"])]
     return Result(rows)
 
