@@ -48,16 +48,16 @@ def _compile(rig: Rig, name: str) -> Path:
     return program
 
 
+def _run_on(nodes: Cluster, program: Path, *arguments: Argument) -> Sample:
+    sample: Sample = json.loads(run([program, *arguments, nodes.rig.seconds], nodes.variables))
+    nodes.check()
+    return sample
+
+
 def threads_in_c(rig: Rig) -> Result:
     """The same through the C library, which must have been built beside the binary."""
     program = _compile(rig, "threads")
-
-    def measure(nodes: Cluster, count: int, logs: int) -> Sample:
-        sample: Sample = json.loads(run([program, count, logs, rig.seconds], nodes.variables))
-        nodes.check()
-        return sample
-
-    return _each(rig, measure)
+    return _each(rig, lambda nodes, count, logs: _run_on(nodes, program, count, logs))
 
 
 def latency_in_c(rig: Rig) -> Result:
@@ -66,11 +66,7 @@ def latency_in_c(rig: Rig) -> Result:
 
     def measure(way: str | None) -> Sample:
         with cluster(rig, [["--journal-size", "64M"]] * 3) as nodes:
-            if way is None:
-                return nodes.append()
-            sample: Sample = json.loads(run([program, way, rig.seconds], nodes.variables))
-            nodes.check()
-            return sample
+            return nodes.append() if way is None else _run_on(nodes, program, way)
 
     rust, *others = rig.in_turn({name: partial(measure, way) for name, way in {"Rust": None, **WAYS}.items()})
     return Result(

@@ -3,6 +3,7 @@
 import json
 import time
 from functools import partial
+from pathlib import Path
 
 from ..cluster import Cluster, await_measuring, cluster
 from ..process import Argument, BenchError, Process, run
@@ -108,11 +109,9 @@ def store_threads(rig: Rig) -> Result:
 def chain_memory(rig: Rig) -> Result:
     """The memory of `append` while it takes 1 GB into a chain."""
 
-    def measure() -> Sample:
+    def measure(lines: Path) -> Sample:
         with rig.directory() as directory:
-            variables, lines = {"BTRLOG_STORE": str(directory / "store")}, directory / "lines"
-            with lines.open("w") as file:
-                file.writelines(f"{number:0999}\n" for number in range(CHAIN_LINES))
+            variables = {"BTRLOG_STORE": str(directory / "store")}
             run([rig.binary, "create", "log", "--mode", "chain"], variables)
             with Process(["sh", "-c", 'exec "$0" append log <"$1"', rig.binary, lines], variables) as client:
                 peak = client.peak(_peak_memory)
@@ -120,5 +119,8 @@ def chain_memory(rig: Rig) -> Result:
                     raise BenchError(f"append did not commit every line: {client.stdout()[-200:]}")
         return {"mb": peak / 1e6}
 
-    (runs,) = rig.in_turn({"append": measure})
+    with rig.directory() as inputs:
+        with (inputs / "lines").open("w") as file:
+            file.writelines(f"{number:0999}\n" for number in range(CHAIN_LINES))
+        (runs,) = rig.in_turn({"append": partial(measure, inputs / "lines")})
     return Result([Row("peak memory, MB", runs["mb"]).aim("at most 128", runs["mb"] <= 128)])
