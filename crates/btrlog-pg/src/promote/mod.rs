@@ -3,6 +3,7 @@
 //! The standby is fed from the log here, whatever it followed before. All that can be refused is found out before the
 //! old primary is fenced.
 
+mod originals;
 mod settings;
 mod standing;
 
@@ -13,8 +14,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use btrlog::{ErrorKind, Nonce};
+use originals::Originals;
 use postgres_protocol::escape::escape_literal;
-use settings::Originals;
 use standing::Standing;
 
 use crate::archive::{Archive, Branch, Catalog, Reservation, random_password};
@@ -104,8 +105,11 @@ impl Run<'_> {
         self.planned = self.archive.catalog()?;
         self.has_fenced = self.own_reservation()?.is_some();
         if self.ask_if_recovering()? {
-            self.check_role(&slot_of(&self.planned))?;
-            self.judge()?;
+            self.check_role(&slot_of(&self.planned)).and_then(|()| self.judge()).inspect_err(|_| {
+                if originals.were_left_aside {
+                    _ = originals.put_back(&mut self.server, originals.conninfo());
+                }
+            })?;
             let prepared = self.feed(|run, feed| {
                 let timeline = run.take_over(feed, &originals)?;
                 if run.promotion.only_prepares { Ok(timeline) } else { run.open().map(|()| None) }
@@ -319,7 +323,8 @@ impl Run<'_> {
             let advice = "start `btrlog pg stream` on it, which fences the old one if this one lacks no commit";
             return Err(self.refuse(ErrorKind::Conflict, format!("something else has promoted it: {advice}")));
         }
-        if self.has_fenced || settings::read(&mut self.server, settings::CONNINFO)?.contains(FED_AS) {
+        let is_fed = settings::read(&mut self.server, settings::CONNINFO)?.contains(FED_AS);
+        if self.has_fenced || is_fed || originals.were_left_aside {
             settings::unpin_timeline(&mut self.server)?;
             originals.put_back(&mut self.server, None)?;
         }

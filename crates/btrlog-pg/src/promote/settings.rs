@@ -1,6 +1,5 @@
-//! The settings that a promotion changes: some for good, and some while the standby catches up.
+//! Changing the settings of a standby that is being promoted.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use btrlog::ErrorKind;
@@ -16,20 +15,10 @@ pub const RESERVATION: &str = "btrlog.reservation";
 /// It stands in `RESERVATION` until commits are known to wait for the log.
 const UNSURE: &str = "none";
 const TIMELINE: &str = "recovery_target_timeline";
-/// Nothing may hold up the replay. No operator chooses 1 ms, so that value tells what a killed run has left.
-const UNHINDERED: [(&str, &str); 4] = [
-    ("restore_command", ""),
-    ("recovery_min_apply_delay", "0"),
-    ("max_standby_streaming_delay", "1ms"),
-    ("max_standby_archive_delay", "1ms"),
-];
 const RELOAD_TIME_MAX: Duration = Duration::from_secs(10);
 const POLL_PERIOD: Duration = Duration::from_millis(2);
 
-/// What `ALTER SYSTEM` had set before the first change.
-pub struct Originals(BTreeMap<String, String>);
-
-fn alter(server: &mut Server, name: &str, value: Option<&str>) -> Result<()> {
+pub fn alter(server: &mut Server, name: &str, value: Option<&str>) -> Result<()> {
     let statement = match value {
         Some(value) => format!("ALTER SYSTEM SET {name} = {}", escape_literal(value)),
         None => format!("ALTER SYSTEM RESET {name}"),
@@ -97,38 +86,4 @@ pub fn pin_timeline(server: &mut Server, timeline: u32) -> Result<()> {
 pub fn unpin_timeline(server: &mut Server) -> Result<()> {
     let is_pinned = format!("EXISTS (SELECT FROM pg_file_settings WHERE name = '{TIMELINE}' AND setting ~ '^[0-9]+$')");
     if server.value(&is_pinned)? { alter(server, TIMELINE, None) } else { Ok(()) }
-}
-
-impl Originals {
-    /// `own_name` tells a `primary_conninfo` that an earlier run has left.
-    pub fn read(server: &mut Server, own_name: &str) -> Result<Originals> {
-        let rows = server.query(
-            "SELECT name, setting FROM pg_file_settings WHERE sourcefile LIKE '%/postgresql.auto.conf' ORDER BY seqno",
-        )?;
-        let mut values: BTreeMap<_, _> =
-            rows.into_iter().filter_map(|row| <[String; 2]>::try_from(row).ok()).map(Into::into).collect();
-        values.retain(|name: &String, value: &mut String| match &**name {
-            CONNINFO => !value.contains(own_name),
-            name => !(name.starts_with("max_standby") && UNHINDERED.contains(&(name, value))),
-        });
-        Ok(Originals(values))
-    }
-
-    /// Makes the standby replay whatever `conninfo` sends, and nothing else.
-    pub fn set_aside(&self, server: &mut Server, conninfo: &str) -> Result<()> {
-        apply(server, &[&UNHINDERED[..], &[(CONNINFO, conninfo)]].concat())?;
-        // It is not paused at a target, where this would end its recovery.
-        server.query("SELECT pg_wal_replay_resume()").map(drop)
-    }
-
-    pub fn conninfo(&self) -> Option<&str> {
-        self.0.get(CONNINFO).map(|it| &**it)
-    }
-
-    /// `None` leaves `primary_conninfo` to `postgresql.conf`.
-    pub fn put_back(&self, server: &mut Server, conninfo: Option<&str>) -> Result<()> {
-        alter(server, CONNINFO, conninfo)?;
-        UNHINDERED.iter().try_for_each(|(name, _)| alter(server, name, self.0.get(*name).map(|it| &**it)))?;
-        reload(server)
-    }
 }

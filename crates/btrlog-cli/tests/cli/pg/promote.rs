@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::postgres::{PASSWORD, Postgres, Site, append, assert_has, program};
 use crate::harness::process::{Process, eventually, setting};
@@ -178,6 +178,47 @@ fn a_standby_of_another_server_is_refused() {
     site.promote(&clone, "--allow-ahead").wait().exits(4, "is different");
     assert_eq!(site.promote(&server, "").wait().json()["timeline"], 1);
     assert_eq!(server.insert(1).len(), 1);
+}
+
+/// Kills a promotion that has changed the standby's settings, and has not fenced.
+fn kill_while_feeding(site: &Site, standby: &Postgres) {
+    let replayer = standby.query("SELECT pid FROM pg_stat_activity WHERE backend_type = 'startup'");
+    let replayer = Pid::from_raw(replayer.parse().unwrap()).unwrap();
+    kill_process(replayer, Signal::STOP).unwrap();
+    let (before, run) = (standby.query("SHOW primary_conninfo"), site.promote(standby, "--allow-ahead"));
+    eventually("it feeds the standby", || standby.query("SHOW primary_conninfo") != before);
+    drop(run);
+    kill_process(replayer, Signal::CONT).unwrap();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
+fn the_standbys_own_settings_outlast_runs_that_are_killed() {
+    let site = Site::new();
+    let (mut primary, bridge) = site.protected("one");
+    let standby = site.replica("two", &primary);
+    let command = r#"false "%f", \ é"#;
+    standby.set("restore_command", command);
+    standby.set("max_standby_streaming_delay", "7s");
+    drop(bridge);
+    standby.await_keys(&[primary.alone("INSERT INTO keys DEFAULT VALUES RETURNING key").trim().into()].into());
+    primary.kill();
+
+    let before = settings(&standby);
+    (0..2).for_each(|_| kill_while_feeding(&site, &standby));
+    site.promote(&standby, "").wait().exits(4, "--allow-ahead");
+    eventually("its settings are back", || settings(&standby) == before);
+
+    kill_while_feeding(&site, &standby);
+    standby.set("max_standby_streaming_delay", "9s");
+    site.promote(&standby, "--allow-ahead").wait().ok();
+    eventually("its command is back", || standby.query("SHOW restore_command") == command);
+    assert_eq!(standby.query("SHOW max_standby_streaming_delay"), "9s");
+    assert_eq!(standby.query("SHOW max_standby_archive_delay"), "30s");
+    let file = standby.data.join("btrlog-promotion.json");
+    assert_eq!(fs::read(&file).unwrap(), b"");
+    fs::write(&file, "{").unwrap();
+    site.promote(&standby, "").wait().exits(1, "btrlog-promotion.json in its data directory is damaged");
 }
 
 #[test]
