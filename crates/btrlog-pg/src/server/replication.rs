@@ -315,7 +315,11 @@ impl Server {
         let mut sample = Vec::new();
         while start + (sample.len() as u64) < end {
             match self.wire.receive().and_then(streamed) {
-                Ok(Streamed::Wal { start: at, bytes, .. }) if at == start + sample.len() as u64 => sample.extend(bytes),
+                Ok(Streamed::Wal { start: at, bytes, .. }) if at == start + sample.len() as u64 => {
+                    sample.extend_from_slice(&bytes);
+                    // The server drops a silent reader, and on a slow link its keepalives come too late behind the WAL.
+                    self.report(Position(0), false)?;
+                }
                 Ok(Streamed::Keepalive { .. }) => {}
                 Ok(_) => return Err(broken(io::Error::other("its timeline has changed"))),
                 Err(error) if error.has_state(state::WAL_REMOVED) => return self.rows(b'Z').map(|_| None),
