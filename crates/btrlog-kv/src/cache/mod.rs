@@ -22,7 +22,7 @@ pub use write_back::PageCopies;
 use crate::error::Health;
 use crate::page::{Page, PageId};
 use crate::storage::{Storage, WriteCosts};
-use crate::{Options, Result, Stats};
+use crate::{Error, Options, Result, Stats};
 
 /// How many sweeps of the clock hand an inner node survives unused. A leaf survives one.
 const INNER_USAGE: u8 = 8;
@@ -220,6 +220,10 @@ impl Cache {
 
     /// `discards` is the count from when the page was known to be in the tree. `None` if it may have left since.
     pub fn load(&self, id: PageId, discards: u64) -> Result<Option<Pin<'_>>> {
+        // The table marks an empty frame with this id, so it would seem to be there, and never be found.
+        if id == PageId::MAX {
+            return Err(Error::unmapped(id));
+        }
         let mut pool = self.pool.lock();
         let index = loop {
             if self.discards() != discards {

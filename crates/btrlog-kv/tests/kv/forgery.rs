@@ -187,11 +187,17 @@ fn node(level: u8, cells: &[(&str, &[u8], bool)]) -> Vec<u8> {
 
 /// A sound database of four entries, with each kind of record and of root.
 pub fn sample() -> Vec<u8> {
+    sample_with_first_leaf(1)
+}
+
+/// It is sound only with page 1.
+pub fn sample_with_first_leaf(first: u32) -> Vec<u8> {
     let record =
         |form: u8, id: u8, payload: &[u8]| [&[form, id][..], &(payload.len() as u16).to_le_bytes(), payload].concat();
     let leaf = |id, cells: &[_]| record(0, id, &node(0, cells));
-    let inner = |id, key, [left, right]: [u8; 2]| {
-        let cells = [("", &[left, 0, 0, 0][..], false), (key, &[right, 0, 0, 0], false)];
+    let inner = |id, key, children: [u32; 2]| {
+        let [left, right] = children.map(u32::to_le_bytes);
+        let cells = [("", &left[..], false), (key, &right, false)];
         record(COMPRESSED, id, &compress(&node(1, &cells)))
     };
     let grain = |index: u16, byte: u8| [&index.to_le_bytes()[..], &[byte; 16]].concat();
@@ -199,7 +205,7 @@ pub fn sample() -> Vec<u8> {
     let reference = [large.len() as u32, crc32(&large), 3, 1].map(u32::to_le_bytes);
     [
         vec![16, 4, 5, 1, 0, 1, 0, 0, 0, 0, 0],
-        inner(0, "m", [1, 2]),
+        inner(0, "m", [first, 2]),
         leaf(1, &[("a", &[1; 40], false), ("b", b"two", false)]),
         record(1, 1, &grain(511, 2)),
         record(2 | COMPRESSED, 1, &compress(&grain(510, 3))),

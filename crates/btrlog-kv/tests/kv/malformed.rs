@@ -1,7 +1,7 @@
 //! Packed databases whose checksums are right, and whose contents are not.
 
 use crate::dice::for_seeds;
-use crate::forgery::{exercise, sample};
+use crate::forgery::{exercise, sample, sample_with_first_leaf};
 use crate::tally::Tally;
 
 const OUTCOMES: [&str; 6] =
@@ -11,6 +11,14 @@ const OUTCOMES: [&str; 6] =
 fn the_forged_sample_is_sound() {
     let checked = exercise(&sample()).unwrap();
     assert_eq!((checked.entries, checked.tables, checked.pages), (4, 1, 7));
+}
+
+#[test]
+fn a_child_that_cannot_exist_ends_each_scan() {
+    for page in [1000, u32::MAX - 1, u32::MAX] {
+        let error = exercise(&sample_with_first_leaf(page)).unwrap_err();
+        assert_eq!(error.kind(), btrlog_kv::ErrorKind::Corrupt, "{page}: {error}");
+    }
 }
 
 #[test]
